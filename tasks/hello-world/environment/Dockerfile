@@ -1,0 +1,2 @@
+FROM drydock-base:latest
+WORKDIR /app

@@ -1,0 +1,1 @@
+"""Weights and prices for parcels."""

@@ -1,0 +1,3 @@
+FROM drydock-base:latest
+WORKDIR /app
+COPY . /tests
