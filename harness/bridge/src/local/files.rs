@@ -1,0 +1,175 @@
+//! File operations. Each blocks, so each runs on a thread of its own.
+
+use std::{
+    fs::{self, File, Metadata, OpenOptions, Permissions},
+    io::{self, Read as _, Seek, Write as _},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use super::names;
+use crate::{Error, Result, ops::*};
+
+/// A listing stops here too, so that long names cannot make it too large to send.
+const MAX_WALK_NAME_BYTES: usize = 3 << 20;
+
+/// Resolves `path`, runs `operation` on it, and names it in any error.
+pub(super) fn at<T>(
+    workdir: &Path,
+    path: &str,
+    operation: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> Result<T> {
+    operation(workdir.join(names::decode(path))).map_err(|error| Error::io(path, &error))
+}
+
+/// Opens a regular file. A named pipe or a device could block for ever, or be the guest's own
+/// stream by way of `/proc`.
+pub(super) fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    match file.metadata()? {
+        metadata if metadata.is_file() => Ok(file),
+        metadata if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        _ => Err(io::Error::other("not a regular file")),
+    }
+}
+
+pub(super) fn stat(workdir: &Path, stat: Stat) -> Result<Option<Entry>> {
+    at(workdir, &stat.path, |path| {
+        let observed_ns = now_ns();
+        let resolved = match (stat.no_follow, path.parent(), path.file_name()) {
+            (true, Some(parent), Some(name)) => parent.canonicalize().map(|real| real.join(name)),
+            _ => path.canonicalize(),
+        };
+        match resolved
+            .and_then(|real| Ok(entry(&real, &real, &real.symlink_metadata()?, observed_ns)))
+        {
+            Err(error) if is_absent(&error) => Ok(None),
+            found => found.map(Some),
+        }
+    })
+}
+
+pub(super) fn read(workdir: &Path, read: ReadFile) -> Result<Chunk> {
+    at(workdir, &read.path, |path| {
+        let length = read.length.map_or(MAX_READ_BYTES, |length| length.min(MAX_READ_BYTES));
+        let mut file = open_regular(&path, File::options().read(true))?;
+        file.seek(io::SeekFrom::Start(read.offset))?;
+        // One byte more tells the end without trusting the size, which `/proc` reports as 0.
+        let mut data = Vec::new();
+        file.take(length as u64 + 1).read_to_end(&mut data)?;
+        let eof = data.len() <= length;
+        data.truncate(length);
+        Ok(Chunk { data: data.into(), eof })
+    })
+}
+
+pub(super) fn write(workdir: &Path, write: WriteFile) -> Result<()> {
+    at(workdir, &write.path, |path| {
+        let mut options = File::options();
+        options.write(true).create(true).append(write.append).truncate(!write.append);
+        let mut file = with_parents(&path, || open_regular(&path, &mut options))?;
+        file.write_all(&write.data)?;
+        write.mode.map_or(Ok(()), |mode| file.set_permissions(Permissions::from_mode(mode)))
+    })
+}
+
+pub(super) fn make_dir(workdir: &Path, make: MakeDir) -> Result<()> {
+    at(workdir, &make.path, |path| {
+        fs::create_dir_all(&path)?;
+        make.mode.map_or(Ok(()), |mode| fs::set_permissions(path, Permissions::from_mode(mode)))
+    })
+}
+
+pub(super) fn symlink(workdir: &Path, link: Symlink) -> Result<()> {
+    at(workdir, &link.path, |path| {
+        _ = fs::remove_file(&path);
+        with_parents(&path, || std::os::unix::fs::symlink(names::decode(&link.target), &path))
+    })
+}
+
+pub(super) fn rename(workdir: &Path, rename: Rename) -> Result<()> {
+    let from = at(workdir, &rename.from, |from| from.symlink_metadata().map(|_| from))?;
+    at(workdir, &rename.to, |to| with_parents(&to, || fs::rename(&from, &to)))
+}
+
+pub(super) fn remove(workdir: &Path, remove: Remove) -> Result<()> {
+    at(workdir, &remove.path, |path| match path.symlink_metadata() {
+        Err(error) if is_absent(&error) => Ok(()),
+        Ok(found) if found.is_dir() && remove.recursive => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => fs::remove_dir(path),
+        _ => fs::remove_file(path),
+    })
+}
+
+pub(super) fn walk(workdir: &Path, walk: Walk) -> Result<Listing> {
+    at(workdir, &walk.path, |root| {
+        fs::read_dir(&root)?;
+        let limit = walk.limit.map_or(MAX_WALK_ENTRIES, |limit| limit.min(MAX_WALK_ENTRIES));
+        let (observed_ns, mut name_bytes, mut entries) = (now_ns(), 0, Vec::new());
+        let depth = walk.depth.unwrap_or(usize::MAX).max(1);
+        let walker = walkdir::WalkDir::new(&root).min_depth(1).max_depth(depth);
+        let mut walker = walker.sort_by_file_name().into_iter();
+        while let Some(next) = walker.next() {
+            // What vanished or may not be read is left out, as `find` leaves it out.
+            let Ok((metadata, found)) = next.and_then(|found| Ok((found.metadata()?, found)))
+            else {
+                continue;
+            };
+            if entries.len() == limit || name_bytes > MAX_WALK_NAME_BYTES {
+                return Ok(Listing { entries, truncated: true });
+            }
+            if metadata.is_dir() && walk.skip.iter().any(|name| found.file_name() == name.as_str())
+            {
+                walker.skip_current_dir();
+            }
+            let below = found.path().strip_prefix(&root).unwrap_or(found.path());
+            let entry = entry(found.path(), below, &metadata, observed_ns);
+            name_bytes += entry.path.len() + entry.target.as_ref().map_or(0, String::len);
+            entries.push(entry);
+        }
+        Ok(Listing { entries, truncated: false })
+    })
+}
+
+fn entry(path: &Path, shown: &Path, metadata: &Metadata, observed_ns: i64) -> Entry {
+    let nanoseconds =
+        |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+    let kind = match metadata.file_type() {
+        kind if kind.is_file() => Kind::File,
+        kind if kind.is_dir() => Kind::Dir,
+        kind if kind.is_symlink() => Kind::Symlink,
+        _ => Kind::Other,
+    };
+    let target = (kind == Kind::Symlink).then(|| path.read_link().ok()).flatten();
+    Entry {
+        path: names::encode(shown),
+        kind,
+        size: metadata.len(),
+        mode: metadata.mode() & 0o7777,
+        inode: metadata.ino(),
+        modified_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
+        changed_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+        observed_ns,
+        target: target.as_deref().map(names::encode),
+    }
+}
+
+/// Tries `create`, and again after making the folders above `path` if they were missing.
+fn with_parents<T>(path: &Path, mut create: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    match (create(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent)?;
+            create()
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+fn now_ns() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}

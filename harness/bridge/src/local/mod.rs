@@ -1,0 +1,189 @@
+//! The environment of the machine that this process runs on: a container, for the guest.
+
+mod capture;
+mod family;
+mod files;
+mod launch;
+mod names;
+mod process;
+mod reaper;
+mod user;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use futures_util::future::{BoxFuture, join_all};
+use serde::{Deserialize, Serialize};
+use tokio::sync::RwLock;
+
+use self::{
+    process::{Mode, Process},
+    reaper::Reaper,
+    user::User,
+};
+use crate::{Backend, Error, ErrorKind, Reply, Request, Result, ops::*};
+
+/// The most handles held at once.
+const MAX_HANDLES: usize = 256;
+
+/// What an operation gets where it does not say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Defaults {
+    /// The working directory.
+    pub workdir: String,
+    /// Who acts; without one, this process's user.
+    pub user: Option<String>,
+    /// Variables on top of this process's.
+    pub env: BTreeMap<String, String>,
+}
+
+/// Runs commands and reaches files on this machine, with no sandbox of its own.
+#[derive(Clone)]
+pub struct Local(Arc<Shared>);
+
+struct Shared {
+    defaults: Defaults,
+    reaper: Reaper,
+    next_handle: AtomicU64,
+    processes: Mutex<HashMap<Handle, Arc<Process>>>,
+    /// Held for reading by each file operation, so that a writer waits for them all.
+    file_work: Arc<RwLock<()>>,
+}
+
+impl Local {
+    /// Must be called inside a tokio runtime. As PID 1 it also reaps orphans.
+    pub fn new(defaults: Defaults) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            defaults,
+            reaper: Reaper::start().map_err(|error| Error::io("watching children", &error))?,
+            next_handle: AtomicU64::new(1),
+            processes: Mutex::default(),
+            file_work: Arc::default(),
+        })))
+    }
+
+    /// Kills every command in flight and every handle still held, and waits for them and for all
+    /// file operations to end. Detached processes and children of finished commands live on.
+    pub async fn settle(&self) {
+        let processes: Vec<_> = lock(&self.0.processes).drain().map(|(_, live)| live).collect();
+        join_all(processes.iter().map(|process| process.end(Duration::ZERO))).await;
+        drop(self.0.file_work.write().await);
+    }
+
+    fn start(&self, exec: Exec, mode: Mode) -> Result<(Handle, Arc<Process>)> {
+        if lock(&self.0.processes).len() >= MAX_HANDLES {
+            let message = format!("{MAX_HANDLES} handles are held; read, kill or detach some");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let handle = self.0.next_handle.fetch_add(1, Ordering::Relaxed);
+        let child = launch::launch(&exec, mode, &self.0.defaults, &self.0.reaper)?;
+        let process = Process::supervise(child, exec, mode);
+        lock(&self.0.processes).insert(handle, process.clone());
+        Ok((handle, process))
+    }
+
+    fn process(&self, handle: Handle) -> Result<Arc<Process>> {
+        lock(&self.0.processes).get(&handle).cloned().ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format_args!("no process has the handle {handle}"))
+        })
+    }
+
+    /// Takes a process's output, and spends its handle if it has exited.
+    fn collect(&self, handle: Handle, process: &Process) -> Output {
+        let output = process.take_output();
+        if output.exit_code.is_none() {
+            return Output { handle: Some(handle), ..output };
+        }
+        lock(&self.0.processes).remove(&handle);
+        output
+    }
+
+    async fn exec(&self, mut exec: Exec) -> Result<Output> {
+        let patience = exec.timeout_ms.take_if(|_| exec.background_on_timeout);
+        let (handle, process) = self.start(exec, Mode::Captured)?;
+        process.wait(true, patience.map(Duration::from_millis)).await;
+        Ok(self.collect(handle, &process))
+    }
+
+    async fn read(&self, read: Read) -> Result<Output> {
+        let process = self.process(read.handle)?;
+        process.wait(read.until_exit, read.timeout_ms.map(Duration::from_millis)).await;
+        Ok(self.collect(read.handle, &process))
+    }
+
+    async fn kill(&self, Kill { handle }: Kill) -> Result<Output> {
+        let process = self.process(handle)?;
+        process.end(family::GRACE).await;
+        Ok(self.collect(handle, &process))
+    }
+
+    fn detach(&self, Detach { handle }: Detach) -> Result<()> {
+        self.process(handle)?.discard_output();
+        lock(&self.0.processes).remove(&handle);
+        Ok(())
+    }
+
+    /// Runs a file operation off the runtime's thread, with a user's permissions.
+    async fn on_files<P: Send + 'static, R: Send + 'static>(
+        &self,
+        user: Option<String>,
+        params: P,
+        operation: fn(&Path, P) -> Result<R>,
+    ) -> Result<R> {
+        let in_flight = self.0.file_work.clone().read_owned().await;
+        let user = user.or_else(|| self.0.defaults.user.clone());
+        let workdir = PathBuf::from(&self.0.defaults.workdir);
+        let work = tokio::task::spawn_blocking(move || {
+            let _in_flight = in_flight;
+            match user {
+                Some(name) => User::find(&name)?.on_this_thread(|| operation(&workdir, params))?,
+                None => operation(&workdir, params),
+            }
+        });
+        work.await.map_err(|error| Error::new(ErrorKind::Io, error))?
+    }
+}
+
+impl Backend for Local {
+    fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
+        macro_rules! on_files {
+            ($params:ident, $operation:path) => {
+                self.on_files($params.user.clone(), $params, $operation).await?
+            };
+        }
+        Box::pin(async move {
+            Ok(match request {
+                Request::Exec(exec) => Reply::Exec(self.exec(exec).await?),
+                Request::Spawn(Spawn(exec)) => Reply::Spawn(self.start(exec, Mode::Streamed)?.0),
+                Request::Read(read) => Reply::Read(self.read(read).await?),
+                Request::Write(Write { handle, data, close }) => {
+                    Reply::Write(self.process(handle)?.write(&data, close).await?)
+                }
+                Request::Kill(kill) => Reply::Kill(self.kill(kill).await?),
+                Request::Detach(detach) => Reply::Detach(self.detach(detach)?),
+                Request::Stat(p) => Reply::Stat(on_files!(p, files::stat)),
+                Request::ReadFile(p) => Reply::ReadFile(on_files!(p, files::read)),
+                Request::WriteFile(p) => Reply::WriteFile(on_files!(p, files::write)),
+                Request::MakeDir(p) => Reply::MakeDir(on_files!(p, files::make_dir)),
+                Request::Symlink(p) => Reply::Symlink(on_files!(p, files::symlink)),
+                Request::Rename(p) => Reply::Rename(on_files!(p, files::rename)),
+                Request::Remove(p) => Reply::Remove(on_files!(p, files::remove)),
+                Request::Walk(p) => Reply::Walk(on_files!(p, files::walk)),
+            })
+        })
+    }
+}
+
+/// Nothing here panics while it holds a lock, so poison carries no meaning.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) use names::{decode as decode_path, encode as encode_path};

@@ -1,0 +1,58 @@
+//! File names as JSON strings. A byte that is not UTF-8 travels as one of the last 128 private-use
+//! characters, so that every name that a listing gives can be opened.
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+};
+
+const ESCAPE: u32 = 0x10_FF00;
+
+fn escaped_byte(character: char) -> Option<u8> {
+    let byte = u32::from(character).checked_sub(ESCAPE)?;
+    u8::try_from(byte).ok().filter(|byte| !byte.is_ascii())
+}
+
+pub(crate) fn encode(path: &Path) -> String {
+    let escape = |byte: &u8| char::from_u32(ESCAPE + u32::from(*byte));
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match escaped_byte(character) {
+                Some(_) => text.extend(character.to_string().as_bytes().iter().filter_map(escape)),
+                None => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().iter().filter_map(escape));
+    }
+    text
+}
+
+pub(crate) fn decode(text: &str) -> PathBuf {
+    let mut bytes = Vec::with_capacity(text.len());
+    for character in text.chars() {
+        match escaped_byte(character) {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_name_round_trips(raw: Vec<u8>, text in "[a\u{e9}\u{10FF41}\u{10FFC3}]{0,4}") {
+            let path = PathBuf::from(OsString::from_vec([raw, text.into_bytes()].concat()));
+            prop_assert_eq!(decode(&encode(&path)).into_os_string(), path.into_os_string());
+        }
+    }
+}

@@ -1,0 +1,76 @@
+use std::io;
+
+use base64::{display::Base64Display, prelude::BASE64_STANDARD};
+use serde::Serialize;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The longest message read: room for both streams of a command in base64.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// How a connection spells [`crate::Data`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// A string, decoded lossily.
+    Text,
+    /// `{"base64": "..."}`.
+    Base64,
+}
+
+impl serde_json::ser::Formatter for Encoding {
+    fn write_byte_array<W>(&mut self, writer: &mut W, bytes: &[u8]) -> io::Result<()>
+    where
+        W: ?Sized + io::Write,
+    {
+        match self {
+            Self::Text => Ok(serde_json::to_writer(writer, &String::from_utf8_lossy(bytes))?),
+            Self::Base64 => {
+                write!(writer, r#"{{"base64":"{}"}}"#, Base64Display::new(bytes, &BASE64_STANDARD))
+            }
+        }
+    }
+}
+
+/// One message as a line. It takes the message so that the two are never both held for long.
+pub(super) fn encode(message: impl Serialize, encoding: Encoding) -> Result<Vec<u8>> {
+    let mut line = Vec::with_capacity(256);
+    message
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut line, encoding))
+        .map_err(|error| Error::new(ErrorKind::Invalid, error))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub(super) async fn write_line(writer: &mut (impl AsyncWrite + Unpin), line: &[u8]) -> Result<()> {
+    writer.write_all(line).await.map_err(broken)?;
+    writer.flush().await.map_err(broken)
+}
+
+/// The next line that is not blank. The end of the stream is [`ErrorKind::Closed`].
+pub(super) async fn read_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Result<Vec<u8>> {
+    loop {
+        let mut line = Vec::new();
+        let mut bounded = (&mut *reader).take(MAX_MESSAGE_BYTES as u64 + 1);
+        match bounded.read_until(b'\n', &mut line).await.map_err(broken)? {
+            0 => return Err(Error::new(ErrorKind::Closed, "the stream ended")),
+            length if length > MAX_MESSAGE_BYTES => return Err(too_long(ErrorKind::Malformed)),
+            _ if line.trim_ascii_start().is_empty() => {}
+            _ => return Ok(line),
+        }
+    }
+}
+
+pub(super) fn too_long(kind: ErrorKind) -> Error {
+    Error::new(kind, format_args!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20))
+}
+
+pub(super) fn malformed(line: &[u8], cause: &serde_json::Error) -> Error {
+    let start = String::from_utf8_lossy(line[..line.len().min(80)].trim_ascii_end());
+    let message = format!("not a JSON-RPC message: {start:?} ({:.200})", cause.to_string());
+    Error::new(ErrorKind::Malformed, message)
+}
+
+fn broken(error: io::Error) -> Error {
+    Error::new(ErrorKind::Closed, format_args!("the stream broke: {error}"))
+}

@@ -1,0 +1,153 @@
+//! An agent's side of a trial: shake hands, start, work, finish.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Environment, Result, rpc};
+
+/// The version of the bridge protocol. It changes only if old programs would stop working.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The first message that an agent sends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Initialize {
+    /// The version that the agent speaks.
+    pub protocol: u32,
+    /// Spell bytes in replies exactly, as `{"base64": "..."}`, rather than as lossy text.
+    #[serde(default)]
+    pub base64: bool,
+}
+
+/// What drydock tells an agent before its clock starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Handshake {
+    /// The version that drydock speaks.
+    pub protocol: u32,
+    /// The operations on offer.
+    pub capabilities: Vec<String>,
+    /// Names this trial.
+    pub session_id: String,
+    /// The task's working directory.
+    pub workdir: String,
+    /// Who runs commands, if the task says.
+    pub user: Option<String>,
+    /// A folder of the agent's own, kept as the trial's `agent/`.
+    pub logs_dir: String,
+    /// The model as it was named on the command line.
+    pub model: Option<String>,
+    /// The agent's variables, which its process also has.
+    pub env: BTreeMap<String, String>,
+    /// The agent's `--ak` options.
+    pub options: BTreeMap<String, serde_json::Value>,
+    /// The task's MCP servers, reachable from inside the environment.
+    pub mcp_servers: Vec<McpServer>,
+    /// A folder of skills inside the environment.
+    pub skills_dir: Option<String>,
+}
+
+/// An MCP server that a task offers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct McpServer {
+    /// Its name.
+    pub name: String,
+    /// `stdio`, `sse` or `streamable-http`.
+    pub transport: String,
+    /// Its address, for the HTTP transports.
+    pub url: Option<String>,
+    /// Its program, for `stdio`.
+    pub command: Option<String>,
+    /// The program's arguments.
+    pub args: Vec<String>,
+    /// Headers for the HTTP transports.
+    pub headers: BTreeMap<String, String>,
+}
+
+/// The work to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    /// The task's instruction.
+    pub instruction: String,
+    /// When the agent is stopped, as Unix time in seconds.
+    pub deadline: f64,
+}
+
+/// An agent's last word. Exiting with code 0 says the same as the default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finish {
+    /// How it ended.
+    pub ending: Ending,
+    /// What it did, or what went wrong.
+    pub summary: Option<String>,
+    /// Its own count of input tokens, used only where the gateway metered none.
+    pub input_tokens: Option<u64>,
+    /// Its own count of cached input tokens.
+    pub cached_tokens: Option<u64>,
+    /// Its own count of output tokens.
+    pub output_tokens: Option<u64>,
+    /// Its own count of dollars spent.
+    pub cost_usd: Option<f64>,
+    /// Anything else to keep in the result.
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+impl Finish {
+    /// A normal end.
+    pub fn with_summary(summary: impl Into<String>) -> Self {
+        Self { summary: Some(summary.into()), ..Self::default() }
+    }
+}
+
+/// How an agent says that it ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It is done.
+    #[default]
+    Finished,
+    /// It failed while working.
+    Crashed,
+    /// Its code could not be loaded.
+    LoadFailed,
+}
+
+/// An agent's connection to drydock.
+pub struct Session {
+    client: rpc::Client,
+    /// What drydock said when the agent connected.
+    pub handshake: Handshake,
+}
+
+impl Session {
+    /// Connects over this process's standard input and output, which nothing else may then use.
+    pub async fn connect() -> Result<Self> {
+        let (reader, writer) = rpc::stdio()?;
+        Self::over(rpc::Client::new(reader, writer)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn over(client: rpc::Client) -> Result<Self> {
+        let hello = Initialize { protocol: PROTOCOL_VERSION, base64: true };
+        let handshake = client.call("initialize", hello).await?;
+        Ok(Self { client, handshake })
+    }
+
+    /// The task's environment.
+    pub fn environment(&self) -> Environment {
+        Environment::new(self.client.clone())
+    }
+
+    /// Ends the set-up, starts the clock and gets the instruction.
+    pub async fn start(&self) -> Result<Assignment> {
+        self.client.call("start", serde_json::Map::new()).await
+    }
+
+    /// Says how the agent ended. The environment is closed from then on.
+    pub async fn finish(self, finish: Finish) -> Result<()> {
+        self.client.call("finish", finish).await
+    }
+}

@@ -1,0 +1,276 @@
+//! Files and folders between this machine and an environment, a piece at a time.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{Read as _, Write as _},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Component, Path, PathBuf},
+};
+
+use futures_util::{TryStreamExt, stream};
+
+use crate::{
+    Environment, Error, ErrorKind, Result,
+    local::{decode_path, encode_path},
+    ops::*,
+};
+
+const PIECE_BYTES: usize = 512 << 10;
+const FILES_AT_ONCE: usize = 4;
+
+/// How much downloads may still write. One allowance can be spent over several.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// Bytes of file content.
+    pub bytes: u64,
+    /// Files, folders and links.
+    pub entries: usize,
+}
+
+/// Something that a download left out or cut short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skipped {
+    /// Its path in the environment.
+    pub path: String,
+    /// Why.
+    pub reason: String,
+}
+
+impl Environment {
+    /// Copies a file to `remote`, or a folder's content into `remote`, as `user`. Links inside a
+    /// folder stay links. Everything arrives readable by all, with its run bits.
+    pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
+        let found = stream::iter(walkdir::WalkDir::new(local).sort_by_file_name())
+            .map_err(|error| Error::io(local.display(), &error.into()));
+        let user = user.map(str::to_owned);
+        let send = async |found: walkdir::DirEntry| {
+            let (source, user) = (found.path(), user.clone());
+            let path = match source.strip_prefix(local) {
+                Ok(below) if found.depth() > 0 => format!("{remote}/{}", encode_path(below)),
+                _ => remote.to_owned(),
+            };
+            if found.depth() > 0 && found.path_is_symlink() {
+                let target = source.read_link().map_err(on(source))?;
+                self.call(Symlink { path, target: encode_path(&target), user }).await
+            } else if source.is_dir() {
+                self.call(MakeDir { path, mode: None, user }).await
+            } else if source.is_file() {
+                self.upload_file(source, WriteFile { path, user, ..WriteFile::default() }).await
+            } else {
+                Ok(())
+            }
+        };
+        found.try_for_each_concurrent(FILES_AT_ONCE, |found| send(found)).await
+    }
+
+    async fn upload_file(&self, source: &Path, mut write: WriteFile) -> Result<()> {
+        let file = File::open(source).map_err(on(source))?;
+        write.mode = Some(plain_mode(file.metadata().map_err(on(source))?.permissions().mode()));
+        loop {
+            let mut data = Vec::new();
+            let length = (&file).take(PIECE_BYTES as u64).read_to_end(&mut data);
+            let last = length.map_err(on(source))? < PIECE_BYTES;
+            self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
+            if last {
+                return Ok(());
+            }
+            write.append = true;
+        }
+    }
+
+    /// Copies a file to `local`, or a folder's content into `local`, as `user`, leaving out the
+    /// paths below it that `wanted` refuses.
+    ///
+    /// The environment is not trusted. Nothing is written outside `local` or over what is there;
+    /// modes become 644 or 755; devices, and links that leave the folder, are skipped. An error of
+    /// kind [`ErrorKind::Io`] is this machine's own.
+    pub async fn download(
+        &self,
+        remote: &str,
+        local: &Path,
+        user: Option<&str>,
+        allowance: &mut Allowance,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<Vec<Skipped>> {
+        let user = user.map(str::to_owned);
+        let mut download = Download { from: self, user, allowance, skipped: Vec::new() };
+        let stat = Stat { user: download.user.clone(), ..Stat::new(remote) };
+        match download.ask(remote, stat).await? {
+            Some(Some(root)) if root.kind == Kind::Dir => {
+                download.folder(remote, local, wanted).await?
+            }
+            Some(Some(root)) => {
+                local.parent().map_or(Ok(()), fs::create_dir_all).map_err(own(local))?;
+                download.file(remote, local, &root).await?;
+            }
+            Some(None) => download.skip(remote, "it does not exist"),
+            None => {}
+        }
+        Ok(download.skipped)
+    }
+}
+
+struct Download<'a> {
+    from: &'a Environment,
+    user: Option<String>,
+    allowance: &'a mut Allowance,
+    skipped: Vec<Skipped>,
+}
+
+impl Download<'_> {
+    fn skip(&mut self, path: &str, reason: impl ToString) {
+        self.skipped.push(Skipped { path: path.to_owned(), reason: reason.to_string() });
+    }
+
+    /// Calls the environment. What it refuses is skipped; only its loss is an error.
+    async fn ask<O: crate::Operation>(&mut self, path: &str, call: O) -> Result<Option<O::Output>> {
+        match self.from.call(call).await {
+            Err(error) if error.kind != ErrorKind::Closed => {
+                self.skip(path, error);
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
+    }
+
+    /// A name that is taken, or that this filesystem refuses, is the environment's fault.
+    fn created<T>(
+        &mut self,
+        path: &str,
+        local: &Path,
+        made: std::io::Result<T>,
+    ) -> Result<Option<T>> {
+        use std::io::ErrorKind::*;
+        match made {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    AlreadyExists | InvalidFilename | InvalidInput | NotFound
+                ) || error.raw_os_error() == Some(libc::EILSEQ) =>
+            {
+                self.skip(path, error);
+                Ok(None)
+            }
+            made => made.map(Some).map_err(own(local)),
+        }
+    }
+
+    async fn folder(
+        &mut self,
+        remote: &str,
+        local: &Path,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<()> {
+        fs::create_dir_all(local).map_err(own(local))?;
+        let walk = Walk { path: remote.to_owned(), user: self.user.clone(), ..Walk::default() };
+        let listing = self.ask(remote, walk).await?.unwrap_or_default();
+        // Only folders made here may hold entries, so no path passes through a link.
+        let mut folders = HashSet::from([PathBuf::new()]);
+        let mut complete = !listing.truncated;
+        for entry in listing.entries.iter().filter(|entry| wanted(&entry.path)) {
+            let below = decode_path(&entry.path);
+            let plain = matches!(below.components().next_back(), Some(Component::Normal(_)));
+            if !plain || !below.parent().is_some_and(|parent| folders.contains(parent)) {
+                continue;
+            }
+            if self.allowance.entries == 0 {
+                complete = false;
+                break;
+            }
+            self.allowance.entries -= 1;
+            let (path, local) = (format!("{remote}/{}", entry.path), local.join(&below));
+            match (entry.kind, &entry.target) {
+                (Kind::Dir, _) => {
+                    let made = self.created(&path, &local, fs::create_dir(&local))?;
+                    folders.extend(made.map(|()| below));
+                }
+                (Kind::Symlink, Some(target)) => {
+                    match inside(Path::new(remote), &below, &decode_path(target)) {
+                        Some(target) => {
+                            self.created(
+                                &path,
+                                &local,
+                                std::os::unix::fs::symlink(target, &local),
+                            )?;
+                        }
+                        None => self.skip(&path, "the link points outside the folder"),
+                    }
+                }
+                _ => self.file(&path, &local, entry).await?,
+            }
+        }
+        if !complete {
+            self.skip(remote, "it holds too many entries; the rest are left out");
+        }
+        Ok(())
+    }
+
+    async fn file(&mut self, path: &str, local: &Path, entry: &Entry) -> Result<()> {
+        if entry.kind != Kind::File {
+            self.skip(path, "it is not a regular file");
+            return Ok(());
+        }
+        let mut options = File::options();
+        let made = options.write(true).create_new(true).mode(plain_mode(entry.mode)).open(local);
+        let Some(mut file) = self.created(path, local, made)? else { return Ok(()) };
+        let (length, user) = (Some(PIECE_BYTES), self.user.clone());
+        let mut read = ReadFile { path: path.to_owned(), offset: 0, length, user };
+        while let Some(Chunk { data, eof }) = self.ask(path, read.clone()).await? {
+            let kept = (data.len() as u64).min(self.allowance.bytes);
+            file.write_all(&data[..kept as usize]).map_err(own(local))?;
+            self.allowance.bytes -= kept;
+            read.offset += kept;
+            if kept < data.len() as u64 {
+                self.skip(path, format!("it is too large; only {} bytes are kept", read.offset));
+                break;
+            }
+            if eof || data.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The target of the link at `below`, made relative, if it stays under `root`.
+///
+/// `..` may only lead: after a name that is itself a link it could climb anywhere.
+fn inside(root: &Path, below: &Path, target: &Path) -> Option<PathBuf> {
+    let depth = below.components().count() - 1;
+    let target = match target.strip_prefix(root) {
+        Ok(rest) if target.is_absolute() => Path::new(&"../".repeat(depth)).join(".").join(rest),
+        _ => target.to_owned(),
+    };
+    let parts = || target.components().filter(|part| *part != Component::CurDir);
+    let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
+    let plain = parts().skip(climbs).all(|part| matches!(part, Component::Normal(_)));
+    (plain && climbs <= depth).then_some(target)
+}
+
+fn plain_mode(mode: u32) -> u32 {
+    if mode & 0o111 == 0 { 0o644 } else { 0o755 }
+}
+
+fn on(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::io(path.display(), &error)
+}
+
+fn own(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error { kind: ErrorKind::Io, ..on(path)(error) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_links_that_stay_inside_are_kept() {
+        let check = |link, target| inside(Path::new("/app"), Path::new(link), Path::new(target));
+        assert_eq!(check("a/link", "../b"), Some("../b".into()));
+        assert_eq!(check("a/link", "/app/b"), Some(".././b".into()));
+        for target in ["../../b", "/etc/passwd", "/app/../etc", "b/../../..", "b/..", "/apple"] {
+            assert_eq!(check("a/link", target), None, "{target}");
+        }
+    }
+}
