@@ -1,0 +1,33 @@
+//! SHA-256 identities, the same on every platform.
+
+use std::{io, os::unix::ffi::OsStrExt, path::Path};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+/// The hash of some bytes, in hexadecimal.
+pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+/// The hash of a folder: the paths and contents of its files, and where its links point.
+/// Modes, times and empty folders do not count.
+pub fn of_tree(root: &Path) -> Result<String> {
+    let mut tree = Sha256::new();
+    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+        let entry = entry?;
+        let mut content = Sha256::new();
+        let kind = if entry.file_type().is_symlink() {
+            content.update(fs_err::read_link(entry.path())?.as_os_str().as_bytes());
+            b"link"
+        } else if entry.file_type().is_file() {
+            io::copy(&mut fs_err::File::open(entry.path())?, &mut content)?;
+            b"file"
+        } else {
+            continue;
+        };
+        tree.update(entry.path().strip_prefix(root)?.as_os_str().as_bytes());
+        tree.update([b"\0".as_slice(), kind, &content.finalize()].concat());
+    }
+    Ok(format!("{:x}", tree.finalize()))
+}

@@ -1,0 +1,4 @@
+//! drydock runs AI agents on tasks in offline containers and scores them.
+
+mod digest;
+mod text;

@@ -1,0 +1,78 @@
+//! Text on its way in from users' files, and on its way out to a terminal.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+
+/// Reads a UTF-8 file as people save it: a byte order mark is dropped and CRLF becomes LF.
+pub fn read(path: &Path) -> Result<String> {
+    let text = String::from_utf8(fs_err::read(path)?)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Reads a TOML file. An error gives the file, the line and, for a typo, the name likely meant.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read(path)?;
+    toml::from_str(&text).map_err(|error| {
+        let line = error.span().map(|span| text[..span.start].matches('\n').count() + 1);
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        anyhow!("{}{line}: {}", path.display(), with_suggestion(error.message().trim()))
+    })
+}
+
+/// Shortens serde's "unknown field `a`, expected one of `b`, ..." where one name is close.
+fn with_suggestion(message: &str) -> String {
+    let message =
+        message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    let mut names = message.split('`').skip(1).step_by(2);
+    let unknown = names.next().filter(|_| message.starts_with("unknown "));
+    match (unknown.and_then(|unknown| closest(unknown, names)), message.split_once(", expected")) {
+        (Some(meant), Some((start, _))) => format!("{start}; did you mean `{meant}`?"),
+        _ => message,
+    }
+}
+
+/// The name that `typed` most likely stands for, if any is near.
+pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored =
+        names.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));
+    scored
+        .filter(|(score, _)| *score > 0.82)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Makes untrusted text safe for a terminal: control and direction characters are spelled out.
+/// Newlines stay.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\n' => safe.push('\n'),
+            '\t' => safe.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                safe.extend(character.escape_default())
+            }
+            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// `text` cut to `limit` characters, with an ellipsis if it was longer.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// "1 task", "2 tasks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
