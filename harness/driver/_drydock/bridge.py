@@ -1,0 +1,144 @@
+"""The JSON-RPC client.
+
+It has no thread and belongs to no event loop. Every loop that makes a call watches the streams, and
+whichever wakes first hands out the answers, so a call works even while another loop is blocked.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import json
+import os
+import threading
+import weakref
+from binascii import a2b_base64, b2a_base64
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from .process import abandon
+
+Json = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 32 << 20
+# drydock stops reading at 64 calls in flight. The last place is kept for `finish`.
+MAX_IN_FLIGHT = 63
+# Not found, permission denied, and any other refusal by the operating system.
+SYSTEM_ERRORS = (1, 2, 3)
+INVALID_PARAMS = -32602
+
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class BridgeError(RuntimeError):
+    """A call that drydock refused."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def pack(data: bytes) -> Json:
+    """Bytes as the bridge spells them."""
+    return {"base64": b2a_base64(data, newline=False).decode()}
+
+
+def unpack(data: Json) -> bytes:
+    """The bytes that the bridge spelled."""
+    return a2b_base64(data["base64"])
+
+
+class Bridge:
+    """A connection to drydock, for use from any task, loop or thread."""
+
+    def __init__(self, reader: int, writer: int) -> None:
+        os.set_blocking(reader, False)
+        os.set_blocking(writer, False)
+        self._reader, self._writer = reader, writer
+        self._ids = itertools.count(1)
+        self._lock = threading.Lock()
+        self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+        self._queued: deque[tuple[int, bytes, asyncio.Future[Json]]] = deque()
+        self._in_flight: dict[int, asyncio.Future[Json]] = {}
+        self._inbox, self._outbox = bytearray(), bytearray()
+
+    async def call(self, method: str, params: Json) -> Any:
+        """The result of `method`. Raises `BridgeError` if it is refused."""
+        number = next(self._ids)
+        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        line = _to_json(request).encode(errors="replace") + b"\n"
+        if len(line) > MAX_MESSAGE_BYTES:
+            raise BridgeError(f"{method}: the message is over the limit of 32 MiB", INVALID_PARAMS)
+
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Json] = loop.create_future()
+        with self._lock:
+            if loop not in self._loops:
+                self._loops.add(loop)
+                loop.add_reader(self._reader, self._receive)
+            if method == "finish":
+                self._queued.clear()
+                self._in_flight[number] = future
+                self._outbox += line
+            else:
+                self._queued.append((number, line, future))
+            self._send(loop)
+
+        answer = await future
+        if "error" in answer:
+            raise BridgeError(answer["error"]["message"], answer["error"]["code"])
+        return answer["result"]
+
+    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Writes what may go now, and has `loop` write the rest. The caller holds the lock."""
+        while self._queued and len(self._in_flight) < MAX_IN_FLIGHT:
+            number, line, future = self._queued.popleft()
+            if not future.cancelled():
+                self._in_flight[number] = future
+                self._outbox += line
+        try:
+            while self._outbox:
+                del self._outbox[: os.write(self._writer, self._outbox)]
+        except BlockingIOError:
+            loop.add_writer(self._writer, self._resume_sending, loop)
+        except OSError:
+            abandon()
+
+    def _resume_sending(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.remove_writer(self._writer)
+        with self._lock:
+            self._send(loop)
+
+    def _receive(self) -> None:
+        loop = asyncio.get_running_loop()
+        with self._lock:
+            for line in self._read_lines():
+                answer = json.loads(line.decode())
+                future = self._in_flight.pop(answer["id"])
+                if future.get_loop() is loop:
+                    _settle(future, answer)
+                else:
+                    with suppress(RuntimeError):  # The caller's loop has closed.
+                        future.get_loop().call_soon_threadsafe(_settle, future, answer)
+            self._send(loop)
+
+    def _read_lines(self) -> list[bytearray]:
+        try:
+            chunk = os.read(self._reader, 64 << 10)
+        except BlockingIOError:
+            return []
+        except OSError:
+            abandon()
+        if not chunk:
+            abandon()
+        self._inbox += chunk
+        if b"\n" not in chunk:
+            return []
+        *lines, self._inbox = self._inbox.split(b"\n")
+        return lines
+
+
+def _settle(future: asyncio.Future[Json], answer: Json) -> None:
+    if not future.cancelled():
+        future.set_result(answer)

@@ -1,0 +1,63 @@
+"""Finds a submission's class and builds it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .bridge import Json
+
+STAND_IN = str(Path(__file__).parent.parent / "standin")
+
+
+def find_class(import_path: str) -> Any:
+    """Imports `module:Class` from the working directory."""
+    sys.path.insert(0, os.getcwd())
+    harbor = importlib.util.find_spec("harbor")
+    if harbor is None or harbor.origin is None:  # No origin: a mere folder of that name.
+        sys.path.append(STAND_IN)
+
+    module_name, _, class_name = import_path.partition(":")
+    module = importlib.import_module(module_name)
+    found = getattr(module, class_name or "Agent", None)
+    if not callable(found):
+        where = getattr(module, "__file__", None) or module_name
+        raise ImportError(f"{os.path.relpath(where)} has no class {class_name or 'Agent'}")
+    return found
+
+
+async def construct(agent_class: Any, handshake: Json) -> Any:
+    """Builds the agent with what its signature takes, inside the loop that it will run on."""
+    offered: Json = {
+        "logs_dir": Path(handshake["logs_dir"]),
+        "model_name": handshake["model"],
+        "extra_env": dict(handshake["env"]),
+    }
+    if handshake["mcp_servers"]:
+        config = importlib.import_module("harbor.models.task.config").MCPServerConfig
+        offered["mcp_servers"] = [config(**server) for server in handshake["mcp_servers"]]
+    if handshake["skills_dir"]:
+        offered["skills_dir"] = handshake["skills_dir"]
+
+    parameters = inspect.signature(agent_class).parameters
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+        offered = {name: value for name, value in offered.items() if name in parameters}
+    # The user asked for the options, so one that the class does not take is an error.
+    agent = agent_class(**{**offered, **handshake["options"]})
+
+    if not callable(getattr(agent, "run", None)):
+        name = type(agent).__name__
+        raise TypeError(f"{name} has no method run(instruction, environment, context)")
+    if is_harbor_agent(agent):
+        agent.session_id = f"{handshake['session_id']}__agent"
+    return agent
+
+
+def is_harbor_agent(agent: object) -> bool:
+    """Whether `agent` is a `BaseAgent`, real or stand-in. It imports neither."""
+    return isinstance(agent, getattr(sys.modules.get("harbor.agents.base"), "BaseAgent", ()))

@@ -1,0 +1,18 @@
+"""Runs the Python agent in the working directory: `python3 -u main.py module:Class`."""
+
+import os
+import sys
+
+sys.dont_write_bytecode = True
+
+# Once imported, the package finds its own modules. This folder then leaves the path, so the only
+# name that the driver takes from a submission is `_drydock`.
+HERE = os.path.dirname(os.path.realpath(__file__))
+sys.path.insert(0, HERE)
+__import__("_drydock")
+sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != HERE]
+
+if __name__ == "__main__":
+    from _drydock.trial import main
+
+    main(sys.argv[1] if len(sys.argv) > 1 else "agent:Agent")
