@@ -1,0 +1,92 @@
+"""The command line of scripts/bench."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .harnesses import BenchError, Drydock, Harbor
+from .rows import FULL, QUICK, ROWS, Bench
+from .table import render
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def main() -> int:
+    """Prints the chosen rows. The exit code is 1 if any of them did not do its work."""
+    arguments = _parse()
+    scratch = Path(tempfile.mkdtemp(prefix="drydock-bench-"))
+    try:
+        drydock = Drydock(arguments.drydock or _build(), scratch)
+        tunings = (False, True) if arguments.harbor else ()
+        peers = [Harbor(arguments.harbor, scratch, tuned) for tuned in tunings]
+        bench = Bench(drydock, peers, scratch, QUICK if arguments.quick else FULL)
+        succeeded = _measure(bench, arguments.rows or list(ROWS))
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        succeeded = False
+    except KeyboardInterrupt:
+        shutil.rmtree(scratch, ignore_errors=True)
+        return 130
+    if not succeeded and any(scratch.iterdir()):
+        print(f"The jobs and their logs are in {scratch}", file=sys.stderr)
+    else:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return 0 if succeeded else 1
+
+
+def _measure(bench: Bench, names: list[str]) -> bool:
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"{machine}, load {os.getloadavg()[0]:.1f}. Figures are medians.", flush=True)
+    if bench.sizes is QUICK:
+        print("--quick: the sizes are far below those in the headings.", flush=True)
+    bench.warm_up()
+    succeeded = True
+    for name in names:
+        print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+        try:
+            print(render(ROWS[name](bench)), flush=True)
+        except (BenchError, OSError) as error:
+            print(f"  FAILED: {error}", flush=True)
+            succeeded = False
+    return succeeded
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Measures drydock beside the physical floors, and checks the work.",
+        epilog="rows:\n" + "\n".join(f"  {name:15}{row.__doc__}" for name, row in ROWS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="what to measure (default: every row)")
+    add("--drydock", type=_program, metavar="PATH", help="use this, rather than build a release")
+    add("--harbor", type=_program, metavar="PATH", help="measure Harbor too; it needs Compose v2")
+    add("--quick", action="store_true", help="tiny sizes, only to see that the rows work")
+    arguments = parser.parse_args()
+    for name in arguments.rows:
+        if name not in ROWS:
+            parser.error(f"there is no row {name!r}; choose from {', '.join(ROWS)}")
+    return arguments
+
+
+def _program(path: str) -> str:
+    found = shutil.which(path)
+    if found is None:
+        raise argparse.ArgumentTypeError(f"{path} is not a program")
+    return os.path.abspath(found)
+
+
+def _build() -> str:
+    subprocess.run([ROOT / "scripts/setup", "--build-only"], check=True)
+    cargo = shutil.which("cargo") or Path.home() / ".cargo/bin/cargo"
+    options = ["--release", "-p", "drydock", "--target-dir", "target"]
+    subprocess.run([cargo, "build", *options], cwd=ROOT, check=True)
+    return str(ROOT / "target/release/drydock")

@@ -1,0 +1,66 @@
+"""A scripted chat-completions server on loopback, which answers at once."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+STREAM_CHUNKS = 10
+STREAM_GAP_SEC = 0.05
+
+_USAGE = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
+_MESSAGE = {"role": "assistant", "content": "pong"}
+
+
+@contextmanager
+def scripted_model() -> Iterator[str]:
+    """Serves for the length of a block, and gives the base URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1  # Head and body leave in one write.
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200)
+        if request.get("stream"):
+            self._stream()
+            return
+        choice = {"index": 0, "message": _MESSAGE, "finish_reason": "stop"}
+        body = json.dumps({"model": "x", "choices": [choice], "usage": _USAGE}).encode()
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Keeps quiet."""
+
+    def _stream(self) -> None:
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        began = time.perf_counter()
+        for index in range(STREAM_CHUNKS):
+            time.sleep(max(0, began + index * STREAM_GAP_SEC - time.perf_counter()))
+            self._event(json.dumps({"choices": [{"index": 0, "delta": _MESSAGE}]}))
+        self._event(json.dumps({"choices": [], "usage": _USAGE}))
+        self._event("[DONE]")
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _event(self, data: str) -> None:
+        event = f"data: {data}\n\n".encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+        self.wfile.flush()
