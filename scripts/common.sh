@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Sourced by every script here: strict mode, the repository's root as working directory, messages.
+set -euo pipefail
+CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.."
+
+# A new rustup is not on the PATH until the next login, and dockerd may be in an sbin folder.
+export PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin"
+
+step() { printf '\n==> %s\n' "$*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+fail() {
+  printf 'error: %s\n' "$1" >&2
+  shift
+  (($# == 0)) || printf '  %s\n' "$@" >&2
+  exit 1
+}
+
+# Prints the calling script's opening comment, and exits with code $1.
+usage() {
+  sed -n '/^# shellcheck/q; 2,$s/^# \{0,1\}//p' "scripts/${0##*/}" >&$(($1 ? 2 : 1))
+  exit "$1"
+}
+
+takes_no_arguments() {
+  case ${1-} in
+    '') ;;
+    -h | --help) usage 0 ;;
+    *) usage 2 ;;
+  esac
+}
