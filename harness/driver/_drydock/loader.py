@@ -12,6 +12,7 @@ from typing import Any
 
 from .bridge import Json
 
+HARBOR_BASE = "harbor.agents.base"
 STAND_IN = str(Path(__file__).parent.parent / "standin")
 
 
@@ -60,4 +61,10 @@ async def construct(agent_class: Any, handshake: Json) -> Any:
 
 def is_harbor_agent(agent: object) -> bool:
     """Whether `agent` is a `BaseAgent`, real or stand-in. It imports neither."""
-    return isinstance(agent, getattr(sys.modules.get("harbor.agents.base"), "BaseAgent", ()))
+    return isinstance(agent, getattr(sys.modules.get(HARBOR_BASE), "BaseAgent", ()))
+
+
+def parses_its_logs(agent: object) -> bool:
+    """Whether `agent` has a `populate_context_post_run` other than the base class's empty one."""
+    method = getattr(agent, "populate_context_post_run", None)
+    return callable(method) and getattr(method, "__module__", None) != HARBOR_BASE

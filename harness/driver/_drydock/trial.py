@@ -79,7 +79,7 @@ class Trial:
 
     def _read_usage_from_logs(self, agent: Any) -> None:
         """Harbor's last step: an agent that reported nothing may parse the logs that it left."""
-        if not loader.is_harbor_agent(agent) or not self.context.is_empty():
+        if not loader.parses_its_logs(agent) or not self.context.is_empty():
             return
         try:
             if self._wait(self._environment.is_dir(TASK_LOGS, "root")):
