@@ -1,0 +1,47 @@
+//! Server-sent events, from bytes that arrive cut anywhere.
+
+use bytes::BytesMut;
+
+/// Gathers bytes into whole events.
+#[derive(Default)]
+pub struct Events {
+    pending: BytesMut,
+    /// No event ends within this many bytes of `pending`.
+    searched: usize,
+}
+
+impl Events {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
+    }
+
+    /// The next whole event as it was written, its blank line included.
+    pub fn pop(&mut self) -> Option<String> {
+        let ends_event = |end: &usize| {
+            matches!(
+                self.pending[..*end],
+                [.., b'\n', b'\n'] | [.., b'\r', b'\r'] | [.., b'\n', b'\r', b'\n']
+            )
+        };
+        let Some(end) = (self.searched..=self.pending.len()).find(ends_event) else {
+            self.searched = self.pending.len();
+            return None;
+        };
+        self.searched = 0;
+        Some(String::from_utf8_lossy(&self.pending.split_to(end)).into_owned())
+    }
+
+    /// Ends the last event, for a server that leaves out the final blank line.
+    pub fn finish(&mut self) {
+        if !self.pending.is_empty() {
+            self.push(b"\n\n");
+        }
+    }
+}
+
+/// What an event's `data` lines hold.
+pub fn data(event: &str) -> String {
+    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let data = lines.filter_map(|line| line.strip_prefix("data:")).map(str::trim);
+    data.collect::<Vec<_>>().join("\n")
+}
