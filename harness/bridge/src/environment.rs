@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::{Error, ErrorKind, Result, ops::*, rpc};
+use crate::{Error, ErrorKind, Result, ops::*, rpc, search_ops::*};
 
 /// Where an agent works. Clones share one environment, and calls may be concurrent.
 #[derive(Clone)]
@@ -124,4 +124,7 @@ operations! {
     "rename": Rename -> (),
     "remove": Remove -> (),
     "walk": Walk -> Listing,
+    "grep": Grep -> Found<FileMatches>,
+    "find": Find -> Found<String>,
+    "find_line": FindLine -> LineStart,
 }

@@ -22,6 +22,7 @@ mod local;
 mod ops;
 #[doc(hidden)]
 pub mod rpc;
+mod search_ops;
 mod session;
 mod transfer;
 
@@ -30,6 +31,7 @@ pub use environment::{Backend, Environment, Operation, Reply, Request};
 pub use error::{Error, ErrorKind, Result};
 pub use local::{Defaults, Local};
 pub use ops::*;
+pub use search_ops::*;
 pub use session::{
     Assignment, Ending, Finish, Handshake, Initialize, McpServer, PROTOCOL_VERSION, Session,
 };

@@ -7,6 +7,7 @@ mod launch;
 mod names;
 mod process;
 mod reaper;
+mod search;
 mod user;
 
 use std::{
@@ -176,6 +177,9 @@ impl Backend for Local {
                 Request::Rename(p) => Reply::Rename(on_files!(p, files::rename)),
                 Request::Remove(p) => Reply::Remove(on_files!(p, files::remove)),
                 Request::Walk(p) => Reply::Walk(on_files!(p, files::walk)),
+                Request::Grep(p) => Reply::Grep(on_files!(p, search::grep)),
+                Request::Find(p) => Reply::Find(on_files!(p, search::find)),
+                Request::FindLine(p) => Reply::FindLine(on_files!(p, search::find_line)),
             })
         })
     }

@@ -1,0 +1,242 @@
+//! Searches, on ripgrep's own libraries. Each blocks, and is bounded in time and in output.
+
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    fmt,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use globset::{GlobBuilder, GlobMatcher};
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use ignore::{DirEntry, WalkBuilder, types::TypesBuilder};
+
+use super::{files, names};
+use crate::{Error, ErrorKind, Result, search_ops::*};
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+const MAX_LINE_BYTES: usize = 32 << 20;
+const SHOWN_LINE_BYTES: usize = 400;
+/// A search stops here too, so that its results can always be sent.
+const MAX_RESULT_BYTES: usize = 1 << 20;
+
+pub(super) fn grep(workdir: &Path, grep: Grep) -> Result<Found<FileMatches>> {
+    let root = files::at(workdir, &grep.path, |root| root.metadata().map(|_| root))?;
+    let mut matcher = RegexMatcherBuilder::new();
+    matcher.case_insensitive(grep.ignore_case).multi_line(true).crlf(true);
+    let matcher = matcher.build(&grep.pattern).map_err(invalid)?;
+    let glob = grep.glob.as_deref().map(Glob::new).transpose()?;
+    let mut walker = walker(&root, grep.include_ignored);
+    if let Some(name) = &grep.file_type {
+        walker.types(TypesBuilder::new().add_defaults().select(name).build().map_err(invalid)?);
+    }
+    let context = if grep.count_only { 0 } else { grep.context.min(MAX_SEARCH_RESULTS) };
+    let mut searcher = SearcherBuilder::new();
+    searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES));
+    let mut searcher = searcher.before_context(context).after_context(context).build();
+
+    let (mut room, deadline) = (Room::new(grep.limit), Instant::now() + TIME_LIMIT);
+    let mut items = Vec::new();
+    let found = visit(&walker, &root, glob.as_ref(), deadline, |entry, below| {
+        if entry.depth() > 0 && entry.path_is_symlink() {
+            return Ok(true);
+        }
+        let file = files::open_regular(entry.path(), File::options().read(true))?;
+        let mut matches = FileMatches { path: names::encode(below), ..FileMatches::default() };
+        let room_for_lines = (!grep.count_only).then_some(&mut room);
+        let sink = Collector { matcher: &matcher, matches: &mut matches, room: room_for_lines };
+        let searched = searcher.search_reader(&matcher, Timed { file, deadline }, sink);
+        if !matches.lines.is_empty() || (matches.count > 0 && room.take(matches.path.len())) {
+            items.push(matches);
+        }
+        searched.map(|()| !room.ran_out)
+    });
+    Ok(Found { items, truncated: room.ran_out, ..found })
+}
+
+pub(super) fn find(workdir: &Path, find: Find) -> Result<Found<String>> {
+    let root = files::at(workdir, &find.path, |root| fs::read_dir(&root).map(|_| root))?;
+    let (glob, mut room) = (Glob::new(&find.glob)?, Room::new(find.limit));
+    let (walker, deadline) = (walker(&root, find.include_ignored), Instant::now() + TIME_LIMIT);
+    let mut newest = BinaryHeap::new();
+    let found = visit(&walker, &root, Some(&glob), deadline, |entry, below| {
+        newest.push((Reverse(entry.path().symlink_metadata()?.modified()?), names::encode(below)));
+        if newest.len() > room.results + 1 {
+            newest.pop();
+        }
+        Ok(true)
+    });
+    let paths = newest.into_sorted_vec().into_iter().map(|(_, path)| path);
+    let items = paths.take_while(|path| room.take(path.len())).collect();
+    Ok(Found { items, truncated: room.ran_out, ..found })
+}
+
+pub(super) fn find_line(workdir: &Path, find: FindLine) -> Result<LineStart> {
+    files::at(workdir, &find.path, |path| {
+        let file = files::open_regular(&path, File::options().read(true))?;
+        let timed = Timed { file, deadline: Instant::now() + TIME_LIMIT };
+        let mut reader = BufReader::with_capacity(256 << 10, timed);
+        let (mut start, mut offset) = (LineStart { line: 0, offset: 0 }, 0);
+        while start.line < find.line && !reader.fill_buf()?.is_empty() {
+            start = LineStart { line: start.line + 1, offset };
+            if start.line < find.line {
+                offset += reader.skip_until(b'\n')? as u64;
+            }
+        }
+        Ok(start)
+    })
+}
+
+fn walker(root: &Path, include_ignored: bool) -> WalkBuilder {
+    let barred = [PathBuf::from("/proc"), PathBuf::from("/sys")];
+    let mut walker = WalkBuilder::new(root);
+    walker.standard_filters(!include_ignored).hidden(false).git_global(false);
+    walker.sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
+        entry.file_name() != ".git" && !barred.iter().any(|path| path == entry.path())
+    });
+    walker
+}
+
+/// Gives `look` each file or link that `glob` admits and its path below the root, until it
+/// answers `false`. The result has no items.
+fn visit<T>(
+    walker: &WalkBuilder,
+    root: &Path,
+    glob: Option<&Glob>,
+    deadline: Instant,
+    mut look: impl FnMut(&DirEntry, &Path) -> io::Result<bool>,
+) -> Found<T> {
+    let mut unreadable = 0;
+    for entry in walker.build().take_while(|_| Instant::now() < deadline) {
+        let Ok(entry) = entry else {
+            unreadable += 1;
+            continue;
+        };
+        let below = entry.path().strip_prefix(root).unwrap_or(entry.path());
+        let wanted = match entry.depth() {
+            0 => root.is_file(),
+            _ => {
+                entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink())
+                    && glob.is_none_or(|glob| glob.admits(below))
+            }
+        };
+        match wanted.then(|| look(&entry, below)) {
+            Some(Ok(false)) => break,
+            Some(Err(_)) => unreadable += 1,
+            _ => {}
+        }
+    }
+    Found { items: Vec::new(), truncated: false, timed_out: Instant::now() >= deadline, unreadable }
+}
+
+struct Glob {
+    matcher: GlobMatcher,
+    negated: bool,
+}
+
+impl Glob {
+    fn new(text: &str) -> Result<Self> {
+        let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest));
+        let rooted = match text.contains('/') {
+            true => text.trim_start_matches("./").to_owned(),
+            false => format!("**/{text}"),
+        };
+        let glob = GlobBuilder::new(&rooted).literal_separator(true).empty_alternates(true).build();
+        Ok(Self { matcher: glob.map_err(invalid)?.compile_matcher(), negated })
+    }
+
+    fn admits(&self, below: &Path) -> bool {
+        self.matcher.is_match(below) != self.negated
+    }
+}
+
+/// What is left of a search's limits on output.
+struct Room {
+    results: usize,
+    bytes: usize,
+    ran_out: bool,
+}
+
+impl Room {
+    fn new(limit: Option<usize>) -> Self {
+        let results = limit.map_or(MAX_SEARCH_RESULTS, |limit| limit.min(MAX_SEARCH_RESULTS));
+        Self { results, bytes: MAX_RESULT_BYTES, ran_out: false }
+    }
+
+    fn take(&mut self, bytes: usize) -> bool {
+        match (self.results.checked_sub(1), self.bytes.checked_sub(bytes)) {
+            (Some(results), Some(bytes)) => (self.results, self.bytes) = (results, bytes),
+            _ => self.ran_out = true,
+        }
+        !self.ran_out
+    }
+}
+
+/// Gathers one file's matches: their count, and their lines if it is given room for them.
+struct Collector<'a> {
+    matcher: &'a RegexMatcher,
+    matches: &'a mut FileMatches,
+    room: Option<&'a mut Room>,
+}
+
+impl Collector<'_> {
+    fn keep(&mut self, number: Option<u64>, line: &[u8], context: bool) -> bool {
+        let Some(room) = &mut self.room else { return true };
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let text = excerpt(self.matcher, line.strip_suffix(b"\r").unwrap_or(line));
+        let fits = room.take(self.matches.path.len() + text.len());
+        if fits {
+            self.matches.lines.push(MatchedLine { number: number.unwrap_or(0), text, context });
+        }
+        fits
+    }
+}
+
+impl Sink for Collector<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
+        self.matches.count += 1;
+        Ok(self.keep(line.line_number(), line.bytes(), false))
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {
+        Ok(self.keep(line.line_number(), line.bytes(), true))
+    }
+}
+
+fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
+    if line.len() <= SHOWN_LINE_BYTES {
+        return String::from_utf8_lossy(line).into_owned();
+    }
+    let first_match = matcher.find(line).ok().flatten().map_or(0, |found| found.start());
+    let start = first_match.saturating_sub(SHOWN_LINE_BYTES / 4);
+    let end = line.len().min(start + SHOWN_LINE_BYTES);
+    let text = String::from_utf8_lossy(&line[start..end]);
+    let dots = |cut| if cut { "[...]" } else { "" };
+    [dots(start > 0), text.trim_matches('\u{FFFD}'), dots(end < line.len())].concat()
+}
+
+/// A file that fails once time is up, so that one huge file cannot outlast the limit.
+struct Timed {
+    file: File,
+    deadline: Instant,
+}
+
+impl io::Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match Instant::now() < self.deadline {
+            true => self.file.read(buffer),
+            false => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+fn invalid(error: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, format_args!("{:.1000}", error.to_string()))
+}
