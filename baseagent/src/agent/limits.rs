@@ -1,0 +1,69 @@
+//! The run's time and budget.
+
+use std::{
+    collections::BTreeMap,
+    str::FromStr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use tokio::time::Instant;
+
+use crate::model::Model;
+
+/// The share of any limit after which the model is told to wrap up.
+const WRAP_UP_AT: f64 = 0.85;
+/// The time kept for handing over background commands and saying how the run ended.
+const MARGIN: Duration = Duration::from_secs(2);
+/// Stands for no deadline.
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(super) struct Limits {
+    start: Instant,
+    /// When the agent stops itself, a little before it would be stopped.
+    pub end: Instant,
+    calls: u64,
+    cost_usd: f64,
+}
+
+impl Limits {
+    /// `deadline` is Unix time in seconds.
+    pub(super) fn new(
+        deadline: f64,
+        max_steps: u64,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Self, String> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let time = Duration::try_from_secs_f64((deadline - now).max(0.0)).unwrap_or(YEAR).min(YEAR);
+        let start = Instant::now();
+        Ok(Self {
+            start,
+            end: start + time - MARGIN.min(time / 20),
+            calls: number(variables, "LLM_CALL_LIMIT")?.map_or(max_steps, |n| max_steps.min(n)),
+            cost_usd: number(variables, "LLM_COST_LIMIT")?.unwrap_or(f64::INFINITY),
+        })
+    }
+
+    pub(super) fn is_spent(&self, model: &Model) -> bool {
+        model.calls >= self.calls || model.usage.cost_usd.is_some_and(|usd| usd >= self.cost_usd)
+    }
+
+    /// Whether most of some limit is used, or what is left would not last three average steps.
+    pub(super) fn is_near(&self, model: &Model) -> bool {
+        let time = self.start.elapsed().div_duration_f64(self.end - self.start);
+        let cost = model.usage.cost_usd.unwrap_or(0.0) / self.cost_usd;
+        let steps = model.calls as f64;
+        let used = time.max(cost).max(steps / self.calls as f64);
+        used >= WRAP_UP_AT || (used >= 0.5 && used + 3.0 * used / steps > 1.0)
+    }
+}
+
+fn number<T: FromStr + PartialOrd + Default>(
+    variables: &BTreeMap<String, String>,
+    name: &str,
+) -> Result<Option<T>, String> {
+    let read = |text: &String| {
+        let number = text.trim().parse().ok().filter(|number| *number >= T::default());
+        number.ok_or_else(|| format!("{name} is `{text}`, which is not a limit"))
+    };
+    variables.get(name).filter(|text| !text.is_empty()).map(read).transpose()
+}

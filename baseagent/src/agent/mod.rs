@@ -1,0 +1,196 @@
+//! The loop: ask the model, run its calls, tell it what it needs to know, record the step.
+
+mod limits;
+mod opening;
+mod repetition;
+mod stop;
+mod trajectory;
+
+use drydock_bridge::{Assignment, Ending, Environment, Finish, Handshake, Session};
+use serde_json::{Map, json};
+use tokio::time::timeout_at;
+
+use self::{
+    limits::Limits,
+    repetition::{Progress, Repetition},
+    stop::Stop,
+    trajectory::Trajectory,
+};
+use crate::{
+    Config, Output, Registry,
+    context::History,
+    model::{End, Model, Reply, Turn},
+};
+
+const SYSTEM: &str = include_str!("../../prompts/system.md");
+const VERIFY: &str = include_str!("../../prompts/verify.md");
+const WRAP_UP: &str = include_str!("../../prompts/wrap_up.md");
+const REPEATING: &str = include_str!("../../prompts/repeating.md");
+const CUT: &str = include_str!("../../prompts/cut.md");
+const EMPTY: &str = include_str!("../../prompts/empty.md");
+
+/// How many empty or cut replies in a row end the run.
+const MAX_UNUSABLE_REPLIES: usize = 4;
+
+/// Starts `session` and works on its task. The caller passes the result to [`Session::finish`].
+pub async fn run(session: &Session, config: Config) -> Finish {
+    match session.start().await {
+        Ok(assignment) => {
+            solve(session.environment(), &session.handshake, assignment, config).await
+        }
+        Err(error) => Finish { ending: Ending::Crashed, ..Finish::with_summary(error.message) },
+    }
+}
+
+/// Works on `assignment` in any environment, with no drydock behind it.
+pub async fn solve(
+    environment: Environment,
+    handshake: &Handshake,
+    assignment: Assignment,
+    config: Config,
+) -> Finish {
+    match Agent::new(environment, handshake, assignment, config).await {
+        Ok(agent) => agent.run().await,
+        Err(cause) => Finish { ending: Ending::LoadFailed, ..Finish::with_summary(cause) },
+    }
+}
+
+struct Agent {
+    model: Model,
+    history: History,
+    registry: Registry,
+    limits: Limits,
+    trajectory: Trajectory,
+    repetition: Repetition,
+    unusable_replies: usize,
+    must_verify: bool,
+    wrapping_up: bool,
+}
+
+impl Agent {
+    async fn new(
+        environment: Environment,
+        handshake: &Handshake,
+        assignment: Assignment,
+        config: Config,
+    ) -> Result<Self, String> {
+        let registry = Registry::open(environment, handshake, &config).await;
+        let mut registry = registry.map_err(|error| error.to_string())?;
+        let variables = &registry.workspace.variables;
+        let model = Model::new(variables, &config.model)?;
+        let limits = Limits::new(assignment.deadline, config.agent.max_steps, variables)?;
+        registry.deadline = Some(limits.end);
+
+        let system = format!("{SYSTEM}\n{}", config.agent.instructions).trim_end().to_owned();
+        let skills = handshake.skills_dir.as_deref();
+        let opening = opening::write(&assignment.instruction, &registry.workspace, skills).await;
+        let tools: Vec<_> = registry.specs().cloned().collect();
+        let mut trajectory = Trajectory::create(handshake, &model.name, &tools);
+        trajectory.message("system", &system);
+        trajectory.message("user", &opening);
+        Ok(Self {
+            model,
+            history: History::new(system, tools, opening, &config.model, config.context),
+            registry,
+            limits,
+            trajectory,
+            repetition: Repetition::default(),
+            unusable_replies: 0,
+            must_verify: config.agent.verify,
+            wrapping_up: false,
+        })
+    }
+
+    async fn run(mut self) -> Finish {
+        let stop = loop {
+            self.trajectory.save(&self.model, self.registry.cache_stats(), None);
+            if let Err(stop) = self.step().await {
+                break stop;
+            }
+        };
+        self.registry.workspace.leave_running().await;
+        self.finish(stop)
+    }
+
+    async fn step(&mut self) -> Result<(), Stop> {
+        if self.limits.is_spent(&self.model) {
+            return Err(Stop::OutOfBudget);
+        }
+        let asked = timeout_at(self.limits.end, self.history.ask(&mut self.model)).await;
+        for compaction in self.history.compactions.drain(..) {
+            self.trajectory.compaction(&compaction);
+        }
+        let reply = asked.map_err(|_| Stop::OutOfTime)??;
+
+        let results = self.run_calls(&reply).await;
+        self.trajectory.reply(&reply, results.as_deref().unwrap_or_default());
+        let results = results?;
+
+        let note = self.respond(&reply, &results)?;
+        if let Some(note) = &note {
+            self.trajectory.message("user", note);
+        }
+        self.history.push(Turn::new(Some(reply), results, note));
+        Ok(())
+    }
+
+    async fn run_calls(&self, reply: &Reply) -> Result<Vec<Output>, Stop> {
+        match reply.end {
+            End::Refused => Err(Stop::Refused(reply.text.clone())),
+            // Arguments that were cut short can still parse, and would write half a file.
+            End::Cut => Ok(vec![Output::failure("not run"); reply.calls.len()]),
+            End::Complete => timeout_at(self.limits.end, self.registry.call_all(&reply.calls))
+                .await
+                .map_err(|_| Stop::OutOfTime)?
+                .map_err(Stop::EnvironmentLost),
+        }
+    }
+
+    /// What to tell the model after its reply, beyond the results; or why the run is over.
+    fn respond(&mut self, reply: &Reply, results: &[Output]) -> Result<Option<String>, Stop> {
+        let unusable = reply.end == End::Cut || reply.is_empty();
+        self.unusable_replies = if unusable { self.unusable_replies + 1 } else { 0 };
+        let near_a_limit = self.limits.is_near(&self.model);
+        let mut notes = Vec::new();
+        if self.unusable_replies == MAX_UNUSABLE_REPLIES {
+            return Err(Stop::Stuck);
+        } else if unusable {
+            notes.push(if reply.end == End::Cut { CUT } else { EMPTY });
+        } else if !reply.calls.is_empty() {
+            match self.repetition.observe(&reply.calls, results) {
+                Progress::Moving => {}
+                Progress::Repeating => notes.push(REPEATING),
+                Progress::Stuck => return Err(Stop::Stuck),
+            }
+        } else if std::mem::take(&mut self.must_verify) && !near_a_limit && !self.wrapping_up {
+            notes.push(VERIFY);
+        } else {
+            return Err(Stop::Done(reply.text.clone()));
+        }
+        if near_a_limit && !std::mem::replace(&mut self.wrapping_up, true) {
+            notes.push(WRAP_UP);
+        }
+        Ok((!notes.is_empty()).then(|| notes.join("\n")))
+    }
+
+    fn finish(mut self, stop: Stop) -> Finish {
+        let ((stop, ending, summary), cache) = (stop.describe(), self.registry.cache_stats());
+        self.trajectory.save(&self.model, cache, Some(stop));
+        let mut metadata = Map::from_iter([
+            ("stop".into(), json!(stop)),
+            ("model_calls".into(), json!(self.model.calls)),
+            ("tool_cache".into(), json!(cache)),
+        ]);
+        metadata.extend(self.trajectory.error().map(|why| ("trajectory_error".into(), json!(why))));
+        let usage = self.model.usage;
+        Finish {
+            ending,
+            summary: Some(summary),
+            input_tokens: Some(usage.input),
+            cached_tokens: Some(usage.cached),
+            output_tokens: Some(usage.output),
+            cost_usd: usage.cost_usd,
+            metadata: Some(metadata),
+        }
+    }
+}

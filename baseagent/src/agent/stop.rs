@@ -1,0 +1,49 @@
+//! Every way that a run ends.
+
+use drydock_bridge::Ending;
+
+use crate::{
+    ToolError,
+    model::{Failure, FailureKind},
+};
+
+pub(super) enum Stop {
+    /// The model says that the task is done, with this summary.
+    Done(String),
+    OutOfTime,
+    OutOfBudget,
+    /// The model kept repeating itself, or kept giving empty or cut replies.
+    Stuck,
+    Refused(String),
+    ModelFailed(Failure),
+    EnvironmentLost(ToolError),
+}
+
+impl Stop {
+    /// Its name in the results, what drydock is told, and a sentence for people.
+    pub(super) fn describe(self) -> (&'static str, Ending, String) {
+        use Ending::{Crashed, Finished};
+        match self {
+            Self::Done(summary) => ("done", Finished, summary),
+            Self::OutOfTime => ("out_of_time", Finished, "Stopped at the deadline.".into()),
+            Self::OutOfBudget => {
+                ("out_of_budget", Finished, "Stopped at the limit on cost or calls.".into())
+            }
+            Self::Stuck => ("stuck", Finished, "Stopped: the model was getting nowhere.".into()),
+            Self::Refused(text) => ("refused", Finished, format!("The model refused. {text}")),
+            Self::ModelFailed(why) => ("model_failed", Crashed, format!("The model failed: {why}")),
+            Self::EnvironmentLost(why) => {
+                ("environment_lost", Crashed, format!("The environment is gone: {why}"))
+            }
+        }
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        match failure.kind {
+            FailureKind::Budget => Self::OutOfBudget,
+            _ => Self::ModelFailed(failure),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! One TOML file and the `.env` beside it. `baseagent.example.toml` shows every key.
+
+use std::{
+    collections::BTreeMap,
+    fmt, fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+
+use crate::{
+    Hook, Person, Tool, context, model,
+    registry::{AnyTool, CommandHook, Permissions},
+    tools,
+};
+
+/// How the agent behaves. The default needs no file.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub(crate) agent: AgentSettings,
+    pub(crate) model: model::Settings,
+    pub(crate) context: context::Settings,
+    pub(crate) tools: tools::Settings,
+    pub(crate) permissions: Permissions,
+    pub(crate) hooks: Vec<CommandHook>,
+    /// From the `.env` file. Variables that the agent is given win over these.
+    #[serde(skip)]
+    pub(crate) dotenv: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub(crate) added_tools: Vec<Arc<dyn AnyTool>>,
+    #[serde(skip)]
+    pub(crate) added_hooks: Vec<Arc<dyn Hook>>,
+    #[serde(skip)]
+    pub(crate) person: Option<Arc<dyn Person>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AgentSettings {
+    /// Added to the system prompt.
+    pub instructions: String,
+    /// Ask the model to check its work the first time that it says it is done.
+    pub verify: bool,
+    /// The most model calls in one run.
+    pub max_steps: u64,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self { instructions: String::new(), verify: true, max_steps: 1000 }
+    }
+}
+
+/// A configuration file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", file.display())]
+pub struct ConfigError {
+    file: PathBuf,
+    cause: String,
+}
+
+impl ConfigError {
+    fn new(file: &Path, cause: impl fmt::Display) -> Self {
+        Self { file: file.into(), cause: cause.to_string().trim_end().into() }
+    }
+}
+
+impl Config {
+    /// Reads and checks `file`, and the `.env` beside it if there is one.
+    pub fn load(file: &Path) -> Result<Self, ConfigError> {
+        let text = fs::read_to_string(file).map_err(|error| ConfigError::new(file, error))?;
+        let config: Self = toml::from_str(&text).map_err(|error| ConfigError::new(file, error))?;
+        config.check().map_err(|cause| ConfigError::new(file, cause))?;
+        Ok(Self { dotenv: read_dotenv(&file.with_file_name(".env"))?, ..config })
+    }
+
+    /// Reads `baseagent.toml` and `.env` in `folder`. Either may be missing.
+    pub fn discover(folder: &Path) -> Result<Self, ConfigError> {
+        match folder.join("baseagent.toml") {
+            file if file.exists() => Self::load(&file),
+            _ => Ok(Self { dotenv: read_dotenv(&folder.join(".env"))?, ..Self::default() }),
+        }
+    }
+
+    /// Offers one more tool, in place of any other of its name.
+    pub fn with_tool(mut self, tool: impl Tool) -> Self {
+        self.added_tools.push(Arc::new(tool));
+        self
+    }
+
+    /// Runs `hook` around every call, after the hooks of the file.
+    pub fn with_hook(mut self, hook: impl Hook) -> Self {
+        self.added_hooks.push(Arc::new(hook));
+        self
+    }
+
+    /// Lets the agent put questions to `person`, who must then agree to each change unless the
+    /// permissions say otherwise.
+    pub fn with_person(mut self, person: impl Person) -> Self {
+        self.person = Some(Arc::new(person));
+        self
+    }
+
+    /// Allows every call that would have needed a person's consent. Denied tools stay denied.
+    pub fn without_asking(mut self) -> Self {
+        self.permissions.assume_yes = true;
+        self
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.agent.max_steps == 0 {
+            return Err("agent.max_steps must be at least 1".into());
+        }
+        self.model.check()?;
+        self.context.check()?;
+        self.tools.build()?;
+        let hooked = self.hooks.iter().flat_map(CommandHook::tools);
+        self.permissions.tools().chain(hooked).try_for_each(|name| tools::check_name(name))
+    }
+}
+
+fn read_dotenv(file: &Path) -> Result<BTreeMap<String, String>, ConfigError> {
+    let text = match fs::read_to_string(file) {
+        Ok(text) => text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"),
+        // A Python virtual environment is often a folder of this name.
+        Err(error) if error.kind() == io::ErrorKind::NotFound || file.is_dir() => String::new(),
+        Err(error) => return Err(ConfigError::new(file, error)),
+    };
+    // The parser's own message quotes the line, which may hold a key.
+    let bad = |index| ConfigError::new(file, format!("entry {} is not NAME=value", index + 1));
+    let entries = dotenvy::from_read_iter(text.as_bytes()).enumerate();
+    entries.map(|(index, entry)| entry.map_err(|_| bad(index))).collect()
+}

@@ -1,0 +1,98 @@
+//! Anthropic's messages.
+
+use serde_json::{Value, json};
+
+use super::{Api, CallIds, End, Failure, Reply, Settings, ToolCall, Turn, Usage};
+use crate::{Output, registry::Spec};
+
+pub(super) struct Anthropic;
+
+impl Api for Anthropic {
+    fn variables(&self) -> [&'static str; 2] {
+        ["ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"]
+    }
+
+    fn url(&self, base: Option<&str>) -> String {
+        let root = base.map_or("https://api.anthropic.com", |base| base.trim_end_matches("/v1"));
+        format!("{root}/v1/messages")
+    }
+
+    fn headers(&self, key: Option<&str>, settings: &Settings) -> Vec<(&'static str, String)> {
+        let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
+        headers.extend(key.map(|key| ("x-api-key", key.into())));
+        if !settings.betas.is_empty() {
+            headers.push(("anthropic-beta", settings.betas.join(",")));
+        }
+        headers
+    }
+
+    fn preamble(&self, system: &str, tools: &[Spec], settings: &Settings) -> (Value, Vec<Value>) {
+        let mut system = vec![text_block(system)];
+        mark(&mut system, settings.cache_breakpoints);
+        let mut fields = json!({"max_tokens": settings.max_output_tokens, "system": system});
+        let tool = |Spec { name, description, parameters, .. }: &Spec| json!({"name": name, "description": description, "input_schema": parameters});
+        if !tools.is_empty() {
+            fields["tools"] = tools.iter().map(tool).collect();
+        }
+        (fields, Vec::new())
+    }
+
+    fn messages(&self, turn: &Turn, breakpoint: bool) -> Vec<Value> {
+        let mut content: Vec<_> = turn.exchanges().map(result_block).collect();
+        content.extend(turn.note.as_deref().map(text_block));
+        mark(&mut content, breakpoint);
+        turn.assistant().into_iter().chain([json!({"role": "user", "content": content})]).collect()
+    }
+
+    fn reply(&self, body: &Value, mut ids: CallIds) -> Result<Reply, Failure> {
+        let Some(mut blocks) = body["content"].as_array().cloned() else {
+            return Err(Failure::transient("the response has no content"));
+        };
+        // The API writes empty text blocks, and refuses to read them.
+        let blank = |block: &Value| block["text"].as_str().is_some_and(|t| t.trim().is_empty());
+        blocks.retain(|block| !blank(block));
+        let mut calls = Vec::new();
+        for block in blocks.iter_mut().filter(|block| block["type"] == "tool_use") {
+            let (id, arguments) = (ids.ensure(block), block["input"].to_string());
+            if !block["input"].is_object() {
+                block["input"] = json!({});
+            }
+            let name = block["name"].as_str().unwrap_or_default().into();
+            calls.push(ToolCall { id, name, arguments });
+        }
+        let end = match body["stop_reason"].as_str() {
+            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => End::Cut,
+            Some("refusal") => End::Refused,
+            _ => End::Complete,
+        };
+        let count = |name: &str| body["usage"][name].as_u64().unwrap_or(0);
+        let cached = count("cache_read_input_tokens");
+        let fresh = count("input_tokens").saturating_add(count("cache_creation_input_tokens"));
+        let (input, output) = (fresh.saturating_add(cached), count("output_tokens"));
+        let usage = Usage { input, cached, output, cost_usd: body["usage"]["cost"].as_f64() };
+        let all = |field: &str| blocks.iter().filter_map(|block| block[field].as_str()).collect();
+        let (text, reasoning) = (all("text"), all("thinking"));
+        let raw = json!({"role": "assistant", "content": blocks});
+        Ok(Reply { raw, text, reasoning, calls, end, usage })
+    }
+}
+
+fn text_block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn result_block((call, result): (&ToolCall, &Output)) -> Value {
+    let pictures = result.pictures.iter().map(|picture| {
+        let (media_type, data) = (picture.format.to_mime_type(), picture.base64());
+        json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}})
+    });
+    let content: Value = [text_block(&result.to_string())].into_iter().chain(pictures).collect();
+    json!({"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": result.failed})
+}
+
+/// Asks the provider to cache the prompt up to the end of `blocks`.
+fn mark(blocks: &mut [Value], breakpoint: bool) {
+    if let Some(last) = blocks.last_mut().filter(|_| breakpoint) {
+        last["cache_control"] = json!({"type": "ephemeral"});
+    }
+}

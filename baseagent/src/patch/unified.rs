@@ -1,0 +1,99 @@
+//! Parses unified diffs: git's, `diff -u`'s, and a model's, whose numbers are often wrong.
+
+use super::{Change, Hunk, bad_line, headers::Headers, hunk::Sign};
+
+/// What `@@ -start,old +_,new @@` says.
+pub(super) struct Ranges {
+    /// As an index.
+    pub start: usize,
+    old: usize,
+    new: usize,
+}
+
+pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
+    let mut files: Vec<(Headers, Vec<Hunk>)> = Vec::new();
+    let mut index = 0;
+    while let Some(&line) = lines.get(index) {
+        let bad = |cause| bad_line(index, line, cause);
+        let in_headers = files.last().is_some_and(|(_, hunks)| hunks.is_empty());
+        if let Some(names) = line.strip_prefix("diff --git ") {
+            files.push((Headers::git(names), Vec::new()));
+        } else if let Some((old, new)) = file_names(&lines[index..]) {
+            match files.last_mut() {
+                Some((headers, _)) if in_headers => headers.name(old, new),
+                _ => files.push((Headers::plain(old, new), Vec::new())),
+            }
+            index += 1;
+        } else if line.starts_with("@@") {
+            let (_, hunks) = files.last_mut().ok_or_else(|| bad("has no `---` and `+++` above"))?;
+            let (hunk, end) = hunk(lines, index)?;
+            hunks.push(hunk);
+            index = end - 1;
+        } else if line.starts_with("Binary files ") || line == "GIT binary patch" {
+            return Err(bad("is a change to a binary file; make that with shell_command"));
+        } else if let Some((headers, _)) = files.last_mut().filter(|_| in_headers) {
+            headers.extend(line).map_err(bad)?;
+        }
+        index += 1;
+    }
+    files.into_iter().map(|(headers, hunks)| headers.into_change(hunks)).collect()
+}
+
+/// The names in the `---` and `+++` lines that `rest` starts with. Only the `@@` after them tells
+/// them from a removed `-- x` and an added `++ y`.
+fn file_names<'a>(rest: &[&'a str]) -> Option<(&'a str, &'a str)> {
+    let [old, new, next, ..] = rest else { return None };
+    next.starts_with("@@").then_some((old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?))
+}
+
+pub(super) fn ranges(header: &str) -> Option<Ranges> {
+    let range = |text: &str| {
+        let (start, count) = text.split_once(',').unwrap_or((text, "1"));
+        Some((start.parse::<usize>().ok()?, count.parse::<usize>().ok()?))
+    };
+    let mut words = header.split_whitespace().skip(1);
+    let (start, old) = range(words.next()?.strip_prefix('-')?)?;
+    let (_, new) = range(words.next()?.strip_prefix('+')?)?;
+    // With no old lines, the number is that of the line before.
+    Some(Ranges { start: start.saturating_sub(usize::from(old > 0)), old, new })
+}
+
+/// The hunk whose header is at `header`, and the index after it. The body decides its length; the
+/// header's counts only tell it from what trails a patch.
+fn hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
+    let ranges = ranges(lines[header]);
+    let mut hunk = Hunk { start: ranges.as_ref().map(|ranges| ranges.start), ..Hunk::default() };
+    let (mut end, mut counts) = (header + 1, (0, 0));
+    let complete = |counts| ranges.as_ref().is_some_and(|said| (said.old, said.new) == counts);
+    while let Some(&line) = lines.get(end) {
+        let signature = line == "-- " && complete(counts);
+        if signature || file_names(&lines[end..]).is_some() || !hunk.push(line) {
+            break;
+        }
+        if let Some((sign, _)) = hunk.lines.last().filter(|_| !line.starts_with('\\')) {
+            counts.0 += usize::from(*sign != Sign::Add);
+            counts.1 += usize::from(*sign != Sign::Remove);
+        }
+        end += 1;
+    }
+    for _ in lines[header + 1..end].iter().rev().take_while(|line| line.is_empty()) {
+        if !complete(counts) {
+            hunk.lines.pop();
+            counts = (counts.0 - 1, counts.1 - 1);
+        }
+    }
+    // Skipping the rest of a hunk would apply half of it without a word.
+    let starts_section = |index: &usize| {
+        ["@@", "diff ", "```"].iter().any(|start| lines[*index].starts_with(start))
+            || file_names(&lines[*index..]).is_some()
+            || (lines[*index] == "-- " && complete(counts))
+    };
+    let mut skipped = (end..lines.len()).take_while(|index| !starts_section(index));
+    if !complete(counts) && skipped.any(|index| lines[index].starts_with(['+', '-'])) {
+        return Err(bad_line(end, lines[end], "must start with a space, `-` or `+`"));
+    }
+    if hunk.lines.is_empty() {
+        return Err(bad_line(header, lines[header], "starts a hunk that has no lines"));
+    }
+    Ok((hunk, end))
+}

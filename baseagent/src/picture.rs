@@ -1,0 +1,71 @@
+//! Pictures, checked and scaled to what a model accepts.
+
+use std::{io::Cursor, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use image::{DynamicImage, ImageFormat, ImageReader, ImageResult, Limits};
+
+use crate::{Output, ToolError};
+
+/// Providers scale down anything larger themselves.
+const MAX_SIDE: u32 = 1568;
+/// A PNG over this size is sent as a JPEG.
+const MAX_BYTES: usize = 1 << 20;
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+const PIXELS_PER_TOKEN: usize = 750;
+
+/// A PNG or a JPEG that is known to decode: one broken picture would fail every later request.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Picture {
+    pub format: ImageFormat,
+    pub bytes: Arc<[u8]>,
+    pub tokens: usize,
+}
+
+impl Picture {
+    pub(crate) fn base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.bytes)
+    }
+}
+
+/// The picture in `bytes`, under a caption that calls it `name`.
+pub(crate) async fn show(name: &str, bytes: Vec<u8>) -> Result<Output, ToolError> {
+    let fitted = tokio::task::spawn_blocking(|| fit(bytes)).await.map_err(ToolError::new)?;
+    let (picture, size) = fitted.map_err(|error| {
+        let formats = "PNG, JPEG, GIF, WebP, BMP or PNM";
+        ToolError::new(format!("{name} cannot be read as a {formats} picture: {error}"))
+    })?;
+    Ok(Output { pictures: vec![picture], ..Output::new(format!("{name}: {size}")) })
+}
+
+fn fit(bytes: Vec<u8>) -> ImageResult<(Picture, String)> {
+    let mut format = image::guess_format(&bytes)?;
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    let mut reader = ImageReader::with_format(Cursor::new(&bytes), format);
+    reader.limits(limits);
+    let mut image = reader.decode()?;
+
+    let mut size = format!("{}x{} pixels", image.width(), image.height());
+    let too_wide = image.width().max(image.height()) > MAX_SIDE;
+    if too_wide {
+        image = image.thumbnail(MAX_SIDE, MAX_SIDE);
+        size += &format!(", shown at {}x{}", image.width(), image.height());
+    }
+    let mut bytes = bytes;
+    let accepted = matches!(format, ImageFormat::Png | ImageFormat::Jpeg);
+    if too_wide || !accepted || bytes.len() > MAX_BYTES {
+        (format, bytes) = (ImageFormat::Png, encode(&image, ImageFormat::Png)?);
+    }
+    if bytes.len() > MAX_BYTES {
+        (format, bytes) = (ImageFormat::Jpeg, encode(&image.to_rgb8().into(), ImageFormat::Jpeg)?);
+    }
+    let tokens = ((image.width() * image.height()) as usize).div_ceil(PIXELS_PER_TOKEN);
+    Ok((Picture { format, bytes: bytes.into(), tokens }, size))
+}
+
+fn encode(image: &DynamicImage, format: ImageFormat) -> ImageResult<Vec<u8>> {
+    let mut bytes = Cursor::new(Vec::new());
+    image.write_to(&mut bytes, format)?;
+    Ok(bytes.into_inner())
+}
