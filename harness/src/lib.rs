@@ -2,5 +2,8 @@
 
 mod digest;
 mod gateway;
+mod git;
+mod submission;
+mod subprocess;
 mod text;
 mod trajectory;

@@ -1,0 +1,84 @@
+"""Runs pip, with three things that it has no option for.
+
+Arguments: the target's Python version, its architecture, and pip's own arguments.
+"""
+
+import sys
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+UNSATISFIABLE = 65
+PIP_ERROR = 1
+
+
+def answer_markers_for(version: str, arch: str) -> None:
+    """pip picks wheels for the target, but would weigh `; python_version < ...` for the host."""
+    markers: Any = import_module("pip._vendor.packaging.markers")
+    target = {
+        **markers.default_environment(),
+        "implementation_name": "cpython",
+        "os_name": "posix",
+        "platform_machine": arch,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Linux",
+        "sys_platform": "linux",
+    }
+    if target["python_version"] != version:
+        full = f"{version}.0"
+        target.update(python_version=version, python_full_version=full, implementation_version=full)
+    markers.default_environment = target.copy
+
+
+def refuse_direct_urls() -> None:
+    """A wheel may depend on source code at a URL, which pip builds despite --only-binary."""
+    requirement = import_module("pip._internal.req.req_install").InstallRequirement
+    create = requirement.__init__
+
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        create(self, *args, **kwargs)
+        if self.req is not None and self.req.url:
+            print(f"ERROR: a package depends on {self.req.name} by URL", file=sys.stderr)
+            sys.exit(UNSATISFIABLE)
+
+    requirement.__init__ = checked
+
+
+def watch_requests() -> "list[str]":
+    """pip reports an index that is down as one that lacks the package. Collects such outages."""
+    session = import_module("pip._vendor.requests").Session
+    send = session.send
+    outages = []
+
+    def watched(self: Any, request: Any, **kwargs: Any) -> Any:
+        host = urlsplit(request.url).hostname or "the package index"
+        try:
+            response = send(self, request, **kwargs)
+        except Exception as error:
+            outages.append(f"pip got no answer from {host} ({type(error).__name__})")
+            raise
+        if response.status_code >= 400 and response.status_code != 404:
+            outages.append(f"pip got HTTP {response.status_code} from {host}")
+        return response
+
+    session.send = watched
+    return outages
+
+
+def main() -> "int | str":
+    version, arch, *arguments = sys.argv[1:]
+    try:
+        pip = import_module("pip._internal.cli.main")
+    except ImportError:
+        return "python3 has no pip; install it"
+    import_module("pip._internal.commands.download")
+    answer_markers_for(version, arch)
+    refuse_direct_urls()
+    outages = watch_requests()
+    status: int = pip.main(arguments)
+    if status and outages:
+        return outages[-1]
+    return UNSATISFIABLE if status == PIP_ERROR else status
+
+
+sys.exit(main())

@@ -1,0 +1,153 @@
+//! What an organizer allows: a challenge's `[rules]` table.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Code, LoadError, refusal::excerpt};
+
+const MIB: u64 = 1 << 20;
+const BASE_IMAGE: &str = "drydock-base";
+const ANY_IMAGE: &str = "*";
+
+/// The limits for each kind of submission, and the images that programs may start from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    /// Allowed besides the base image. `"*"` allows any.
+    pub images: Vec<String>,
+    #[serde(deserialize_with = "python_limits")]
+    pub(super) python: Limits,
+    #[serde(deserialize_with = "program_limits")]
+    pub(super) program: Limits,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { images: Vec::new(), python: Limits::PYTHON, program: Limits::PROGRAM }
+    }
+}
+
+impl Rules {
+    /// For people running their own agent: any image, and limits that only stop an accident.
+    pub fn own() -> Self {
+        Self { images: vec![ANY_IMAGE.to_owned()], python: Limits::ROOMY, program: Limits::ROOMY }
+    }
+
+    pub(super) fn allows_any_image(&self) -> bool {
+        self.images.iter().any(|image| image == ANY_IMAGE)
+    }
+
+    /// Refuses an image that is not listed. `place` is where the submission names it.
+    pub(super) fn admit_image(&self, place: &str, image: &str) -> Result<(), LoadError> {
+        let listed: Vec<_> =
+            [BASE_IMAGE].into_iter().chain(self.images.iter().map(String::as_str)).collect();
+        if self.allows_any_image() || listed.iter().any(|listed| same_image(listed, image)) {
+            return Ok(());
+        }
+        Err(Code::ImageNotAllowed.because(format!(
+            "{place}: the image `{}` is not allowed; the rules list {}",
+            excerpt(image),
+            listed.join(", ")
+        )))
+    }
+}
+
+pub(super) fn is_base_image(image: &str) -> bool {
+    same_image(image, BASE_IMAGE)
+}
+
+/// Whether two names differ only in the parts that an engine fills in.
+fn same_image(one: &str, other: &str) -> bool {
+    fn short(name: &str) -> &str {
+        let name = name
+            .strip_prefix("docker.io/library/")
+            .filter(|rest| !rest.contains('/'))
+            .unwrap_or(name);
+        name.strip_suffix(":latest").unwrap_or(name)
+    }
+    short(one) == short(other)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Limits {
+    pub max_zip_bytes: u64,
+    pub max_unpacked_bytes: u64,
+    pub max_files: usize,
+    /// Parts of a path, the file's own name included.
+    pub max_depth: usize,
+    /// Characters in one part of a path.
+    pub max_name_length: usize,
+    /// Unpacked size over packed size, for each file of a ZIP.
+    pub max_ratio: u64,
+    pub allow_nested_archives: bool,
+}
+
+impl Limits {
+    /// The Agent Challenge's.
+    const PYTHON: Self = Self {
+        max_zip_bytes: MIB,
+        max_unpacked_bytes: 20 * MIB,
+        max_files: 200,
+        max_depth: 12,
+        max_name_length: 180,
+        max_ratio: 100,
+        allow_nested_archives: false,
+    };
+
+    /// Room for a static binary or a JAR.
+    const PROGRAM: Self = Self {
+        max_zip_bytes: 64 * MIB,
+        max_unpacked_bytes: 256 * MIB,
+        max_files: 2000,
+        allow_nested_archives: true,
+        ..Self::PYTHON
+    };
+
+    const ROOMY: Self = Self {
+        max_zip_bytes: 1024 * MIB,
+        max_unpacked_bytes: 2048 * MIB,
+        max_files: 50_000,
+        max_depth: 64,
+        max_name_length: 255,
+        max_ratio: 2000,
+        allow_nested_archives: true,
+    };
+
+    pub fn allows_ratio(&self, unpacked: u64, packed: u64) -> bool {
+        unpacked <= packed.saturating_mul(self.max_ratio)
+    }
+}
+
+/// Limits as they are written: a key that is left out keeps the default of its kind.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    max_zip_bytes: Option<u64>,
+    max_unpacked_bytes: Option<u64>,
+    max_files: Option<usize>,
+    max_depth: Option<usize>,
+    max_name_length: Option<usize>,
+    max_ratio: Option<u64>,
+    allow_nested_archives: Option<bool>,
+}
+
+impl Changes {
+    fn to(self, base: Limits) -> Limits {
+        Limits {
+            max_zip_bytes: self.max_zip_bytes.unwrap_or(base.max_zip_bytes),
+            max_unpacked_bytes: self.max_unpacked_bytes.unwrap_or(base.max_unpacked_bytes),
+            max_files: self.max_files.unwrap_or(base.max_files),
+            max_depth: self.max_depth.unwrap_or(base.max_depth),
+            max_name_length: self.max_name_length.unwrap_or(base.max_name_length),
+            max_ratio: self.max_ratio.unwrap_or(base.max_ratio),
+            allow_nested_archives: self.allow_nested_archives.unwrap_or(base.allow_nested_archives),
+        }
+    }
+}
+
+fn python_limits<'de, D: Deserializer<'de>>(table: D) -> Result<Limits, D::Error> {
+    Ok(Changes::deserialize(table)?.to(Limits::PYTHON))
+}
+
+fn program_limits<'de, D: Deserializer<'de>>(table: D) -> Result<Limits, D::Error> {
+    Ok(Changes::deserialize(table)?.to(Limits::PROGRAM))
+}
