@@ -197,3 +197,50 @@ fn command_step((number, command): (usize, Command)) -> Step {
         ..Step::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    const ABOUT: About =
+        About { session_id: "s", agent: "a", version: "1", model: None, instruction: "Do it." };
+
+    #[test]
+    fn commands_follow_the_instruction_in_the_order_they_started() {
+        let trial = TempDir::new().unwrap();
+        let lines = [(20, "second"), (10, "first")].map(|(second, command)| {
+            let command = Command {
+                started_at: Timestamp::from_second(second).unwrap(),
+                duration_ms: 1,
+                command: command.into(),
+                exit_code: Some(0),
+                timed_out: false,
+                output: "out".into(),
+            };
+            format!("{}\n", json!(command))
+        });
+        fs_err::write(trial.path().join(COMMANDS_FILE), lines.concat()).unwrap();
+        write_if_missing(trial.path(), ABOUT).unwrap();
+        let written = fs_err::read(trial.path().join("agent/trajectory.json")).unwrap();
+        let steps = &serde_json::from_slice::<Value>(&written).unwrap()["steps"];
+        assert_eq!(steps[0], json!({"step_id": 1, "source": "user", "message": "Do it."}));
+        assert_eq!(steps[1]["tool_calls"][0]["arguments"]["command"], "first");
+        assert_eq!(steps[2]["observation"]["results"][0]["content"], "out");
+    }
+
+    #[test]
+    fn nothing_is_written_through_a_link() {
+        for (link, target) in [("agent", ""), ("agent/trajectory.json", "absent")] {
+            let (trial, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+            let link = trial.path().join(link);
+            fs_err::create_dir_all(link.parent().unwrap()).unwrap();
+            symlink(outside.path().join(target), link).unwrap();
+            write_if_missing(trial.path(), ABOUT).unwrap();
+            assert_eq!(outside.path().read_dir().unwrap().count(), 0);
+        }
+    }
+}

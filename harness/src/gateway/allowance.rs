@@ -19,6 +19,7 @@ struct Account {
     spent: f64,
     shares: Vec<f64>,
     dearest: f64,
+    first_call_alone: bool,
 }
 
 impl Account {
@@ -29,12 +30,25 @@ impl Account {
     fn has_room(&self) -> bool {
         self.spent + self.shares.iter().sum::<f64>() + ROUNDING < self.limit
     }
+
+    fn share_for(&self, estimate: f64) -> f64 {
+        let is_first = self.first_call_alone && self.dearest == 0.0 && estimate > 0.0;
+        if is_first && self.limit.is_finite() { self.limit } else { estimate.max(self.dearest) }
+    }
 }
 
 impl Allowance {
     pub fn new(limit: Option<f64>, spent: f64) -> Self {
         let limit = limit.unwrap_or(f64::INFINITY);
-        Self(watch::Sender::new(Account { limit, spent, shares: Vec::new(), dearest: 0.0 }))
+        let (shares, dearest, first_call_alone) = Default::default();
+        Self(watch::Sender::new(Account { limit, spent, shares, dearest, first_call_alone }))
+    }
+
+    /// Lets calls through one at a time until one has been billed. A provider may bill for more
+    /// than a request shows, and before that there is nothing to correct an estimate by.
+    pub fn first_call_alone(self) -> Self {
+        self.0.send_modify(|account| account.first_call_alone = true);
+        self
     }
 
     pub fn limit(&self) -> f64 {
@@ -50,7 +64,7 @@ impl Allowance {
             // Taking a share unblocks nobody, so nobody is told.
             self.0.send_if_modified(|account| {
                 is_spent = account.is_spent();
-                reserved = account.has_room().then_some(estimate.max(account.dearest));
+                reserved = account.has_room().then(|| account.share_for(estimate));
                 account.shares.extend(reserved);
                 false
             });

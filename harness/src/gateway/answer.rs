@@ -90,7 +90,7 @@ impl Answer {
     /// Reads the next event of a stream, and tells whether it held nothing but a chat's usage.
     pub fn read_event(&mut self, format: Format, event: &str) -> bool {
         let data = sse::data(event);
-        if data == "[DONE]" {
+        if data == sse::DONE {
             self.progress = Progress::Done;
         }
         let Ok(event) = serde_json::from_str::<Value>(&data) else { return false };
@@ -173,7 +173,7 @@ impl Answer {
             if choice["index"].as_u64().unwrap_or(0) == 0 {
                 self.read_chat(&choice["delta"]);
             }
-            if choice["finish_reason"].is_string() && self.progress == Progress::Writing {
+            if !string(&choice["finish_reason"]).is_empty() && self.progress == Progress::Writing {
                 self.progress = Progress::Stopped;
             }
         }

@@ -19,6 +19,8 @@ mod request;
 mod server;
 mod sse;
 mod tap;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod usage;
 

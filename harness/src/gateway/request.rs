@@ -108,7 +108,7 @@ impl Request {
         })
     }
 
-    /// The most that the call should use: no token is shorter than a byte.
+    /// The most that the call should use, taking every byte for a token.
     pub fn worst_case(&self) -> Usage {
         let input_tokens = self.body.len() as u64;
         Usage { calls: 1, input_tokens, output_tokens: self.longest_output, ..Usage::default() }
@@ -177,29 +177,39 @@ fn check_content(content: &Value) -> Result<(), String> {
         return items(content).iter().try_for_each(check_content);
     };
     for (key, value) in fields {
-        let is_elsewhere = match (key.to_ascii_lowercase().as_str(), value.as_str()) {
-            // The arguments of a past tool call are only text to the provider.
-            ("input", _) if content["type"] == "tool_use" => continue,
-            ("tools", _) => check_tools(value).map(|()| false)?,
-            ("type", Some(kind)) => kind == "item_reference",
-            ("file_id", Some(_)) => true,
-            ("file_data" | "data", Some(data)) => !is_data_url(data) && data.contains("://"),
-            (key, Some(url)) if key.ends_with("url") || key.ends_with("uri") => !is_data_url(url),
-            _ => check_content(value).map(|()| false)?,
-        };
-        // A plain-text document's `data` is its text, which may well mention an address.
-        if is_elsewhere && !(key == "data" && content["type"] == "text") {
-            return Err(format!(
-                "`{key}` points outside the request, which is not forwarded; send the content \
-                 itself, an image or a file as a data: URL"
-            ));
+        match key.to_ascii_lowercase().as_str() {
+            // A past tool call's arguments and a plain document are only text to the provider.
+            "arguments" => {}
+            "input" if content["type"] == "tool_use" => {}
+            "data" if content["type"] == "text" => {}
+            "tools" => check_tools(value)?,
+            // An object with nothing but an id stands for a stored item.
+            key if points_outside(key, value) || key == "id" && fields.len() == 1 => {
+                return Err(format!(
+                    "`{key}` points outside the request, which is not forwarded; send the content \
+                     itself, an image or a file as a data: URL"
+                ));
+            }
+            _ => check_content(value)?,
         }
     }
     Ok(())
 }
 
-fn is_data_url(url: &str) -> bool {
-    url.starts_with("data:")
+fn points_outside(key: &str, value: &Value) -> bool {
+    let Value::String(text) = value else {
+        return items(value).iter().any(|item| points_outside(key, item));
+    };
+    let is_inline = text.starts_with("data:");
+    match key {
+        "type" => text == "item_reference",
+        "file_id" => true,
+        // These hold bare base64 for some servers, and an address for others.
+        "data" | "file_data" | "image" | "images" | "video" | "audio" => {
+            !is_inline && text.contains(':')
+        }
+        _ => !is_inline && (key.ends_with("url") || key.ends_with("uri")),
+    }
 }
 
 fn allowed_betas(headers: &HeaderMap) -> Vec<String> {

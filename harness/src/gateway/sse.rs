@@ -1,6 +1,10 @@
 //! Server-sent events, from bytes that arrive cut anywhere.
 
 use bytes::BytesMut;
+use serde::de::IgnoredAny;
+
+/// The data of a chat stream's last event.
+pub const DONE: &str = "[DONE]";
 
 /// Gathers bytes into whole events.
 #[derive(Default)]
@@ -31,9 +35,11 @@ impl Events {
         Some(String::from_utf8_lossy(&self.pending.split_to(end)).into_owned())
     }
 
-    /// Ends the last event, for a server that leaves out the final blank line.
+    /// Ends the last event, for a server that leaves out the final blank line. An event that was
+    /// cut short stays unended.
     pub fn finish(&mut self) {
-        if !self.pending.is_empty() {
+        let data = data(&String::from_utf8_lossy(&self.pending));
+        if data == DONE || serde_json::from_str::<IgnoredAny>(&data).is_ok() {
             self.push(b"\n\n");
         }
     }

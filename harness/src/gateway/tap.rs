@@ -118,7 +118,7 @@ impl Tap {
             connections: Semaphore::new(MAX_CONNECTIONS),
             turns: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
             call_allowance: Allowance::new(config.call_limit.map(|limit| limit as f64), 0.0),
-            budget: Allowance::new(config.cost_limit_usd, 0.0),
+            budget: Allowance::new(config.cost_limit_usd, 0.0).first_call_alone(),
             job_budget,
             calls: TaskTracker::new(),
             recorder: Mutex::new(Recorder::new(record)),
@@ -247,11 +247,7 @@ impl Trial {
         let Some(call) = self.call_allowance.reserve(1.0).await else {
             return Err(reached(format!("call limit of {}", self.call_allowance.limit())));
         };
-        // A provider may bill for more than a request shows. Until one has been billed there is
-        // nothing to go by, so under a cost limit the first call goes alone.
-        let is_first = self.meter().metered.usage.calls == 0;
-        let whole_limit = self.config.cost_limit_usd.filter(|_| is_first);
-        let Some(own) = self.budget.reserve(whole_limit.unwrap_or(cost)).await else {
+        let Some(own) = self.budget.reserve(cost).await else {
             return Err(reached(format!("cost limit of ${}", self.budget.limit())));
         };
         let Some(job) = self.job_budget.reserve(cost).await else {

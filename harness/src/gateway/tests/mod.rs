@@ -1,0 +1,10 @@
+//! The gateway as an agent and a provider see it. `samples/` holds replies of a llama.cpp server.
+
+mod config;
+mod faults;
+mod forwarding;
+mod limits;
+mod metering;
+mod replaying;
+mod rig;
+mod vetting;
