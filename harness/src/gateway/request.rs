@@ -36,8 +36,9 @@ const OTHER_FIELDS: &[&str] = &[
     "reasoning", "reasoning_effort", "include_reasoning", "thinking", "enable_thinking",
     "chat_template_kwargs",
     // Caching and bookkeeping.
-    "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention", "truncation",
-    "transforms", "store", "metadata", "user", "safety_identifier", "session_id",
+    "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention",
+    "prompt_cache_options", "truncation", "transforms", "store", "metadata", "user",
+    "safety_identifier", "session_id",
 ];
 
 /// The organizer chooses who answers and at which tier. An agent's wishes are left out.
