@@ -67,8 +67,8 @@ async fn a_token_works_for_its_own_trial_while_that_lasts() {
     let gateway = provider.gateway("");
     let (mut agent, other) =
         (Agent::start(&gateway, None).await, Agent::start(&gateway, None).await);
-    for token in [&other.token, &agent.token[..9].to_owned(), KEY] {
-        agent.token = token.into();
+    for token in [other.token.clone(), agent.token[..9].into(), KEY.into()] {
+        agent.token = token;
         assert_eq!(agent.chat("hi").await.0, 401);
     }
     other.tap.close().await;
