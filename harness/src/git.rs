@@ -148,3 +148,28 @@ impl Git<'_> {
         Ok(finished.stdout)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ref_is_told_from_a_login() {
+        for (url, repository, reference) in [
+            ("https://me@host/a/repo.git", "https://me@host/a/repo.git", "HEAD"),
+            ("git+https://me:pw@host/repo/@fix/x", "https://me:pw@host/repo/", "fix/x"),
+            ("git@host:repo.git@v1", "git@host:repo.git", "v1"),
+            ("ssh://git@host:22/@a/repo#v1", "ssh://git@host:22/@a/repo", "v1"),
+        ] {
+            assert_eq!(Address::parse(url), Some(Address { repository, reference }));
+            assert_eq!(name(url), Some("repo"));
+        }
+    }
+
+    #[test]
+    fn paths_classes_and_remote_helpers_are_not_urls() {
+        for text in ["a/b", "a.b:Class", "./a@b:c", "ext::true", "a@b::c", "-a@b:c", "ftp://h/x"] {
+            assert!(!is_url(text), "{text}");
+        }
+    }
+}

@@ -15,7 +15,7 @@ use super::{
     Code, Intake, LoadError, left_out,
     refusal::{excerpt, size},
     rules::Limits,
-    snapshot::{self, Entry, MAX_PATH_BYTES, Snapshot},
+    snapshot::{self, Entry, Snapshot},
 };
 
 /// How much may be read to find and list the entries: enough for some 100,000 of them.
@@ -47,7 +47,7 @@ pub fn stage(path: &Path, intake: &Intake) -> Result<Snapshot, LoadError> {
     let mut zip = ZipArchive::new(Rationed { bytes: Cursor::new(&bytes), ration: &ration })
         .map_err(|_| Code::InvalidZip.because("it is not a ZIP, or it is damaged or cut short"))?;
     ration.set(DIRECTORY_BYTES + length);
-    refuse_repeated_names(&bytes, zip.central_directory_start())?;
+    refuse_hidden_entries(&bytes, &zip)?;
     let mut members = list(&mut zip)?;
     if members.is_empty() {
         return Err(Code::EmptyZip.because("the ZIP holds no files"));
@@ -56,10 +56,7 @@ pub fn stage(path: &Path, intake: &Intake) -> Result<Snapshot, LoadError> {
     unwrap(&mut members, intake);
     let paths: HashSet<_> = members.iter().map(|member| member.entry.path.clone()).collect();
     let has = |path: &str| paths.contains(path);
-    // A path too long to be admitted is also too long to be searched.
-    members.retain(|Member { entry, .. }| {
-        entry.path.len() > MAX_PATH_BYTES || !left_out::covers(&entry.path, has)
-    });
+    members.retain(|member| !left_out::covers(&member.entry.path, has));
     let entries = members.iter().map(|member| &member.entry);
     let Some(limits) = intake.limits(has) else {
         return Err(intake.no_entry_point(entries.map(|entry| entry.path.as_str())));
@@ -88,10 +85,11 @@ fn damaged(what: &str, error: impl Display) -> LoadError {
     Code::InvalidZip.because(format!("{} is damaged: {error}", excerpt(what)))
 }
 
-/// The zip crate shows only the last of several entries with one name, so the records of the
-/// central directory are compared here.
-fn refuse_repeated_names(bytes: &[u8], directory_start: u64) -> Result<(), LoadError> {
-    let mut rest = usize::try_from(directory_start).ok().and_then(|start| bytes.get(start..));
+/// The zip crate shows only the last of several entries with one name, and only as many as the
+/// ZIP claims to have. Another program may show the rest, so the directory is walked here too.
+fn refuse_hidden_entries(bytes: &[u8], zip: &ZipArchive<Rationed>) -> Result<(), LoadError> {
+    let mut rest =
+        usize::try_from(zip.central_directory_start()).ok().and_then(|at| bytes.get(at..));
     let mut names = HashSet::new();
     while let Some((record, tail)) = rest.and_then(<[u8]>::split_first_chunk::<46>)
         && record.starts_with(b"PK\x01\x02")
@@ -100,9 +98,12 @@ fn refuse_repeated_names(bytes: &[u8], directory_start: u64) -> Result<(), LoadE
             [28, 30, 32].map(|at| usize::from(u16::from_le_bytes([record[at], record[at + 1]])));
         rest = tail.get(name + extra + comment..);
         let name = tail.get(..name).unwrap_or_default();
-        if !name.ends_with(b"/") && !names.insert(name) {
+        if !names.insert(name) {
             return Err(snapshot::duplicate(&String::from_utf8_lossy(name)));
         }
+    }
+    if names.len() != zip.len() {
+        return Err(damaged("the ZIP", "it has more entries than it claims"));
     }
     Ok(())
 }

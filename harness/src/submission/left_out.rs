@@ -36,6 +36,9 @@ const NAMES: &[&str] = &[
 /// A folder that holds one of these is a virtualenv, a conda environment or a cache.
 const MARKERS: [&str; 3] = ["pyvenv.cfg", "conda-meta/history", "CACHEDIR.TAG"];
 
+/// Markers are looked for only this deep, which bounds the work that a crafted ZIP can cause.
+const MARKER_DEPTH: usize = 6;
+
 /// Output folders, left out at the top level unless they are Python packages.
 const OUTPUTS: [&str; 2] = ["target", "results"];
 
@@ -51,11 +54,12 @@ pub fn by_name(name: &str) -> bool {
 /// Whether the folder at `path` is left out for what it holds. `has` finds a file by its path.
 pub fn by_content(path: &str, has: impl Fn(&str) -> bool) -> bool {
     let holds = |name: &str| has(&format!("{path}/{name}"));
-    MARKERS.into_iter().any(holds) || (OUTPUTS.contains(&path) && !holds("__init__.py"))
+    (path.split('/').count() <= MARKER_DEPTH && MARKERS.into_iter().any(holds))
+        || (OUTPUTS.contains(&path) && !holds("__init__.py"))
 }
 
 /// Whether the file at `path` is left out, itself or with a folder above it.
 pub fn covers(path: &str, has: impl Fn(&str) -> bool) -> bool {
     path.split('/').any(by_name)
-        || path.match_indices('/').any(|(end, _)| by_content(&path[..end], &has))
+        || path.match_indices('/').take(MARKER_DEPTH).any(|(end, _)| by_content(&path[..end], &has))
 }

@@ -2,27 +2,34 @@
 //! copied to a private snapshot. None of it runs here.
 
 mod archive;
+mod cargo;
 mod dockerfile;
 mod folder;
 mod left_out;
+mod pack;
 mod program;
 mod python;
 mod refusal;
 mod requirements;
 mod rules;
 mod snapshot;
+mod template;
+#[cfg(test)]
+mod tests;
 mod wheels;
 
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use self::{python::Class, snapshot::Snapshot};
 pub use self::{
+    pack::pack,
     refusal::{Code, LoadError, Refusal},
     rules::Rules,
+    template::Template,
     wheels::{WheelError, WheelTarget, fetch_wheels},
 };
+use self::{python::Class, snapshot::Snapshot};
 use crate::{digest, git, subprocess, text};
 
 /// An agent's code that passed the rules.
@@ -127,6 +134,10 @@ fn stage(source: &str, intake: &Intake) -> Result<(String, Snapshot), LoadError>
     let (name, snapshot) = if metadata.is_dir() {
         let real = fs_err::canonicalize(path)?;
         (path.file_name().or(real.file_name()).map(Into::into), folder::stage(path, intake)?)
+    } else if path.extension().is_some_and(|ending| ending == "py" || ending == "toml") {
+        return Err(
+            anyhow!("{shown} is one file of an agent; name the folder that holds it").into()
+        );
     } else if metadata.is_file() {
         (path.file_stem().map(ToOwned::to_owned), archive::stage(path, intake)?)
     } else {

@@ -5,7 +5,7 @@ use std::{io::Read, path::Path};
 use serde::Deserialize;
 
 use super::{
-    Code, Image, Kind, LoadError, Rules, dockerfile, left_out,
+    Code, Image, Kind, LoadError, Rules, cargo, dockerfile, left_out,
     refusal::excerpt,
     rules::is_base_image,
     snapshot::{self, Snapshot},
@@ -60,6 +60,13 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
     Ok(Kind::Program { command, image })
 }
 
+/// The path of the program that the agent.toml in `folder` starts, if there is no such file yet.
+pub fn unbuilt(folder: &Path) -> Option<String> {
+    let Manifest { command, .. } = text::read_toml(&folder.join(MANIFEST)).ok()?;
+    let path = own_path(command.first().filter(|program| program.contains('/'))?)?;
+    (!folder.join(&path).is_file()).then_some(path)
+}
+
 fn invalid(fault: &str) -> LoadError {
     Code::InvalidManifest.because(format!("{MANIFEST}: {fault}"))
 }
@@ -94,7 +101,7 @@ fn own_path(word: &str) -> Option<String> {
 fn missing(snapshot: &Snapshot, path: &str) -> LoadError {
     let hint = if left_out::covers(path, |_| false) {
         "; that place is left out of submissions, so move it"
-    } else if snapshot.has("Cargo.toml") {
+    } else if snapshot.has(cargo::MANIFEST) {
         "; `drydock agent pack` builds a Rust agent into a ZIP that can be checked and run"
     } else if path.contains(' ') {
         "; give each word of `command` its own quotes"

@@ -33,13 +33,13 @@ def answer_markers_for(version: str, arch: str) -> None:
 def refuse_direct_urls() -> None:
     """A wheel may depend on source code at a URL, which pip builds despite --only-binary."""
     requirement = import_module("pip._internal.req.req_install").InstallRequirement
+    refusal = import_module("pip._internal.exceptions").InstallationError
     create = requirement.__init__
 
     def checked(self: Any, *args: Any, **kwargs: Any) -> None:
         create(self, *args, **kwargs)
         if self.req is not None and self.req.url:
-            print(f"ERROR: a package depends on {self.req.name} by URL", file=sys.stderr)
-            sys.exit(UNSATISFIABLE)
+            raise refusal(f"a package depends on {self.req.name} by URL")
 
     requirement.__init__ = checked
 

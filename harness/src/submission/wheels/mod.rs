@@ -148,3 +148,6 @@ impl WheelTarget {
         families.iter().map(|family| format!("{family}_{}", self.arch)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,72 @@
+use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+
+use super::*;
+
+fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// A hash or a code. Whatever the input, loading must come to one or the other.
+fn verdict(result: Loaded) -> Result<String, Code> {
+    match result {
+        Ok(submission) => Ok(submission.hash),
+        refused => Err(refusal(refused).code),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_folder_its_zip_and_its_pack_get_one_verdict(
+        files in proptest::collection::btree_map(
+            r"((src|é|target|results|\.git|a b)/){0,3}(x|y\.py|\.env|pyvenv\.cfg|__init__\.py|z\.zip)",
+            vec(any::<u8>(), 0..50),
+            0..6,
+        ),
+    ) {
+        let files = files.into_iter().chain([(AGENT.0.into(), AGENT.1.into())]);
+        let files: Vec<_> = files.map(|(path, content)| (format!("mine/{path}"), content)).collect();
+        let folder = folder_of(&files);
+        let mine = folder.path().join("mine");
+        let expected = verdict(load_path(&mine, &Rules::default()));
+        prop_assert_eq!(&verdict(load_zip(&zip_of(&files))), &expected);
+        let packed = pack(&mine, None, None, &Rules::default());
+        let unpacked = packed.and_then(|packed| load_path(packed.path, &Rules::default()));
+        prop_assert_eq!(verdict(unpacked), expected);
+    }
+
+    #[test]
+    fn a_damaged_zip_gets_a_verdict(damage in vec((any::<Index>(), any::<u8>()), 1..5)) {
+        let mut zip = zip_of(&[AGENT, ("lib/x.py", &noise(128)), ("requirements.txt", "rich")]);
+        for (place, byte) in damage {
+            *place.get_mut(&mut zip) = byte;
+        }
+        let _ = verdict(load_zip(&zip));
+    }
+
+    #[test]
+    fn any_name_is_refused_or_lands_within_the_snapshot(name in r"(\.\.|\.|/|\\|C:|a|é|\x00| ){1,8}") {
+        match load_zip(&zip_of(&[AGENT, (&name, "x")])) {
+            Ok(submission) if name.ends_with(['/', '\\']) => prop_assert_eq!(staged(&submission).len(), 1),
+            Ok(submission) => prop_assert_eq!(staged(&submission).len(), 2),
+            refused => drop(refusal(refused)),
+        }
+    }
+
+    #[test]
+    fn accepted_requirements_are_inert_and_stay_as_they_are(
+        line in r"x(y|é|-|\.zip|\[a\]|>=|==|1| |,|;|'|\(|\)|#|\\\n|\n|@|/|\$| --hash=sha256:a| -e){0,6}",
+    ) {
+        let read = |text: &str| load_folder(&[AGENT, ("requirements.txt", text)]).map(|s| s.kind);
+        if let Ok(kind) = read(&line) && let Kind::Python { requirements: Some(text), .. } = &kind {
+            prop_assert!(!text.contains(['/', '@', '$', '#', '\\']) && !text.contains(" -e"));
+            prop_assert_eq!(&read(text).unwrap(), &kind);
+        }
+    }
+}

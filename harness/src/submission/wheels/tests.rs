@@ -1,0 +1,96 @@
+//! Runs the host's real pip against wheels and an index that the tests make.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+};
+
+use tempfile::TempDir;
+use zip::{ZipWriter, write::SimpleFileOptions};
+
+use super::*;
+
+/// Writes a wheel with no code. `file` is `name-version-tags`.
+fn wheel(folder: &TempDir, file: &str, needs: &str) {
+    let name = file.split('-').next().unwrap();
+    let mut zip =
+        ZipWriter::new(fs_err::File::create(folder.path().join(format!("{file}.whl"))).unwrap());
+    let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{needs}\n");
+    for (part, text) in [("METADATA", metadata.as_str()), ("WHEEL", "Wheel-Version: 1.0\n")] {
+        zip.start_file(format!("{name}-1.dist-info/{part}"), SimpleFileOptions::default()).unwrap();
+        zip.write_all(text.as_bytes()).unwrap();
+    }
+    zip.finish().unwrap();
+}
+
+/// The files that pip fetches, for a Python that is not the host's, with only these settings.
+fn fetch(requirements: &str, settings: &[(&str, &str)]) -> Result<Vec<String>, WheelError> {
+    let mut python = Command::new("python3");
+    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("PIP_")) {
+        python.env_remove(name);
+    }
+    python.envs([("PIP_CONFIG_FILE", "/dev/null"), ("PIP_RETRIES", "0"), ("no_proxy", "*")]);
+    let target = WheelTarget { python: (3, 7), arch: "aarch64".into(), glibc: Some((2, 28)) };
+    let dest = tempfile::tempdir().unwrap();
+    download(python.envs(settings.iter().copied()), requirements, &target, dest.path())?;
+    let files = fs_err::read_dir(dest.path()).unwrap().flatten();
+    let mut names: Vec<_> = files.map(|file| file.file_name().into_string().unwrap()).collect();
+    names.sort();
+    Ok(names)
+}
+
+fn fetch_from(folder: &TempDir, requirements: &str) -> Result<Vec<String>, WheelError> {
+    let links = folder.path().to_str().unwrap();
+    fetch(requirements, &[("PIP_NO_INDEX", "1"), ("PIP_FIND_LINKS", links)])
+}
+
+#[test]
+fn tags_and_markers_are_those_of_the_target() {
+    let folder = tempfile::tempdir().unwrap();
+    let needs = "Requires-Dist: old; python_version < '3.8' and platform_machine == 'aarch64'\n\
+                 Requires-Dist: absent; python_version >= '3.8'";
+    wheel(&folder, "top-1-py3-none-any", needs);
+    for tags in ["manylinux2014_aarch64", "manylinux2014_x86_64", "manylinux_2_34_aarch64"] {
+        wheel(&folder, &format!("old-1-cp37-abi3-{tags}"), "");
+    }
+    assert_eq!(
+        fetch_from(&folder, "top\n").unwrap(),
+        ["old-1-cp37-abi3-manylinux2014_aarch64.whl", "top-1-py3-none-any.whl"]
+    );
+}
+
+#[test]
+fn source_code_is_never_built_even_when_a_wheel_asks_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("source-1.zip");
+    fs_err::write(&source, "").unwrap();
+    let needs = format!("Requires-Dist: source @ file://{}", source.display());
+    wheel(&folder, "top-1-py3-none-any", &needs);
+    for (requirement, said) in [("top", "depends on source by URL"), ("source", "No matching")] {
+        let error = fetch_from(&folder, requirement).unwrap_err();
+        assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains(said)), "{error}");
+    }
+}
+
+#[test]
+fn an_index_that_is_down_is_not_the_submissions_fault_and_its_password_is_not_shown() {
+    for (status, is_submissions_fault) in [(404, true), (401, false), (503, false)] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let index = format!("http://me:secret@{}/secret/simple", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                write!(&stream, "HTTP/1.0 {status} No\r\nContent-Length: 0\r\n\r\n").unwrap();
+            }
+        });
+        let error = fetch("rich", &[("PIP_INDEX_URL", &index)]).unwrap_err();
+        assert_eq!(matches!(error, WheelError::Unsatisfiable(_)), is_submissions_fault, "{error}");
+        assert!(!error.to_string().contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn pip_gets_its_settings_and_no_key() {
+    assert!(["PIP_INDEX_URL", "https_proxy", "HOME"].into_iter().all(is_setting));
+    assert!(!["OPENAI_API_KEY", "PROVIDER_API_KEY", "GITHUB_TOKEN"].into_iter().any(is_setting));
+}

@@ -1,0 +1,107 @@
+"""A small agent to build on: a model, one shell tool, and a loop between them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+MAX_STEPS = 50
+COMMAND_SECONDS = 120
+MAX_OUTPUT_CHARACTERS = 8000
+
+SYSTEM_PROMPT = """\
+You work in a Linux container that may have no network. Do the task with the shell tool, check \
+your work, and then answer with a short summary."""
+
+SHELL_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "shell",
+        "description": "Runs a command in a fresh shell, and returns its exit code and output.",
+        "parameters": {
+            "type": "object",
+            "properties": {"command": {"type": "string"}},
+            "required": ["command"],
+        },
+    },
+}
+
+
+class Agent:
+    def __init__(self, logs_dir: Path) -> None:
+        # What is written here ends up in the trial's agent/ folder.
+        self.transcript = logs_dir / "messages.json"
+
+    async def run(self, instruction: str, environment: Any, context: Any) -> str:
+        """Works on one task. The text it returns is the trial's summary."""
+        if not context.env.get("LLM_MODEL"):
+            listing = await shell(environment, "ls -A")
+            return f"No model is set (pass -m), so the agent only ran ls: {listing}"
+
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": SYSTEM_PROMPT},
+            {"role": "user", "content": instruction},
+        ]
+        for _ in range(MAX_STEPS):
+            try:
+                reply = await asyncio.to_thread(ask_model, context, messages)
+            except urllib.error.HTTPError as error:
+                # This is also how the agent learns that its budget is spent.
+                return f"The model call failed: {error.read().decode(errors='replace')}"
+            messages.append(reply)
+            calls = reply.get("tool_calls") or []
+            for call in calls:
+                result = await use_tool(environment, call["function"])
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            self.transcript.write_text(json.dumps(messages, indent=2))
+            if not calls:
+                return str(reply.get("content") or "")
+        return f"Stopped after {MAX_STEPS} steps."
+
+
+def ask_model(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """Makes one chat completion through drydock's gateway, which holds the real key."""
+    body = {"model": context.env["LLM_MODEL"], "messages": messages, "tools": [SHELL_TOOL]}
+    request = urllib.request.Request(
+        f"{context.env['OPENAI_BASE_URL']}/chat/completions",
+        data=json.dumps(body).encode(),
+        headers={
+            "Authorization": f"Bearer {context.env['OPENAI_API_KEY']}",
+            "Content-Type": "application/json",
+        },
+    )
+    # The gateway is on this machine, so no proxy applies.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(request, timeout=max(context.deadline - time.time(), 1)) as response:
+        reply: dict[str, Any] = json.load(response)["choices"][0]["message"]
+    return reply
+
+
+async def use_tool(environment: Any, function: dict[str, str]) -> str:
+    """Runs one tool call. A mistake goes back to the model as text, for it to mend."""
+    if function["name"] != "shell":
+        return f"There is no tool named {function['name']}."
+    try:
+        command = json.loads(function["arguments"])["command"]
+    except (ValueError, KeyError, TypeError):
+        return 'The arguments must be JSON, like {"command": "ls"}.'
+    return await shell(environment, str(command))
+
+
+async def shell(environment: Any, command: str) -> str:
+    """Runs a command in the task's container, and keeps both ends of a long output."""
+    print(f"$ {command}")
+    try:
+        result = await environment.exec(command, timeout_sec=COMMAND_SECONDS)
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    output = result.stdout or ""
+    if len(output) > MAX_OUTPUT_CHARACTERS:
+        half = MAX_OUTPUT_CHARACTERS // 2
+        output = f"{output[:half]}\n[...]\n{output[-half:]}"
+    return f"exit code {result.return_code}\n{output}"
