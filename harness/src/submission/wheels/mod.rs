@@ -108,22 +108,22 @@ fn download(
         subprocess::run(python, Instant::now() + TIME_LIMIT)
     };
     let finished = run().map_err(|error| error.context("cannot fetch the agent's requirements"))?;
-    let mut lines = finished.stderr.lines().map(|line| text::printable(&text::shorten(line, 300)));
+    let lines = finished.stderr.lines().map(|line| text::printable(&text::shorten(line, 300)));
+    let lines: Vec<_> = lines.collect();
+    let last = lines.last().cloned().unwrap_or_else(|| finished.status.to_string());
     match finished.status.code() {
         Some(0) => Ok(()),
         Some(UNSATISFIABLE) => {
-            let errors: Vec<_> =
-                lines.filter_map(|line| line.strip_prefix("ERROR: ").map(str::to_owned)).collect();
+            // When a package makes pip crash, the cause is at the end of a traceback.
+            let mut errors = lines.iter().filter_map(|line| line.strip_prefix("ERROR: "));
+            let error = errors.find(|error| !error.starts_with("Ignored"));
             Err(WheelError::Unsatisfiable(format!(
                 "requirements.txt cannot be met with wheels for Python {version} on {}: {}",
                 target.arch,
-                errors[errors.len().saturating_sub(3)..].join("; ")
+                error.filter(|error| *error != "Exception:").unwrap_or(&last)
             )))
         }
-        _ => {
-            let reason = lines.next_back().unwrap_or_else(|| finished.status.to_string());
-            Err(anyhow!("cannot fetch the agent's requirements: {reason}").into())
-        }
+        _ => Err(anyhow!("cannot fetch the agent's requirements: {last}").into()),
     }
 }
 

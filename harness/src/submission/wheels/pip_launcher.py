@@ -1,15 +1,15 @@
-"""Runs pip, with three things that it has no option for.
+"""Runs pip, adding what it has no option for.
 
 Arguments: the target's Python version, its architecture, and pip's own arguments.
 """
 
+import logging
 import sys
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
 UNSATISFIABLE = 65
-PIP_ERROR = 1
 
 
 def answer_markers_for(version: str, arch: str) -> None:
@@ -44,11 +44,10 @@ def refuse_direct_urls() -> None:
     requirement.__init__ = checked
 
 
-def watch_requests() -> "list[str]":
-    """pip reports an index that is down as one that lacks the package. Collects such outages."""
+def watch_requests(outages: "list[str]") -> None:
+    """pip reports an index that is down as one that lacks the package."""
     session = import_module("pip._vendor.requests").Session
     send = session.send
-    outages = []
 
     def watched(self: Any, request: Any, **kwargs: Any) -> Any:
         host = urlsplit(request.url).hostname or "the package index"
@@ -62,7 +61,21 @@ def watch_requests() -> "list[str]":
         return response
 
     session.send = watched
-    return outages
+
+
+def watch_failures(outages: "list[str]") -> None:
+    """pip ends alike on a full disk, on a download that breaks off and on a malformed package."""
+
+    def note(_: logging.LogRecord) -> bool:
+        error = sys.exc_info()[1]
+        kind = f"{type(error).__module__}.{type(error).__name__}"
+        if "urllib3" in kind or "IncompleteDownload" in kind:
+            outages.append("a download broke off")
+        elif isinstance(error, OSError):
+            outages.append(f"pip failed: {error.strerror or kind}")
+        return True
+
+    logging.getLogger("pip._internal.cli.base_command").addFilter(note)
 
 
 def main() -> "int | str":
@@ -74,11 +87,12 @@ def main() -> "int | str":
     import_module("pip._internal.commands.download")
     answer_markers_for(version, arch)
     refuse_direct_urls()
-    outages = watch_requests()
-    status: int = pip.main(arguments)
-    if status and outages:
-        return outages[-1]
-    return UNSATISFIABLE if status == PIP_ERROR else status
+    outages: list[str] = []
+    watch_requests(outages)
+    watch_failures(outages)
+    if pip.main(arguments) == 0:
+        return 0
+    return outages[-1] if outages else UNSATISFIABLE
 
 
 sys.exit(main())

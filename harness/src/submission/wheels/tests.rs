@@ -66,10 +66,17 @@ fn source_code_is_never_built_even_when_a_wheel_asks_for_it() {
     fs_err::write(&source, "").unwrap();
     let needs = format!("Requires-Dist: source @ file://{}", source.display());
     wheel(&folder, "top-1-py3-none-any", &needs);
-    for (requirement, said) in [("top", "depends on source by URL"), ("source", "No matching")] {
+    for (requirement, said) in [("top", "depends on source by URL"), ("source", "Could not find")] {
         let error = fetch_from(&folder, requirement).unwrap_err();
         assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains(said)), "{error}");
     }
+}
+
+#[test]
+fn what_makes_pip_crash_earns_no_retry() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = fetch_from(&folder, "rich; no marker").unwrap_err();
+    assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains("marker")), "{error}");
 }
 
 #[test]
