@@ -1,6 +1,10 @@
 //! SHA-256 identities, the same on every platform.
 
-use std::{io, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+};
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
@@ -30,4 +34,15 @@ pub fn of_tree(root: &Path) -> Result<String> {
         tree.update([b"\0".as_slice(), kind, &content.finalize()].concat());
     }
     Ok(format!("{:x}", tree.finalize()))
+}
+
+/// The hash of a build context, where modes and empty folders do count.
+pub fn of_context(root: &Path) -> Result<String> {
+    let mut context = Sha256::new_with_prefix(of_tree(root)?);
+    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+        let entry = entry?;
+        context.update(entry.file_name().as_bytes());
+        context.update(entry.metadata()?.mode().to_be_bytes());
+    }
+    Ok(format!("{:x}", context.finalize()))
 }

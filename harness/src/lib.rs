@@ -1,9 +1,31 @@
 //! drydock runs AI agents on tasks in offline containers and scores them.
+//!
+//! The command line and its JSON are the interface. `docs/architecture.md` maps the code.
 
+mod agent;
+mod cli;
 mod digest;
+mod engine;
+mod event;
 mod gateway;
 mod git;
+mod host;
+mod images;
+mod job;
+mod report;
+mod results;
+mod sandbox;
+mod score;
 mod submission;
 mod subprocess;
+mod task;
+#[doc(hidden)]
+pub mod testing;
 mod text;
 mod trajectory;
+mod trial;
+mod variables;
+
+pub use cli::main;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

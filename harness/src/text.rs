@@ -76,3 +76,12 @@ pub fn shorten(text: &str, limit: usize) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// The last lines of some output that are not blank, each of a readable length.
+pub fn last_lines(output: &[u8], lines: usize) -> Option<String> {
+    let end = String::from_utf8_lossy(&output[output.len().saturating_sub(16 << 10)..]);
+    let filled = end.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut last: Vec<_> = filled.take(lines).map(|line| shorten(line.trim_end(), 300)).collect();
+    last.reverse();
+    (!last.is_empty()).then(|| last.join("\n"))
+}

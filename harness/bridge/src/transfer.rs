@@ -43,25 +43,32 @@ impl Environment {
     pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
         let found = stream::iter(walkdir::WalkDir::new(local).sort_by_file_name())
             .map_err(|error| Error::io(local.display(), &error.into()));
-        let user = user.map(str::to_owned);
-        let send = async |found: walkdir::DirEntry| {
-            let (source, user) = (found.path(), user.clone());
-            let path = match source.strip_prefix(local) {
-                Ok(below) if found.depth() > 0 => format!("{remote}/{}", encode_path(below)),
-                _ => remote.to_owned(),
-            };
-            if found.depth() > 0 && found.path_is_symlink() {
-                let target = source.read_link().map_err(on(source))?;
-                self.call(Symlink { path, target: encode_path(&target), user }).await
-            } else if source.is_dir() {
-                self.call(MakeDir { path, mode: None, user }).await
-            } else if source.is_file() {
-                self.upload_file(source, WriteFile { path, user, ..WriteFile::default() }).await
-            } else {
-                Ok(())
-            }
+        let send = |found| self.upload_entry(found, local, remote, user.map(str::to_owned));
+        found.try_for_each_concurrent(FILES_AT_ONCE, send).await
+    }
+
+    async fn upload_entry(
+        &self,
+        found: walkdir::DirEntry,
+        local: &Path,
+        remote: &str,
+        user: Option<String>,
+    ) -> Result<()> {
+        let source = found.path();
+        let path = match source.strip_prefix(local) {
+            Ok(below) if found.depth() > 0 => format!("{remote}/{}", encode_path(below)),
+            _ => remote.to_owned(),
         };
-        found.try_for_each_concurrent(FILES_AT_ONCE, |found| send(found)).await
+        if found.depth() > 0 && found.path_is_symlink() {
+            let target = source.read_link().map_err(on(source))?;
+            self.call(Symlink { path, target: encode_path(&target), user }).await
+        } else if source.is_dir() {
+            self.call(MakeDir { path, mode: None, user }).await
+        } else if source.is_file() {
+            self.upload_file(source, WriteFile { path, user, ..WriteFile::default() }).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn upload_file(&self, source: &Path, mut write: WriteFile) -> Result<()> {

@@ -34,7 +34,7 @@ pub use self::{
     answer::ToolCall,
     config::{ModelArgs, ModelConfig},
     record::{RECORD_FILE, read_lines},
-    tap::{Fault, Metered, Tap},
+    tap::{Fault, Tap},
     transcript::{Exchange, Prompt, read_exchanges},
     usage::Usage,
 };

@@ -52,13 +52,18 @@ impl Provider {
             "{} holds a line break or another character that no key has",
             name.unwrap_or("the key")
         );
+        #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let mut client = Client::builder()
             .user_agent(concat!("drydock/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT);
         if is_loopback(&base) {
+            client = client.no_proxy();
+        }
+        if base.scheme() == "http" {
             // Loading the system's certificates takes longer than the rest of a job's start.
-            client = client.no_proxy().tls_built_in_root_certs(base.scheme() == "https");
+            client = client.tls_certs_only([]);
         }
         let provider = Self {
             client: client.build().context("cannot set up the connection to the provider")?,

@@ -33,8 +33,11 @@ impl Mark {
     pub(super) fn wear(self) {
         #[cfg(target_os = "linux")]
         {
-            use rustix::process::{Resource, Rlimit, setrlimit};
-            _ = setrlimit(Resource::Locks, Rlimit { current: Some(self.0), maximum: None });
+            use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+            _ = setrlimit(
+                Resource::Locks,
+                Rlimit { current: Some(self.0), ..getrlimit(Resource::Locks) },
+            );
         }
     }
 }

@@ -50,7 +50,7 @@ pub struct Defaults {
 pub struct Local(Arc<Shared>);
 
 struct Shared {
-    defaults: Defaults,
+    defaults: Mutex<Defaults>,
     reaper: Reaper,
     next_handle: AtomicU64,
     processes: Mutex<HashMap<Handle, Arc<Process>>>,
@@ -62,12 +62,17 @@ impl Local {
     /// Must be called inside a tokio runtime. As PID 1 it also reaps orphans.
     pub fn new(defaults: Defaults) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
-            defaults,
+            defaults: Mutex::new(defaults),
             reaper: Reaper::start().map_err(|error| Error::io("watching children", &error))?,
             next_handle: AtomicU64::new(1),
             processes: Mutex::default(),
             file_work: Arc::default(),
         })))
+    }
+
+    /// Changes who acts where an operation does not say.
+    pub fn set_user(&self, user: String) {
+        lock(&self.0.defaults).user = Some(user);
     }
 
     /// Kills every command in flight and every handle still held, and waits for them and for all
@@ -84,7 +89,7 @@ impl Local {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let handle = self.0.next_handle.fetch_add(1, Ordering::Relaxed);
-        let child = launch::launch(&exec, mode, &self.0.defaults, &self.0.reaper)?;
+        let child = launch::launch(&exec, mode, &lock(&self.0.defaults), &self.0.reaper)?;
         let process = Process::supervise(child, exec, mode);
         lock(&self.0.processes).insert(handle, process.clone());
         Ok((handle, process))
@@ -139,8 +144,8 @@ impl Local {
         operation: fn(&Path, P) -> Result<R>,
     ) -> Result<R> {
         let in_flight = self.0.file_work.clone().read_owned().await;
-        let user = user.or_else(|| self.0.defaults.user.clone());
-        let workdir = PathBuf::from(&self.0.defaults.workdir);
+        let user = user.or_else(|| lock(&self.0.defaults).user.clone());
+        let workdir = PathBuf::from(&lock(&self.0.defaults).workdir);
         let work = tokio::task::spawn_blocking(move || {
             let _in_flight = in_flight;
             match user {

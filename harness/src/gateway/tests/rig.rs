@@ -172,7 +172,7 @@ impl Agent {
             }
         });
         let [url, token] = ["ANTHROPIC_BASE_URL", "OPENAI_API_KEY"].map(|it| variables[it].clone());
-        let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         Self { tap, dir, url, token, client: client.build().unwrap() }
     }
 

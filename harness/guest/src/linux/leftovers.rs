@@ -1,0 +1,75 @@
+//! Tells the agent's processes from the task's own.
+//!
+//! When the agent arrives, the guest lowers its hard `RLIMIT_LOCKS`, which the kernel does not
+//! enforce. Everything that the agent starts inherits the lower value and, without
+//! `CAP_SYS_RESOURCE`, cannot raise it again to pass for the task's.
+
+use std::{fs, io, io::Read, time::Duration};
+
+use drydock_bridge::{Error, ErrorKind, Result};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+
+use super::MAX_EXAMPLES;
+
+pub fn start_generation() -> io::Result<()> {
+    let lowered = Some(generation().min(i64::MAX as u64).saturating_sub(1));
+    Ok(setrlimit(Resource::Locks, Rlimit { current: lowered, maximum: lowered })?)
+}
+
+fn generation() -> u64 {
+    getrlimit(Resource::Locks).maximum.unwrap_or(u64::MAX)
+}
+
+fn find() -> Vec<Pid> {
+    let generation = generation();
+    let leftover = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let limits = fs::read_to_string(entry.path().join("limits")).ok()?;
+        let locks = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+        let hard: u64 = locks.split_whitespace().nth(1)?.parse().ok()?;
+        // A process whose first thread has exited looks dead while its others run.
+        let status = fs::read(entry.path().join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let dead = status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
+        (hard <= generation && !dead && !pid.is_init()).then_some(pid)
+    };
+    fs::read_dir("/proc").into_iter().flatten().filter_map(leftover).collect()
+}
+
+pub fn describe() -> Vec<String> {
+    let command_line = |pid: Pid| {
+        let mut line = Vec::new();
+        _ = fs::File::open(format!("/proc/{}/cmdline", pid.as_raw_nonzero()))
+            .and_then(|file| file.take(200).read_to_end(&mut line));
+        String::from_utf8_lossy(&line).replace('\0', " ").trim().to_owned()
+    };
+    frozen(|| find().into_iter().take(MAX_EXAMPLES).map(command_line).collect())
+}
+
+pub async fn end() -> Result<()> {
+    for _ in 0..1000 {
+        let killed =
+            frozen(|| find().into_iter().map(|pid| kill_process(pid, Signal::KILL)).count());
+        if killed == 0 {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Err(Error::new(ErrorKind::Io, "the agent's processes could not be ended"))
+}
+
+/// Runs `work` with every other process stopped, so that none slips by through forking and exiting
+/// faster than `/proc` is read.
+fn frozen<T>(work: impl FnOnce() -> T) -> T {
+    // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
+    let signal_all = |signal| {
+        if rustix::process::getpid().is_init() {
+            _ = rustix::process::kill_process_group(Pid::INIT, signal);
+        }
+    };
+    signal_all(Signal::STOP);
+    let outcome = work();
+    signal_all(Signal::CONT);
+    outcome
+}

@@ -1,0 +1,184 @@
+//! A submission in its own container: offline, unprivileged, with its code read-only.
+
+use std::{future::pending, io, path::Path, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use drydock_bridge::{Data, Exec, Handle, Read, Spawn, Write, WriteFile};
+use drydock_guest::{Admit, Listen, Settle};
+use futures_util::future::try_join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+    sync::Semaphore,
+};
+
+use super::{
+    Agent, DRIVER, Stopped, Turn,
+    bridge::{Bridge, Exit},
+    command_line,
+    log::Log,
+};
+use crate::{
+    engine::{Engine, Image, Limits},
+    gateway::Tap,
+    sandbox::{ROOT, Sandbox, Setup, Trouble},
+    score::AgentStop,
+    submission::{Kind, Submission},
+    trial::{self, AGENT_LOGS},
+};
+
+const CODE: &str = "/workspace/agent";
+const DRIVER_FOLDER: &str = "/workspace/driver";
+const NOBODY: &str = "65534:65534";
+const PIPE_BYTES: usize = 512 << 10;
+const CONNECTIONS_AT_ONCE: usize = 64;
+
+pub async fn start(
+    engine: &Engine,
+    image: &Image,
+    submission: &Submission,
+    limits: Limits,
+) -> Result<Sandbox> {
+    let env = [("HOME".to_owned(), "/tmp".to_owned())].into();
+    let setup = Setup { image, limits, online: false, workdir: Some("/tmp"), env, confined: true };
+    let sandbox = Sandbox::start(engine, setup).await?;
+    let (mut folders, mut files) = (vec![&DRIVER], Vec::new());
+    while let Some(folder) =
+        folders.pop().filter(|_| matches!(submission.kind, Kind::Python { .. }))
+    {
+        folders.extend(folder.dirs());
+        files.extend(folder.files());
+    }
+    let driver = files.into_iter().map(|file| {
+        let path = format!("{DRIVER_FOLDER}/{}", file.path().display());
+        sandbox.call(WriteFile {
+            path,
+            data: file.contents().into(),
+            user: Some(ROOT.into()),
+            ..WriteFile::default()
+        })
+    });
+    tokio::try_join!(
+        sandbox.upload(submission.root(), CODE),
+        try_join_all(driver),
+        sandbox.control(Admit { user: NOBODY.to_owned(), watch: false }),
+    )?;
+    Ok(sandbox)
+}
+
+pub async fn run(
+    agent: &Agent,
+    submission: &Submission,
+    own: &Sandbox,
+    turn: &Turn<'_>,
+) -> Result<Stopped, Trouble> {
+    let mut log = Log::create(turn.folder)?;
+    let outcome = attend(agent, submission, own, turn, &mut log).await;
+    let last_line = log.close()?;
+    // The loss of the agent's own container is the agent's loss, and the task is still graded.
+    let mut stopped = match outcome {
+        Ok(stopped) => stopped,
+        Err(Trouble::OutOfMemory) => {
+            return Ok(Stopped::new(AgentStop::OutOfMemory, "its container ran out of memory"));
+        }
+        Err(Trouble::Wrecked(why)) => return Ok(Stopped::new(AgentStop::Crashed, why)),
+        Err(trouble) => return Err(trouble),
+    };
+    stopped.explain_with(last_line);
+    // Commands in flight must not run on while the logs are fetched.
+    let quiet = turn.sandbox.control(drydock_guest::Halt {});
+    let logs = async {
+        own.control(Settle { end_leftovers: true }).await?;
+        trial::keep_logs(own, AGENT_LOGS, &turn.folder.join("agent")).await
+    };
+    match tokio::join!(quiet, logs) {
+        (Err(trouble), _) | (_, Err(trouble @ Trouble::Infrastructure(_))) => Err(trouble),
+        _ => Ok(stopped),
+    }
+}
+
+async fn attend(
+    agent: &Agent,
+    submission: &Submission,
+    own: &Sandbox,
+    turn: &Turn<'_>,
+    log: &mut Log,
+) -> Result<Stopped, Trouble> {
+    let port = if turn.tap.is_some() { own.control(Listen {}).await? } else { 0 };
+    let bridge = Bridge::new(agent, turn, AGENT_LOGS.to_owned(), port)?;
+    let argv = command_line(submission, Path::new(DRIVER_FOLDER));
+    let program = Exec {
+        argv,
+        cwd: Some(CODE.to_owned()),
+        env: bridge.handshake.env.clone(),
+        ..Exec::default()
+    };
+    let handle = match own.attempt(Spawn(program), Duration::ZERO).await? {
+        Ok(handle) => handle,
+        Err(refusal) => return Ok(Stopped::new(AgentStop::LoadFailed, refusal.message)),
+    };
+
+    let (from_agent, output) = tokio::io::duplex(PIPE_BYTES);
+    let (to_agent, input) = tokio::io::duplex(PIPE_BYTES);
+    let mut log_failure = None;
+    let exit = async {
+        tokio::select! {
+            exit = read_output(own, handle, output, log) => exit.unwrap_or_else(|error| {
+                log_failure = Some(error);
+                Exit { code: -1, out_of_memory: false }
+            }),
+            never = write_input(own, handle, input) => never,
+            never = offer_gateway(own, turn.tap) => never,
+        }
+    };
+    let stopped = tokio::select! {
+        stopped = bridge.attend(from_agent, to_agent, exit) => stopped,
+        () = own.closed() => return Err(own.lost().await),
+    };
+    log_failure.map_or(Ok(stopped), |error| Err(error.into()))
+}
+
+/// Carries the agent's standard output to the bridge and its standard error to the log.
+async fn read_output(
+    own: &Sandbox,
+    handle: Handle,
+    mut bridge: DuplexStream,
+    log: &mut Log,
+) -> io::Result<Exit> {
+    while let Ok(output) = own.environment.call(Read { handle, ..Read::default() }).await {
+        log.write(&output.stderr)?;
+        drop(bridge.write_all(&output.stdout).await);
+        if let Some(code) = output.exit_code {
+            return Ok(Exit { code, out_of_memory: output.out_of_memory });
+        }
+        // An agent that prints without end is slowed, so that its neighbours are not.
+        if log.is_full() && output.stderr.len() >= 32 << 10 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+    pending().await
+}
+
+async fn write_input(own: &Sandbox, handle: Handle, mut bridge: DuplexStream) -> Exit {
+    loop {
+        let mut bytes = Vec::with_capacity(PIPE_BYTES);
+        let close = !matches!(bridge.read_buf(&mut bytes).await, Ok(1..));
+        drop(own.environment.call(Write { handle, data: Data(bytes), close }).await);
+        if close {
+            return pending().await;
+        }
+    }
+}
+
+async fn offer_gateway(own: &Sandbox, tap: Option<&Tap>) -> Exit {
+    let room = Arc::new(Semaphore::new(CONNECTIONS_AT_ONCE));
+    while let Some(tap) = tap.cloned()
+        && let Ok(seat) = room.clone().acquire_owned().await
+        && let Ok(connection) = own.accept().await
+    {
+        tokio::spawn(async move {
+            connection.serve(|stream| tap.serve(stream)).await;
+            drop(seat);
+        });
+    }
+    pending().await
+}

@@ -1,0 +1,91 @@
+//! The command line. Data goes to standard output, and all else to standard error.
+
+mod doctor;
+mod execute;
+mod progress;
+mod rerun;
+mod run;
+
+use std::{fmt::Display, io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::text;
+
+/// Runs AI agents on tasks in offline containers and scores them
+#[derive(Parser)]
+#[command(name = "drydock", version, after_help = EXIT_CODES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 complete, whatever the score; 1 a gate or check failed; \
+                          2 bad usage or input; 3 incomplete; 130 interrupted.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one agent on tasks
+    #[command(after_help = run::EXAMPLES)]
+    Run(Box<run::Args>),
+    /// Finish a job: run the trials that are missing or met a fault of the infrastructure
+    Resume(rerun::Resume),
+    /// Grade a job's saved artifacts again with the current tests, as a new job
+    Regrade(rerun::Regrade),
+    /// Check the container engine and all else that drydock needs
+    Doctor,
+    /// Remove what killed jobs left in the engine
+    Clean(doctor::Clean),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    CheckFailed = 1,
+    BadInput = 2,
+    Incomplete = 3,
+    Interrupted = 130,
+}
+
+/// Runs the `drydock` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let exit = dispatch(command).unwrap_or_else(|error| {
+        say(format!("error: {error:#}"));
+        if error.is::<execute::NoEngine>() { Exit::Incomplete } else { Exit::BadInput }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        Command::Run(args) => block_on(run::run(*args)),
+        Command::Resume(args) => block_on(rerun::resume(args)),
+        Command::Regrade(args) => block_on(rerun::regrade(args)),
+        Command::Doctor => block_on(doctor::doctor()),
+        Command::Clean(args) => block_on(doctor::clean(args)),
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
+    // Each trial holds a few files and sockets, and the usual soft limit is 256 or 1024.
+    let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(10_240)));
+    _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(work);
+    runtime.shutdown_background();
+    exit
+}
+
+/// Writes data to standard output. A reader that has gone is no reason to fail a job.
+fn print(data: impl Display) {
+    drop(writeln!(std::io::stdout(), "{data}"));
+}
+
+/// Writes a message to standard error, with any control characters spelled out.
+fn say(message: impl Display) {
+    drop(writeln!(std::io::stderr(), "{}", text::printable(&message.to_string())));
+}

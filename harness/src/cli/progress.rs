@@ -1,0 +1,79 @@
+//! Shows a job's events: live on a terminal, as plain lines anywhere else.
+
+use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::say;
+use crate::{event::Event, report, results::Record, text};
+
+/// The most running trials listed under the bar.
+const LISTED: usize = 8;
+
+pub struct Progress {
+    bar: ProgressBar,
+    total: usize,
+    quiet: bool,
+    running: BTreeMap<String, &'static str>,
+}
+
+impl Progress {
+    pub fn new(total: usize, quiet: bool) -> Self {
+        let live = !quiet && std::io::stderr().is_terminal();
+        let bar = if live { ProgressBar::new(total as u64) } else { ProgressBar::hidden() };
+        if let Ok(style) = ProgressStyle::with_template(
+            "{spinner} {bar:30.cyan/dim} {pos}/{len} trials, {elapsed}{msg:.dim}",
+        ) {
+            bar.set_style(style.progress_chars("━╸─"));
+        }
+        if live {
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        Self { bar, total, quiet, running: BTreeMap::new() }
+    }
+
+    pub async fn show(mut self, mut events: UnboundedReceiver<Event>) {
+        while let Some(event) = events.recv().await {
+            match event {
+                Event::Warning(warning) => self.bar.suspend(|| say(format!("warning: {warning}"))),
+                Event::Preparing(what) => self.line(&what),
+                Event::Phase { trial, phase } => drop(self.running.insert(trial, phase)),
+                Event::Retrying { trial, cause } => {
+                    self.line(&format!("{trial}: trying again after: {cause}"))
+                }
+                Event::Finished(record) => self.finished(&record),
+            }
+            let listed = self
+                .running
+                .iter()
+                .take(LISTED)
+                .map(|(trial, phase)| format!("\n  {phase:<9}{trial}"));
+            let more = (self.running.len() > LISTED)
+                .then(|| format!("\n  and {} more", self.running.len() - LISTED));
+            self.bar.set_message(text::printable(&listed.chain(more).collect::<String>()));
+        }
+        self.bar.finish_and_clear();
+    }
+
+    fn finished(&mut self, record: &Record) {
+        self.running.remove(&record.name);
+        self.bar.inc(1);
+        let outcome = record
+            .reward
+            .map_or(report::word(record.status), |reward| format!("reward {reward:.2}"));
+        let time = report::duration(record.time.seconds());
+        self.line(&format!(
+            "[{}/{}] {}: {outcome} in {time}",
+            self.bar.position(),
+            self.total,
+            record.name
+        ));
+    }
+
+    fn line(&self, line: &str) {
+        if !self.quiet {
+            self.bar.suspend(|| say(line));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! `drydock resume` and `drydock regrade`: jobs made from a job's own files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::{Exit, execute, say};
+use crate::{
+    agent::Agent,
+    job::Job,
+    results::{JobFolder, Plan, Results},
+    task::Task,
+    variables::Sources,
+};
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// The job's folder
+    job: PathBuf,
+    #[command(flatten)]
+    how: execute::Args,
+}
+
+#[derive(clap::Args)]
+pub struct Regrade {
+    /// The job's folder
+    job: PathBuf,
+    /// Where the new job's folder goes [default: beside JOB]
+    #[arg(short = 'o', long, value_name = "FOLDER")]
+    jobs_dir: Option<PathBuf>,
+    /// The new job folder's name [default: the time]
+    #[arg(long, value_name = "NAME", value_parser = execute::folder_name)]
+    job_name: Option<String>,
+    #[command(flatten)]
+    how: execute::Args,
+}
+
+pub async fn resume(args: Resume) -> Result<Exit> {
+    let results = Results::load(&args.job)?;
+    let folder = JobFolder::open(&args.job)?;
+    let (sources, tasks) = reload(&results.plan, &args.how)?;
+    let spent_usd = results.cost_usd().unwrap_or(0.0);
+    let plan = results.plan;
+    for (task, planned) in tasks.iter().zip(&plan.tasks) {
+        ensure!(
+            task.hash == planned.hash,
+            "the task {} has changed since this job began; start a new job",
+            task.path.display()
+        );
+    }
+    let earlier = plan.regrade_of.as_deref().map(Results::load).transpose()?;
+    let mut agents = Vec::new();
+    for entry in plan.entries.iter().filter(|_| earlier.is_none()) {
+        let agent = Agent::load(entry.agent.clone(), sources.fill(&entry.agent.env)?)?;
+        ensure!(
+            agent.entry.hash == entry.hash,
+            "the agent {} has changed since this job began; start a new job",
+            entry.agent.source
+        );
+        agents.push(agent);
+    }
+    let gateway = execute::gateway(&plan, &sources, spent_usd)?;
+    let verifier_env = sources.fill(&plan.settings.verifier_env)?;
+    let job = Job { plan, tasks, agents, gateway, verifier_env, earlier };
+    execute::execute(job, folder, execute::connect().await?, &args.how).await
+}
+
+pub async fn regrade(args: Regrade) -> Result<Exit> {
+    let earlier = Results::load(&args.job)?;
+    let job = args.job.display();
+    ensure!(
+        earlier.is_complete(),
+        "{job} is not complete; finish it first with `drydock resume {job}`"
+    );
+    let (sources, tasks) = reload(&earlier.plan, &args.how)?;
+    let shared: Vec<_> = tasks
+        .iter()
+        .filter(|task| task.separate.is_none())
+        .map(|task| task.name.as_str())
+        .collect();
+    ensure!(
+        shared.len() < tasks.len(),
+        "no task of {job} has a separate verifier, so its tests need a container that is gone"
+    );
+    if !shared.is_empty() {
+        say(format!(
+            "warning: these tasks have no separate verifier, and keep their rewards: {}",
+            shared.join(", ")
+        ));
+    }
+
+    let old = earlier.plan.clone();
+    let mut plan =
+        Plan::new(old.attempts, old.settings, tasks.iter().map(Into::into).collect(), old.entries);
+    let source = fs_err::canonicalize(&args.job)?;
+    let beside = args.job.parent().filter(|_| args.job.file_name().is_some()).or(source.parent());
+    let jobs_dir = args.jobs_dir.as_deref().or(beside).unwrap_or(Path::new("results")).to_owned();
+    plan.regrade_of = Some(source);
+    let verifier_env = sources.fill(&plan.settings.verifier_env)?;
+    let job = Job {
+        plan,
+        tasks,
+        agents: Vec::new(),
+        gateway: None,
+        verifier_env,
+        earlier: Some(earlier),
+    };
+
+    let engine = execute::connect().await?;
+    execute::execute(
+        job,
+        JobFolder::create(&jobs_dir, args.job_name.as_deref())?,
+        engine,
+        &args.how,
+    )
+    .await
+}
+
+/// A plan's tasks as they are now, and where its variables come from.
+fn reload(plan: &Plan, how: &execute::Args) -> Result<(Sources, Vec<Task>)> {
+    let sources = Sources::load(how.env_file.as_deref(), plan.config_folder())?;
+    let folders: Vec<_> = plan.tasks.iter().map(|task| task.path.clone()).collect();
+    let mut tasks = execute::load_tasks(&folders, &sources, how.yes)?;
+    // A task that was reached through a link goes by the link's name.
+    for (task, planned) in tasks.iter_mut().zip(&plan.tasks) {
+        task.name.clone_from(&planned.name);
+    }
+    Ok((sources, tasks))
+}

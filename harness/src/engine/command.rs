@@ -1,0 +1,67 @@
+//! Builds and pulls, through the engine's own command: it knows `.dockerignore`, BuildKit and
+//! credential helpers, and the API client does not.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use super::Engine;
+use crate::host;
+
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+
+pub struct Build<'a> {
+    pub context: &'a Path,
+    pub tag: &'a str,
+    pub timeout: Duration,
+    /// Its `RUN` steps get no network.
+    pub offline: bool,
+    /// Use no cached layer.
+    pub fresh: bool,
+}
+
+impl Engine {
+    pub async fn build(&self, build: &Build<'_>) -> Result<()> {
+        let mut command = self.command()?;
+        command.args(["build", "--force-rm", "--tag", build.tag]);
+        command.args(build.offline.then_some("--network=none"));
+        command.args(build.fresh.then_some("--no-cache"));
+        host::run(command.arg(std::path::absolute(build.context)?), build.timeout).await
+    }
+
+    pub async fn pull(&self, name: &str) -> Result<()> {
+        host::run(self.command()?.args(["pull", "--quiet", "--", name]), TRANSFER_TIMEOUT).await
+    }
+
+    /// Makes an image of a root filesystem's tar archive.
+    pub async fn import(&self, archive: &Path, tag: &str, changes: &[&str]) -> Result<()> {
+        let mut command = self.command()?;
+        command.arg("import").args(changes.iter().flat_map(|change| ["--change", change]));
+        host::run(command.arg(archive).arg(tag), TRANSFER_TIMEOUT).await
+    }
+
+    /// The program that builds and pulls for this engine.
+    pub fn program(&self) -> Result<&'static str> {
+        let order = if self.about.product.starts_with("Podman") {
+            ["podman", "docker"]
+        } else {
+            ["docker"; 2]
+        };
+        let found = order.into_iter().find(|program| host::has(program));
+        found.with_context(|| {
+            format!("the `{}` command is not on PATH, and builds need it", order[0])
+        })
+    }
+
+    fn command(&self) -> Result<Command> {
+        let (program, endpoint) = (self.program()?, &self.about.endpoint);
+        let mut command = Command::new(program);
+        if program == "podman" {
+            command.args(["--url", &endpoint.host]);
+        } else if !endpoint.is_dockers_choice {
+            command.env("DOCKER_HOST", &endpoint.host);
+        }
+        Ok(command)
+    }
+}

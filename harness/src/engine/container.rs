@@ -1,0 +1,202 @@
+//! One container's life: created, attached, started, examined if it fails, removed.
+
+use std::{io, time::Duration};
+
+use anyhow::{Context, Result};
+use bollard::{
+    container::LogOutput,
+    models::{
+        ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, NetworkConnectRequest,
+        NetworkDisconnectRequest,
+    },
+    query_parameters::{AttachContainerOptions, CreateContainerOptions},
+};
+use drydock_bridge::rpc;
+use drydock_guest::{Configure, Control};
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use tokio_util::io::StreamReader;
+
+use super::{Engine, PATIENCE, absent_is_none, api, guest, sweep};
+
+/// What the guest needs to serve an unprivileged agent. The agent's processes get none of them.
+const GUEST_CAPABILITIES: [&str; 7] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpus: f64,
+    pub memory_mb: u64,
+    pub processes: u32,
+}
+
+pub struct ContainerSpec {
+    pub image: String,
+    pub limits: Limits,
+    pub online: bool,
+    pub configure: Configure,
+}
+
+/// A container that is removed, in the background, when this is dropped.
+pub struct Container {
+    engine: Engine,
+    pub(super) name: String,
+}
+
+/// Why a container stopped serving.
+pub enum Fate {
+    /// The engine, or somebody outside the container, is to blame.
+    Infrastructure(anyhow::Error),
+    OutOfMemory,
+    /// Something inside it killed or wedged the guest.
+    Wrecked,
+}
+
+impl Engine {
+    /// Starts a container, and returns once its guest has been configured.
+    pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
+        let engine = self.clone();
+        // As a chore it cannot be dropped between a request and its answer, which would leak.
+        let started = self.chores.spawn(async move {
+            engine.ensure_guest(&spec.image).await?;
+            match engine.try_start(&spec).await {
+                Ok(started) => Ok(started),
+                Err(_) => {
+                    engine.fill_guest(&spec.image).await?;
+                    engine.try_start(&spec).await
+                }
+            }
+        });
+        started.await?
+    }
+
+    async fn try_start(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
+        let container = self.create(self.body(spec)).await?;
+        let options = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            ..Default::default()
+        };
+        let attached =
+            api("attaching", self.docker.attach_container(&container.name, Some(options))).await?;
+        api("starting a container", self.docker.start_container(&container.name, None)).await?;
+
+        let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
+        let client = rpc::Client::new(StreamReader::new(output), attached.input);
+        let configured = client.call::<()>(Configure::METHOD, &spec.configure);
+        let configured = tokio::time::timeout(PATIENCE, configured).await;
+        configured
+            .context("the container does not answer")?
+            .context("the container could not be set up")?;
+        Ok((container, client))
+    }
+
+    pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<Container> {
+        let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let container = Container { engine: self.clone(), name };
+        let body = ContainerCreateBody { labels: Some(sweep::labels()), ..body };
+        api("creating a container", self.docker.create_container(Some(options), body)).await?;
+        Ok(container)
+    }
+
+    fn body(&self, spec: &ContainerSpec) -> ContainerCreateBody {
+        let memory = Some((spec.limits.memory_mb as i64).saturating_mul(1 << 20));
+        let cpus = spec.limits.cpus.min(self.about.cpus.into());
+        let names = |names: &[&str]| Some(names.iter().map(|name| (*name).to_owned()).collect());
+        let mut host = HostConfig {
+            network_mode: Some(network(spec.online).to_owned()),
+            mounts: Some(vec![self.guest.mount(true)]),
+            // The engine would otherwise write the whole stream to the host's disk.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            init: Some(false),
+            memory,
+            memory_swap: memory,
+            nano_cpus: (!self.about.unenforced.contains(&"CPU")).then_some((cpus * 1e9) as i64),
+            pids_limit: Some(spec.limits.processes.into()),
+            ..HostConfig::default()
+        };
+        if spec.configure.drop_capabilities {
+            host.cap_drop = names(&["ALL"]);
+            host.cap_add = names(&GUEST_CAPABILITIES);
+            host.security_opt = names(&["no-new-privileges"]);
+        }
+        ContainerCreateBody {
+            image: Some(spec.image.clone()),
+            entrypoint: names(&[guest::PROGRAM]),
+            user: Some("0:0".into()),
+            working_dir: Some("/".into()),
+            healthcheck: Some(HealthConfig { test: names(&["NONE"]), ..HealthConfig::default() }),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            host_config: Some(host),
+            ..ContainerCreateBody::default()
+        }
+    }
+}
+
+impl Container {
+    /// Moves the running container on to the network, or off it.
+    pub async fn switch_network(&self, online: bool) -> Result<()> {
+        let (docker, container) = (&self.engine.docker, self.name.clone());
+        let leave = NetworkDisconnectRequest { container: container.clone(), force: Some(true) };
+        api("leaving a network", docker.disconnect_network(network(!online), leave)).await?;
+        let join = NetworkConnectRequest { container, ..Default::default() };
+        api("joining a network", docker.connect_network(network(online), join)).await
+    }
+
+    /// Asks the engine what became of a container whose stream has `ended` or gone silent.
+    ///
+    /// Only what nothing inside could have caused counts as the infrastructure's fault, since that
+    /// earns a retry. The guest exits with 0 only when its input closes.
+    pub async fn fate(&self, ended: bool) -> Fate {
+        let outside = |what: &str| Fate::Infrastructure(anyhow::anyhow!("{what}"));
+        // The engine closes the stream a moment before it records the exit.
+        for _ in 0..100 {
+            let inspected = absent_is_none(self.engine.docker.inspect_container(&self.name, None));
+            let state = match api("inspecting a container", inspected).await {
+                Ok(Some(found)) => found.state.unwrap_or_default(),
+                Ok(None) => return outside("the container was removed from outside"),
+                Err(error) => return Fate::Infrastructure(error),
+            };
+            let status = state.status.map(|status| status.to_string()).unwrap_or_default();
+            match (status.as_str(), state.exit_code) {
+                ("paused", _) => return outside("the container was paused from outside"),
+                ("running", _) if !ended => return Fate::Wrecked,
+                ("running" | "removing" | "dead", _) => {
+                    tokio::time::sleep(Duration::from_millis(100)).await
+                }
+                (_, Some(0 | 255)) => break,
+                _ if self.is_being_removed().await => {
+                    return outside("the container was removed from outside");
+                }
+                _ if state.oom_killed == Some(true) => return Fate::OutOfMemory,
+                _ => return Fate::Wrecked,
+            }
+        }
+        outside("the engine dropped the container's stream")
+    }
+
+    /// A forced removal kills first, and so looks for a moment like any other kill.
+    async fn is_being_removed(&self) -> bool {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let inspected = self.engine.docker.inspect_container(&self.name, None);
+        let status = api("inspecting", inspected).await.ok().and_then(|found| found.state?.status);
+        status.is_none_or(|status| matches!(status.as_ref(), "removing" | "dead"))
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        let (engine, name) = (self.engine.clone(), std::mem::take(&mut self.name));
+        // One that cannot be removed now is swept by the next job, or by `drydock clean`.
+        self.engine.chores.spawn(async move { drop(engine.remove(&name).await) });
+    }
+}
+
+fn network(online: bool) -> &'static str {
+    if online { "bridge" } else { "none" }
+}

@@ -1,0 +1,112 @@
+//! Labels what drydock makes, and removes what a dead drydock left.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use bollard::{
+    models::ContainerSummary,
+    query_parameters::{
+        ListContainersOptions, ListImagesOptions, ListVolumesOptions, RemoveContainerOptions,
+        RemoveImageOptions, RemoveVolumeOptions,
+    },
+};
+use rustix::process::{Pid, test_kill_process};
+
+use super::{Engine, absent_is_none, api};
+
+pub(super) const LABEL: &str = "drydock";
+/// On a container: the machine and process id of the drydock that made it.
+const OWNER: &str = "drydock.owner";
+/// A stopped container of another machine's drydock is abandoned once it is this old.
+const FOREIGN_AGE_SECONDS: i64 = 24 * 3600;
+
+pub(super) fn labels() -> HashMap<String, String> {
+    HashMap::from([(OWNER.to_owned(), format!("{}/{}", machine(), std::process::id()))])
+}
+
+/// Names the space in which process ids mean something.
+fn machine() -> String {
+    let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    format!("{}{}", rustix::system::uname().nodename().to_string_lossy(), namespace.display())
+}
+
+fn is_abandoned(container: &ContainerSummary) -> bool {
+    let owner = container.labels.as_ref().and_then(|labels| labels.get(OWNER)?.rsplit_once('/'));
+    match owner {
+        Some((name, pid)) if name == machine() => {
+            let pid = pid.parse().ok().and_then(Pid::from_raw);
+            pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+        }
+        _ => {
+            let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
+            let stopped = container.state.is_some_and(|state| state.as_ref() != "running");
+            stopped && age > FOREIGN_AGE_SECONDS
+        }
+    }
+}
+
+fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
+    Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]))
+}
+
+impl Engine {
+    pub(super) async fn remove(&self, container: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        let removed = absent_is_none(self.docker.remove_container(container, Some(options)));
+        api("removing a container", removed).await.map(drop)
+    }
+
+    /// The containers whose drydock is dead. A live job's are never among them.
+    pub async fn abandoned(&self) -> Result<Vec<String>> {
+        let options =
+            ListContainersOptions { all: true, filters: labelled(OWNER), ..Default::default() };
+        let containers =
+            api("listing containers", self.docker.list_containers(Some(options))).await?;
+        Ok(containers
+            .into_iter()
+            .filter(is_abandoned)
+            .filter_map(|container| container.id)
+            .collect())
+    }
+
+    /// Removes abandoned containers, and says how many.
+    pub async fn sweep(&self) -> Result<usize> {
+        let abandoned = self.abandoned().await?;
+        for container in &abandoned {
+            self.remove(container).await?;
+        }
+        Ok(abandoned.len())
+    }
+
+    /// Sweeps while other work goes on.
+    pub fn sweep_in_background(&self) {
+        let engine = self.clone();
+        self.chores.spawn(async move { drop(engine.sweep().await) });
+    }
+
+    /// Removes the guests of other versions that no container uses, and says how many.
+    pub async fn remove_old_guests(&self) -> Result<usize> {
+        let options = ListVolumesOptions { filters: labelled(LABEL) };
+        let volumes = api("listing volumes", self.docker.list_volumes(Some(options))).await?;
+        let mut removed = 0;
+        for volume in
+            volumes.volumes.iter().flatten().filter(|volume| volume.name != self.guest.name)
+        {
+            let removal = self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
+            removed += usize::from(api("removing a volume", removal).await.is_ok());
+        }
+        Ok(removed)
+    }
+
+    /// Removes the tags that `is_ours` picks, unless a container uses them, and says how many.
+    pub async fn remove_images(&self, is_ours: impl Fn(&str) -> bool) -> Result<usize> {
+        let images =
+            api("listing images", self.docker.list_images(None::<ListImagesOptions>)).await?;
+        let mut removed = 0;
+        for tag in images.iter().flat_map(|image| &image.repo_tags).filter(|tag| is_ours(tag)) {
+            let removal = self.docker.remove_image(tag, None::<RemoveImageOptions>, None);
+            removed += usize::from(api("removing an image", removal).await.is_ok());
+        }
+        Ok(removed)
+    }
+}

@@ -1,0 +1,285 @@
+//! Runs a job's missing trials, each as soon as it has its images and there is room.
+
+mod admission;
+
+use std::{
+    num::NonZeroU32,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::admission::Admission;
+use crate::{
+    agent::{Agent, Readiness},
+    engine::Engine,
+    event::{Event, Events},
+    gateway::{self, Fault, Gateway},
+    images::Images,
+    results::{FORMAT, Hashes, JobFolder, Plan, Record, Results, Slot, Span},
+    score::Status,
+    task::{Task, Variables},
+    trial::{Cast, Trial},
+};
+
+/// The pause before each new try after a fault of the infrastructure.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
+/// A plan with all that it names loaded. `tasks` and `agents` are in the plan's order.
+pub struct Job {
+    pub plan: Plan,
+    pub tasks: Vec<Task>,
+    pub agents: Vec<Agent>,
+    pub gateway: Option<Gateway>,
+    pub verifier_env: Variables,
+    /// The job that this one grades again.
+    pub earlier: Option<Results>,
+}
+
+/// How to run a job. None of this can change a score.
+pub struct Conditions {
+    pub engine: Engine,
+    pub concurrency: Option<NonZeroU32>,
+    pub force_build: bool,
+    pub events: Events,
+    pub cancel: CancellationToken,
+}
+
+struct Runner {
+    job: Job,
+    folder: Arc<JobFolder>,
+    images: Images,
+    admission: Admission,
+    events: Events,
+    cancel: CancellationToken,
+    /// Why the job stopped itself.
+    halt: OnceLock<String>,
+}
+
+impl Job {
+    /// Runs `slots`, and removes their containers. Gives the reason if it had to stop early.
+    pub async fn run(
+        self,
+        slots: Vec<Slot>,
+        folder: Arc<JobFolder>,
+        conditions: Conditions,
+    ) -> Option<String> {
+        let Conditions { engine, concurrency, force_build, events, cancel } = conditions;
+        engine.sweep_in_background();
+        let runner = Arc::new(Runner {
+            job: self,
+            folder,
+            images: Images::new(engine.clone(), events.clone(), force_build),
+            admission: Admission::new(concurrency, &engine.about),
+            events,
+            cancel: cancel.child_token(),
+            halt: OnceLock::new(),
+        });
+        // Enough trials wait their turn for images to be built ahead, but not a whole challenge.
+        let window = concurrency.map_or(0, |count| count.get() as usize) + 256;
+        let (mut slots, mut waiting) = (slots.into_iter(), JoinSet::new());
+        loop {
+            while waiting.len() < window
+                && !runner.cancel.is_cancelled()
+                && let Some(slot) = slots.next()
+            {
+                let runner = runner.clone();
+                waiting.spawn(async move { runner.see_through(&slot).await });
+            }
+            match waiting.join_next().await {
+                None => break,
+                Some(Ok(Ok(()))) => {}
+                Some(Ok(Err(error))) => {
+                    runner.stop(format!("results cannot be written: {error:#}"))
+                }
+                Some(Err(panic)) => runner.stop(format!("drydock has a bug: {panic}")),
+            }
+        }
+        engine.finish_chores().await;
+        runner.halt.get().cloned()
+    }
+}
+
+impl Runner {
+    fn stop(&self, reason: String) {
+        self.halt.get_or_init(|| reason);
+        self.cancel.cancel();
+    }
+
+    /// Takes a trial from the queue to its result file.
+    async fn see_through(&self, slot: &Slot) -> Result<()> {
+        let ready = async {
+            let cast = self.cast(slot).await?;
+            anyhow::Ok((
+                cast,
+                self.admission.admit(self.job.tasks[slot.task].environment.limits).await,
+            ))
+        };
+        let Some(ready) =
+            self.cancel.run_until_cancelled(ready).await.filter(|_| !self.cancel.is_cancelled())
+        else {
+            return Ok(());
+        };
+        let record = match ready {
+            Ok((cast, _room)) => Box::pin(self.with_retries(slot, &cast)).await?,
+            Err(error) => {
+                self.folder.begin_trial(&slot.name)?;
+                Record {
+                    status: Status::InfraError,
+                    reason: Some(format!("{error:#}")),
+                    ..self.blank(slot, None)
+                }
+            }
+        };
+        self.folder.end_trial(&self.job.plan, slot, &record)?;
+        self.events.send(Event::Finished(Box::new(record)));
+        Ok(())
+    }
+
+    async fn cast(&self, slot: &Slot) -> Result<Cast> {
+        let task = &self.job.tasks[slot.task];
+        let verifier = async {
+            let Some(separate) = &task.separate else { return Ok(None) };
+            self.images.get(&separate.image, &format!("{}'s verifier", task.name)).await.map(Some)
+        };
+        let agent = async {
+            match self.job.earlier {
+                Some(_) => Ok(Readiness::NeedsNoImage),
+                None => self.job.agents[slot.entry].readiness(&self.images).await,
+            }
+        };
+        let (task, verifier, agent) =
+            tokio::join!(self.images.get(&task.environment.image, &task.name), verifier, agent);
+        Ok(Cast { task: task?, verifier: verifier?, agent: agent? })
+    }
+
+    async fn with_retries(&self, slot: &Slot, cast: &Cast) -> Result<Record> {
+        let mut retries = 0;
+        loop {
+            let folder = self.folder.begin_trial(&slot.name)?;
+            let mut record = Record { retries, ..self.blank(slot, Some(cast)) };
+            self.try_once(slot, cast, &folder, &mut record).await?;
+            let pause =
+                RETRY_PAUSES.get(retries as usize).filter(|_| record.status == Status::InfraError);
+            let Some(pause) = pause.filter(|_| !self.cancel.is_cancelled()) else {
+                return Ok(record);
+            };
+            self.events.send(Event::Retrying {
+                trial: slot.name.clone(),
+                cause: record.reason.clone().unwrap_or_default(),
+            });
+            if self.cancel.run_until_cancelled(tokio::time::sleep(*pause)).await.is_none() {
+                return Ok(record);
+            }
+            retries += 1;
+        }
+    }
+
+    async fn try_once(
+        &self,
+        slot: &Slot,
+        cast: &Cast,
+        folder: &Path,
+        record: &mut Record,
+    ) -> Result<()> {
+        let Job { plan, gateway, earlier, .. } = &self.job;
+        let replay =
+            plan.replay_of.as_ref().map(|job| job.join(&slot.name).join(gateway::RECORD_FILE));
+        let tap = gateway
+            .as_ref()
+            .map(|gateway| gateway.open(folder.join(gateway::RECORD_FILE), replay))
+            .transpose()?;
+        let mut fault = None;
+        let trial = Trial {
+            engine: &self.images.engine,
+            events: &self.events,
+            settings: &plan.settings,
+            verifier_env: &self.job.verifier_env,
+            task: &self.job.tasks[slot.task],
+            cast,
+            tap: tap.as_ref(),
+            folder,
+            record,
+            fault: &mut fault,
+        };
+        let work = async {
+            match earlier
+                .as_ref()
+                .and_then(|job| Some((job, job.records().find(|old| old.name == slot.name)?)))
+            {
+                Some((job, old)) => trial.regrade(old, &job.path.join(&slot.name)).await,
+                None => trial.run(&self.job.agents[slot.entry]).await,
+            }
+        };
+        let outcome = self.cancel.run_until_cancelled(work).await;
+        if let Some(tap) = &tap {
+            record.usage = tap.close().await.usage;
+        }
+        if earlier.is_none() {
+            record.time = Span::since(record.time.started_at);
+        }
+        if let Some(Fault::WrongKey(cause) | Fault::JobBudget(cause)) = &fault {
+            self.stop(cause.clone());
+        }
+        (record.status, record.reason) = match outcome {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(error)) if !matches!(fault, Some(Fault::JobBudget(_))) => {
+                (Status::InfraError, Some(format!("{error:#}")))
+            }
+            _ => (
+                Status::Cancelled,
+                Some(self.halt.get().map_or("interrupted", String::as_str).to_owned()),
+            ),
+        };
+        Ok(())
+    }
+
+    /// The record of a trial that has not begun.
+    fn blank(&self, slot: &Slot, cast: Option<&Cast>) -> Record {
+        let (task, entry, settings) = (
+            &self.job.tasks[slot.task],
+            &self.job.plan.entries[slot.entry],
+            &self.job.plan.settings,
+        );
+        Record {
+            format: FORMAT,
+            version: crate::VERSION.to_owned(),
+            name: slot.name.clone(),
+            task: task.name.clone(),
+            attempt: slot.attempt,
+            agent: entry.name.clone(),
+            status: Status::Cancelled,
+            reason: None,
+            reward: None,
+            rewards: Default::default(),
+            agent_stop: None,
+            agent_message: None,
+            agent_metadata: None,
+            flags: Default::default(),
+            usage: Default::default(),
+            usage_is_self_reported: false,
+            hashes: Hashes {
+                agent: entry.hash.clone(),
+                task: task.hash.clone(),
+                settings: settings.hash(),
+            },
+            image: cast.map(|cast| cast.task.id.clone()),
+            architecture: cast.map(|cast| cast.task.architecture.clone()),
+            limits: task.environment.limits,
+            agent_online: settings.network.is_online(task.agent.network),
+            verifier_online: settings.verifier_network.is_online(task.verifier.network),
+            verifier_mode: task.verifier_mode(),
+            agent_on_host: entry.agent.on_host,
+            peak_memory_bytes: None,
+            cpu_seconds: None,
+            retries: 0,
+            time: Span::since(Timestamp::now()),
+            phases: Default::default(),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The results folder. Harbor's tools read it too; what they have no field for is under `drydock`.
+
+mod harbor;
+mod plan;
+mod record;
+
+use std::{
+    fs::TryLockError,
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+pub use plan::{AgentSpec, Entry, Network, Plan, Settings, Slot};
+pub use record::{Flag, Hashes, Record, Span};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::score;
+
+/// The version of the stored formats. A later release reads every earlier one.
+pub const FORMAT: u32 = 1;
+const CONFIG: &str = "config.json";
+const RESULT: &str = "result.json";
+const LOCK: &str = ".lock";
+/// Holds the folders of trials until they end.
+const RUNNING: &str = ".running";
+
+/// A job's folder, which this process alone may write while it holds this.
+pub struct JobFolder {
+    pub path: PathBuf,
+    _lock: fs_err::File,
+}
+
+impl JobFolder {
+    /// Makes the folder of a new job: `name`, or the time.
+    pub fn create(parent: &Path, name: Option<&str>) -> Result<Self> {
+        fs_err::create_dir_all(parent)?;
+        let time = jiff::Zoned::now().strftime("%Y-%m-%d__%H-%M-%S").to_string();
+        let mut path = parent.join(name.unwrap_or(&time));
+        for serial in 2.. {
+            match fs_err::create_dir(&path) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(error.into());
+                }
+                Err(_) if name.is_none() => path = parent.join(format!("{time}__{serial}")),
+                Err(_) if fs_err::read_dir(&path)?.next().is_some() => bail!(
+                    "{0} exists already; pick another --job-name, or finish it with `drydock resume {0}`",
+                    path.display()
+                ),
+                _ => break,
+            }
+        }
+        Self::open(&path)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let lock = fs_err::File::create(path.join(LOCK))?;
+        match lock.file().try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another drydock is writing {}", path.display()),
+            locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+        }
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    pub fn write_plan(&self, plan: &Plan) -> Result<()> {
+        write_json(&self.path.join(CONFIG), &harbor::job_config(plan, &self.path))
+    }
+
+    /// An empty folder for a trial to work in.
+    pub fn begin_trial(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.path.join(RUNNING).join(name);
+        remove(&folder)?;
+        for part in ["agent", "verifier", "artifacts"] {
+            fs_err::create_dir_all(folder.join(part))?;
+        }
+        Ok(folder)
+    }
+
+    /// Writes the result and moves the trial's folder into place, so that it appears whole.
+    pub fn end_trial(&self, plan: &Plan, slot: &Slot, record: &Record) -> Result<()> {
+        let (working, done) =
+            (self.path.join(RUNNING).join(&slot.name), self.path.join(&slot.name));
+        let result = harbor::trial_result(plan, slot, record, &std::path::absolute(&done)?);
+        write_json(&working.join(CONFIG), &result["config"])?;
+        write_json(&working.join(RESULT), &result)?;
+        remove(&done)?;
+        Ok(fs_err::rename(working, done)?)
+    }
+
+    /// Writes the job's own `result.json`.
+    pub fn write_summary(&self, results: &Results) -> Result<()> {
+        write_json(&self.path.join(RESULT), &harbor::job_result(results))
+    }
+
+    /// Removes what trials that never ended have left.
+    pub fn tidy(&self) -> Result<()> {
+        remove(&self.path.join(RUNNING))
+    }
+}
+
+/// A job as its files tell it, finished or not.
+pub struct Results {
+    pub path: PathBuf,
+    pub plan: Plan,
+    /// Every planned trial, by entry, task and attempt.
+    pub trials: Vec<Trial>,
+}
+
+pub struct Trial {
+    pub slot: Slot,
+    /// `None` if it has not ended, or its file is torn.
+    pub record: Option<Record>,
+}
+
+impl Trial {
+    pub fn points(&self) -> Option<f64> {
+        self.record.as_ref()?.points()
+    }
+}
+
+impl Results {
+    pub fn load(path: &Path) -> Result<Self> {
+        ensure!(
+            path.join(CONFIG).is_file(),
+            "{} is not a job's folder: it has no {CONFIG}",
+            path.display()
+        );
+        let plan: Plan = read_json(&path.join(CONFIG))?;
+        let mut slots = plan.slots();
+        slots.sort_by_key(|slot| (slot.entry, slot.task, slot.attempt));
+        let trial = |slot: Slot| Trial {
+            record: read_json(&path.join(&slot.name).join(RESULT)).ok(),
+            slot,
+        };
+        Ok(Self { path: path.to_owned(), trials: slots.into_iter().map(trial).collect(), plan })
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.trials.iter().filter_map(|trial| trial.record.as_ref())
+    }
+
+    pub fn task_of(&self, trial: &Trial) -> &str {
+        &self.plan.tasks[trial.slot.task].name
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.trials.iter().all(|trial| trial.points().is_some())
+    }
+
+    pub fn score(&self) -> Option<f64> {
+        score::score(self.trials.iter().map(|trial| (self.task_of(trial), trial.points())))
+    }
+
+    /// Dollars spent, if any trial's cost is known.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.records().filter_map(|record| record.usage.cost_usd).reduce(|sum, cost| sum + cost)
+    }
+}
+
+/// Reads the `drydock` key of a file.
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Stored<'a> {
+        #[serde(borrow)]
+        drydock: &'a serde_json::value::RawValue,
+    }
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let bytes = fs_err::read(path)?;
+    let read = || {
+        let ours = serde_json::from_slice::<Stored>(&bytes)?.drydock.get();
+        let Version { format } = serde_json::from_str(ours)?;
+        ensure!(format <= FORMAT, "it has format {format}, which needs a newer drydock");
+        Ok(serde_json::from_str(ours)?)
+    };
+    read().with_context(|| format!("cannot read {} as drydock's", path.display()))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_whole(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// Replaces a file in one step, so that no reader sees half of it.
+pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let partial = path.with_extension("partial");
+    fs_err::write(&partial, content)?;
+    Ok(fs_err::rename(partial, path)?)
+}
+
+fn remove(folder: &Path) -> Result<()> {
+    match fs_err::remove_dir_all(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Rewards, outcomes and scores. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// How a trial ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// The verifier wrote a valid reward.
+    Graded,
+    /// The verifier timed out, or wrote no reward or an invalid one.
+    NoReward,
+    /// The agent wrecked its task container.
+    SandboxLost,
+    /// The engine, an image, the disk or the provider failed.
+    InfraError,
+    Cancelled,
+}
+
+impl Status {
+    /// What the trial adds to a score. `None` leaves the job incomplete, for `resume` to finish.
+    pub fn points(self, reward: Option<f64>) -> Option<f64> {
+        match self {
+            Self::Graded => reward,
+            Self::NoReward | Self::SandboxLost => Some(0.0),
+            Self::InfraError | Self::Cancelled => None,
+        }
+    }
+}
+
+/// Why the agent stopped. However it did, its work is graded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentStop {
+    Finished,
+    Timeout,
+    Crashed,
+    LoadFailed,
+    OutOfMemory,
+    Budget,
+}
+
+/// A verifier's rewards by name: at least one, and all finite.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rewards(BTreeMap<String, f64>);
+
+impl Rewards {
+    /// Reads `reward.txt`: one number.
+    pub fn from_text(content: &[u8]) -> Result<Self, String> {
+        let content = trimmed(content)?;
+        let reward = content.parse().ok().filter(|reward: &f64| reward.is_finite());
+        let reward = reward.ok_or_else(|| {
+            format!("holds {:?}, which is not a finite number", text::shorten(&content, 40))
+        })?;
+        Ok(Self::single(reward))
+    }
+
+    /// Reads `reward.json`: an object of numbers, or one number.
+    pub fn from_json(content: &[u8]) -> Result<Self, String> {
+        use serde_json::Value;
+        let number = |(name, value): (String, Value)| match value
+            .as_f64()
+            .or(value.as_bool().map(f64::from))
+        {
+            Some(reward) => Ok((name, reward)),
+            None => {
+                Err(format!("gives {:?} a value that is not a number", text::shorten(&name, 40)))
+            }
+        };
+        match serde_json::from_str(&trimmed(content)?)
+            .map_err(|error| format!("is not JSON: {error}"))?
+        {
+            Value::Object(named) if named.is_empty() => Err("holds no reward".into()),
+            Value::Object(named) => {
+                named.into_iter().map(number).collect::<Result<_, _>>().map(Self)
+            }
+            other => {
+                other.as_f64().map(Self::single).ok_or_else(|| "is not an object of numbers".into())
+            }
+        }
+    }
+
+    fn single(reward: f64) -> Self {
+        Self(BTreeMap::from([("reward".to_owned(), reward)]))
+    }
+
+    /// The one named `reward`, else the mean.
+    pub fn overall(&self) -> f64 {
+        self.0
+            .get("reward")
+            .copied()
+            .unwrap_or_else(|| mean(&self.0.values().copied().collect::<Vec<_>>()))
+    }
+
+    pub fn into_named(self) -> BTreeMap<String, f64> {
+        self.0
+    }
+}
+
+fn trimmed(content: &[u8]) -> Result<String, String> {
+    let content = String::from_utf8_lossy(content).trim_start_matches('\u{feff}').trim().to_owned();
+    if content.is_empty() { Err("is empty".into()) } else { Ok(content) }
+}
+
+/// The mean of finite numbers, which is finite too.
+pub fn mean(values: &[f64]) -> f64 {
+    let count = values.len() as f64;
+    let plain = values.iter().sum::<f64>() / count;
+    if plain.is_finite() {
+        return plain;
+    }
+    values.iter().map(|value| value / count).sum::<f64>().clamp(f64::MIN, f64::MAX)
+}
+
+/// The mean over tasks of the mean over attempts, or `None` while any trial lacks its points.
+pub fn score<'a>(trials: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Option<f64> {
+    let mut by_task = BTreeMap::<_, Vec<_>>::new();
+    for (task, points) in trials {
+        by_task.entry(task).or_default().push(points?);
+    }
+    let means: Vec<_> = by_task.values().map(|attempts| mean(attempts)).collect();
+    (!means.is_empty()).then(|| mean(&means))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_reward_is_a_finite_number() {
+        let text = |content: &str| Rewards::from_text(content.as_bytes()).map(|it| it.overall());
+        assert_eq!(text("\u{feff} 0.5\r\n"), Ok(0.5));
+        for invalid in ["1abc", "nan", "inf", "1e999", "", " \n", "1\n1", "0,5"] {
+            assert!(text(invalid).is_err(), "{invalid:?}");
+        }
+    }
+
+    #[test]
+    fn of_several_rewards_the_one_named_reward_wins_over_the_mean() {
+        let json = |content: &str| Rewards::from_json(content.as_bytes()).map(|it| it.overall());
+        assert_eq!(json(r#"{"a": 1, "reward": 0.25}"#), Ok(0.25));
+        assert_eq!(json(r#"{"a": 1, "b": 0, "c": true, "d": 0}"#), Ok(0.5));
+        assert_eq!(json(r#"{"a": 1e308, "b": 1e308}"#), Ok(1e308));
+        for invalid in
+            ["{}", "[1]", r#"{"a": "1"}"#, r#"{"a": NaN}"#, r#"{"reward": 1, "b": null}"#]
+        {
+            assert!(json(invalid).is_err(), "{invalid}");
+        }
+    }
+
+    #[test]
+    fn tasks_weigh_the_same_and_a_fault_is_never_a_score() {
+        assert_eq!(score([("a", Some(1.0)), ("a", Some(0.0)), ("b", Some(1.0))]), Some(0.75));
+        assert_eq!(score([("a", Some(1.0)), ("b", Status::NoReward.points(None))]), Some(0.5));
+        assert_eq!(score([("a", Some(1.0)), ("b", Status::InfraError.points(None))]), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn whatever_parses_is_finite(content in r#"(\{"[ar]":)?[-+0-9.einfa]{0,8}\}?"#) {
+            for rewards in [Rewards::from_text(content.as_bytes()), Rewards::from_json(content.as_bytes())] {
+                prop_assert!(rewards.map_or(true, |rewards| rewards.overall().is_finite()));
+            }
+        }
+
+        #[test]
+        fn a_score_stays_in_range_and_ignores_order(trials in vec(("[a-d]", 0.0..=1.0), 1..20)) {
+            let points = || trials.iter().map(|(task, points)| (task.as_str(), Some(*points)));
+            let (forwards, backwards) = (score(points()).unwrap(), score(points().rev()).unwrap());
+            prop_assert!((0.0..=1.0).contains(&forwards) && (forwards - backwards).abs() < 1e-12);
+        }
+    }
+}
