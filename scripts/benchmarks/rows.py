@@ -74,7 +74,8 @@ def output_row(bench: Bench) -> list[Figure]:
         jobs = [harness.run(task) for _ in repeats]
         seconds = median(job.measured()["command"][0] for job in jobs)
         times.append(Figure(harness.label, seconds, "s"))
-        peaks.append(Figure(harness.label, median(job.peak_bytes for job in jobs), "MB"))
+        peak = median(job.peak_bytes for job in jobs)
+        peaks.append(Figure(f"{harness.label}: memory", peak, "MB"))
     return [*_against_first(times), *_against_first(peaks)]
 
 

@@ -48,7 +48,9 @@ async def construct(agent_class: Any, handshake: Json) -> Any:
     parameters = inspect.signature(agent_class).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
         offered = {name: value for name, value in offered.items() if name in parameters}
-    # The user asked for the options, so one that the class does not take is an error.
+        for name in handshake["options"]:
+            if name not in parameters:
+                raise TypeError(f"--ak {name}: the agent's __init__ takes no such argument")
     agent = agent_class(**{**offered, **handshake["options"]})
 
     if not callable(getattr(agent, "run", None)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import importlib
 import json
 import math
 import os
@@ -15,6 +17,7 @@ from .records import AgentContext
 
 DRIVER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 SUBMISSION = os.path.join(os.getcwd(), "")
+PLUMBING = (DRIVER, "<frozen ", *asyncio.__path__, *importlib.__path__)
 MAX_SUMMARY_CHARS = 64 << 10
 MAX_CAUSE_CHARS = 500
 MAX_METADATA_CHARS = 1 << 20
@@ -27,11 +30,11 @@ def success(returned: object) -> Json:
 
 
 def failure(ending: str, error: BaseException) -> Json:
-    """Logs the traceback from the submission's first frame on, and sums it up in a line."""
+    """Logs the traceback without the driver's own frames, and sums it up in a line."""
     frames = error.__traceback__
-    while frames and not _submitted(frames.tb_frame.f_code.co_filename):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(PLUMBING):
         frames = frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
+    lines = traceback.format_exception(type(error), error, frames)
     with suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as log:
         log.writelines(lines)
     return {"ending": ending, "summary": _cause(error)}
