@@ -1,0 +1,10 @@
+//! Tests of the real command, against real containers. Those that need an engine are ignored by
+//! plain `cargo test`, and run by `scripts/test`.
+
+#![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
+
+mod bad_input;
+mod conformance;
+mod jobs;
+mod outcomes;
+mod support;

@@ -1,0 +1,159 @@
+//! A scratch project of tasks and agents, and the real `drydock` run in it.
+
+mod images;
+pub mod model;
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+pub use images::{Flavor, with_container};
+use serde_json::Value;
+
+/// Passes if the agent made `/app/done`.
+pub const CHECKS_DONE: &str =
+    "#!/bin/sh\nif [ -e /app/done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n";
+
+pub struct Project(tempfile::TempDir);
+
+impl Project {
+    /// The folder's name has a space, as real ones do.
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("my project").tempdir().unwrap())
+    }
+
+    pub fn path(&self, below: &str) -> PathBuf {
+        self.0.path().join(below)
+    }
+
+    pub fn write(&self, below: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(below).parent().unwrap()).unwrap();
+        fs::write(self.path(below), content).unwrap();
+        self
+    }
+
+    pub fn read(&self, below: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(below)).expect(below)).into_owned()
+    }
+
+    /// Writes `tasks/NAME` on the base image: make `/app/done`. No script has its run bit.
+    pub fn task(&self, name: &str, toml: &str) -> &Self {
+        self.write(&format!("tasks/{name}/task.toml"), toml)
+            .write(&format!("tasks/{name}/instruction.md"), "Make /app/done.\n")
+            .write(&format!("tasks/{name}/environment/Dockerfile"), "FROM drydock-base\n")
+            .write(&format!("tasks/{name}/tests/test.sh"), CHECKS_DONE)
+            .write(&format!("tasks/{name}/solution/solve.sh"), "#!/bin/sh\ntouch /app/done\n")
+    }
+
+    /// Writes a Python agent in the folder `name`, whose `run` has this body.
+    pub fn agent(&self, name: &str, body: &str) -> &Self {
+        let lines = || body.lines().filter(|line| !line.trim().is_empty());
+        let margin = lines().map(|line| line.len() - line.trim_start().len()).min().unwrap();
+        let body: String = lines().map(|line| format!("        {}\n", &line[margin..])).collect();
+        let head = "import asyncio, json, os, subprocess, sys, time\n\nclass Agent:\n    \
+                    async def run(self, instruction, environment, context):\n";
+        self.write(&format!("{name}/agent.py"), format!("{head}{body}"))
+    }
+
+    /// The command, with arguments split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_drydock"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn drydock(&self, arguments: &str) -> Run {
+        Run::of(&mut self.command(arguments))
+    }
+
+    /// Runs `tasks` as the job `results/job`, in place of any before it, with `--json`.
+    pub fn run(&self, flags: &str) -> Run {
+        Run::of(&mut self.job(flags))
+    }
+
+    pub fn job(&self, flags: &str) -> Command {
+        drop(fs::remove_dir_all(self.path("results/job")));
+        self.command(&format!("run tasks --json --job-name job {flags}"))
+    }
+
+    /// The `drydock` key of a trial of `results/job`.
+    pub fn record(&self, trial: &str) -> Value {
+        let result = self.read(&format!("results/job/{trial}/result.json"));
+        serde_json::from_str::<Value>(&result).unwrap()["drydock"].take()
+    }
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        Self::finish(command.spawn().unwrap())
+    }
+
+    /// Waits for a run, and checks that it left no container.
+    pub fn finish(child: Child) -> Self {
+        let pid = child.id();
+        let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+        let run = Self { code: status.code().unwrap(), stdout: text(stdout), stderr: text(stderr) };
+        assert_eq!(containers_of(pid, "{{.ID}}"), [""; 0], "{run:#?}");
+        run
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.code, code, "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, part: &str) -> &Self {
+        let said = self.stdout.contains(part) || self.stderr.contains(part);
+        assert!(said, "no {part:?} in:\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+    }
+
+    /// Checks each trial's "status agent_stop reward".
+    #[track_caller]
+    pub fn ends(&self, expected: &[&str]) -> &Self {
+        let line = |trial: &Value| {
+            format!("{} {} {}", trial["status"], trial["agent_stop"], trial["reward"])
+                .replace('"', "")
+        };
+        let ended: Vec<_> = self.json()["trials"].as_array().unwrap().iter().map(line).collect();
+        assert_eq!(ended, expected, "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+}
+
+/// One field of each container of the drydock with this process id. With no engine, none.
+pub fn containers_of(pid: u32, field: &str) -> Vec<String> {
+    let format = format!("{{{{.Label \"drydock.owner\"}}}} {field}");
+    let listed = Command::new("docker").args(["ps", "--all", "--format", &format]).output();
+    let listed = String::from_utf8(listed.map(|listed| listed.stdout).unwrap_or_default()).unwrap();
+    let own = |line: &str| Some(line.split_once(&format!("/{pid} "))?.1.to_owned());
+    listed.lines().filter_map(own).collect()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(600), "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
