@@ -11,7 +11,7 @@ use std::{
 };
 
 use globset::{GlobBuilder, GlobMatcher};
-use grep_matcher::Matcher;
+use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::{DirEntry, WalkBuilder, types::TypesBuilder};
@@ -37,6 +37,7 @@ pub(super) fn grep(workdir: &Path, grep: Grep) -> Result<Found<FileMatches>> {
     }
     let context = if grep.count_only { 0 } else { grep.context.min(MAX_SEARCH_RESULTS) };
     let mut searcher = SearcherBuilder::new();
+    searcher.line_terminator(LineTerminator::crlf());
     searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES));
     let mut searcher = searcher.before_context(context).after_context(context).build();
 
