@@ -10,7 +10,7 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    Hook, Person, Tool, context, model,
+    Hook, Person, Tool, context, mcp, model,
     registry::{AnyTool, CommandHook, Permissions},
     tools,
 };
@@ -25,6 +25,7 @@ pub struct Config {
     pub(crate) tools: tools::Settings,
     pub(crate) permissions: Permissions,
     pub(crate) hooks: Vec<CommandHook>,
+    pub(crate) mcp: BTreeMap<String, mcp::Server>,
     /// From the `.env` file. Variables that the agent is given win over these.
     #[serde(skip)]
     pub(crate) dotenv: BTreeMap<String, String>,
@@ -116,6 +117,7 @@ impl Config {
         self.model.check()?;
         self.context.check()?;
         self.tools.build()?;
+        self.mcp.iter().try_for_each(|(name, server)| server.check(name))?;
         let hooked = self.hooks.iter().flat_map(CommandHook::tools);
         self.permissions.tools().chain(hooked).try_for_each(|name| tools::check_name(name))
     }

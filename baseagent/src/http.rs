@@ -2,17 +2,17 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use reqwest::{Client, Url, redirect::Policy};
+use reqwest::{ClientBuilder, Url, redirect::Policy};
 
-/// A client for `url` alone.
-pub(crate) fn client(url: &str) -> Result<Client, String> {
+/// The makings of a client for `url` alone.
+pub(crate) fn client(url: &str) -> Result<ClientBuilder, String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("is not an http or https URL")?;
     // This fails only if the process has a provider already, and any will do.
     #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // A redirect would carry the key to another host.
-    let mut builder = Client::builder().redirect(Policy::none());
+    let mut builder = ClientBuilder::new().redirect(Policy::none());
     if url.scheme() == "http" {
         // An offline container has no certificates to load.
         builder = builder.tls_certs_only([]);
@@ -21,6 +21,5 @@ pub(crate) fn client(url: &str) -> Result<Client, String> {
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         builder = builder.no_proxy();
     }
-    let client = builder.connect_timeout(Duration::from_secs(30)).build();
-    client.map_err(|error| format!("cannot be used: {error:?}"))
+    Ok(builder.connect_timeout(Duration::from_secs(30)))
 }

@@ -7,6 +7,7 @@
 //! | `context` | the conversation, kept inside the model's window |
 //! | `registry` | the pipeline of every call: validate, hooks, permit, cache, run, truncate |
 //! | `tools` | one file a tool, and the catalog that lists them |
+//! | `mcp` | more tools, from MCP servers |
 //! | `patch` | reading and applying diffs |
 //! | `workspace` | the environment as tools see it: paths, files and background commands |
 //!
@@ -22,6 +23,7 @@ mod agent;
 mod config;
 mod context;
 mod http;
+mod mcp;
 mod model;
 mod nearest;
 mod patch;

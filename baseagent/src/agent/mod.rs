@@ -83,7 +83,7 @@ impl Agent {
 
         let system = format!("{SYSTEM}\n{}", config.agent.instructions).trim_end().to_owned();
         let skills = handshake.skills_dir.as_deref();
-        let opening = opening::write(&assignment.instruction, &registry.workspace, skills).await;
+        let opening = opening::write(&assignment.instruction, &registry, skills).await;
         let tools: Vec<_> = registry.specs().cloned().collect();
         let mut trajectory = Trajectory::create(handshake, &model.name, &tools);
         trajectory.message("system", &system);

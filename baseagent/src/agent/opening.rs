@@ -4,18 +4,15 @@
 
 use drydock_bridge::{Exec, Kind, ReadFile, Walk};
 
-use crate::{Workspace, workspace::join};
+use crate::{Registry, Workspace, workspace::join};
 
 const SCRIPT: &str = include_str!("../../prompts/snapshot.sh");
 const MAX_ENTRIES: usize = 50;
 const FRONT_MATTER_BYTES: usize = 4 << 10;
 
 /// Whatever cannot be found out is left out.
-pub(super) async fn write(
-    instruction: &str,
-    workspace: &Workspace,
-    skills: Option<&str>,
-) -> String {
+pub(super) async fn write(instruction: &str, registry: &Registry, skills: Option<&str>) -> String {
+    let workspace = &registry.workspace;
     let exec =
         Exec { timeout_ms: Some(10_000), max_output_bytes: Some(2_000), ..Exec::new(SCRIPT) };
     let (system, files) =
@@ -27,6 +24,7 @@ pub(super) async fn write(
         workspace.workdir,
         if files.is_empty() { "nothing".into() } else { files.join(", ") },
     );
+    text.extend(registry.unreachable.iter().map(|cause| format!("Not available: {cause}\n")));
     let mut heading = "\n# Skills\nRead a skill's file before work that it describes.\n";
     if let Some(folder) = skills {
         for name in names(workspace, folder).await {

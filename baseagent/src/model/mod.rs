@@ -128,6 +128,7 @@ impl Model {
             return Err(format!("there is no way to reach {name}: set {key_name} or {url_name}"));
         }
         let url = api.url(get(url_name).map(|base| base.trim_end_matches('/')));
+        let client = http::client(&url).map_err(|cause| format!("{url_name} {cause}"))?;
         let mut headers = HeaderMap::new();
         headers.insert("content-type", HeaderValue::from_static("application/json"));
         for (header, value) in api.headers(get(key_name), settings) {
@@ -139,7 +140,7 @@ impl Model {
             calls: 0,
             usage: Usage::default(),
             api,
-            client: http::client(&url).map_err(|cause| format!("{url_name} {cause}"))?,
+            client: client.build().map_err(|error| Failure::from(error).to_string())?,
             url,
             headers,
             price: get("LLM_PRICE").map(read_price).transpose()?,

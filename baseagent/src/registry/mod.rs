@@ -26,7 +26,7 @@ pub use self::{
     permissions::Person,
     tool::{Effect, Output, Tool, ToolError},
 };
-use crate::{Config, Workspace, model::ToolCall, nearest};
+use crate::{Config, Workspace, mcp, model::ToolCall, nearest};
 
 /// How many calls that only read run at once.
 const CONCURRENT_READS: usize = 8;
@@ -36,6 +36,8 @@ pub struct Registry {
     pub(crate) workspace: Workspace,
     pub(crate) person: Option<Arc<dyn Person>>,
     pub(crate) deadline: Option<Instant>,
+    /// Why any of the task's MCP servers are not on offer.
+    pub(crate) unreachable: Vec<String>,
     tools: Vec<(Spec, Arc<dyn AnyTool>)>,
     hooks: Vec<Arc<dyn Hook>>,
     permissions: Permissions,
@@ -77,6 +79,7 @@ impl Registry {
             workspace: workspace.await?,
             person: config.person.clone(),
             deadline: None,
+            unreachable: Vec::new(),
             tools: Vec::new(),
             hooks: hooks.chain(config.added_hooks.clone()).collect(),
             permissions: config.permissions.clone(),
@@ -84,6 +87,18 @@ impl Registry {
             output_limit: config.tools.max_output_bytes,
         };
         let mut tools = config.tools.build().map_err(ToolError::new)?;
+        for (name, server) in &config.mcp {
+            tools.extend(server.tools(name, &registry.workspace).await.map_err(ToolError::new)?);
+        }
+        for server in &handshake.mcp_servers {
+            let connect = async {
+                mcp::Server::of_task(server)?.tools(&server.name, &registry.workspace).await
+            };
+            match connect.await {
+                Ok(more) => tools.extend(more),
+                Err(cause) => registry.unreachable.push(cause),
+            }
+        }
         tools.extend(config.added_tools.clone());
         for tool in tools {
             if tool.can_work(registry.context()).await {

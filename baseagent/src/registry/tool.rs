@@ -60,6 +60,8 @@ pub struct Output {
     pub footer: String,
     /// The call failed, and `text` says why.
     pub failed: bool,
+    /// A command's exit code, for scripts.
+    pub(crate) exit_code: Option<i32>,
     /// How many bytes the environment already left out of the middle of `text`.
     pub(crate) omitted: u64,
     pub(crate) pictures: Vec<Picture>,

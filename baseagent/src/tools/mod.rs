@@ -8,6 +8,7 @@ mod grep_files;
 mod kill_shell_command;
 mod list_dir;
 mod read_file;
+mod run_script;
 mod search_files;
 mod shell_command;
 mod update_plan;
@@ -35,6 +36,7 @@ const CATALOG: &[Entry] = &[
     entry::<view_image::ViewImage>(),
     entry::<update_plan::UpdatePlan>(),
     entry::<ask_user::AskUser>(),
+    entry::<run_script::RunScript>().optional(),
 ];
 
 type Preset = (&'static str, fn(&Entry) -> bool);
@@ -65,6 +67,11 @@ const fn entry<T: Tool + DeserializeOwned>() -> Entry {
 }
 
 impl Entry {
+    /// Leaves this tool out of the `default` preset.
+    const fn optional(self) -> Self {
+        Self { by_default: false, ..self }
+    }
+
     /// Enabling this tool enables those too.
     const fn implies(self, implies: &'static [&'static str]) -> Self {
         Self { implies, ..self }

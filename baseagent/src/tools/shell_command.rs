@@ -102,7 +102,11 @@ pub(super) fn report(ended: &drydock_bridge::Output, handle: Option<usize>) -> O
         (None, None) => "still running".into(),
     };
     let omitted = ended.stdout_bytes.saturating_sub(ended.stdout.len() as u64);
-    Output { omitted, ..Output::new(ended.stdout.text()).with_footer(footer) }
+    Output {
+        omitted,
+        exit_code: ended.exit_code,
+        ..Output::new(ended.stdout.text()).with_footer(footer)
+    }
 }
 
 /// Goes back to the start if the working directory is gone, or no command could ever run again.

@@ -1,0 +1,90 @@
+//! One of a server's tools, as the registry sees it.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::future::BoxFuture;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
+use serde_json::{Value, json};
+
+use super::Connection;
+use crate::{
+    Context, Effect, Output, ToolError, picture,
+    registry::{AnyTool, Spec},
+};
+
+/// The longest name that providers take.
+const MAX_NAME_BYTES: usize = 64;
+const MAX_PICTURES: usize = 4;
+
+pub(super) struct McpTool {
+    pub connection: Arc<Connection>,
+    pub tool: Tool,
+}
+
+impl AnyTool for McpTool {
+    fn spec(&self) -> Spec {
+        let name = format!("{}__{}", self.connection.name, self.tool.name);
+        let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        name.truncate(MAX_NAME_BYTES);
+        let mut parameters = (*self.tool.input_schema).clone();
+        parameters.entry("type").or_insert("object".into());
+        parameters.entry("properties").or_insert(json!({}));
+        let read_only = self.tool.annotations.as_ref().and_then(|hints| hints.read_only_hint);
+        Spec {
+            name,
+            description: self.tool.description.as_deref().unwrap_or_default().into(),
+            parameters: parameters.into(),
+            effect: if read_only == Some(true) { Effect::Reads } else { Effect::Changes },
+        }
+    }
+
+    /// The server checks the rest.
+    fn check(&self, arguments: &Value) -> Result<Option<String>, String> {
+        let required = self.tool.input_schema.get("required").and_then(Value::as_array);
+        let mut required = required.into_iter().flatten().filter_map(Value::as_str);
+        match required.find(|name| arguments.get(name).is_none()) {
+            Some(name) => Err(format!("missing field `{name}`")),
+            None => Ok(None),
+        }
+    }
+
+    fn invoke<'a>(
+        &'a self,
+        arguments: &'a Value,
+        context: Context<'a>,
+    ) -> BoxFuture<'a, Result<Output, ToolError>> {
+        Box::pin(async move {
+            let Connection { name, client, timeout_ms, .. } = &*self.connection;
+            let mut request = CallToolRequestParams::new(self.tool.name.clone());
+            request.arguments = arguments.as_object().cloned();
+            let patience = Duration::from_millis(context.patience_ms(*timeout_ms));
+            match tokio::time::timeout(patience, client.call_tool(request)).await {
+                Ok(Ok(result)) => present(result).await,
+                Ok(Err(error)) => Err(ToolError::new(format!("MCP server {name}: {error}"))),
+                Err(_) => Err(ToolError::new(format!("MCP server {name} did not answer in time"))),
+            }
+        })
+    }
+}
+
+async fn present(result: CallToolResult) -> Result<Output, ToolError> {
+    let (mut parts, mut pictures) = (Vec::new(), Vec::new());
+    for block in result.content {
+        parts.push(match block {
+            ContentBlock::Text(block) => block.text,
+            ContentBlock::Image(block) if pictures.len() < MAX_PICTURES => {
+                let bytes = BASE64_STANDARD.decode(block.data).map_err(ToolError::new)?;
+                let shown = picture::show("picture", bytes).await?;
+                pictures.extend(shown.pictures);
+                shown.text
+            }
+            ContentBlock::Image(_) | ContentBlock::Audio(_) => "[media left out]".into(),
+            other => json!(other).to_string(),
+        });
+    }
+    if parts.is_empty() {
+        parts.extend(result.structured_content.as_ref().map(Value::to_string));
+    }
+    Ok(Output { failed: result.is_error == Some(true), pictures, ..Output::new(parts.join("\n")) })
+}
