@@ -83,8 +83,11 @@ impl Family {
             let entry = entry.ok()?;
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
             let stat = std::fs::read(entry.path().join("stat")).ok()?;
-            let state = *stat.rsplit(|byte| *byte == b')').next()?.get(1)?;
-            let belongs = rustix::process::getsid(Some(pid)) == Ok(self.leader)
+            // Not `getsid`: a session outside this namespace is 0, which rustix cannot return.
+            let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+            let state = *fields.as_bytes().get(1)?;
+            let session = fields.split_whitespace().nth(3)?.parse();
+            let belongs = session == Ok(self.leader.as_raw_nonzero())
                 || std::fs::read_to_string(entry.path().join("limits")).ok()?.contains(&mark);
             (belongs && state != b'Z').then_some(pid)
         };
