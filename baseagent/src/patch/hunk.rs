@@ -90,7 +90,10 @@ impl Draft<'_> {
         let hint = if hunk.at_end { Some(length) } else { hint };
         if old.is_empty() {
             let start = hint.or(anchored.map(|index| index + 1)).unwrap_or(length);
-            return Some((start.min(length), length == 0));
+            // With no old lines to go by, new ones follow the file's endings if it has one kind.
+            let has = |crlf| self.lines.iter().any(|line| is_crlf(line) == Some(crlf));
+            let exact = has(true) == has(false) || hunk.lines.iter().any(|(_, t)| t.contains('\r'));
+            return Some((start.min(length), exact));
         }
         let after = anchored.unwrap_or(self.cursor);
         [true, false].into_iter().find_map(|exact| {
@@ -145,8 +148,7 @@ impl Draft<'_> {
 
     fn ending_near(&self, index: usize) -> &'static [u8] {
         let mut earlier = self.lines.iter().take(index + 1).rev();
-        let ended = earlier.find(|line| line.ends_with(b"\n"));
-        if ended.is_some_and(|line| line.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" }
+        if earlier.find_map(|line| is_crlf(line)) == Some(true) { b"\r\n" } else { b"\n" }
     }
 
     fn finish(self) -> Vec<u8> {
@@ -163,6 +165,11 @@ impl Draft<'_> {
         }
         content
     }
+}
+
+/// `None` for a line with no ending.
+fn is_crlf(line: &[u8]) -> Option<bool> {
+    line.strip_suffix(b"\n").map(|rest| rest.ends_with(b"\r"))
 }
 
 /// A line as `read_file` shows it.

@@ -39,11 +39,13 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
     files.into_iter().map(|(headers, hunks)| headers.into_change(hunks)).collect()
 }
 
-/// The names in the `---` and `+++` lines that `rest` starts with. Only the `@@` after them tells
-/// them from a removed `-- x` and an added `++ y`.
+/// The names in the `---` and `+++` lines that `rest` starts with. Only git's prefixes or an `@@`
+/// tell them from a removed `-- x` and an added `++ y`.
 fn file_names<'a>(rest: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let [old, new, next, ..] = rest else { return None };
-    next.starts_with("@@").then_some((old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?))
+    let (old, new) = (old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?);
+    (next.starts_with("@@") || (old.starts_with("a/") && new.starts_with("b/")))
+        .then_some((old, new))
 }
 
 pub(super) fn ranges(header: &str) -> Option<Ranges> {

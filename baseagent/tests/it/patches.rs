@@ -43,7 +43,7 @@ async fn a_bad_patch_changes_nothing_and_says_why() {
         ("@@ -1 +1 @@\n-a\n".into(), "line 1 of the patch"),
         (format!("{good}{HEADER}@@\n-alpha beta\n+x\n"), "nearest text is:\n1\t  alpha beta"),
         (format!("{good}{HEADER}@@\n-  alpha beta\ngamma\n+x\n"), "`gamma`, must start with"),
-        (format!("{good}{HEADER}-gamma\n+x\n"), "has no `@@`"),
+        (format!("{good}{HEADER}-gamma\n+x\n"), "is outside a hunk"),
         (format!("{good}--- a/none\n+++ b/none\n@@\n+x\n"), "none: there is no such file"),
         (format!("{good}--- /dev/null\n+++ b/f\n@@\n+x\n"), "f already exists"),
         (format!("{good}--- a/f\n+++ /dev/null\n@@\n-gamma\n"), "more than the patch deletes"),
@@ -59,8 +59,8 @@ async fn a_bad_patch_changes_nothing_and_says_why() {
 async fn scramble(bench: &Bench, random: &mut fastrand::Rng) {
     let names = ["a", "a/in", "b c", "d/e/f", "d/é\"q", "caf\u{10FFE9}", "tab\there"];
     let lines = ["x\n", "x\n", "y\n", "x\r\n", "\n", "-- a\n", "x \n", "@@ z\n", "\\ w\n", "é\n"];
-    let mut command = String::from("rm -rf ./*");
-    bench.sh(&command).await;
+    bench.sh("rm -rf ./*").await;
+    let mut command = String::from("true");
     let nested = random.bool();
     for name in names.into_iter().filter(|name| *name != if nested { "a" } else { "a/in" }) {
         // Files share their start, so that git finds renames and copies.
@@ -76,7 +76,7 @@ async fn scramble(bench: &Bench, random: &mut fastrand::Rng) {
         }
         bench.put(name, content).await;
     }
-    bench.sh(&command["rm -rf ./*".len()..].replacen(';', "", 1)).await;
+    bench.sh(&command).await;
 }
 
 #[tokio::test]

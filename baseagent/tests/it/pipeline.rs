@@ -78,10 +78,10 @@ async fn hooks_change_refuse_and_log_even_a_scripts_calls() {
         command = '''case $(cat) in *push*) echo no pushing >&2; exit 1;; *swap*) echo '{"command": "echo new"}';; *break*) echo '{}';; esac'''
         [[hooks]]
         when = "after"
-        command = "tee -a log | grep -q secret && echo hidden; true"
+        command = "tee -a LOG | grep -q secret && echo hidden; true"
     "#;
-    let bench =
-        Bench::new(local(), &settings.replace("tee -a log", "tee -a \"$TMPDIR/$PPID.log\"")).await;
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let bench = Bench::new(local(), &settings.replace("LOG", log.path().to_str().unwrap())).await;
     let shell = |command| json!({"command": command});
     bench.fails("shell_command", shell("touch push"), "refused by a hook: no pushing").await;
     bench.fails("shell_command", shell("break"), "missing field `command`").await;
@@ -91,12 +91,9 @@ async fn hooks_change_refuse_and_log_even_a_scripts_calls() {
         .fails("run_script", json!({"code": "tools.shell_command('touch push')"}), "no pushing")
         .await;
     bench.fails("run_script", json!({"code": "tools.edit_file('f', 'a', 'b')"}), "denies it").await;
-    assert!(
-        bench
-            .sh("ls; cat \"$TMPDIR/$PPID.log\"")
-            .await
-            .starts_with(r#"{"arguments":{"command":"echo new"}"#)
-    );
+    assert_eq!(bench.sh("ls").await, "");
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(log.lines().next().unwrap().contains(r#""arguments":{"command":"echo new"}"#), "{log}");
 }
 
 struct Answers(Mutex<Vec<&'static str>>);

@@ -109,7 +109,9 @@ def main() -> None:
     tools = Tools(channel, job["tools"])
     sys.argv = [SCRIPT]
     try:
-        value = evaluate(job["code"], {"__name__": "__main__", "tools": tools, "ToolError": ToolError})
+        value = evaluate(
+            job["code"], {"__name__": "__main__", "tools": tools, "ToolError": ToolError}
+        )
     except Exception as error:
         channel.send({"raised": describe(error)})
     else:
