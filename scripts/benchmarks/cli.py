@@ -23,10 +23,12 @@ def main() -> int:
     arguments = _parse()
     scratch = Path(tempfile.mkdtemp(prefix="drydock-bench-"))
     try:
-        drydock = Drydock(arguments.drydock or _build(), scratch)
+        program = arguments.drydock or _build()
+        drydock = Drydock(program, scratch)
         tunings = (False, True) if arguments.harbor else ()
         peers = [Harbor(arguments.harbor, scratch, tuned) for tuned in tunings]
-        bench = Bench(drydock, peers, scratch, QUICK if arguments.quick else FULL)
+        sizes = QUICK if arguments.quick else FULL
+        bench = Bench(drydock, peers, scratch, sizes, str(Path(program).with_name("baseagent")))
         succeeded = _measure(bench, arguments.rows or list(ROWS))
     except (BenchError, OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -67,7 +69,7 @@ def _parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="what to measure (default: every row)")
-    add("--drydock", type=_program, metavar="PATH", help="use this, rather than build a release")
+    add("--drydock", type=_program, metavar="PATH", help="use this and the baseagent beside it")
     add("--harbor", type=_program, metavar="PATH", help="measure Harbor too; it needs Compose v2")
     add("--quick", action="store_true", help="tiny sizes, only to see that the rows work")
     arguments = parser.parse_args()
@@ -87,6 +89,6 @@ def _program(path: str) -> str:
 def _build() -> str:
     subprocess.run([ROOT / "scripts/setup", "--build-only"], check=True)
     cargo = shutil.which("cargo") or Path.home() / ".cargo/bin/cargo"
-    options = ["--release", "-p", "drydock", "--target-dir", "target"]
+    options = ["--release", "-p", "drydock", "-p", "baseagent", "--target-dir", "target"]
     subprocess.run([cargo, "build", *options], cwd=ROOT, check=True)
     return str(ROOT / "target/release/drydock")

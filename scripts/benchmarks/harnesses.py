@@ -42,10 +42,10 @@ class Harness:
         self._flags: list[str] = []
         self._env = dict(os.environ)
 
-    def run(self, task: Path, *flags: str, oracle: bool = False, trials: int = 1) -> Job:
-        """Runs the probe agent, or the oracle, `trials` times on `task`."""
+    def run(self, task: Path, *flags: str, agent: str | None = None, trials: int = 1) -> Job:
+        """Runs the probe agent, or a built-in `agent`, `trials` times on `task`."""
         jobs = Path(tempfile.mkdtemp(prefix="jobs-", dir=self._scratch))
-        command = [self._program, "run", "-p", str(task), "-a", "oracle" if oracle else self._probe]
+        command = [self._program, "run", "-p", str(task), "-a", agent or self._probe]
         command += ["-k", str(trials), "-o", str(jobs), "--job-name", "job", "-q", "-y"]
         command += [*self._flags, *flags]
         log = jobs / "output.log"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 STREAM_CHUNKS = 10
@@ -16,10 +16,15 @@ _USAGE = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
 _MESSAGE = {"role": "assistant", "content": "pong"}
 
 
+def scripted_model() -> AbstractContextManager[str]:
+    """A model that always says the same, streamed if asked."""
+    return serving(_Handler)
+
+
 @contextmanager
-def scripted_model() -> Iterator[str]:
+def serving(handler: type[BaseHTTPRequestHandler]) -> Iterator[str]:
     """Serves for the length of a block, and gives the base URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"
@@ -27,18 +32,19 @@ def scripted_model() -> Iterator[str]:
             server.shutdown()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
+    """What every scripted model needs."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = -1  # Head and body leave in one write.
 
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+    def body(self) -> bytes:
+        return self.rfile.read(int(self.headers["Content-Length"]))
+
+    def send_message(self, message: Mapping[str, object]) -> None:
         self.send_response(200)
-        if request.get("stream"):
-            self._stream()
-            return
-        choice = {"index": 0, "message": _MESSAGE, "finish_reason": "stop"}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
         body = json.dumps({"model": "x", "choices": [choice], "usage": _USAGE}).encode()
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
@@ -48,7 +54,16 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         """Keeps quiet."""
 
+
+class _Handler(QuietHandler):
+    def do_POST(self) -> None:
+        if json.loads(self.body()).get("stream"):
+            self._stream()
+        else:
+            self.send_message(_MESSAGE)
+
     def _stream(self) -> None:
+        self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
+from . import baseagent
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
 from .model import STREAM_CHUNKS, STREAM_GAP_SEC, scripted_model
@@ -38,6 +39,7 @@ class Bench(NamedTuple):
     peers: Sequence[Harness]
     scratch: Path
     sizes: Sizes
+    baseagent: str
 
     @property
     def harnesses(self) -> list[Harness]:
@@ -112,17 +114,36 @@ def gateway_row(bench: Bench) -> list[Figure]:
 
 def trials_row(bench: Bench) -> list[Figure]:
     """16 trivial oracle trials, 4 at a time"""
-    return _jobs(bench, bench.sizes.trials, oracle=True)
+    return _jobs(bench, bench.sizes.trials, agent="oracle")
 
 
 def python_trials_row(bench: Bench) -> list[Figure]:
     """the same with a Python agent, which drydock gives a container of its own"""
-    return _jobs(bench, bench.sizes.trials, oracle=False)
+    return _jobs(bench, bench.sizes.trials, agent=None)
 
 
 def one_trial_row(bench: Bench) -> list[Figure]:
     """one trivial oracle trial, from start to exit"""
-    return _jobs(bench, trials=1, oracle=True)
+    return _jobs(bench, trials=1, agent="oracle")
+
+
+def agent_steps_row(bench: Bench) -> list[Figure]:
+    """baseagent's own time in each of 500 steps that read 10 KB, window and trajectory included"""
+    seconds = baseagent.alone(bench.baseagent, bench.scratch, bench.sizes.model_calls)
+    fifth = len(seconds) // 5
+    early = Figure("second fifth of the run", median(seconds[fifth : 2 * fifth]), "ms")
+    return [
+        Figure("a step", median(seconds), "ms"),
+        Figure("a step, mean", mean(seconds), "ms", "with loading the tokenizer, and compactions"),
+        early,
+        Figure("last fifth of the run", median(seconds[-fifth:]), "ms").against(early),
+    ]
+
+
+def agent_tool_row(bench: Bench) -> list[Figure]:
+    """a whole baseagent step with a read_file in a container, gateway included"""
+    seconds = baseagent.in_container(bench.drydock, bench.scratch, bench.sizes.model_calls // 5)
+    return [Figure("a step", median(seconds), "ms", "the exec row has Harbor's one exec")]
 
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
@@ -132,10 +153,12 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "trials": trials_row,
     "python-trials": python_trials_row,
     "one-trial": one_trial_row,
+    "agent-steps": agent_steps_row,
+    "agent-tool": agent_tool_row,
 }
 
 
-def _jobs(bench: Bench, trials: int, oracle: bool) -> list[Figure]:
+def _jobs(bench: Bench, trials: int, agent: str | None) -> list[Figure]:
     """Whole jobs, with the floor and each harness taking turns."""
     task = write_task(bench.scratch)
     floors = []
@@ -143,7 +166,7 @@ def _jobs(bench: Bench, trials: int, oracle: bool) -> list[Figure]:
     for _ in range(bench.sizes.repeats):
         floors.append(floor_seconds(trials, AT_ONCE))
         for harness in bench.harnesses:
-            job = harness.run(task, "-n", str(AT_ONCE), oracle=oracle, trials=trials)
+            job = harness.run(task, "-n", str(AT_ONCE), agent=agent, trials=trials)
             times[harness.label].append(job.seconds)
     floor = Figure("engine alone", median(floors), "s", "create, start and remove, once a trial")
     ours, *peers = _against_first([Figure(name, median(run), "s") for name, run in times.items()])
