@@ -7,4 +7,5 @@ mod bad_input;
 mod conformance;
 mod jobs;
 mod outcomes;
+mod python_agent;
 mod support;
