@@ -1,5 +1,6 @@
 //! The command line. Data goes to standard output, and all else to standard error.
 
+mod agent;
 mod doctor;
 mod execute;
 mod progress;
@@ -33,6 +34,9 @@ enum Command {
     Resume(rerun::Resume),
     /// Grade a job's saved artifacts again with the current tests, as a new job
     Regrade(rerun::Regrade),
+    /// Start, check or pack an agent
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
     /// Check the container engine and all else that drydock needs
     Doctor,
     /// Remove what killed jobs left in the engine
@@ -63,6 +67,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => block_on(run::run(*args)),
         Command::Resume(args) => block_on(rerun::resume(args)),
         Command::Regrade(args) => block_on(rerun::regrade(args)),
+        Command::Agent(command) => agent::run(command),
         Command::Doctor => block_on(doctor::doctor()),
         Command::Clean(args) => block_on(doctor::clean(args)),
     }
