@@ -1,10 +1,17 @@
-//! The real binary, alone in a folder.
+//! The real binary: alone in a folder, and as a submission.
 
 use std::{
     fs,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
     process::{Command, Output},
+    sync::OnceLock,
 };
+
+use drydock_bridge::{Backend, Defaults, Local, Reply, Request, Result, rpc};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
 
 use crate::model_server::{Answer, ModelServer};
 
@@ -41,4 +48,72 @@ async fn it_works_alone_when_told_not_to_ask() {
     assert_eq!((ran.status.code(), &ran.stdout[..]), (Some(0), &b"All done.\n"[..]), "{ran:?}");
     assert_eq!(fs::read_to_string(folder.join("a b/f")).unwrap(), "made\n");
     assert!(folder.join("logs/trajectory.json").exists());
+}
+
+/// drydock's side of the bridge.
+struct Harness {
+    handshake: Value,
+    local: Local,
+    finish: OnceLock<Value>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Either {
+    Session(Value),
+    Environment(Reply),
+}
+
+impl rpc::Service for Harness {
+    type Reply = Either;
+
+    fn call(&self, method: &str, params: &RawValue) -> Result<BoxFuture<'_, Result<Either>>> {
+        let reply = match method {
+            "initialize" => self.handshake.clone(),
+            "start" => json!({"instruction": "Look.", "deadline": 1e12}),
+            "finish" => {
+                self.finish.set(rpc::params(method, params)?).unwrap();
+                Value::Null
+            }
+            _ => {
+                let reply = self.local.request(Request::parse(method, params)?);
+                return Ok(Box::pin(async { reply.await.map(Either::Environment) }));
+            }
+        };
+        Ok(Box::pin(async { Ok(Either::Session(reply)) }))
+    }
+}
+
+#[tokio::test]
+async fn a_submission_reads_its_own_settings_and_sees_only_the_tasks_files() {
+    let (submission, task) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    fs::write(submission.path().join("baseagent.toml"), "agent.instructions = 'Be brief.'")
+        .unwrap();
+    fs::write(task.path().join("of-the-task"), "").unwrap();
+    let script = vec![Answer::Call(vec![("list_dir", json!({}))]), Answer::Say("Seen.")];
+    let server = ModelServer::scripted(script).await;
+    let env = json!({"LLM_MODEL": "x", "OPENAI_BASE_URL": server.root});
+    let workdir = task.path().to_str().unwrap().to_owned();
+    let harness = Harness {
+        handshake: json!({"workdir": workdir, "env": env}),
+        local: Local::new(Defaults { workdir, ..Defaults::default() }).unwrap(),
+        finish: OnceLock::new(),
+    };
+
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let mut agent = Command::new(env!("CARGO_BIN_EXE_baseagent"))
+        .current_dir(submission.path())
+        .stdin(OwnedFd::from(theirs.try_clone().unwrap()))
+        .stdout(OwnedFd::from(theirs))
+        .spawn()
+        .unwrap();
+    ours.set_nonblocking(true).unwrap();
+    let (reader, writer) = tokio::net::UnixStream::from_std(ours).unwrap().into_split();
+    rpc::serve(reader, writer, 8, &harness).await;
+
+    assert!(agent.wait().unwrap().success());
+    assert_eq!(harness.finish.get().unwrap()["summary"], "Seen.");
+    let request = &server.requests.lock().unwrap()[1].text;
+    assert!(request.contains("Be brief.") && request.contains("of-the-task\\t0"));
+    assert!(!request.contains("baseagent.toml"));
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, time::Duration};
 use drydock_bridge::{Exec, Handle, Kill, Read, Spawn, Write};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{Context, Effect, Output, Tool, ToolError};
@@ -58,12 +58,14 @@ impl Tool for RunScript {
         let specs = context.registry.specs();
         let tools: BTreeMap<_, _> =
             specs.filter_map(|spec| Some((&spec.name, spec.parameters.get("required")?))).collect();
+        let job = json!({"code": args.code, "tools": tools, "cwd": context.workspace.cwd()});
         let exec = Exec {
             argv: [&self.python, "-u", "-c", RUNNER].map(String::from).into(),
-            cwd: Some(context.workspace.cwd()),
+            // The runner moves on once a `json.py` of the task's can no longer shadow its imports.
+            cwd: Some("/".into()),
             // Sets then iterate in one order, which a replay needs.
             env: [("PYTHONHASHSEED".into(), "0".into())].into(),
-            stdin: format!("{}\n", json!({"code": args.code, "tools": tools})).into(),
+            stdin: format!("{job}\n").into(),
             ..Exec::default()
         };
         let patience = context.patience_ms(args.timeout_ms.unwrap_or(self.timeout_ms));
@@ -132,7 +134,7 @@ impl Script<'_> {
             RunScript::NAME => Output::failure("a script cannot run another"),
             _ => context.registry.call_in(context, name, arguments).await?,
         };
-        let answer: Value =
+        let answer =
             json!({"text": text, "footer": footer, "failed": failed, "exit_code": exit_code});
         let write = Write { handle: self.handle, data: format!("{answer}\n").into(), close: false };
         Ok(context.workspace.environment.call(write).await?)

@@ -109,6 +109,7 @@ def main() -> None:
     tools = Tools(channel, job["tools"])
     sys.argv = [SCRIPT]
     try:
+        os.chdir(job["cwd"])
         value = evaluate(
             job["code"], {"__name__": "__main__", "tools": tools, "ToolError": ToolError}
         )

@@ -57,7 +57,8 @@ pub async fn script_calls_tools_where_there_is_python(bench: &Bench) {
     if !has_python {
         return;
     }
-    let code = "import os\n\
+    bench.sh("echo 'raise SystemExit' > json.py; touch local.py").await;
+    let code = "import os, local\n\
         tools.write_file('é.txt', content='a\\r\\n')\n\
         os.system('echo child')\n\
         try:\n    tools.read_file('missing')\n\
