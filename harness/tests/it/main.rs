@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
 
 mod bad_input;
+mod baseagent_tools;
 mod conformance;
 mod jobs;
 mod outcomes;
