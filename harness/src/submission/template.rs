@@ -22,6 +22,7 @@ static RUST_FOLDERS: [(&str, Dir); 3] = [
 ];
 const RUST_FILES: &[(&str, &str)] = &[
     ("baseagent/Cargo.toml", include_str!("../../../baseagent/Cargo.toml")),
+    ("baseagent/baseagent.example.toml", include_str!("../../../baseagent/baseagent.example.toml")),
     ("bridge/Cargo.toml", include_str!("../../bridge/Cargo.toml")),
     ("Cargo.lock", include_str!("../../../Cargo.lock")),
     ("LICENSE", include_str!("../../../LICENSE")),

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
 
+mod agent_command;
 mod bad_input;
 mod baseagent_tools;
 mod conformance;
