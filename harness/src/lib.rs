@@ -3,6 +3,7 @@
 //! The command line and its JSON are the interface. `docs/architecture.md` maps the code.
 
 mod agent;
+mod challenge;
 mod cli;
 mod digest;
 mod engine;
@@ -12,6 +13,7 @@ mod git;
 mod host;
 mod images;
 mod job;
+mod leaderboard;
 mod report;
 mod results;
 mod sandbox;

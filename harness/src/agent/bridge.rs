@@ -27,6 +27,7 @@ const CALLS_IN_FLIGHT: usize = 64;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Bridge<'a> {
+    agent: &'a Agent,
     turn: &'a Turn<'a>,
     pub handshake: Handshake,
     base64: AtomicBool,
@@ -59,7 +60,7 @@ pub enum Answer {
 impl<'a> Bridge<'a> {
     /// `port` is where the agent finds the gateway on its loopback.
     pub fn new(
-        agent: &Agent,
+        agent: &'a Agent,
         turn: &'a Turn<'a>,
         logs_dir: String,
         port: u16,
@@ -80,6 +81,7 @@ impl<'a> Bridge<'a> {
         };
         let journal = Journal::create(turn.folder)?;
         Ok(Self {
+            agent,
             turn,
             handshake,
             base64: AtomicBool::new(false),
@@ -178,6 +180,7 @@ impl<'a> Bridge<'a> {
 
     /// Asking again does not wind the clock back.
     fn start(&self) -> Answer {
+        self.agent.loading.settle(Ok(()));
         let mut at = Timestamp::now();
         self.state.send_modify(|state| at = state.started.get_or_insert((Instant::now(), at)).1);
         let deadline = at.as_duration().as_secs_f64() + self.turn.timeout.as_secs_f64();

@@ -58,7 +58,12 @@ impl Agent {
             }
             submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
                 let context = Some(submission.root().to_owned());
-                Source { name: None, context, build_timeout: BUILD_TIMEOUT, offline: false }
+                Source {
+                    name: None,
+                    context,
+                    build_timeout: BUILD_TIMEOUT,
+                    offline: self.is_entrant,
+                }
             }
             _ => Source::named(standard),
         };

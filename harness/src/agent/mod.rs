@@ -4,6 +4,7 @@ mod bridge;
 mod contained;
 mod image;
 mod journal;
+mod loading;
 mod log;
 mod on_host;
 mod trusted;
@@ -36,6 +37,9 @@ pub struct Agent {
     /// Its variables, with secrets filled in.
     env: Variables,
     kind: Kind,
+    /// It is a stranger's, so not even its build gets a network.
+    is_entrant: bool,
+    pub loading: loading::Loading,
     readiness: OnceCell<Result<Readiness, String>>,
 }
 
@@ -140,7 +144,27 @@ impl Agent {
                 )
             }
         };
-        Ok(Self { entry: Entry { name, hash, agent: spec }, env, kind, readiness: OnceCell::new() })
+        Ok(Self::new(Entry { name, hash, agent: spec, tasks: None }, env, kind))
+    }
+
+    /// A challenge's submission, which has passed its rules.
+    pub fn entrant(name: String, spec: AgentSpec, submission: Submission) -> Self {
+        let entry = Entry { name, hash: submission.hash.clone(), agent: spec, tasks: None };
+        Self {
+            is_entrant: true,
+            ..Self::new(entry, Variables::new(), Kind::Submitted(Arc::new(submission)))
+        }
+    }
+
+    fn new(entry: Entry, env: Variables, kind: Kind) -> Self {
+        Self {
+            entry,
+            env,
+            kind,
+            is_entrant: false,
+            loading: Default::default(),
+            readiness: OnceCell::new(),
+        }
     }
 
     /// Refuses, before anything runs, a job that this agent could not do.

@@ -73,7 +73,7 @@ pub async fn run(
 
 /// A bridge for an agent on this machine, and the work of serving it the gateway.
 pub(super) async fn bridge<'a>(
-    agent: &Agent,
+    agent: &'a Agent,
     turn: &'a Turn<'a>,
 ) -> std::io::Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

@@ -1,44 +1,36 @@
-//! What every command that runs trials shares: flags, consent, Ctrl-C, the summary, the exit code.
+//! What every command that runs trials does first: flags, tasks, consent and the key.
 
-use std::{collections::BTreeSet, io::IsTerminal, num::NonZeroU32, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, io::IsTerminal, num::NonZeroU32, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use super::{Exit, print, progress::Progress, say};
-use crate::{
-    engine::Engine,
-    event::Events,
-    gateway::Gateway,
-    job::{Conditions, Job},
-    report,
-    results::{Flag, JobFolder, Plan, Results},
-    task::Task,
-    variables::Sources,
-};
+use super::say;
+use crate::{engine::Engine, gateway::Gateway, results::Plan, task::Task, variables::Sources};
 
 #[derive(clap::Args)]
 #[group(id = "how")]
 pub struct Args {
     /// Trials at once [default: as many as their CPUs and memory allow]
     #[arg(short, long, value_name = "N")]
-    n_concurrent: Option<NonZeroU32>,
+    pub n_concurrent: Option<NonZeroU32>,
     /// Read keys and variables from this file
     #[arg(long, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
     /// Build images afresh, even those that are cached or prebuilt
     #[arg(long)]
-    force_build: bool,
+    pub force_build: bool,
     /// Exit with 1 if the score is lower
     #[arg(long, value_name = "SCORE", value_parser = finite)]
-    min_score: Option<f64>,
+    pub min_score: Option<f64>,
+    /// Show what would run, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
     /// Print the results as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// Show no progress
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
     /// Let tasks read the variables that they ask for from this machine
     #[arg(short, long)]
     pub yes: bool,
@@ -128,84 +120,4 @@ pub fn gateway(plan: &Plan, sources: &Sources, spent_usd: f64) -> Result<Option<
     });
     let key = key.transpose()?.map(|key| key.trim().into());
     Gateway::new(model, key, spent_usd).map(Some)
-}
-
-/// Runs whatever the job lacks, and prints its results.
-pub async fn execute(job: Job, folder: JobFolder, engine: Engine, args: &Args) -> Result<Exit> {
-    let cancel = on_interrupt()?;
-    folder.write_plan(&job.plan)?;
-    let before = Results::load(&folder.path)?;
-    folder.write_summary(&before)?;
-    let done: BTreeSet<_> = before
-        .trials
-        .iter()
-        .filter(|trial| trial.points().is_some())
-        .map(|trial| &trial.slot.name)
-        .collect();
-    let missing: Vec<_> =
-        job.plan.slots().into_iter().filter(|slot| !done.contains(&slot.name)).collect();
-    drop(before);
-
-    for limit in &engine.about.unenforced {
-        say(format!("warning: this engine cannot enforce {limit} limits, which can change scores"));
-    }
-    let folder = Arc::new(folder);
-    let (events, received) = Events::channel();
-    let progress = Progress::new(missing.len(), args.quiet).show(received);
-    let conditions = Conditions {
-        engine,
-        concurrency: args.n_concurrent,
-        force_build: args.force_build,
-        events,
-        cancel: cancel.clone(),
-    };
-    let (halt, ()) = tokio::join!(job.run(missing, folder.clone(), conditions), progress);
-
-    let results = Results::load(&folder.path)?;
-    let saved = folder.tidy().and_then(|()| folder.write_summary(&results));
-    print(if args.json { report::json(&results)? } else { report::table(&results) });
-    let halt = halt.or(saved.err().map(|error| format!("{error:#}")));
-    if let Some(reason) = &halt {
-        say(format!("error: the job stopped: {reason}"));
-    }
-    Ok(match results.is_complete() {
-        false if cancel.is_cancelled() => Exit::Interrupted,
-        false => Exit::Incomplete,
-        true => gate(&results, args.min_score),
-    })
-}
-
-fn gate(results: &Results, min_score: Option<f64>) -> Exit {
-    if let Some(how) =
-        results.records().find_map(|record| record.flags.get(&Flag::ReplayMismatch)?.first())
-    {
-        say(format!("error: the replay departed from its record: {how}"));
-        return Exit::CheckFailed;
-    }
-    // A mean such as 0.7 may come out a rounding error short.
-    match results.score().zip(min_score).filter(|(score, least)| *score < least - 1e-9) {
-        Some((score, least)) => {
-            say(format!("error: the score {score:.3} is below --min-score {least}"));
-            Exit::CheckFailed
-        }
-        None => Exit::Done,
-    }
-}
-
-/// The first Ctrl-C or TERM cancels the token. A second exits at once.
-fn on_interrupt() -> Result<CancellationToken> {
-    let cancel = CancellationToken::new();
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let token = cancel.clone();
-    tokio::spawn(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        say(
-            "\nStopping and removing containers. Finished trials are kept. Ctrl-C again leaves at once.",
-        );
-        token.cancel();
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        std::process::exit(Exit::Interrupted as i32);
-    });
-    Ok(cancel)
 }

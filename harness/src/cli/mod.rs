@@ -1,11 +1,14 @@
 //! The command line. Data goes to standard output, and all else to standard error.
 
 mod agent;
+mod batch;
 mod doctor;
+mod dry_run;
 mod execute;
 mod progress;
 mod rerun;
 mod run;
+mod session;
 
 use std::{fmt::Display, io::Write, process::ExitCode};
 
@@ -30,6 +33,9 @@ enum Command {
     /// Run one agent on tasks
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
+    /// Score every submission of a challenge, and rank them
+    #[command(after_help = batch::EXAMPLES)]
+    Batch(batch::Args),
     /// Finish a job: run the trials that are missing or met a fault of the infrastructure
     Resume(rerun::Resume),
     /// Grade a job's saved artifacts again with the current tests, as a new job
@@ -65,6 +71,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => block_on(run::run(*args)),
+        Command::Batch(args) => block_on(batch::batch(args)),
         Command::Resume(args) => block_on(rerun::resume(args)),
         Command::Regrade(args) => block_on(rerun::regrade(args)),
         Command::Agent(command) => agent::run(command),

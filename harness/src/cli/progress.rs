@@ -13,18 +13,20 @@ const LISTED: usize = 8;
 
 pub struct Progress {
     bar: ProgressBar,
-    total: usize,
+    total: Option<usize>,
     quiet: bool,
     running: BTreeMap<String, &'static str>,
 }
 
 impl Progress {
-    pub fn new(total: usize, quiet: bool) -> Self {
+    pub fn new(total: Option<usize>, quiet: bool) -> Self {
         let live = !quiet && std::io::stderr().is_terminal();
-        let bar = if live { ProgressBar::new(total as u64) } else { ProgressBar::hidden() };
-        if let Ok(style) = ProgressStyle::with_template(
-            "{spinner} {bar:30.cyan/dim} {pos}/{len} trials, {elapsed}{msg:.dim}",
-        ) {
+        let bar =
+            if live { ProgressBar::new(total.unwrap_or(0) as u64) } else { ProgressBar::hidden() };
+        let count = if total.is_some() { "{bar:30.cyan/dim} {pos}/{len}" } else { "{pos}" };
+        if let Ok(style) = ProgressStyle::with_template(&format!(
+            "{{spinner}} {count} trials, {{elapsed}}{{msg:.dim}}"
+        )) {
             bar.set_style(style.progress_chars("━╸─"));
         }
         if live {
@@ -63,11 +65,14 @@ impl Progress {
             .reward
             .map_or(report::word(record.status), |reward| format!("reward {reward:.2}"));
         let time = report::duration(record.time.seconds());
-        self.line(&format!(
-            "[{}/{}] {}: {outcome} in {time}",
+        let place = format!(
+            "{}{}",
             self.bar.position(),
-            self.total,
-            record.name
+            self.total.map(|total| format!("/{total}")).unwrap_or_default()
+        );
+        self.line(&format!(
+            "[{place}] {} on {} #{}: {outcome} in {time}",
+            record.agent, record.task, record.attempt
         ));
     }
 

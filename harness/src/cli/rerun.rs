@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Exit, execute, say};
+use super::{Exit, dry_run::dry_run, execute, say, session::Session};
 use crate::{
     agent::Agent,
     job::Job,
     results::{JobFolder, Plan, Results},
+    submission::Submission,
     task::Task,
     variables::Sources,
 };
@@ -17,6 +18,9 @@ use crate::{
 pub struct Resume {
     /// The job's folder
     job: PathBuf,
+    /// A new limit on the whole job's cost, what is spent included
+    #[arg(long, value_name = "USD")]
+    job_cost_limit: Option<f64>,
     #[command(flatten)]
     how: execute::Args,
 }
@@ -40,7 +44,11 @@ pub async fn resume(args: Resume) -> Result<Exit> {
     let folder = JobFolder::open(&args.job)?;
     let (sources, tasks) = reload(&results.plan, &args.how)?;
     let spent_usd = results.cost_usd().unwrap_or(0.0);
-    let plan = results.plan;
+    let mut plan = results.plan;
+    if let Some((model, limit)) = plan.settings.model.as_mut().zip(args.job_cost_limit) {
+        model.job_cost_limit_usd = Some(limit);
+        model.validate()?;
+    }
     for (task, planned) in tasks.iter().zip(&plan.tasks) {
         ensure!(
             task.hash == planned.hash,
@@ -51,7 +59,15 @@ pub async fn resume(args: Resume) -> Result<Exit> {
     let earlier = plan.regrade_of.as_deref().map(Results::load).transpose()?;
     let mut agents = Vec::new();
     for entry in plan.entries.iter().filter(|_| earlier.is_none()) {
-        let agent = Agent::load(entry.agent.clone(), sources.fill(&entry.agent.env)?)?;
+        let spec = entry.agent.clone();
+        let agent = match &plan.challenge {
+            Some(roster) => Agent::entrant(
+                entry.name.clone(),
+                spec,
+                Submission::load(&entry.agent.source, &roster.rules, None)?,
+            ),
+            None => Agent::load(spec, sources.fill(&entry.agent.env)?)?,
+        };
         ensure!(
             agent.entry.hash == entry.hash,
             "the agent {} has changed since this job began; start a new job",
@@ -59,10 +75,13 @@ pub async fn resume(args: Resume) -> Result<Exit> {
         );
         agents.push(agent);
     }
+    if args.how.dry_run {
+        return dry_run(plan, Some(&args.job), &args.how);
+    }
     let gateway = execute::gateway(&plan, &sources, spent_usd)?;
     let verifier_env = sources.fill(&plan.settings.verifier_env)?;
     let job = Job { plan, tasks, agents, gateway, verifier_env, earlier };
-    execute::execute(job, folder, execute::connect().await?, &args.how).await
+    Session::open(&args.how).await?.execute(job, folder).await
 }
 
 pub async fn regrade(args: Regrade) -> Result<Exit> {
@@ -95,7 +114,11 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
     let source = fs_err::canonicalize(&args.job)?;
     let beside = args.job.parent().filter(|_| args.job.file_name().is_some()).or(source.parent());
     let jobs_dir = args.jobs_dir.as_deref().or(beside).unwrap_or(Path::new("results")).to_owned();
+    plan.challenge = old.challenge;
     plan.regrade_of = Some(source);
+    if args.how.dry_run {
+        return dry_run(plan, None, &args.how);
+    }
     let verifier_env = sources.fill(&plan.settings.verifier_env)?;
     let job = Job {
         plan,
@@ -106,14 +129,8 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
         earlier: Some(earlier),
     };
 
-    let engine = execute::connect().await?;
-    execute::execute(
-        job,
-        JobFolder::create(&jobs_dir, args.job_name.as_deref())?,
-        engine,
-        &args.how,
-    )
-    .await
+    let session = Session::open(&args.how).await?;
+    session.execute(job, JobFolder::create(&jobs_dir, args.job_name.as_deref())?).await
 }
 
 /// A plan's tasks as they are now, and where its variables come from.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Exit, execute};
+use super::{Exit, dry_run::dry_run, execute, session::Session};
 use crate::{
     agent::{self, Agent},
     engine::Limits,
@@ -120,6 +120,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     let verifier_env: Variables = args.verifier_env.into_iter().collect();
     let settings = Settings {
         timeout_multiplier: args.timeout_multiplier,
+        memory_headroom: 1.0,
+        reward_range: None,
         network: args.network,
         verifier_network: args.verifier_network,
         end_leftovers: args.end_leftovers,
@@ -148,6 +150,9 @@ pub async fn run(args: Args) -> Result<Exit> {
         }
         plan.replay_of = Some(fs_err::canonicalize(job.path)?);
     }
+    if args.how.dry_run {
+        return dry_run(plan, None, &args.how);
+    }
     let gateway = execute::gateway(&plan, &sources, 0.0)?;
     let job = Job {
         plan,
@@ -158,10 +163,10 @@ pub async fn run(args: Args) -> Result<Exit> {
         earlier: None,
     };
 
-    let engine = execute::connect().await?;
+    let session = Session::open(&args.how).await?;
     let folder =
         JobFolder::create(&args.destination.jobs_dir, args.destination.job_name.as_deref())?;
-    execute::execute(job, folder, engine, &args.how).await
+    session.execute(job, folder).await
 }
 
 impl AgentArgs {

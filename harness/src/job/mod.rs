@@ -22,7 +22,7 @@ use crate::{
     gateway::{self, Fault, Gateway},
     images::Images,
     results::{FORMAT, Hashes, JobFolder, Plan, Record, Results, Slot, Span},
-    score::Status,
+    score::{AgentStop, Status},
     task::{Task, Variables},
     trial::{Cast, Trial},
 };
@@ -42,6 +42,7 @@ pub struct Job {
 }
 
 /// How to run a job. None of this can change a score.
+#[derive(Clone)]
 pub struct Conditions {
     pub engine: Engine,
     pub concurrency: Option<NonZeroU32>,
@@ -113,30 +114,51 @@ impl Runner {
 
     /// Takes a trial from the queue to its result file.
     async fn see_through(&self, slot: &Slot) -> Result<()> {
+        let plan = &self.job.plan;
+        let loading = self
+            .job
+            .agents
+            .get(slot.entry)
+            .map(|agent| &agent.loading)
+            .filter(|_| plan.challenge.is_some());
+        let blank = || self.blank(slot, None);
+        // An error is the record of a trial that need not start.
         let ready = async {
-            let cast = self.cast(slot).await?;
-            anyhow::Ok((
-                cast,
-                self.admission.admit(self.job.tasks[slot.task].environment.limits).await,
-            ))
+            let cast = self.cast(slot).await.map_err(|error| Record {
+                status: Status::InfraError,
+                reason: Some(format!("{error:#}")),
+                ..blank()
+            })?;
+            let scout = match loading {
+                Some(loading) => loading
+                    .wait()
+                    .await
+                    .map_err(|cause| unloaded(blank(), plan.tasks[slot.task].idle_reward, cause))?,
+                None => None,
+            };
+            let room = self
+                .admission
+                .admit(plan.settings.limits(self.job.tasks[slot.task].environment.limits))
+                .await;
+            Ok((cast, (scout, room)))
         };
-        let Some(ready) =
-            self.cancel.run_until_cancelled(ready).await.filter(|_| !self.cancel.is_cancelled())
-        else {
-            return Ok(());
-        };
-        let record = match ready {
-            Ok((cast, _room)) => Box::pin(self.with_retries(slot, &cast)).await?,
-            Err(error) => {
-                self.folder.begin_trial(&slot.name)?;
-                Record {
-                    status: Status::InfraError,
-                    reason: Some(format!("{error:#}")),
-                    ..self.blank(slot, None)
+        let ready = self.cancel.run_until_cancelled(ready).await;
+        let record = match ready.filter(|_| !self.cancel.is_cancelled()) {
+            None => return Ok(()),
+            Some(Err(record)) => self.folder.begin_trial(&slot.name).map(|_| record)?,
+            Some(Ok((cast, _held))) => {
+                let record = Box::pin(self.with_retries(slot, &cast)).await?;
+                match loading.zip(record.agent_stop) {
+                    Some((loading, AgentStop::LoadFailed)) => {
+                        loading.settle(Err(record.agent_message.clone().unwrap_or_default()))
+                    }
+                    Some((loading, _)) => loading.settle(Ok(())),
+                    None => {}
                 }
+                record
             }
         };
-        self.folder.end_trial(&self.job.plan, slot, &record)?;
+        self.folder.end_trial(plan, slot, &record)?;
         self.events.send(Event::Finished(Box::new(record)));
         Ok(())
     }
@@ -201,6 +223,7 @@ impl Runner {
             settings: &plan.settings,
             verifier_env: &self.job.verifier_env,
             task: &self.job.tasks[slot.task],
+            end_leftovers: plan.settings.end_leftovers || plan.tasks[slot.task].end_leftovers,
             cast,
             tap: tap.as_ref(),
             folder,
@@ -270,7 +293,7 @@ impl Runner {
             },
             image: cast.map(|cast| cast.task.id.clone()),
             architecture: cast.map(|cast| cast.task.architecture.clone()),
-            limits: task.environment.limits,
+            limits: settings.limits(task.environment.limits),
             agent_online: settings.network.is_online(task.agent.network),
             verifier_online: settings.verifier_network.is_online(task.verifier.network),
             verifier_mode: task.verifier_mode(),
@@ -281,5 +304,18 @@ impl Runner {
             time: Span::since(Timestamp::now()),
             phases: Default::default(),
         }
+    }
+}
+
+/// The record of a trial whose agent is known not to load: it earns what doing nothing earns.
+fn unloaded(blank: Record, idle_reward: f64, cause: String) -> Record {
+    Record {
+        status: Status::Graded,
+        reason: Some("not run, since the agent failed to load in another trial".to_owned()),
+        reward: Some(idle_reward),
+        rewards: [("reward".to_owned(), idle_reward)].into(),
+        agent_stop: Some(AgentStop::LoadFailed),
+        agent_message: Some(cause),
+        ..blank
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use serde_json::{Value, json};
 
 use super::{Entry, Plan, Record, Results, Slot};
-use crate::score::{self, AgentStop, Status};
+use crate::score::{AgentStop, Status};
 
 pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
     json!({
@@ -93,8 +93,7 @@ pub(super) fn job_result(results: &Results) -> Value {
     let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
     let evals = results.trials.chunk_by(|a, b| a.slot.entry == b.slot.entry).map(|trials| {
         let agent = &results.plan.entries[trials[0].slot.entry].name;
-        let score =
-            score::score(trials.iter().map(|trial| (results.task_of(trial), trial.points())));
+        let score = results.score_of(trials);
         let records: Vec<_> = trials.iter().filter_map(|trial| trial.record.as_ref()).collect();
         (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, score))
     });

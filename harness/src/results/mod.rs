@@ -3,6 +3,7 @@
 mod harbor;
 mod plan;
 mod record;
+mod roster;
 
 use std::{
     fs::TryLockError,
@@ -13,6 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 pub use plan::{AgentSpec, Entry, Network, Plan, Settings, Slot};
 pub use record::{Flag, Hashes, Record, Span};
+pub use roster::{Admission, Listing, Roster, Ruling, Verdict};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::score;
@@ -119,20 +121,24 @@ impl Trial {
 }
 
 impl Results {
+    pub fn is_at(path: &Path) -> bool {
+        path.join(CONFIG).is_file()
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
-        ensure!(
-            path.join(CONFIG).is_file(),
-            "{} is not a job's folder: it has no {CONFIG}",
-            path.display()
-        );
-        let plan: Plan = read_json(&path.join(CONFIG))?;
+        ensure!(Self::is_at(path), "{} is not a job's folder: it has no {CONFIG}", path.display());
+        Ok(Self::of(read_json(&path.join(CONFIG))?, path))
+    }
+
+    /// How far the trials in `path` go towards `plan`.
+    pub fn of(plan: Plan, path: &Path) -> Self {
         let mut slots = plan.slots();
         slots.sort_by_key(|slot| (slot.entry, slot.task, slot.attempt));
         let trial = |slot: Slot| Trial {
             record: read_json(&path.join(&slot.name).join(RESULT)).ok(),
             slot,
         };
-        Ok(Self { path: path.to_owned(), trials: slots.into_iter().map(trial).collect(), plan })
+        Self { path: path.to_owned(), trials: slots.into_iter().map(trial).collect(), plan }
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
@@ -147,8 +153,25 @@ impl Results {
         self.trials.iter().all(|trial| trial.points().is_some())
     }
 
+    /// The job's score. A challenge has none; its submissions do.
     pub fn score(&self) -> Option<f64> {
-        score::score(self.trials.iter().map(|trial| (self.task_of(trial), trial.points())))
+        self.score_of(&self.trials).filter(|_| self.plan.challenge.is_none())
+    }
+
+    pub fn score_of(&self, trials: &[Trial]) -> Option<f64> {
+        score::score(trials.iter().map(|trial| (self.task_of(trial), trial.points())))
+    }
+
+    pub fn trials_of(&self, entry: usize) -> &[Trial] {
+        let start = |entry| self.trials.partition_point(|trial| trial.slot.entry < entry);
+        &self.trials[start(entry)..start(entry + 1)]
+    }
+
+    /// The trials that have yet to run, in the order to run them.
+    pub fn missing(&self) -> Vec<Slot> {
+        let done = self.trials.iter().filter(|trial| trial.points().is_some());
+        let done: std::collections::HashSet<_> = done.map(|trial| &trial.slot.name).collect();
+        self.plan.slots().into_iter().filter(|slot| !done.contains(&slot.name)).collect()
     }
 
     /// Dollars spent, if any trial's cost is known.

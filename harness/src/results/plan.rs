@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::FORMAT;
+use super::{FORMAT, Roster};
 use crate::{
     digest,
     engine::Limits,
@@ -26,6 +26,7 @@ pub struct Plan {
     pub settings: Settings,
     pub tasks: Vec<PlannedTask>,
     pub entries: Vec<Entry>,
+    pub challenge: Option<Roster>,
     /// The job whose model calls are replayed.
     pub replay_of: Option<PathBuf>,
     /// The job whose artifacts are graded again.
@@ -36,10 +37,14 @@ pub struct Plan {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub timeout_multiplier: f64,
+    /// Multiplies each task's memory limit.
+    pub memory_headroom: f64,
     pub network: Network,
     pub verifier_network: Network,
     /// End the processes that an agent leaves running, before grading.
     pub end_leftovers: bool,
+    /// A reward outside this range is no reward.
+    pub reward_range: Option<[f64; 2]>,
     pub verifier_env: Variables,
     pub agent_limits: Limits,
     pub model: Option<ModelConfig>,
@@ -48,8 +53,18 @@ pub struct Settings {
 impl Settings {
     pub const AGENT_LIMITS: Limits = Limits { cpus: 1.0, memory_mb: 2048, processes: 512 };
 
+    /// The job's cost limit is left out: it stops a job, and changes no trial.
     pub fn hash(&self) -> String {
-        digest::of_bytes(serde_json::json!(self).to_string())
+        let mut settings = serde_json::json!(self);
+        if let Some(model) = settings["model"].as_object_mut() {
+            model.remove("job_cost_limit_usd");
+        }
+        digest::of_bytes(settings.to_string())
+    }
+
+    /// A task container's limits as they are enforced.
+    pub fn limits(&self, declared: Limits) -> Limits {
+        Limits { memory_mb: (declared.memory_mb as f64 * self.memory_headroom) as u64, ..declared }
     }
 }
 
@@ -77,6 +92,10 @@ pub struct PlannedTask {
     pub path: PathBuf,
     pub hash: String,
     pub category: Option<String>,
+    /// A challenge found that the task needs no process to be left running.
+    pub end_leftovers: bool,
+    /// The reward that a challenge found for doing nothing.
+    pub idle_reward: f64,
 }
 
 impl From<&Task> for PlannedTask {
@@ -86,6 +105,8 @@ impl From<&Task> for PlannedTask {
             path: task.path.clone(),
             hash: task.hash.clone(),
             category: task.category.clone(),
+            end_leftovers: false,
+            idle_reward: 0.0,
         }
     }
 }
@@ -96,6 +117,8 @@ pub struct Entry {
     pub name: String,
     pub hash: String,
     pub agent: AgentSpec,
+    /// The places of its own tasks among the plan's, if it does not get them all.
+    pub tasks: Option<Vec<usize>>,
 }
 
 /// How to load an agent. Secret values are stored as `${NAME}`.
@@ -149,6 +172,7 @@ impl Plan {
             settings,
             tasks,
             entries,
+            challenge: None,
             replay_of: None,
             regrade_of: None,
         }
@@ -156,22 +180,32 @@ impl Plan {
 
     /// Where to look for a `.env`.
     pub fn config_folder(&self) -> &Path {
-        self.entries.first().map_or(Path::new("."), |entry| entry.agent.config_folder())
+        let beside_challenge = self.challenge.as_ref().and_then(|roster| roster.file.parent());
+        beside_challenge
+            .or(self.entries.first().map(|entry| entry.agent.config_folder()))
+            .unwrap_or(Path::new("."))
     }
 
-    /// Every trial, in the order to run them: each task's first attempt before any second.
+    /// Every trial, in the order to run them: first attempts before second ones, and agents by
+    /// turns, each leading in its turn, so that a slow hour falls on all alike.
     pub fn slots(&self) -> Vec<Slot> {
-        let mut slots = Vec::new();
-        for attempt in 1..=self.attempts {
-            for (task, planned) in self.tasks.iter().enumerate() {
-                for entry in 0..self.entries.len() {
-                    slots.push(Slot {
-                        name: format!("{}__{attempt}", planned.name),
-                        entry,
-                        task,
-                        attempt,
-                    });
-                }
+        let (mut slots, agents) = (Vec::new(), self.entries.len());
+        let rounds = (1..=self.attempts)
+            .flat_map(|attempt| (0..self.tasks.len()).map(move |turn| (attempt, turn)));
+        for (round, (attempt, turn)) in rounds.enumerate() {
+            for entry in (0..agents).map(|place| (place + round) % agents) {
+                let Entry { tasks, hash, .. } = &self.entries[entry];
+                let task = tasks.as_ref().map_or(Some(turn), |own| own.get(turn).copied());
+                let Some((task, planned)) =
+                    task.and_then(|task| Some((task, self.tasks.get(task)?)))
+                else {
+                    continue;
+                };
+                let name = match self.challenge {
+                    Some(_) => format!("{}__{hash:.16}__{attempt}", planned.name),
+                    None => format!("{}__{attempt}", planned.name),
+                };
+                slots.push(Slot { name, entry, task, attempt });
             }
         }
         slots

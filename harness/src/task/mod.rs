@@ -23,6 +23,7 @@ const CONVENTIONAL_ARTIFACT: &str = "/logs/artifacts";
 
 pub type Variables = BTreeMap<String, String>;
 
+#[derive(Clone)]
 pub struct Task {
     /// The folder's name.
     pub name: String,
@@ -53,6 +54,7 @@ pub struct Environment {
 }
 
 /// The agent's turn, or the verifier's.
+#[derive(Clone)]
 pub struct Phase {
     pub timeout: Duration,
     pub user: Option<String>,

@@ -46,6 +46,7 @@ pub struct Trial<'a> {
     /// The job's variables for the verifier, with secrets filled in.
     pub verifier_env: &'a Variables,
     pub task: &'a Task,
+    pub end_leftovers: bool,
     pub cast: &'a Cast,
     pub tap: Option<&'a Tap>,
     pub folder: &'a Path,
@@ -127,9 +128,8 @@ impl Trial<'_> {
             () = halted => Ok(None),
             stopped = agent.run(berth, &turn) => stopped.map(Some),
         };
-        let settled = sandbox.control(Settle {
-            end_leftovers: self.settings.end_leftovers || task.separate.is_some(),
-        });
+        let settled = sandbox
+            .control(Settle { end_leftovers: self.end_leftovers || task.separate.is_some() });
         let settled = match stopped {
             Ok(stopped) => {
                 self.note_stop(stopped, began);
@@ -161,7 +161,7 @@ impl Trial<'_> {
         let Environment { limits, workdir, env, files, .. } = environment;
         let setup = Setup {
             image,
-            limits: *limits,
+            limits: self.settings.limits(*limits),
             online,
             workdir: workdir.as_deref(),
             env: env.clone(),
@@ -283,7 +283,14 @@ impl Trial<'_> {
     }
 
     fn note_verdict(&mut self, Verdict { rewards, remark }: Verdict) {
-        match rewards {
+        let in_range = |rewards: crate::score::Rewards| match self.settings.reward_range {
+            Some([low, high]) if !(low..=high).contains(&rewards.overall()) => Err(format!(
+                "the reward {} is outside the range {low} to {high}",
+                rewards.overall()
+            )),
+            _ => Ok(rewards),
+        };
+        match rewards.and_then(in_range) {
             Ok(rewards) => {
                 (self.record.status, self.record.reason) = (Status::Graded, remark);
                 self.record.reward = Some(rewards.overall());

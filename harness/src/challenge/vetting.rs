@@ -1,0 +1,140 @@
+//! Shows that each task tells work from no work, under the challenge's own limits and network.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agent::Agent,
+    digest,
+    job::{Conditions, Job},
+    report,
+    results::{self, AgentSpec, JobFolder, Plan, Results, Settings},
+    task::Task,
+};
+
+/// What the checks found out about a sound task.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Vetted {
+    /// Its reference solution passes even when the processes that it leaves are ended.
+    pub end_leftovers: bool,
+    /// The reward for doing nothing.
+    pub idle_reward: f64,
+}
+
+pub enum Vetting {
+    /// For each task, in order.
+    Passed(Vec<Vetted>),
+    /// What is wrong with each task that is unsound.
+    Failed(Vec<String>),
+    /// The infrastructure failed, or the checks were interrupted.
+    Unfinished(String),
+}
+
+/// Checks the tasks that `memory`, a folder, does not know to have passed.
+pub async fn vet(
+    tasks: &[Task],
+    settings: &Settings,
+    memory: &Path,
+    conditions: &Conditions,
+) -> Result<Vetting> {
+    let settings = Settings { model: None, ..settings.clone() };
+    let note = |task: &Task| {
+        memory.join(
+            digest::of_bytes([&task.hash, crate::VERSION, &settings.hash()].join("\n")) + ".json",
+        )
+    };
+    let recall =
+        |task: &Task| serde_json::from_slice::<Vetted>(&std::fs::read(note(task)).ok()?).ok();
+    let unknown: Vec<_> = tasks.iter().filter(|task| recall(task).is_none()).cloned().collect();
+    let full = settings.reward_range.map_or(1.0, |[_, high]| high);
+    let passes = |job: &Results, task: &Task| {
+        job.records().any(|record| record.task == task.name && record.reward >= Some(full))
+    };
+
+    let mut faults = Vec::new();
+    if !unknown.is_empty() {
+        let trial = async |agent, tasks: &[Task], end_leftovers| {
+            run(agent, tasks, Settings { end_leftovers, ..settings.clone() }, memory, conditions)
+                .await
+        };
+        let strict = trial("oracle", &unknown, true).await?;
+        let services: Vec<_> = unknown
+            .iter()
+            .filter(|task| task.separate.is_none() && !passes(&strict, task))
+            .cloned()
+            .collect();
+        let lenient = trial("oracle", &services, false).await?;
+        let idle = trial("nop", &unknown, true).await?;
+        if let Some(job) = [&strict, &lenient, &idle].into_iter().find(|job| !job.is_complete()) {
+            let why = job
+                .records()
+                .filter(|record| record.points().is_none())
+                .find_map(|record| Some(format!("{}: {}", record.task, report::why(record)?)));
+            return Ok(Vetting::Unfinished(why.unwrap_or_else(|| "interrupted".to_owned())));
+        }
+        for ((task, solved), untouched) in unknown.iter().zip(strict.records()).zip(idle.records())
+        {
+            let logs = |job: &Results| job.path.join(&solved.name).display().to_string();
+            if !passes(&strict, task) && !passes(&lenient, task) {
+                let why =
+                    report::why(solved).unwrap_or_else(|| format!("its reward is under {full}"));
+                faults.push(format!(
+                    "{}: oracle does not pass: {why}\n  see {}",
+                    task.name,
+                    logs(&strict)
+                ));
+            } else if passes(&idle, task) {
+                faults.push(format!(
+                    "{}: nop passes, so the tests ask for nothing\n  see {}",
+                    task.name,
+                    logs(&idle)
+                ));
+            } else {
+                let vetted = Vetted {
+                    end_leftovers: passes(&strict, task),
+                    idle_reward: untouched.points().unwrap_or(0.0),
+                };
+                results::write_whole(&note(task), serde_json::to_vec(&vetted)?)?;
+            }
+        }
+        for job in [strict, lenient, idle].iter().filter(|_| faults.is_empty()) {
+            fs_err::remove_dir_all(&job.path)?;
+        }
+    }
+    Ok(tasks
+        .iter()
+        .map(recall)
+        .collect::<Option<_>>()
+        .map_or(Vetting::Failed(faults), Vetting::Passed))
+}
+
+async fn run(
+    agent: &str,
+    tasks: &[Task],
+    settings: Settings,
+    memory: &Path,
+    conditions: &Conditions,
+) -> Result<Results> {
+    let agent = Agent::load(
+        AgentSpec { source: agent.to_owned(), ..AgentSpec::default() },
+        Default::default(),
+    )?;
+    agent.check(tasks, false)?;
+    let plan =
+        Plan::new(1, settings, tasks.iter().map(Into::into).collect(), vec![agent.entry.clone()]);
+    let folder = Arc::new(JobFolder::create(memory, None)?);
+    folder.write_plan(&plan)?;
+    let slots = plan.slots();
+    let job = Job {
+        plan,
+        tasks: tasks.to_vec(),
+        agents: vec![agent],
+        gateway: None,
+        verifier_env: Default::default(),
+        earlier: None,
+    };
+    job.run(slots, folder.clone(), conditions.clone()).await;
+    Results::load(&folder.path)
+}
