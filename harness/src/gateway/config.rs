@@ -83,7 +83,7 @@ pub struct ModelConfig {
     api_key_name: Option<String>,
     api_format: Option<Format>,
     pub(super) cost_limit_usd: Option<f64>,
-    pub(super) job_cost_limit_usd: Option<f64>,
+    pub job_cost_limit_usd: Option<f64>,
     pub(super) call_limit: Option<u64>,
     input_usd_per_mtok: Option<f64>,
     cached_usd_per_mtok: Option<f64>,

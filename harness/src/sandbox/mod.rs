@@ -155,8 +155,10 @@ impl Sandbox {
 
     /// Waits for the container's stream to end, and says whose fault that is.
     pub async fn lost(&self) -> Trouble {
-        let cause = self.client.closed().await;
-        self.diagnose(cause.kind == ErrorKind::Closed, "the container's PID 1 was killed").await
+        match self.client.closed().await {
+            cause if cause.kind == ErrorKind::Closed => self.diagnose(true, "the container's PID 1 was killed").await,
+            cause => Trouble::Wrecked(format!("the container broke the protocol: {cause}")),
+        }
     }
 
     async fn insist<T>(
