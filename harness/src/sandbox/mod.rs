@@ -156,7 +156,9 @@ impl Sandbox {
     /// Waits for the container's stream to end, and says whose fault that is.
     pub async fn lost(&self) -> Trouble {
         match self.client.closed().await {
-            cause if cause.kind == ErrorKind::Closed => self.diagnose(true, "the container's PID 1 was killed").await,
+            cause if cause.kind == ErrorKind::Closed => {
+                self.diagnose(true, "the container's PID 1 was killed").await
+            }
             cause => Trouble::Wrecked(format!("the container broke the protocol: {cause}")),
         }
     }
