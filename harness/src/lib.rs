@@ -18,6 +18,7 @@ mod report;
 mod results;
 mod sandbox;
 mod score;
+mod stats;
 mod submission;
 mod subprocess;
 mod task;

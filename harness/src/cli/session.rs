@@ -75,6 +75,7 @@ impl<'a> Session<'a> {
 
         let results = Results::load(&folder.path)?;
         let saved = folder.tidy().and_then(|()| folder.write_summary(&results));
+        let saved = saved.and_then(|()| report::write_files(&results));
         print(if self.args.json { report::json(&results)? } else { report::table(&results) });
         if let Some(reason) = halt.or(saved.err().map(|error| format!("{error:#}"))) {
             say(format!("error: the job stopped: {reason}"));

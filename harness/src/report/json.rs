@@ -1,9 +1,15 @@
 //! The JSON that `--json` prints. Programs depend on it: keys may be added, never changed.
 
+use anyhow::Result;
 use serde::Serialize;
 
+use super::{
+    outcome::why,
+    owners,
+    summary::{Placing, Summary, standings},
+};
 use crate::{
-    results::{Flag, Results, Trial},
+    results::{Flag, Results},
     score::{AgentStop, Status},
 };
 
@@ -13,53 +19,89 @@ struct Job<'a> {
     job: String,
     complete: bool,
     score: Option<f64>,
-    trials: Vec<Row<'a>>,
+    #[serde(flatten)]
+    figures: Figures,
+    trials: Vec<TrialRow<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
-    task: &'a str,
-    attempt: u32,
-    status: Status,
-    agent_stop: Option<AgentStop>,
-    reward: Option<f64>,
-    flags: Vec<Flag>,
-    input_tokens: u64,
-    cached_tokens: u64,
-    output_tokens: u64,
-    cost_usd: Option<f64>,
-    seconds: Option<f64>,
-    reason: Option<String>,
-    dir: Option<String>,
+#[serde(rename_all = "snake_case")]
+enum Figures {
+    Summary(Summary),
+    Leaderboard(Vec<Placing>),
 }
 
-pub fn json(results: &Results) -> anyhow::Result<String> {
-    let job = Job {
+#[derive(Serialize)]
+pub struct TrialRow<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub participant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission: Option<&'a str>,
+    pub task: &'a str,
+    pub attempt: u32,
+    pub status: Status,
+    pub agent_stop: Option<AgentStop>,
+    pub reward: Option<f64>,
+    pub flags: Vec<Flag>,
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_usd: Option<f64>,
+    pub seconds: Option<f64>,
+    pub reason: Option<String>,
+    pub dir: Option<String>,
+}
+
+pub fn json(results: &Results) -> Result<String> {
+    pretty(&Job {
         format: 1,
         job: results.path.display().to_string(),
         complete: results.is_complete(),
         score: results.score(),
-        trials: results.trials.iter().map(|trial| row(results, trial)).collect(),
-    };
-    Ok(serde_json::to_string_pretty(&job)?)
+        figures: match results.plan.challenge {
+            Some(_) => Figures::Leaderboard(standings(results)),
+            None => Figures::Summary(Summary::of(results, &results.trials)),
+        },
+        trials: trial_rows(results).collect(),
+    })
 }
 
-fn row<'a>(results: &'a Results, trial: &Trial) -> Row<'a> {
-    let record = trial.record.as_ref();
-    let usage = record.map(|record| record.usage).unwrap_or_default();
-    Row {
-        task: results.task_of(trial),
-        attempt: trial.slot.attempt,
-        status: record.map_or(Status::Cancelled, |record| record.status),
-        agent_stop: record.and_then(|record| record.agent_stop),
-        reward: record.and_then(|record| record.reward),
-        flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
-        input_tokens: usage.input_tokens,
-        cached_tokens: usage.cached_tokens,
-        output_tokens: usage.output_tokens,
-        cost_usd: usage.cost_usd,
-        seconds: record.map(|record| record.time.seconds()),
-        reason: record.map_or(Some("it has not run".to_owned()), super::why),
-        dir: record.map(|record| results.path.join(&record.name).display().to_string()),
+pub fn trial_rows(results: &Results) -> impl Iterator<Item = TrialRow<'_>> {
+    let owners = owners(results);
+    results.trials.iter().map(move |trial| {
+        let (owner, record) = (owners[trial.slot.entry], trial.record.as_ref());
+        let usage = record.map(|record| record.usage).unwrap_or_default();
+        TrialRow {
+            participant: owner.map(|owner| &*owner.participant),
+            submission: owner.map(|owner| &*owner.submission),
+            task: results.task_of(trial),
+            attempt: trial.slot.attempt,
+            status: record.map_or(Status::Cancelled, |record| record.status),
+            agent_stop: record.and_then(|record| record.agent_stop),
+            reward: record.and_then(|record| record.reward),
+            flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
+            input_tokens: usage.input_tokens,
+            cached_tokens: usage.cached_tokens,
+            output_tokens: usage.output_tokens,
+            cost_usd: usage.cost_usd,
+            seconds: record.map(|record| record.time.seconds()),
+            reason: record.map_or(Some("it has not ended".to_owned()), why),
+            dir: record.map(|_| results.path.join(&trial.slot.name).display().to_string()),
+        }
+    })
+}
+
+/// Indented JSON that is safe to print: serde leaves some control characters as they are.
+pub fn pretty(value: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string_pretty(value)?;
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                safe += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => safe.push(character),
+        }
     }
+    Ok(safe)
 }

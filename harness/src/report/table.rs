@@ -1,52 +1,81 @@
-//! The summary for a terminal: every trial, why each that failed did, and where to look.
+//! The summary for a terminal: the scores, what failed, what to do next and where to look.
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{duration, why, word};
+use super::{
+    PAGE, one_line,
+    outcome::{Outcome, why},
+    sheet::{self, Sheet},
+    summary::{Placing, standings},
+    word,
+};
 use crate::{
-    results::{Record, Results},
+    leaderboard::Standing,
+    results::{Results, Trial},
     score::{AgentStop, Status},
-    text::{count, printable},
+    text::{count, shorten},
 };
 
+/// How many trials are explained one by one.
+const MAX_NOTES: usize = 10;
+const MAX_CELL: usize = 100;
+
 pub fn table(results: &Results) -> String {
-    let metered =
-        results.records().any(|record| record.usage.input_tokens + record.usage.output_tokens > 0);
-    let mut table = Table::new();
-    let columns = ["task", "attempt", "reward", "time", "status", "agent", "tokens", "cost"];
-    let shown = if metered { 8 } else { 6 };
-    table.load_preset(presets::NOTHING).set_header(&columns[..shown]);
-    for record in results.records() {
-        let cells = [
-            printable(&record.task),
-            record.attempt.to_string(),
-            record.reward.map_or("-".to_owned(), |reward| format!("{reward:.2}")),
-            duration(record.time.seconds()),
-            word(record.status),
-            record.agent_stop.map_or("-".to_owned(), word),
-            format!("{} in, {} out", record.usage.input_tokens, record.usage.output_tokens),
-            record.usage.cost_usd.map_or("-".to_owned(), |cost| format!("${cost:.4}")),
-        ];
-        table.add_row(&cells[..shown]);
+    let standings = standings(results);
+    let ending =
+        lines([sheet::verdict(results)].into_iter().chain(next_steps(results, &standings)));
+    if results.plan.challenge.is_some() {
+        let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
+        let remarks = lines(sheet::remarks(&standings));
+        return paragraphs([board, remarks, draw(&sheet::causes(results)), ending]);
     }
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if matches!(index, 1..=3) {
-            column.set_cell_alignment(CellAlignment::Right);
+    let mut notes =
+        results.trials.iter().map(|trial| note(results, trial)).filter(|it| !it.is_empty());
+    let mut shown: Vec<_> = notes.by_ref().take(MAX_NOTES).flatten().collect();
+    let mut causes = String::new();
+    if let more @ 1.. = notes.count() {
+        shown.push(format!("… and {more} more"));
+        causes = draw(&sheet::causes(results));
+    }
+    paragraphs([draw(&sheet::trials(results)), lines(shown), causes, ending])
+}
+
+pub fn draw(sheet: &Sheet) -> String {
+    if sheet.columns.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(sheet.columns.iter().map(|it| &it.heading));
+    for row in sheet.rows() {
+        table.add_row(row.map(|cell| shorten(&one_line(cell), MAX_CELL)));
+    }
+    for (drawn, column) in table.column_iter_mut().zip(&sheet.columns) {
+        drawn.set_padding((0, 2));
+        if column.is_numeric {
+            drawn.set_cell_alignment(CellAlignment::Right);
         }
     }
-    let notes: Vec<_> = results.records().filter_map(|record| note(results, record)).collect();
-    let parts = [table.trim_fmt(), printable(&notes.join("\n")), printable(&verdict(results))];
+    table.trim_fmt()
+}
+
+pub fn lines(untrusted: impl IntoIterator<Item = String>) -> String {
+    untrusted.into_iter().map(|line| one_line(&line)).collect::<Vec<_>>().join("\n")
+}
+
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn note(results: &Results, record: &Record) -> Option<String> {
+/// Why a trial fell short or was flagged, and the log that says more. Empty if there is no cause.
+fn note(results: &Results, trial: &Trial) -> Vec<String> {
+    let ended = Outcome::of(results, trial) != Outcome::Unfinished;
+    let Some(record) = trial.record.as_ref().filter(|_| ended) else { return Vec::new() };
     let flags = record.flags.iter().map(|(flag, examples)| {
-        format!("flagged {}: {}", word(flag), crate::text::shorten(&examples.join(", "), 200))
+        format!("flagged {}: {}", word(flag), shorten(&examples.join(", "), 200))
     });
-    let lines: Vec<_> =
-        why(record).into_iter().chain(flags).map(|line| line.replace('\n', " ")).collect();
-    let folder = results.path.join(&record.name);
+    let mut facts = why(record).into_iter().chain(flags);
+    let Some(first) = facts.next() else { return Vec::new() };
+    let folder = results.path.join(&trial.slot.name);
     let logs: &[&str] = match (record.status, record.agent_stop) {
         (Status::Graded | Status::NoReward, Some(AgentStop::Finished)) => {
             &["verifier/test-stdout.txt"]
@@ -55,21 +84,25 @@ fn note(results: &Results, record: &Record) -> Option<String> {
         _ => &[],
     };
     let log = logs.iter().map(|log| folder.join(log)).find(|log| log.exists()).unwrap_or(folder);
-    (!lines.is_empty())
-        .then(|| format!("{}: {}\n  see {}", record.name, lines.join("\n  "), log.display()))
+    let rest = facts.chain([format!("see {}", log.display())]).map(|line| format!("  {line}"));
+    [format!("{}: {first}", trial.slot.name)].into_iter().chain(rest).collect()
 }
 
-fn verdict(results: &Results) -> String {
-    let (job, planned) = (results.path.display(), results.trials.len());
-    let cost = results.cost_usd().map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
-    let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
-    match results.score() {
-        Some(score) => {
-            format!("Score {score:.3} over {}{cost}. Results are in {job}", count(planned, "trial"))
-        }
-        None => format!(
-            "No score yet: {missing} of {} unfinished{cost}. To go on, run: drydock resume {job}",
-            count(planned, "trial")
-        ),
+fn next_steps(results: &Results, standings: &[Placing]) -> Vec<String> {
+    let mut steps = Vec::new();
+    if !results.is_complete() {
+        let job = results.path.display();
+        steps
+            .push(format!("Unless the job is still running, finish it with: drydock resume {job}"));
     }
+    let held = standings.iter().filter(|it| it.row.status == Standing::Held).count();
+    if let Some(roster) = results.plan.challenge.as_ref().filter(|_| held > 0) {
+        steps.push(format!(
+            "Clear or disqualify {} in {}, then run the batch again with this --job-name.",
+            count(held, "held submission"),
+            roster.file.display()
+        ));
+    }
+    steps.push(format!("Report: {}", results.path.join(PAGE).display()));
+    steps
 }

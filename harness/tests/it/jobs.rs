@@ -54,6 +54,7 @@ fn the_json_and_the_gate() {
     run.exits(1).says("the score 0.500 is below --min-score 0.6");
     let mut job = run.json();
     let mut trials = job["trials"].take();
+    assert_eq!(job.as_object_mut().unwrap().remove("summary").unwrap()["pass_at_k"]["2"], 0.5);
     assert_eq!(
         job,
         json!({"format": 1, "job": "results/job", "complete": true, "score": 0.5, "trials": null})
