@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Scores that are equal on paper can differ in their last bits, by the order of addition.
-const TIE: f64 = 1e-9;
+pub const TIE: f64 = 1e-9;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {

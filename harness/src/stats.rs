@@ -78,6 +78,18 @@ fn mass_within(angle: f64, freedom: usize) -> f64 {
     if odd == 1 { (angle + sin * sum) / FRAC_PI_2 } else { sin * sum }
 }
 
+/// The exact two-sided sign test: the chance of a split at least this uneven between equals.
+pub fn sign_test(won: usize, lost: usize) -> f64 {
+    let tosses = won + lost;
+    // In logarithms, since a half to the power of a thousand tasks is no `f64`.
+    let (mut log_chance, mut tail) = (tosses as f64 * 0.5_f64.ln(), 0.0);
+    for heads in 0..=won.min(lost) {
+        tail += log_chance.exp();
+        log_chance += ((tosses - heads) as f64 / (heads + 1) as f64).ln();
+    }
+    (2.0 * tail).min(1.0)
+}
+
 /// How often one task was tried, and passed.
 #[derive(Clone, Copy)]
 pub struct Tally {
@@ -111,6 +123,53 @@ mod tests {
 
     fn bounds(interval: Option<Interval>) -> [f64; 2] {
         interval.map(|interval| [interval.low, interval.high]).unwrap()
+    }
+
+    /// The figures are from `binomtest(passes, tasks).proportion_ci(method="wilson")`.
+    #[test]
+    fn wilson_s_interval_agrees_with_scipy() {
+        for (passes, tasks, expected) in [
+            (0, 5, [0.0, 0.4344824648]),
+            (1, 1, [0.2065493144, 1.0]),
+            (3, 10, [0.1077912674, 0.6032218525]),
+            (60, 89, [0.5713422762, 0.7625602755]),
+            (89, 89, [0.9586234548, 1.0]),
+        ] {
+            let scores: Vec<_> = (0..tasks).map(|task| f64::from(task < passes)).collect();
+            assert_near(bounds(Interval::of_score(&scores, [0.0, 1.0])), expected);
+        }
+    }
+
+    /// From `t.ppf(0.975, freedom)` and `ttest_1samp(values, 0).confidence_interval()`.
+    #[test]
+    fn student_s_interval_agrees_with_scipy() {
+        assert_near([1, 2, 3].map(critical_t), [12.7062047362, 4.3026527297, 3.1824463053]);
+        assert_near([19, 88, 1000].map(critical_t), [2.0930240544, 1.9872898648, 1.9623390808]);
+        let values = [0.2, -0.4, 1.0, 0.0, 0.6, 0.6, 0.0];
+        assert_near(bounds(Interval::student(&values)), [-0.1527463976, 0.724174969]);
+    }
+
+    /// From `binomtest(won, won + lost).pvalue`.
+    #[test]
+    fn the_sign_test_agrees_with_scipy() {
+        let found = [(0, 0), (2, 0), (9, 1), (30, 45), (4, 4), (1100, 1000)]
+            .map(|(won, lost)| sign_test(won, lost));
+        assert_near(found, [1.0, 0.5, 0.021484375, 0.1053422689, 1.0, 0.0307207079]);
+    }
+
+    /// From Harbor's `_pass_at_k_for_task`, and `hypergeom.pmf(k, attempts, passes, k)`.
+    #[test]
+    fn pass_at_k_agrees_with_harbor_and_pass_hat_k_with_scipy() {
+        for (attempts, passes, k, expected) in [
+            (5, 2, 2, [0.7, 0.1]),
+            (10, 3, 5, [0.9166666667, 0.0]),
+            (10, 7, 4, [1.0, 0.1666666667]),
+            (5, 0, 4, [0.0, 0.0]),
+            (200, 7, 16, [0.4473406615, 0.0]),
+        ] {
+            let tally = Tally { attempts, passes };
+            assert_near([tally.any_of(k), tally.all_of(k)], expected);
+        }
     }
 
     #[test]

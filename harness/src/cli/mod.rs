@@ -6,6 +6,7 @@ mod doctor;
 mod dry_run;
 mod execute;
 mod progress;
+mod report;
 mod rerun;
 mod run;
 mod session;
@@ -40,6 +41,12 @@ enum Command {
     Resume(rerun::Resume),
     /// Grade a job's saved artifacts again with the current tests, as a new job
     Regrade(rerun::Regrade),
+    /// Print a job's results, finished or not, as a table, JSON, CSV, Markdown, JUnit or HTML
+    #[command(after_help = report::REPORT_EXAMPLES)]
+    Report(report::Report),
+    /// Compare two jobs or submissions, task by task
+    #[command(after_help = report::COMPARE_EXAMPLES)]
+    Compare(report::Compare),
     /// Start, check or pack an agent
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -75,6 +82,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Resume(args) => block_on(rerun::resume(args)),
         Command::Regrade(args) => block_on(rerun::regrade(args)),
         Command::Agent(command) => agent::run(command),
+        Command::Report(args) => report::report(&args),
+        Command::Compare(args) => report::compare(&args),
         Command::Doctor => block_on(doctor::doctor()),
         Command::Clean(args) => block_on(doctor::clean(args)),
     }

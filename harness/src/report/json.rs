@@ -91,9 +91,12 @@ pub fn trial_rows(results: &Results) -> impl Iterator<Item = TrialRow<'_>> {
     })
 }
 
-/// Indented JSON that is safe to print: serde leaves some control characters as they are.
 pub fn pretty(value: &impl Serialize) -> Result<String> {
-    let json = serde_json::to_string_pretty(value)?;
+    Ok(defuse(&serde_json::to_string_pretty(value)?))
+}
+
+/// The same JSON, safe to print: serde leaves some control characters as they are.
+pub fn defuse(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
         match character {
@@ -103,5 +106,5 @@ pub fn pretty(value: &impl Serialize) -> Result<String> {
             _ => safe.push(character),
         }
     }
-    Ok(safe)
+    safe
 }

@@ -1,13 +1,19 @@
 //! A job's results as text, for people and for programs.
 
+mod compare;
 mod csv;
+mod html;
 mod json;
+mod junit;
+mod markdown;
 mod outcome;
+mod public;
 mod sheet;
 mod summary;
 mod table;
 
 use anyhow::Result;
+pub use compare::{Comparison, Side};
 pub use json::json;
 pub use outcome::why;
 use serde::Serialize;
@@ -21,6 +27,38 @@ use crate::{
 /// The page in a job's folder.
 const PAGE: &str = "report.html";
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    /// A summary for the terminal
+    Table,
+    /// What --json prints
+    Json,
+    /// A line for each trial
+    Csv,
+    /// Tables for a pull request or a web page
+    Markdown,
+    /// A test case for each trial, for CI
+    Junit,
+    /// One page that needs no other file
+    Html,
+}
+
+/// A job in one format. The public form holds nothing that would reveal tests or code.
+pub fn render(mut results: Results, format: Format, public: bool) -> Result<String> {
+    if public {
+        public::redact(&mut results);
+    }
+    match format {
+        Format::Table => Ok(table(&results)),
+        Format::Json => json(&results),
+        Format::Csv => csv::trials(&results),
+        Format::Markdown => Ok(markdown::markdown(&results)),
+        Format::Junit => Ok(junit::junit(&results)),
+        Format::Html if public => html::page(&results, html::Details::Withheld),
+        Format::Html => html::page(&results, html::Details::Embedded),
+    }
+}
+
 /// Writes the reports that a job's folder holds.
 pub fn write_files(results: &Results) -> Result<()> {
     let write = |name, content: String| write_whole(&results.path.join(name), content + "\n");
@@ -30,7 +68,18 @@ pub fn write_files(results: &Results) -> Result<()> {
         write("leaderboard.csv", csv::leaderboard(&standings)?)?;
         write("leaderboard.json", json::pretty(&standings)?)?;
     }
-    Ok(())
+    html::write_details(results)?;
+    write(PAGE, html::page(results, html::Details::Beside)?)
+}
+
+/// The challenge's name, or else the job's.
+fn title(results: &Results) -> String {
+    results.plan.challenge.as_ref().map_or_else(|| job_name(results), |roster| roster.name.clone())
+}
+
+fn job_name(results: &Results) -> String {
+    let path = results.path.canonicalize().unwrap_or_else(|_| results.path.clone());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// For each entry, the submission that its trials count for, if the job is a challenge.

@@ -1,4 +1,4 @@
-//! The tables and sentences that the terminal and Markdown share. Their text is not yet escaped.
+//! The tables and sentences that several formats share. Their text is not yet escaped.
 
 use std::collections::BTreeSet;
 
@@ -85,14 +85,6 @@ pub fn leaderboard(standings: &[Placing], attempts: u32) -> Sheet {
         .text("status", standings, |it| it.row.rank.is_none().then(|| word(it.row.status)))
 }
 
-/// The reason of each row that has one.
-pub fn remarks(standings: &[Placing]) -> Vec<String> {
-    let remark = |Placing { row, .. }: &Placing| {
-        Some(format!("{} ({}): {}", row.submission, word(row.status), row.reason.as_ref()?))
-    };
-    standings.iter().filter_map(remark).collect()
-}
-
 /// The trials of a job that is no challenge.
 pub fn trials(results: &Results) -> Sheet {
     let each = results.trials.len() <= MAX_TRIAL_LINES;
@@ -122,7 +114,6 @@ fn outcomes(results: &Results, trials: &[Trial]) -> String {
 
 /// Failures by cause, and which submissions or tasks had them.
 pub fn causes(results: &Results) -> Sheet {
-    const NAMED: usize = 3;
     let (causes, entries) = (failures(results), entry_names(results));
     let name = |trial: &&Trial| match results.plan.challenge {
         Some(_) => entries[trial.slot.entry],
@@ -131,15 +122,16 @@ pub fn causes(results: &Results) -> Sheet {
     Sheet::default()
         .text("failure", &causes, |(cause, _)| Some(cause.label().to_owned()))
         .number("trials", &causes, |(_, trials)| Some(trials.len().to_string()))
-        .text("in", &causes, |(_, trials)| {
-            let names = Vec::from_iter(trials.iter().map(name).collect::<BTreeSet<_>>());
-            Some(match names.split_at_checked(NAMED) {
-                Some((named, rest @ [_, ..])) => {
-                    format!("{} and {} more", named.join(", "), rest.len())
-                }
-                _ => names.join(", "),
-            })
-        })
+        .text("in", &causes, |(_, trials)| Some(some_of(trials.iter().map(name), 3)))
+}
+
+/// "a, b, c and 5 more", without repeats.
+pub fn some_of<'a>(names: impl Iterator<Item = &'a str>, most: usize) -> String {
+    let names = Vec::from_iter(names.collect::<BTreeSet<_>>());
+    match names.split_at_checked(most) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// The job in a sentence or two.

@@ -26,7 +26,7 @@ pub fn table(results: &Results) -> String {
         lines([sheet::verdict(results)].into_iter().chain(next_steps(results, &standings)));
     if results.plan.challenge.is_some() {
         let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
-        let remarks = lines(sheet::remarks(&standings));
+        let remarks = lines(standings.iter().filter_map(remark));
         return paragraphs([board, remarks, draw(&sheet::causes(results)), ending]);
     }
     let mut notes =
@@ -66,6 +66,10 @@ pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
+fn remark(Placing { row, .. }: &Placing) -> Option<String> {
+    Some(format!("{} ({}): {}", row.submission, word(row.status), row.reason.as_ref()?))
+}
+
 /// Why a trial fell short or was flagged, and the log that says more. Empty if there is no cause.
 fn note(results: &Results, trial: &Trial) -> Vec<String> {
     let ended = Outcome::of(results, trial) != Outcome::Unfinished;
@@ -103,6 +107,7 @@ fn next_steps(results: &Results, standings: &[Placing]) -> Vec<String> {
             roster.file.display()
         ));
     }
-    steps.push(format!("Report: {}", results.path.join(PAGE).display()));
+    let page = results.path.join(PAGE);
+    steps.extend(page.exists().then(|| format!("Report: {}", page.display())));
     steps
 }

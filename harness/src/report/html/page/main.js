@@ -1,0 +1,31 @@
+// Puts the page together.
+
+function pageHeader() {
+  const about = [
+    job.is_batch && show.count(entries.length, "agent"),
+    show.count(tasks.length, "task"),
+    `${show.count(job.attempts, "attempt")} each`,
+    job.model,
+    `${job.started_at.slice(0, 16).replace("T", " ")} UTC`,
+  ];
+  const unfinished = trials.some((trial) => trial.points == null);
+  return html("header", {},
+    html("h1", {}, job.title),
+    html("p", { class: "hint" }, about.filter(Boolean).join(" · ")),
+    html("p", { class: unfinished ? "notice" : null }, job.verdict));
+}
+
+document.title = printable(`${job.title} · drydock`);
+document.body.append(
+  html("main", {},
+    pageHeader(),
+    leaderboardSection(),
+    heatSection(),
+    html("div", { class: "pair" }, costSection(), causeSection()),
+    categorySection(),
+    trialSection(),
+    html("footer", { class: "hint" }, `Made by drydock ${job.version}`)),
+  dialog,
+);
+addEventListener("hashchange", followLink);
+followLink();
