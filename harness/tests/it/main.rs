@@ -6,8 +6,11 @@
 mod agent_command;
 mod bad_input;
 mod baseagent_tools;
+mod challenges;
 mod conformance;
 mod jobs;
+mod misbehaving;
+mod models;
 mod outcomes;
 mod python_agent;
 mod support;
