@@ -14,6 +14,7 @@ mod host;
 mod images;
 mod job;
 mod leaderboard;
+mod network;
 mod report;
 mod results;
 mod sandbox;

@@ -96,6 +96,28 @@ impl Rewards {
             .unwrap_or_else(|| mean(&self.0.values().copied().collect::<Vec<_>>()))
     }
 
+    /// Each name's mean over `steps`, counting 0 where a step lacks it. `None` if there are none.
+    pub fn mean_of(steps: &[Self]) -> Option<Self> {
+        let across = |name: &String| {
+            mean(
+                &steps
+                    .iter()
+                    .map(|step| step.0.get(name).copied().unwrap_or(0.0))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let named =
+            steps.iter().flat_map(|step| step.0.keys()).map(|name| (name.clone(), across(name)));
+        (!steps.is_empty()).then(|| Self(named.collect()))
+    }
+
+    /// Whether each threshold has a reward of its name that reaches it.
+    pub fn reach(&self, thresholds: &BTreeMap<String, f64>) -> bool {
+        thresholds
+            .iter()
+            .all(|(name, least)| self.0.get(name).is_some_and(|reward| reward >= least))
+    }
+
     pub fn into_named(self) -> BTreeMap<String, f64> {
         self.0
     }

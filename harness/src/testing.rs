@@ -18,22 +18,15 @@ pub async fn with_container<T>(
 ) -> anyhow::Result<T> {
     let engine = Engine::connect().await?;
     let source = Source {
-        name: None,
         context: Some(context.to_owned()),
         build_timeout: Duration::from_secs(600),
         offline: true,
+        ..Source::default()
     };
     let image =
         Images::new(engine.clone(), Events::channel().0, false).get(&source, "a test").await?;
     let limits = Limits { cpus: 2.0, memory_mb: 256, processes: 512 };
-    let setup = Setup {
-        image: &image,
-        limits,
-        online: false,
-        workdir: None,
-        env: Default::default(),
-        confined: false,
-    };
+    let setup = Setup::offline(&image, limits);
     let sandbox = Sandbox::start(&engine, setup).await?;
     let outcome = work(sandbox.environment.clone()).await;
     drop(sandbox);

@@ -22,12 +22,12 @@ pub(super) enum Stop {
 impl Stop {
     /// Its name in the results, what drydock is told, and a sentence for people.
     pub(super) fn describe(self) -> (&'static str, Ending, String) {
-        use Ending::{Crashed, Finished};
+        use Ending::{Budget, Crashed, Finished, Timeout};
         match self {
             Self::Done(summary) => ("done", Finished, summary),
-            Self::OutOfTime => ("out_of_time", Finished, "Stopped at the deadline.".into()),
+            Self::OutOfTime => ("out_of_time", Timeout, "Stopped at the deadline.".into()),
             Self::OutOfBudget => {
-                ("out_of_budget", Finished, "Stopped at the limit on cost or calls.".into())
+                ("out_of_budget", Budget, "Stopped at the limit on cost or calls.".into())
             }
             Self::Stuck => ("stuck", Finished, "Stopped: the model was getting nowhere.".into()),
             Self::Refused(text) => ("refused", Finished, format!("The model refused. {text}")),

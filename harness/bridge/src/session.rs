@@ -113,6 +113,10 @@ pub enum Ending {
     Crashed,
     /// Its code could not be loaded.
     LoadFailed,
+    /// It stopped itself because its time was up.
+    Timeout,
+    /// It stopped itself because it had spent what it may.
+    Budget,
 }
 
 /// An agent's connection to drydock.

@@ -49,6 +49,8 @@ pub struct Configure {
 pub struct Admit {
     /// Who the agent acts as.
     pub user: String,
+    /// Variables for the agent's commands alone.
+    pub env: std::collections::BTreeMap<String, String>,
     /// Note the state of what could sway a verifier, for [`Settle`] to compare.
     pub watch: bool,
 }
@@ -83,11 +85,17 @@ pub struct Findings {
 
 /// Listens on the container's loopback, and gives the port.
 #[derive(Serialize, Deserialize)]
-pub struct Listen {}
+pub struct Listen {
+    /// The port wanted, or 0 for any.
+    pub port: u16,
+}
 
-/// Waits for a connection to the listener.
+/// Waits for a connection to a listener.
 #[derive(Serialize, Deserialize)]
-pub struct Accept {}
+pub struct Accept {
+    /// The listener's port.
+    pub port: u16,
+}
 
 /// Waits for bytes from a connection.
 #[derive(Serialize, Deserialize)]

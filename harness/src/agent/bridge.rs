@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::{Agent, Stopped, Turn, journal::Journal};
-use crate::score::AgentStop;
+use crate::{sandbox::Trouble, score::AgentStop};
 
 const CALLS_IN_FLIGHT: usize = 64;
 /// How long an agent that has finished, or closed its output, may take to exit.
@@ -59,12 +59,15 @@ pub enum Answer {
 
 impl<'a> Bridge<'a> {
     /// `port` is where the agent finds the gateway on its loopback.
-    pub fn new(
+    pub async fn new(
         agent: &'a Agent,
         turn: &'a Turn<'a>,
         logs_dir: String,
         port: u16,
-    ) -> std::io::Result<Self> {
+    ) -> Result<Self, Trouble> {
+        if let Some(tap) = turn.tap.filter(|_| turn.gateway_in_task).cloned() {
+            turn.sandbox.offer(port, move |stream| tap.clone().serve(stream)).await?;
+        }
         let mut env = agent.env.clone();
         env.extend(turn.tap.map(|tap| tap.variables(port)).unwrap_or_default());
         let handshake = Handshake {
@@ -72,14 +75,15 @@ impl<'a> Bridge<'a> {
             capabilities: Request::METHODS.iter().map(|method| (*method).to_owned()).collect(),
             session_id: turn.session_id.to_owned(),
             workdir: turn.sandbox.workdir.clone(),
-            user: turn.task.agent.user.clone(),
+            user: turn.step.agent.user.clone(),
             logs_dir,
             model: turn.model.clone(),
             env,
             options: agent.entry.agent.options.clone(),
-            ..Handshake::default()
+            mcp_servers: turn.task.mcp_servers.clone(),
+            skills_dir: turn.task.skills_dir.clone(),
         };
-        let journal = Journal::create(turn.folder)?;
+        let journal = Journal::open(turn.trial)?;
         Ok(Self {
             agent,
             turn,
@@ -184,7 +188,7 @@ impl<'a> Bridge<'a> {
         let mut at = Timestamp::now();
         self.state.send_modify(|state| at = state.started.get_or_insert((Instant::now(), at)).1);
         let deadline = at.as_duration().as_secs_f64() + self.turn.timeout.as_secs_f64();
-        Answer::Assignment(Assignment { instruction: self.turn.task.instruction.clone(), deadline })
+        Answer::Assignment(Assignment { instruction: self.turn.step.instruction.clone(), deadline })
     }
 
     async fn operate(&self, request: Request) -> Result<Reply> {
@@ -239,6 +243,8 @@ fn stop_of(ending: Ending) -> AgentStop {
     match ending {
         Ending::Finished => AgentStop::Finished,
         Ending::LoadFailed => AgentStop::LoadFailed,
+        Ending::Timeout => AgentStop::Timeout,
+        Ending::Budget => AgentStop::Budget,
         _ => AgentStop::Crashed,
     }
 }

@@ -1,15 +1,12 @@
 //! A submission in its own container: offline, unprivileged, with its code read-only.
 
-use std::{future::pending, io, path::Path, sync::Arc, time::Duration};
+use std::{future::pending, io, path::Path, time::Duration};
 
 use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Read, Spawn, Write, WriteFile};
-use drydock_guest::{Admit, Listen, Settle};
+use drydock_guest::{Admit, Settle};
 use futures_util::future::try_join_all;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
-    sync::Semaphore,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::{
     Agent, DRIVER, Stopped, Turn,
@@ -19,7 +16,6 @@ use super::{
 };
 use crate::{
     engine::{Engine, Image, Limits},
-    gateway::Tap,
     sandbox::{ROOT, Sandbox, Setup, Trouble},
     score::AgentStop,
     submission::{Kind, Submission},
@@ -30,7 +26,6 @@ const CODE: &str = "/workspace/agent";
 const DRIVER_FOLDER: &str = "/workspace/driver";
 const NOBODY: &str = "65534:65534";
 const PIPE_BYTES: usize = 512 << 10;
-const CONNECTIONS_AT_ONCE: usize = 64;
 
 pub async fn start(
     engine: &Engine,
@@ -39,7 +34,8 @@ pub async fn start(
     limits: Limits,
 ) -> Result<Sandbox> {
     let env = [("HOME".to_owned(), "/tmp".to_owned())].into();
-    let setup = Setup { image, limits, online: false, workdir: Some("/tmp"), env, confined: true };
+    let setup =
+        Setup { workdir: Some("/tmp"), env, confined: true, ..Setup::offline(image, limits) };
     let sandbox = Sandbox::start(engine, setup).await?;
     let (mut folders, mut files) = (vec![&DRIVER], Vec::new());
     while let Some(folder) =
@@ -60,7 +56,7 @@ pub async fn start(
     tokio::try_join!(
         sandbox.upload(submission.root(), CODE),
         try_join_all(driver),
-        sandbox.control(Admit { user: NOBODY.to_owned(), watch: false }),
+        sandbox.control(Admit { user: NOBODY.to_owned(), env: Default::default(), watch: false }),
     )?;
     Ok(sandbox)
 }
@@ -103,8 +99,11 @@ async fn attend(
     turn: &Turn<'_>,
     log: &mut Log,
 ) -> Result<Stopped, Trouble> {
-    let port = if turn.tap.is_some() { own.control(Listen {}).await? } else { 0 };
-    let bridge = Bridge::new(agent, turn, AGENT_LOGS.to_owned(), port)?;
+    let port = match turn.tap.cloned() {
+        Some(tap) => own.offer(0, move |stream| tap.clone().serve(stream)).await?,
+        None => 0,
+    };
+    let bridge = Bridge::new(agent, turn, AGENT_LOGS.to_owned(), port).await?;
     let argv = command_line(submission, Path::new(DRIVER_FOLDER));
     let program = Exec {
         argv,
@@ -127,7 +126,6 @@ async fn attend(
                 Exit { code: -1, out_of_memory: false }
             }),
             never = write_input(own, handle, input) => never,
-            never = offer_gateway(own, turn.tap) => never,
         }
     };
     let stopped = tokio::select! {
@@ -167,18 +165,4 @@ async fn write_input(own: &Sandbox, handle: Handle, mut bridge: DuplexStream) ->
             return pending().await;
         }
     }
-}
-
-async fn offer_gateway(own: &Sandbox, tap: Option<&Tap>) -> Exit {
-    let room = Arc::new(Semaphore::new(CONNECTIONS_AT_ONCE));
-    while let Some(tap) = tap.cloned()
-        && let Ok(seat) = room.clone().acquire_owned().await
-        && let Ok(connection) = own.accept().await
-    {
-        tokio::spawn(async move {
-            connection.serve(|stream| tap.serve(stream)).await;
-            drop(seat);
-        });
-    }
-    pending().await
 }

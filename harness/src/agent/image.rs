@@ -59,10 +59,10 @@ impl Agent {
             submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
                 let context = Some(submission.root().to_owned());
                 Source {
-                    name: None,
                     context,
                     build_timeout: BUILD_TIMEOUT,
                     offline: self.is_entrant,
+                    ..Source::default()
                 }
             }
             _ => Source::named(standard),
@@ -118,6 +118,7 @@ async fn with_requirements(
         timeout: BUILD_TIMEOUT,
         offline: true,
         fresh: false,
+        flags: &[],
     };
     match images.engine.build(&build).await {
         Ok(()) => Ok(Readiness::Image(images.made(&tag).await?)),
@@ -132,14 +133,7 @@ async fn wheel_target(images: &Images, image: &Image) -> Result<WheelTarget> {
         glibc = [int(n) for n in version.split('.')[:2]] if name == 'glibc' else None\n\
         print(json.dumps([sys.version_info[:2], platform.machine(), glibc]))";
     let limits = Settings::AGENT_LIMITS;
-    let setup = Setup {
-        image,
-        limits,
-        online: false,
-        workdir: None,
-        env: Default::default(),
-        confined: true,
-    };
+    let setup = Setup { confined: true, ..Setup::offline(image, limits) };
     let sandbox = Sandbox::start(&images.engine, setup).await?;
     let output = sandbox
         .call(Exec { argv: ["python3", "-c", PROBE].map(String::from).into(), ..Exec::default() })

@@ -30,9 +30,14 @@ pub struct Entry<'a> {
 }
 
 impl Journal {
-    pub fn create(trial: &Path) -> io::Result<Self> {
-        let file = fs_err::File::create(trial.join(COMMANDS_FILE))?.into_parts().0;
-        Ok(Self { file, bytes: AtomicUsize::new(0) })
+    /// Each step of a trial adds to the one journal.
+    pub fn open(trial: &Path) -> io::Result<Self> {
+        let file =
+            fs_err::OpenOptions::new().create(true).append(true).open(trial.join(COMMANDS_FILE))?;
+        Ok(Self {
+            bytes: AtomicUsize::new(file.metadata()?.len() as usize),
+            file: file.into_parts().0,
+        })
     }
 
     pub fn begin(&self, exec: &Exec) -> Entry<'_> {

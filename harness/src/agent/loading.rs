@@ -23,6 +23,6 @@ impl Loading {
 
     /// The first answer stands.
     pub fn settle(&self, answer: Result<(), String>) {
-        self.verdict.send_modify(|verdict| drop(verdict.get_or_insert(answer)));
+        self.verdict.send_modify(|verdict| _ = verdict.get_or_insert(answer));
     }
 }

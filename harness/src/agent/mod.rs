@@ -25,7 +25,7 @@ use crate::{
     sandbox::{Sandbox, Trouble},
     score::AgentStop,
     submission::{self, Rules, Submission},
-    task::{Task, Variables},
+    task::{Step, Task, Variables},
     text,
 };
 
@@ -64,13 +64,17 @@ pub enum Berth {
 /// One agent's go at one task.
 pub struct Turn<'a> {
     pub task: &'a Task,
+    pub step: &'a Step,
     pub sandbox: &'a Sandbox,
-    /// The trial's folder.
+    pub trial: &'a Path,
+    /// The step's folder, which for a task of one step is the trial's.
     pub folder: &'a Path,
     pub session_id: &'a str,
     pub timeout: Duration,
     pub model: Option<String>,
     pub tap: Option<&'a Tap>,
+    /// Offer the gateway on the task container's loopback too.
+    pub gateway_in_task: bool,
 }
 
 /// How a turn ended.
@@ -171,7 +175,11 @@ impl Agent {
     pub fn check(&self, tasks: &[Task], has_model: bool) -> Result<()> {
         match self.kind {
             Kind::Oracle => {
-                for script in tasks.iter().map(|task| task.solution().join("solve.sh")) {
+                for script in tasks
+                    .iter()
+                    .flat_map(|task| &task.steps)
+                    .map(|step| step.solution.join("solve.sh"))
+                {
                     ensure!(
                         script.is_file(),
                         "{} is missing, and oracle runs it",

@@ -75,10 +75,10 @@ pub async fn run(
 pub(super) async fn bridge<'a>(
     agent: &'a Agent,
     turn: &'a Turn<'a>,
-) -> std::io::Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>)> {
+) -> Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>), Trouble> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let logs_dir = std::path::absolute(turn.folder.join("agent"))?.to_string_lossy().into_owned();
-    let bridge = Bridge::new(agent, turn, logs_dir, listener.local_addr()?.port())?;
+    let bridge = Bridge::new(agent, turn, logs_dir, listener.local_addr()?.port()).await?;
     Ok((bridge, offer_gateway(listener, turn.tap)))
 }
 

@@ -6,8 +6,8 @@ use super::{Agent, Stopped, Turn, bridge::Exit, on_host};
 use crate::{sandbox::Trouble, score::AgentStop, text, trial::Script};
 
 pub async fn oracle(agent: &Agent, turn: &Turn<'_>) -> Result<Stopped, Trouble> {
-    turn.sandbox.upload(&turn.task.solution(), "/solution").await?;
-    let mut env = turn.task.agent.env.clone();
+    turn.sandbox.upload(&turn.step.solution, "/solution").await?;
+    let mut env = turn.step.agent.env.clone();
     env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
     env.extend(agent.env.clone());
     let script =

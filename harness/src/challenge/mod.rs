@@ -15,7 +15,8 @@ pub use vetting::{Vetting, vet};
 use crate::{
     engine::Limits,
     gateway::ModelConfig,
-    results::{Flag, Network, Settings, Verdict},
+    network::{Choice, Host, Mode},
+    results::{Flag, Settings, Verdict},
     submission::Rules,
     text,
 };
@@ -29,8 +30,14 @@ pub struct Challenge {
     pub submissions: PathBuf,
     #[serde(default = "one")]
     pub attempts: u32,
-    network: Option<Network>,
-    verifier_network: Option<Network>,
+    network: Option<Mode>,
+    verifier_network: Option<Mode>,
+    #[serde(default)]
+    allow_agent_hosts: Vec<Host>,
+    #[serde(default)]
+    allow_verifier_hosts: Vec<Host>,
+    #[serde(default)]
+    gateway_in_task: bool,
     timeout_multiplier: Option<f64>,
     memory_headroom: Option<f64>,
     reward_range: Option<[f64; 2]>,
@@ -122,8 +129,15 @@ impl Challenge {
             timeout_multiplier: self.timeout_multiplier.unwrap_or(1.0),
             memory_headroom: self.memory_headroom.unwrap_or(1.0),
             // An online agent could call a model behind the gateway's back.
-            network: self.network.unwrap_or(Network::NoNetwork),
-            verifier_network: self.verifier_network.unwrap_or(Network::Task),
+            network: Choice {
+                mode: self.network.unwrap_or(Mode::NoNetwork),
+                hosts: self.allow_agent_hosts.clone(),
+            },
+            verifier_network: Choice {
+                mode: self.verifier_network.unwrap_or(Mode::Task),
+                hosts: self.allow_verifier_hosts.clone(),
+            },
+            gateway_in_task: self.gateway_in_task,
             end_leftovers: false,
             reward_range: Some(self.reward_range.unwrap_or([0.0, 1.0])),
             verifier_env: Default::default(),

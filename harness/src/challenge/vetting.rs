@@ -11,7 +11,7 @@ use crate::{
     job::{Conditions, Job},
     report,
     results::{self, AgentSpec, JobFolder, Plan, Results, Settings},
-    task::Task,
+    task::{Task, VerifierMode},
 };
 
 /// What the checks found out about a sound task.
@@ -62,7 +62,7 @@ pub async fn vet(
         let strict = trial("oracle", &unknown, true).await?;
         let services: Vec<_> = unknown
             .iter()
-            .filter(|task| task.separate.is_none() && !passes(&strict, task))
+            .filter(|task| task.verifier_mode() == VerifierMode::Shared && !passes(&strict, task))
             .cloned()
             .collect();
         let lenient = trial("oracle", &services, false).await?;

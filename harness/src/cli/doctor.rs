@@ -5,7 +5,7 @@ use drydock_bridge::Exec;
 
 use super::{Exit, execute, print};
 use crate::{
-    engine::{Engine, Image},
+    engine::{Engine, Image, compose_command},
     host,
     images::{self, BASE, REPOSITORY},
     results::Settings,
@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Clean {
-    /// Also remove the images that drydock built, which it builds again when they are needed
+    /// Also remove the images that drydock built or kept
     #[arg(long)]
     images: bool,
 }
@@ -108,6 +108,10 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
             ),
         ));
     }
+    findings.push(match compose_command() {
+        Ok(_) => (Good, "compose", "found, for multi-container tasks".into()),
+        Err(error) => (Limited, "compose", error.to_string()),
+    });
     findings.push(match engine.image(BASE).await? {
         Some(image) => match rehearse(engine, &image).await {
             Ok(()) => {
@@ -127,7 +131,7 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
         ),
     });
     engine.finish_chores().await;
-    let abandoned = engine.abandoned().await?.len();
+    let abandoned = engine.count_abandoned().await?;
     if abandoned > 0 {
         findings.push((
             Limited,
@@ -140,14 +144,7 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
 
 async fn rehearse(engine: &Engine, image: &Image) -> Result<()> {
     let limits = Settings::AGENT_LIMITS;
-    let setup = Setup {
-        image,
-        limits,
-        online: false,
-        workdir: None,
-        env: Default::default(),
-        confined: true,
-    };
+    let setup = Setup { confined: true, ..Setup::offline(image, limits) };
     let output = Sandbox::start(engine, setup)
         .await?
         .call(Exec::new("python3 -c '' && ! test -e /sys/class/net/eth0"))

@@ -22,6 +22,9 @@ pub struct Args {
     /// Exit with 1 if the score is lower
     #[arg(long, value_name = "SCORE", value_parser = finite)]
     pub min_score: Option<f64>,
+    /// Save each failed trial's container, for `drydock task shell TRIAL`
+    #[arg(long)]
+    pub keep: bool,
     /// Show what would run, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -31,7 +34,7 @@ pub struct Args {
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,
-    /// Let tasks read the variables that they ask for from this machine
+    /// Allow tasks the variables, privileges and mounts of this machine that they ask for
     #[arg(short, long)]
     pub yes: bool,
 }
@@ -75,19 +78,24 @@ pub fn load_tasks(folders: &[PathBuf], sources: &Sources, consent: bool) -> Resu
     }
     ensure!(faults.is_empty(), "{}", faults.join("\nerror: "));
 
-    let mut wanted = BTreeSet::new();
+    let (mut wanted, mut requests) = (BTreeSet::new(), Vec::new());
     for task in &mut tasks {
         let file = task.path.join("task.toml");
         for variables in task.variables_mut() {
             wanted.extend(sources.wanted(variables));
             *variables = sources.fill(variables).with_context(|| file.display().to_string())?;
         }
+        let hazards = task.read_compose_files()?;
+        requests.extend(hazards.iter().map(|hazard| format!("{} asks for {hazard}", task.name)));
     }
-    if !wanted.is_empty() && !consent {
-        ask(&format!(
+    if !wanted.is_empty() {
+        requests.push(format!(
             "the tasks read these variables of this machine: {}",
             Vec::from_iter(wanted).join(", ")
-        ))?;
+        ));
+    }
+    if !requests.is_empty() && !consent {
+        ask(&requests.join("\n"))?;
     }
     Ok(tasks)
 }

@@ -92,11 +92,8 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
         "{job} is not complete; finish it first with `drydock resume {job}`"
     );
     let (sources, tasks) = reload(&earlier.plan, &args.how)?;
-    let shared: Vec<_> = tasks
-        .iter()
-        .filter(|task| task.separate.is_none())
-        .map(|task| task.name.as_str())
-        .collect();
+    let shared: Vec<_> =
+        tasks.iter().filter(|task| !task.is_regradable()).map(|task| task.name.as_str()).collect();
     ensure!(
         shared.len() < tasks.len(),
         "no task of {job} has a separate verifier, so its tests need a container that is gone"

@@ -11,7 +11,8 @@ use crate::{
     gateway::ModelArgs,
     git,
     job::Job,
-    results::{AgentSpec, JobFolder, Network, Plan, Results, Settings},
+    network::{Choice, Host, Mode},
+    results::{AgentSpec, JobFolder, Plan, Results, Settings},
     task::{self, Variables},
     variables::{self, Sources},
 };
@@ -40,10 +41,16 @@ pub struct Args {
     timeout_multiplier: f64,
     /// The task container's network while the agent works
     #[arg(long, value_name = "MODE", default_value = "task")]
-    network: Network,
+    network: Mode,
+    /// Let the task container reach this host, *.domain or CIDR while the agent works (may be repeated)
+    #[arg(long, value_name = "HOST")]
+    allow_agent_host: Vec<Host>,
     /// The network while the tests run
     #[arg(long, value_name = "MODE", default_value = "task")]
-    verifier_network: Network,
+    verifier_network: Mode,
+    /// Let the tests reach this host (may be repeated)
+    #[arg(long, value_name = "HOST")]
+    allow_verifier_host: Vec<Host>,
     /// A variable for the tests (may be repeated)
     #[arg(long = "ve", visible_alias = "verifier-env", value_name = "NAME=VALUE", value_parser = pair)]
     verifier_env: Vec<(String, String)>,
@@ -54,6 +61,9 @@ pub struct Args {
     agent: AgentArgs,
     #[command(flatten, next_help_heading = "Model")]
     model: ModelArgs,
+    /// Offer the model in the task container too, for agents that run their program there
+    #[arg(long, help_heading = "Model")]
+    gateway_in_task: bool,
     /// Answer model calls from this job's record, with no provider or key
     #[arg(long, value_name = "JOB", help_heading = "Model")]
     replay: Option<PathBuf>,
@@ -122,8 +132,9 @@ pub async fn run(args: Args) -> Result<Exit> {
         timeout_multiplier: args.timeout_multiplier,
         memory_headroom: 1.0,
         reward_range: None,
-        network: args.network,
-        verifier_network: args.verifier_network,
+        network: Choice { mode: args.network, hosts: args.allow_agent_host },
+        verifier_network: Choice { mode: args.verifier_network, hosts: args.allow_verifier_host },
+        gateway_in_task: args.gateway_in_task,
         end_leftovers: args.end_leftovers,
         verifier_env: variables::without_secrets(&verifier_env),
         agent_limits: Limits {

@@ -49,6 +49,7 @@ impl<'a> Session<'a> {
             engine: self.engine.clone(),
             concurrency: self.args.n_concurrent,
             force_build: self.args.force_build,
+            keep: self.args.keep,
             events,
             cancel: self.cancel.clone(),
         };

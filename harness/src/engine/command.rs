@@ -19,6 +19,7 @@ pub struct Build<'a> {
     pub offline: bool,
     /// Use no cached layer.
     pub fresh: bool,
+    pub flags: &'a [String],
 }
 
 impl Engine {
@@ -26,7 +27,7 @@ impl Engine {
         let mut command = self.command()?;
         command.args(["build", "--force-rm", "--tag", build.tag]);
         command.args(build.offline.then_some("--network=none"));
-        command.args(build.fresh.then_some("--no-cache"));
+        command.args(build.fresh.then_some("--no-cache")).args(build.flags);
         host::run(command.arg(std::path::absolute(build.context)?), build.timeout).await
     }
 
@@ -54,7 +55,7 @@ impl Engine {
         })
     }
 
-    fn command(&self) -> Result<Command> {
+    pub(super) fn command(&self) -> Result<Command> {
         let (program, endpoint) = (self.program()?, &self.about.endpoint);
         let mut command = Command::new(program);
         if program == "podman" {

@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use bollard::{
     container::LogOutput,
     models::{
-        ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, NetworkConnectRequest,
-        NetworkDisconnectRequest,
+        ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig,
+        NetworkConnectRequest, NetworkDisconnectRequest,
     },
-    query_parameters::{AttachContainerOptions, CreateContainerOptions},
+    query_parameters::{
+        AttachContainerOptions, CommitContainerOptions, CreateContainerOptions,
+        InspectContainerOptions,
+    },
 };
 use drydock_bridge::rpc;
 use drydock_guest::{Configure, Control};
@@ -17,7 +20,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::StreamReader;
 
-use super::{Engine, PATIENCE, absent_is_none, api, guest, sweep};
+use super::{Composition, Engine, PATIENCE, absent_is_none, api, guest, sweep};
 
 /// What the guest needs to serve an unprivileged agent. The agent's processes get none of them.
 const GUEST_CAPABILITIES: [&str; 7] =
@@ -35,12 +38,15 @@ pub struct ContainerSpec {
     pub limits: Limits,
     pub online: bool,
     pub configure: Configure,
+    pub compose: Option<Composition>,
 }
 
 /// A container that is removed, in the background, when this is dropped.
 pub struct Container {
-    engine: Engine,
+    pub(super) engine: Engine,
     pub(super) name: String,
+    /// For the `main` of a Compose project of the same name: the network that leads out.
+    pub(super) uplink: Option<String>,
 }
 
 /// Why a container stopped serving.
@@ -71,7 +77,10 @@ impl Engine {
     }
 
     async fn try_start(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
-        let container = self.create(self.body(spec)).await?;
+        let container = match &spec.compose {
+            Some(composition) => self.compose_up(composition, spec).await?,
+            None => self.create(self.body(spec)).await?,
+        };
         let options = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -80,7 +89,9 @@ impl Engine {
         };
         let attached =
             api("attaching", self.docker.attach_container(&container.name, Some(options))).await?;
-        api("starting a container", self.docker.start_container(&container.name, None)).await?;
+        if spec.compose.is_none() {
+            api("starting a container", self.docker.start_container(&container.name, None)).await?;
+        }
 
         let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
         let client = rpc::Client::new(StreamReader::new(output), attached.input);
@@ -93,9 +104,9 @@ impl Engine {
     }
 
     pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<Container> {
-        let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
-        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        let container = Container { engine: self.clone(), name };
+        let container = Container::named_afresh(self);
+        let options =
+            CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
         let body = ContainerCreateBody { labels: Some(sweep::labels()), ..body };
         api("creating a container", self.docker.create_container(Some(options), body)).await?;
         Ok(container)
@@ -139,8 +150,42 @@ impl Engine {
 }
 
 impl Container {
+    /// The name comes before the container, so that one half made is removed too.
+    pub(super) fn named_afresh(engine: &Engine) -> Self {
+        Self {
+            engine: engine.clone(),
+            name: format!("drydock-{}", uuid::Uuid::new_v4().simple()),
+            uplink: None,
+        }
+    }
+
+    /// The size of what it has written over its image.
+    pub async fn written_bytes(&self) -> Option<u64> {
+        let inspected = self
+            .engine
+            .docker
+            .inspect_container(&self.name, Some(InspectContainerOptions { size: true }));
+        api("measuring a container", inspected).await.ok()?.size_rw?.try_into().ok()
+    }
+
+    pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
+        let (container, repo, tag) =
+            (Some(self.name.clone()), Some(repository.to_owned()), Some(tag.to_owned()));
+        let options =
+            CommitContainerOptions { container, repo, tag, pause: true, ..Default::default() };
+        // Containers of the image would inherit the owner's label, and be swept.
+        let config =
+            ContainerConfig { labels: Some(sweep::no_owner()), ..ContainerConfig::default() };
+        api("saving a container", self.engine.docker.commit_container(options, config))
+            .await
+            .map(drop)
+    }
+
     /// Moves the running container on to the network, or off it.
     pub async fn switch_network(&self, online: bool) -> Result<()> {
+        if let Some(uplink) = &self.uplink {
+            return self.engine.switch_project(&self.name, uplink, online).await;
+        }
         let (docker, container) = (&self.engine.docker, self.name.clone());
         let leave = NetworkDisconnectRequest { container: container.clone(), force: Some(true) };
         api("leaving a network", docker.disconnect_network(network(!online), leave)).await?;
@@ -193,7 +238,14 @@ impl Drop for Container {
     fn drop(&mut self) {
         let (engine, name) = (self.engine.clone(), std::mem::take(&mut self.name));
         // One that cannot be removed now is swept by the next job, or by `drydock clean`.
-        self.engine.chores.spawn(async move { drop(engine.remove(&name).await) });
+        let is_project = self.uplink.is_some();
+        self.engine.chores.spawn(async move {
+            drop(if is_project {
+                engine.remove_project(&name).await
+            } else {
+                engine.remove(&name).await
+            });
+        });
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use super::{Engine, absent_is_none, api, sweep};
 
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
-const FOLDER: &str = "/.drydock";
+pub(super) const FOLDER: &str = "/.drydock";
 pub(super) const PROGRAM: &str = "/.drydock/guest";
 
 pub(super) struct Volume {

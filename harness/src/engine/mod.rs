@@ -1,6 +1,7 @@
 //! The container engine: Docker, or Podman through the same API. No other module knows bollard.
 
 mod command;
+mod compose;
 mod container;
 mod discover;
 mod guest;
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use bollard::{Docker, errors::Error as ApiError};
 pub use command::Build;
+pub use compose::{Composition, compose_command};
 pub use container::{Container, ContainerSpec, Fate, Limits};
 pub use discover::Endpoint;
 use tokio_util::task::TaskTracker;

@@ -12,7 +12,7 @@ use bollard::{
 };
 use rustix::process::{Pid, test_kill_process};
 
-use super::{Engine, absent_is_none, api};
+use super::{ApiError, Engine, api};
 
 pub(super) const LABEL: &str = "drydock";
 /// On a container: the machine and process id of the drydock that made it.
@@ -22,6 +22,10 @@ const FOREIGN_AGE_SECONDS: i64 = 24 * 3600;
 
 pub(super) fn labels() -> HashMap<String, String> {
     HashMap::from([(OWNER.to_owned(), format!("{}/{}", machine(), std::process::id()))])
+}
+
+pub(super) fn no_owner() -> HashMap<String, String> {
+    HashMap::from([(OWNER.to_owned(), String::new())])
 }
 
 /// Names the space in which process ids mean something.
@@ -45,35 +49,44 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
     }
 }
 
-fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
+pub(super) fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
     Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]))
 }
 
 impl Engine {
     pub(super) async fn remove(&self, container: &str) -> Result<()> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        let removed = absent_is_none(self.docker.remove_container(container, Some(options)));
-        api("removing a container", removed).await.map(drop)
+        let removed = async {
+            match self.docker.remove_container(container, Some(options)).await {
+                // It is gone, or another drydock is removing it.
+                Err(ApiError::DockerResponseServerError { status_code: 404 | 409, .. }) => Ok(()),
+                removed => removed,
+            }
+        };
+        api("removing a container", removed).await
     }
 
     /// The containers whose drydock is dead. A live job's are never among them.
-    pub async fn abandoned(&self) -> Result<Vec<String>> {
+    pub async fn count_abandoned(&self) -> Result<usize> {
+        Ok(self.abandoned().await?.len())
+    }
+
+    async fn abandoned(&self) -> Result<Vec<ContainerSummary>> {
         let options =
             ListContainersOptions { all: true, filters: labelled(OWNER), ..Default::default() };
         let containers =
             api("listing containers", self.docker.list_containers(Some(options))).await?;
-        Ok(containers
-            .into_iter()
-            .filter(is_abandoned)
-            .filter_map(|container| container.id)
-            .collect())
+        Ok(containers.into_iter().filter(is_abandoned).collect())
     }
 
     /// Removes abandoned containers, and says how many.
     pub async fn sweep(&self) -> Result<usize> {
         let abandoned = self.abandoned().await?;
         for container in &abandoned {
-            self.remove(container).await?;
+            match container.labels.as_ref().and_then(|labels| labels.get(super::compose::PROJECT)) {
+                Some(project) => self.remove_project(project).await?,
+                None => self.remove(container.id.as_deref().unwrap_or_default()).await?,
+            }
         }
         Ok(abandoned.len())
     }

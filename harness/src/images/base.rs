@@ -51,7 +51,14 @@ async fn from_registry(engine: &Engine, context: &Path) -> Result<()> {
     );
     fs_err::write(context.join("Dockerfile"), dockerfile)?;
     engine
-        .build(&Build { context, tag: BASE, timeout: TIMEOUT, offline: false, fresh: false })
+        .build(&Build {
+            context,
+            tag: BASE,
+            timeout: TIMEOUT,
+            offline: false,
+            fresh: false,
+            flags: &[],
+        })
         .await
 }
 

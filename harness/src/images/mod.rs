@@ -25,7 +25,7 @@ pub const REPOSITORY: &str = "drydock-built";
 const BUILDS_AT_ONCE: usize = 2;
 
 /// Where an image comes from. With both, the folder is built if the name cannot be had.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Source {
     pub name: Option<String>,
     /// A folder with a Dockerfile.
@@ -33,16 +33,15 @@ pub struct Source {
     pub build_timeout: Duration,
     /// Its build gets no network.
     pub offline: bool,
+    /// In place of `Dockerfile`.
+    pub dockerfile: Option<PathBuf>,
+    /// More arguments for the build command.
+    pub flags: Vec<String>,
 }
 
 impl Source {
     pub fn named(name: &str) -> Self {
-        Self {
-            name: Some(name.to_owned()),
-            context: None,
-            build_timeout: Duration::ZERO,
-            offline: false,
-        }
+        Self { name: Some(name.to_owned()), ..Self::default() }
     }
 }
 
@@ -121,11 +120,16 @@ impl Images {
     }
 
     async fn built(&self, context: &Path, source: &Source, label: &str) -> Result<Image> {
-        let dockerfile = context.join("Dockerfile");
-        let parents = parents(&String::from_utf8_lossy(&fs_err::read(&dockerfile)?));
+        let dockerfile =
+            context.join(source.dockerfile.as_deref().unwrap_or(Path::new("Dockerfile")));
+        let recipe = fs_err::read(&dockerfile)?;
+        let parents = parents(&String::from_utf8_lossy(&recipe));
+        let flags =
+            [source.flags.as_slice(), &[format!("--file={}", dockerfile.display())]].concat();
         let folder = context.to_owned();
         let mut identity =
             tokio::task::spawn_blocking(move || digest::of_context(&folder)).await??;
+        identity += &(digest::of_bytes(recipe) + &source.flags.join("\n"));
         if parents.iter().any(|parent| base::is_named(parent)) {
             identity += &self.named(BASE).await?.id;
         }
@@ -142,7 +146,14 @@ impl Images {
             }
             let _turn = self.begin_build(format!("building the image of {label}")).await?;
             let (timeout, offline) = (source.build_timeout, source.offline);
-            let build = Build { context, tag: &tag, timeout, offline, fresh: self.force_build };
+            let build = Build {
+                context,
+                tag: &tag,
+                timeout,
+                offline,
+                fresh: self.force_build,
+                flags: &flags,
+            };
             thrice(|| self.engine.build(&build)).await?;
             self.made(&tag).await
         };

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::admission::Admission;
 use crate::{
-    agent::{Agent, Readiness},
+    agent::Agent,
     engine::Engine,
     event::{Event, Events},
     gateway::{self, Fault, Gateway},
@@ -47,6 +47,8 @@ pub struct Conditions {
     pub engine: Engine,
     pub concurrency: Option<NonZeroU32>,
     pub force_build: bool,
+    /// Save the task container of a trial that fails.
+    pub keep: bool,
     pub events: Events,
     pub cancel: CancellationToken,
 }
@@ -56,6 +58,7 @@ struct Runner {
     folder: Arc<JobFolder>,
     images: Images,
     admission: Admission,
+    keep: bool,
     events: Events,
     cancel: CancellationToken,
     /// Why the job stopped itself.
@@ -70,7 +73,7 @@ impl Job {
         folder: Arc<JobFolder>,
         conditions: Conditions,
     ) -> Option<String> {
-        let Conditions { engine, concurrency, force_build, events, cancel } = conditions;
+        let Conditions { engine, concurrency, force_build, keep, events, cancel } = conditions;
         engine.sweep_in_background();
         let runner = Arc::new(Runner {
             job: self,
@@ -78,6 +81,7 @@ impl Job {
             images: Images::new(engine.clone(), events.clone(), force_build),
             admission: Admission::new(concurrency, &engine.about),
             events,
+            keep,
             cancel: cancel.child_token(),
             halt: OnceLock::new(),
         });
@@ -124,7 +128,13 @@ impl Runner {
         let blank = || self.blank(slot, None);
         // An error is the record of a trial that need not start.
         let ready = async {
-            let cast = self.cast(slot).await.map_err(|error| Record {
+            let cast = Cast::gather(
+                &self.images,
+                &self.job.tasks[slot.task],
+                self.job.agents.get(slot.entry),
+            )
+            .await
+            .map_err(|error| Record {
                 status: Status::InfraError,
                 reason: Some(format!("{error:#}")),
                 ..blank()
@@ -161,23 +171,6 @@ impl Runner {
         self.folder.end_trial(plan, slot, &record)?;
         self.events.send(Event::Finished(Box::new(record)));
         Ok(())
-    }
-
-    async fn cast(&self, slot: &Slot) -> Result<Cast> {
-        let task = &self.job.tasks[slot.task];
-        let verifier = async {
-            let Some(separate) = &task.separate else { return Ok(None) };
-            self.images.get(&separate.image, &format!("{}'s verifier", task.name)).await.map(Some)
-        };
-        let agent = async {
-            match self.job.earlier {
-                Some(_) => Ok(Readiness::NeedsNoImage),
-                None => self.job.agents[slot.entry].readiness(&self.images).await,
-            }
-        };
-        let (task, verifier, agent) =
-            tokio::join!(self.images.get(&task.environment.image, &task.name), verifier, agent);
-        Ok(Cast { task: task?, verifier: verifier?, agent: agent? })
     }
 
     async fn with_retries(&self, slot: &Slot, cast: &Cast) -> Result<Record> {
@@ -224,6 +217,7 @@ impl Runner {
             verifier_env: &self.job.verifier_env,
             task: &self.job.tasks[slot.task],
             end_leftovers: plan.settings.end_leftovers || plan.tasks[slot.task].end_leftovers,
+            keep: self.keep,
             cast,
             tap: tap.as_ref(),
             folder,
@@ -280,6 +274,7 @@ impl Runner {
             reason: None,
             reward: None,
             rewards: Default::default(),
+            steps: Vec::new(),
             agent_stop: None,
             agent_message: None,
             agent_metadata: None,
@@ -291,15 +286,16 @@ impl Runner {
                 task: task.hash.clone(),
                 settings: settings.hash(),
             },
-            image: cast.map(|cast| cast.task.id.clone()),
-            architecture: cast.map(|cast| cast.task.architecture.clone()),
+            image: cast.map(|cast| cast.task.main.id.clone()),
+            architecture: cast.map(|cast| cast.task.main.architecture.clone()),
             limits: settings.limits(task.environment.limits),
-            agent_online: settings.network.is_online(task.agent.network),
-            verifier_online: settings.verifier_network.is_online(task.verifier.network),
+            agent_network: settings.network.apply(&task.steps[0].agent.network),
+            verifier_network: settings.verifier_network.apply(&task.steps[0].verifier.network),
             verifier_mode: task.verifier_mode(),
             agent_on_host: entry.agent.on_host,
             peak_memory_bytes: None,
             cpu_seconds: None,
+            kept_image: None,
             retries: 0,
             time: Span::since(Timestamp::now()),
             phases: Default::default(),

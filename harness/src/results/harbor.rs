@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{Entry, Plan, Record, Results, Slot};
+use super::{Entry, Plan, Record, Results, Slot, StepRecord};
 use crate::score::{AgentStop, Status};
 
 pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
@@ -25,6 +25,7 @@ fn agent_config(plan: &Plan, entry: &Entry) -> Value {
 
 pub(super) fn trial_result(plan: &Plan, slot: &Slot, record: &Record, folder: &Path) -> Value {
     let task = json!({"path": plan.tasks[slot.task].path.to_string_lossy()});
+    let step = |step: &StepRecord| json!({"step_name": step.name, "verifier_result": {"rewards": step.rewards}});
     let exception = exception_type(record).map(|kind| {
         let message =
             if record.status == Status::Graded { &record.agent_message } else { &record.reason };
@@ -70,6 +71,7 @@ pub(super) fn trial_result(plan: &Plan, slot: &Slot, record: &Record, folder: &P
         "agent_setup": record.phases.agent_setup,
         "agent_execution": record.phases.agent_execution,
         "verifier": record.phases.verifier,
+        "step_results": (!record.steps.is_empty()).then(|| record.steps.iter().map(step).collect::<Value>()),
         "drydock": record,
     })
 }

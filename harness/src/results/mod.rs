@@ -12,8 +12,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use plan::{AgentSpec, Entry, Network, Plan, Settings, Slot};
-pub use record::{Flag, Hashes, Record, Span};
+pub use plan::{AgentSpec, Entry, Plan, Settings, Slot};
+pub use record::{Flag, Hashes, Record, Span, StepRecord};
 pub use roster::{Admission, Listing, Roster, Ruling, Verdict};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -72,9 +72,7 @@ impl JobFolder {
     pub fn begin_trial(&self, name: &str) -> Result<PathBuf> {
         let folder = self.path.join(RUNNING).join(name);
         remove(&folder)?;
-        for part in ["agent", "verifier", "artifacts"] {
-            fs_err::create_dir_all(folder.join(part))?;
-        }
+        make_step_folder(&folder)?;
         Ok(folder)
     }
 
@@ -178,6 +176,13 @@ impl Results {
     pub fn cost_usd(&self) -> Option<f64> {
         self.records().filter_map(|record| record.usage.cost_usd).reduce(|sum, cost| sum + cost)
     }
+}
+
+/// Makes the folder of a trial, or of one of its steps.
+pub fn make_step_folder(folder: &Path) -> io::Result<()> {
+    ["agent", "verifier", "artifacts"]
+        .iter()
+        .try_for_each(|part| fs_err::create_dir_all(folder.join(part)))
 }
 
 /// Reads the `drydock` key of a file.

@@ -14,7 +14,8 @@ use crate::{
     digest,
     engine::Limits,
     gateway::ModelConfig,
-    task::{NetworkMode, Task, Variables},
+    network::Choice,
+    task::{Task, Variables},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,8 +40,10 @@ pub struct Settings {
     pub timeout_multiplier: f64,
     /// Multiplies each task's memory limit.
     pub memory_headroom: f64,
-    pub network: Network,
-    pub verifier_network: Network,
+    pub network: Choice,
+    pub verifier_network: Choice,
+    /// Offer the gateway in the task container too.
+    pub gateway_in_task: bool,
     /// End the processes that an agent leaves running, before grading.
     pub end_leftovers: bool,
     /// A reward outside this range is no reward.
@@ -65,24 +68,6 @@ impl Settings {
     /// A task container's limits as they are enforced.
     pub fn limits(&self, declared: Limits) -> Limits {
         Limits { memory_mb: (declared.memory_mb as f64 * self.memory_headroom) as u64, ..declared }
-    }
-}
-
-/// Whether a phase has the network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Network {
-    /// Only if the task opts in
-    Task,
-    /// Never
-    NoNetwork,
-    /// Always
-    Public,
-}
-
-impl Network {
-    pub fn is_online(self, asked: NetworkMode) -> bool {
-        self == Self::Public || (self == Self::Task && asked == NetworkMode::Public)
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     engine::Limits,
     gateway::Usage,
+    network::Policy,
     score::{AgentStop, Status},
     task::VerifierMode,
 };
@@ -29,6 +30,8 @@ pub struct Record {
     pub reason: Option<String>,
     pub reward: Option<f64>,
     pub rewards: BTreeMap<String, f64>,
+    /// The steps that were graded, if the task has several.
+    pub steps: Vec<StepRecord>,
     /// `None` if the agent never ran, or was interrupted.
     pub agent_stop: Option<AgentStop>,
     /// The agent's summary, or what stopped it.
@@ -44,18 +47,28 @@ pub struct Record {
     pub image: Option<String>,
     pub architecture: Option<String>,
     pub limits: Limits,
-    pub agent_online: bool,
-    pub verifier_online: bool,
+    /// In the first step.
+    pub agent_network: Policy,
+    pub verifier_network: Policy,
     pub verifier_mode: VerifierMode,
     pub agent_on_host: bool,
     /// Of the task container, up to the agent's end.
     pub peak_memory_bytes: Option<u64>,
     pub cpu_seconds: Option<f64>,
 
+    /// The task container as `--keep` saved it.
+    pub kept_image: Option<String>,
+
     /// How many earlier tries an infrastructure fault ended.
     pub retries: u32,
     pub time: Span,
     pub phases: Phases,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepRecord {
+    pub name: String,
+    pub rewards: BTreeMap<String, f64>,
 }
 
 impl Record {

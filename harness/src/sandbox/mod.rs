@@ -11,7 +11,7 @@ use drydock_bridge::{
 };
 use drydock_guest::{Configure, Control};
 
-use crate::engine::{Container, ContainerSpec, Engine, Fate, Image, Limits};
+use crate::engine::{Composition, Container, ContainerSpec, Engine, Fate, Image, Limits};
 
 pub const ROOT: &str = "root";
 /// The deadline of a call that should be answered at once.
@@ -24,6 +24,8 @@ pub struct Sandbox {
     pub workdir: String,
     /// The image's user.
     pub user: String,
+    /// The names of the services around it.
+    pub services: Vec<String>,
     client: rpc::Client,
     container: Container,
     online: bool,
@@ -38,6 +40,22 @@ pub struct Setup<'a> {
     pub env: BTreeMap<String, String>,
     /// Run no entrypoint, and keep every capability from its processes.
     pub confined: bool,
+    /// The services to start around it.
+    pub compose: Option<Composition>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn offline(image: &'a Image, limits: Limits) -> Self {
+        Self {
+            image,
+            limits,
+            online: false,
+            workdir: None,
+            env: BTreeMap::new(),
+            confined: false,
+            compose: None,
+        }
+    }
 }
 
 /// Why work in a sandbox cannot go on.
@@ -77,12 +95,21 @@ impl Sandbox {
             entrypoint,
             drop_capabilities: setup.confined,
         };
-        let spec = ContainerSpec { image: image.id.clone(), limits, online, configure };
+        let services =
+            setup.compose.iter().flat_map(|compose| compose.images.keys().cloned()).collect();
+        let spec = ContainerSpec {
+            image: image.id.clone(),
+            limits,
+            online,
+            configure,
+            compose: setup.compose,
+        };
         let (container, client) = engine.start(spec).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
             workdir,
             user,
+            services,
             client,
             container,
             online,
@@ -95,6 +122,11 @@ impl Sandbox {
             self.online = online;
         }
         Ok(())
+    }
+
+    /// Saves the container's files as an image.
+    pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
+        self.container.commit(repository, tag).await
     }
 
     /// Calls one of the guest's own methods.
@@ -146,6 +178,23 @@ impl Sandbox {
             }
         }
         self.call(MakeDir { path, mode: Some(0o777), user }).await
+    }
+
+    /// Completes if the container comes to hold more than `limit_mb` of its own. Few storage
+    /// drivers have quotas, so it is measured, and the less often the longer that takes.
+    pub async fn outgrows(&self, limit_mb: Option<u64>) -> Trouble {
+        let Some(limit_mb) = limit_mb else { return std::future::pending().await };
+        let mut took = Duration::ZERO;
+        loop {
+            tokio::time::sleep(Duration::from_secs(10).max(took * 50)).await;
+            let began = tokio::time::Instant::now();
+            if self.container.written_bytes().await.is_some_and(|bytes| bytes >> 20 > limit_mb) {
+                return Trouble::Wrecked(format!(
+                    "the container outgrew its storage of {limit_mb} MB"
+                ));
+            }
+            took = began.elapsed();
+        }
     }
 
     /// Waits for the container's stream to end.

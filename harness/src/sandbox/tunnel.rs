@@ -1,30 +1,58 @@
 //! Connections to a container's loopback, as ordinary streams.
 
-use drydock_bridge::{Data, Result, rpc};
-use drydock_guest::{Accept, Control, Receive, Received, Transmit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use std::sync::Arc;
 
-use super::Sandbox;
+use drydock_bridge::{Data, rpc};
+use drydock_guest::{Accept, Control, Listen, Receive, Received, Transmit};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+    sync::Semaphore,
+};
+
+use super::{Sandbox, Trouble};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
+const CONNECTIONS_AT_ONCE: usize = 64;
+
 /// A connection made from inside a container.
-pub struct Connection {
+struct Connection {
     client: rpc::Client,
     first: Received,
 }
 
 impl Sandbox {
-    /// Waits for a connection to the port that [`drydock_guest::Listen`] gave.
-    pub async fn accept(&self) -> Result<Connection> {
-        let first = self.client.call(Accept::METHOD, Accept {}).await?;
-        Ok(Connection { client: self.client.clone(), first })
+    /// Listens on the container's loopback until [`drydock_guest::Halt`], and hands each connection
+    /// to `serve`. Gives the port, which is `port` unless that is 0.
+    pub async fn offer<F>(
+        &self,
+        port: u16,
+        serve: impl Fn(DuplexStream) -> F + Clone + Send + 'static,
+    ) -> Result<u16, Trouble>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let port = self.control(Listen { port }).await?;
+        let (client, room) = (self.client.clone(), Arc::new(Semaphore::new(CONNECTIONS_AT_ONCE)));
+        tokio::spawn(async move {
+            while let Ok(seat) = room.clone().acquire_owned().await
+                && let Ok(first) = client.call(Accept::METHOD, Accept { port }).await
+            {
+                let (connection, serve) =
+                    (Connection { client: client.clone(), first }, serve.clone());
+                tokio::spawn(async move {
+                    connection.serve(serve).await;
+                    drop(seat);
+                });
+            }
+        });
+        Ok(port)
     }
 }
 
 impl Connection {
     /// Hands the connection to `serve`, and carries its bytes until that is done with it.
-    pub async fn serve<F: Future<Output = ()>>(self, serve: impl FnOnce(DuplexStream) -> F) {
+    async fn serve<F: Future<Output = ()>>(self, serve: impl FnOnce(DuplexStream) -> F) {
         let Self { client, first: Received { connection, mut data } } = self;
         let (near, far) = tokio::io::duplex(BUFFER_BYTES);
         let (mut from_server, mut to_server) = tokio::io::split(near);

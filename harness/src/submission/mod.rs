@@ -24,7 +24,7 @@ use anyhow::{Context, anyhow};
 
 pub use self::{
     pack::pack,
-    refusal::{Code, LoadError, Refusal},
+    refusal::{Code, LoadError},
     rules::Rules,
     template::Template,
     wheels::{WheelError, WheelTarget, fetch_wheels},

@@ -25,11 +25,11 @@ pub struct File {
     pub environment: Environment,
     pub solution: Solution,
     pub artifacts: Vec<Artifact>,
-    pub steps: Vec<IgnoredAny>,
-    pub multi_step_reward_strategy: Option<String>,
+    pub steps: Vec<Step>,
+    pub multi_step_reward_strategy: RewardStrategy,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub timeout_sec: Option<Seconds>,
@@ -48,7 +48,7 @@ pub struct Verifier {
     pub allowed_hosts: Option<Vec<String>>,
     pub environment_mode: Option<VerifierMode>,
     pub environment: Option<Environment>,
-    pub collect: Vec<IgnoredAny>,
+    pub collect: Vec<Hook>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -64,15 +64,15 @@ pub struct Environment {
     pub storage: Option<Size>,
     pub gpus: u32,
     #[serde(rename = "gpu_types")]
-    _gpu_types: IgnoredAny,
+    pub _gpu_types: IgnoredAny,
     pub tpu: Option<IgnoredAny>,
     pub workdir: Option<String>,
     pub env: BTreeMap<String, String>,
     pub allow_internet: Option<bool>,
     pub network_mode: Option<NetworkMode>,
     pub allowed_hosts: Option<Vec<String>>,
-    pub healthcheck: Option<IgnoredAny>,
-    pub mcp_servers: Vec<McpServer>,
+    pub healthcheck: Option<Healthcheck>,
+    pub mcp_servers: Vec<Server>,
     pub skills_dir: Option<String>,
 }
 
@@ -97,6 +97,105 @@ pub enum VerifierMode {
     Shared,
     /// The tests run in a fresh container that gets only the artifacts.
     Separate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub name: String,
+    #[serde(default)]
+    pub agent: Agent,
+    #[serde(default)]
+    pub verifier: Verifier,
+    pub min_reward: Option<Thresholds>,
+    pub healthcheck: Option<Healthcheck>,
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "min_reward is a number, or a table of numbers")]
+pub enum Thresholds {
+    One(f64),
+    Named(BTreeMap<String, f64>),
+}
+
+/// How the rewards of steps make a trial's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RewardStrategy {
+    #[default]
+    Mean,
+    Final,
+}
+
+/// A command that must succeed before the agent starts. Times are in seconds.
+#[derive(Clone, Debug, serde::Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Healthcheck {
+    pub command: String,
+    pub interval_sec: f64,
+    pub timeout_sec: f64,
+    pub start_period_sec: f64,
+    pub start_interval_sec: f64,
+    pub retries: u32,
+}
+
+impl Default for Healthcheck {
+    fn default() -> Self {
+        Self {
+            command: String::new(),
+            interval_sec: 5.0,
+            timeout_sec: 30.0,
+            start_period_sec: 0.0,
+            start_interval_sec: 5.0,
+            retries: 3,
+        }
+    }
+}
+
+/// A command that runs after the agent and before its artifacts are collected.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub command: String,
+    pub service: Option<String>,
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<User>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    name: String,
+    transport: Option<String>,
+    url: Option<String>,
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+}
+
+impl TryFrom<Server> for McpServer {
+    type Error = anyhow::Error;
+
+    fn try_from(
+        Server { name, transport, url, command, args, headers }: Server,
+    ) -> anyhow::Result<Self> {
+        let (transport, needed, given) = match transport.as_deref().unwrap_or("sse") {
+            "stdio" => ("stdio", "command", command.is_some()),
+            "sse" => ("sse", "url", url.is_some()),
+            "http" | "streamable-http" => ("streamable-http", "url", url.is_some()),
+            other => anyhow::bail!("the transport {other:?} is not stdio, sse or streamable-http"),
+        };
+        anyhow::ensure!(given, "the MCP server {name:?} needs a {needed}");
+        anyhow::ensure!(
+            headers.values().all(|value| !value.contains("${")),
+            "drydock does not support variables in the headers of an MCP server"
+        );
+        Ok(Self { name, transport: transport.to_owned(), url, command, args, headers })
+    }
 }
 
 /// A path to keep from the task container: a string, or a table with these keys.
@@ -157,7 +256,7 @@ impl TryFrom<String> for Size {
 }
 
 /// A user's name or number.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "a user is a name or a number")]
 pub enum User {
     Name(String),

@@ -1,4 +1,5 @@
 use super::*;
+use crate::{engine::Limits, network::Policy};
 
 fn load(toml: &str) -> Result<Task, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -22,10 +23,16 @@ fn load(toml: &str) -> Result<Task, String> {
 #[test]
 fn an_empty_file_gets_the_defaults_and_no_network() {
     let task = load("").unwrap();
-    assert_eq!(task.instruction, "Do it.\n# canary stays\n");
-    assert_eq!(task.environment.limits, DEFAULT_LIMITS);
-    assert_eq!((task.agent.timeout.as_secs(), task.verifier.timeout.as_secs()), (3600, 600));
-    assert_eq!([task.agent.network, task.verifier.network], [NetworkMode::NoNetwork; 2]);
+    assert_eq!(task.steps[0].instruction, "Do it.\n# canary stays\n");
+    assert_eq!(task.environment.limits, Limits { cpus: 1.0, memory_mb: 2048, processes: 2048 });
+    assert_eq!(
+        (task.steps[0].agent.timeout.as_secs(), task.steps[0].verifier.timeout.as_secs()),
+        (3600, 600)
+    );
+    assert_eq!(
+        [&task.steps[0].agent.network, &task.steps[0].verifier.network],
+        [&Policy::NoNetwork; 2]
+    );
     assert_eq!(task.verifier_mode(), VerifierMode::Shared);
 }
 
@@ -41,8 +48,8 @@ fn old_spellings_mean_the_same_as_new() {
     .unwrap();
     for task in [old, new] {
         assert_eq!(
-            (task.environment.limits.memory_mb, task.verifier.network),
-            (1536, NetworkMode::Public)
+            (task.environment.limits.memory_mb, &task.steps[0].verifier.network),
+            (1536, &Policy::Public)
         );
     }
 }
@@ -50,9 +57,9 @@ fn old_spellings_mean_the_same_as_new() {
 #[test]
 fn a_verifier_environment_replaces_the_task_s_whole() {
     let task = load("[environment]\ncpus = 2\n[verifier.environment]\nmemory_mb = 64").unwrap();
-    let separate = task.separate.unwrap();
+    let separate = task.steps[0].separate.clone().unwrap();
     assert_eq!((separate.limits.cpus, separate.limits.memory_mb), (1.0, 64));
-    assert_eq!((separate.image, task.tests_in_image), (task.environment.image, false));
+    assert_eq!((separate.image, task.steps[0].tests.is_empty()), (task.environment.image, false));
 }
 
 #[test]

@@ -13,27 +13,29 @@ use crate::{
 
 impl Trial<'_> {
     pub async fn regrade(mut self, earlier: &Record, saved: &Path) -> Result<()> {
-        let gradable = self.task.separate.is_some()
+        let gradable = self.task.is_regradable()
             && earlier.verifier_mode == VerifierMode::Separate
             && earlier.status != Status::SandboxLost;
         copy_folder(saved, self.folder, if gradable { &["verifier"] } else { &[] })?;
         let now = std::mem::replace(self.record, earlier.clone());
         if !gradable {
-            let why = "only the work of a trial with a separate verifier is saved".to_owned();
+            let why =
+                "only the work of a trial of one step with a separate verifier is saved".to_owned();
             self.record.flags.insert(Flag::NotRegraded, vec![why]);
             return Ok(());
         }
         *self.record = Record {
             hashes: now.hashes,
-            verifier_online: now.verifier_online,
+            verifier_network: now.verifier_network,
             status: now.status,
             reward: None,
             rewards: Default::default(),
             ..earlier.clone()
         };
         let began = self.enter("grading");
-        if let Some(fresh) = self.start_verifier().await? {
-            self.grade_artifacts(&fresh).await?;
+        if let Some(fresh) = self.start_verifier(0).await? {
+            let verdict = self.grade_artifacts(&self.task.steps[0], &fresh, self.folder).await?;
+            self.note_verdict(self.within_range(verdict));
         }
         self.record.phases.verifier = Some(Span::since(began));
         Ok(())

@@ -6,28 +6,31 @@ use drydock_bridge::{ErrorKind, Kind, Output, ReadFile, Remove, Stat};
 
 use super::{Script, keep_logs};
 use crate::{
+    network::{self, Policy},
     sandbox::{ROOT, Sandbox, Trouble},
     score::Rewards,
-    task::{Task, Variables},
+    task::{Step, Variables},
     text,
 };
 
 const LOGS: &str = "/logs/verifier";
 const MAX_REWARD_BYTES: usize = 64 << 10;
 /// What package managers and HTTP clients print when they have no network.
-const OFFLINE_SYMPTOMS: [&str; 5] = [
+const OFFLINE_SYMPTOMS: [&str; 7] = [
     "Could not resolve host",
     "Temporary failure resolving",
     "Temporary failure in name resolution",
     "Network is unreachable",
     "getaddrinfo",
+    "is not on the allowlist",
+    "403 from proxy",
 ];
 
 pub struct Verifier<'a> {
-    pub task: &'a Task,
+    pub step: &'a Step,
     pub env: Variables,
     pub timeout: Duration,
-    pub online: bool,
+    pub network: Policy,
 }
 
 pub struct Verdict {
@@ -46,18 +49,19 @@ impl Verifier<'_> {
                 .await?;
         }
         sandbox.empty(LOGS).await?;
-        if !self.task.tests_in_image {
+        if !self.step.tests.is_empty() {
             sandbox.empty("/tests").await?;
-            sandbox.upload(&self.task.tests(), "/tests").await?;
         }
-        let user = Some(self.task.verifier.user.as_ref().unwrap_or(&sandbox.user).clone());
-        let script = Script {
-            folder: "/tests",
-            name: "test.sh",
-            user,
-            env: self.env,
-            timeout: self.timeout,
-        };
+        for tests in &self.step.tests {
+            sandbox.upload(tests, "/tests").await?;
+        }
+        let user = Some(self.step.verifier.user.as_ref().unwrap_or(&sandbox.user).clone());
+        let env = network::open_proxy(sandbox, &self.network)
+            .await?
+            .into_iter()
+            .chain(self.env)
+            .collect();
+        let script = Script { folder: "/tests", name: "test.sh", user, env, timeout: self.timeout };
         let output = script.run(sandbox, &trial.join("verifier/test-stdout.txt")).await?;
         let rewards = match output.timed_out {
             true => Err(format!("the tests were stopped after {} s", self.timeout.as_secs_f64())),
@@ -68,7 +72,7 @@ impl Verifier<'_> {
         let passed = rewards.as_ref().is_ok_and(|rewards| rewards.overall() >= 1.0);
         let printed = output.stdout.text();
         let remark = if !passed
-            && !self.online
+            && self.network != Policy::Public
             && OFFLINE_SYMPTOMS.iter().any(|symptom| printed.contains(symptom))
         {
             Some(

@@ -14,3 +14,4 @@ mod models;
 mod outcomes;
 mod python_agent;
 mod support;
+mod task_features;

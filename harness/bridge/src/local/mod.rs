@@ -70,9 +70,9 @@ impl Local {
         })))
     }
 
-    /// Changes who acts where an operation does not say.
-    pub fn set_user(&self, user: String) {
-        lock(&self.0.defaults).user = Some(user);
+    /// Changes what later operations get.
+    pub fn set_defaults(&self, defaults: Defaults) {
+        *lock(&self.0.defaults) = defaults;
     }
 
     /// Kills every command in flight and every handle still held, and waits for them and for all

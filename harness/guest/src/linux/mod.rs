@@ -6,8 +6,8 @@ mod watch;
 use std::{io, path::Path, sync::OnceLock, time::Duration};
 
 use drydock_bridge::{
-    Backend, Detach, Environment, Error, ErrorKind, Exec, Local, MakeDir, Reply, Request, Result,
-    Spawn, rpc,
+    Backend, Defaults, Detach, Environment, Error, ErrorKind, Exec, Local, MakeDir, Reply, Request,
+    Result, Spawn, rpc,
 };
 use drydock_guest::{
     Accept, Admit, Configure, Control, Findings, Halt, Listen, Receive, Settle, Transmit,
@@ -39,7 +39,8 @@ pub fn serve() -> io::Result<()> {
 
 #[derive(Default)]
 struct Guest {
-    local: OnceLock<Local>,
+    /// With the defaults that it has while no agent is in.
+    local: OnceLock<(Local, Defaults)>,
     baseline: Mutex<Option<Baseline>>,
     tunnel: Tunnel,
 }
@@ -64,16 +65,16 @@ impl rpc::Service for Guest {
             Admit::METHOD => control(params, |admit| self.admit(admit), plain),
             Halt::METHOD => control(params, |Halt {}| self.halt(), plain),
             Settle::METHOD => control(params, |settle| self.settle(settle), plain),
-            Listen::METHOD => control(params, |Listen {}| tunnel.listen(), plain),
+            Listen::METHOD => control(params, |Listen { port }| tunnel.listen(port), plain),
             Accept::METHOD => {
-                control(params, |Accept {}| tunnel.accept(), |r| Ok(Answer::Received(r)))
+                control(params, |Accept { port }| tunnel.accept(port), |r| Ok(Answer::Received(r)))
             }
             Receive::METHOD => {
                 control(params, |from| tunnel.receive(from), |r| Ok(Answer::Received(r)))
             }
             Transmit::METHOD => control(params, |to| tunnel.transmit(to), plain),
             _ => {
-                let work = self.local()?.request(Request::parse(method, params)?);
+                let work = self.configured()?.0.request(Request::parse(method, params)?);
                 Ok(Box::pin(async { work.await.map(Answer::Operation) }))
             }
         }
@@ -94,15 +95,16 @@ fn plain(output: impl Serialize) -> Result<Answer> {
 }
 
 impl Guest {
-    fn local(&self) -> Result<&Local> {
+    fn configured(&self) -> Result<&(Local, Defaults)> {
         self.local
             .get()
             .ok_or_else(|| Error::new(ErrorKind::Invalid, "the guest is not configured"))
     }
 
     async fn configure(&self, configure: Configure) -> Result<()> {
-        let local = Local::new(configure.defaults)?;
-        let environment = Environment::new(self.local.get_or_init(|| local).clone());
+        let local = Local::new(configure.defaults.clone())?;
+        let environment =
+            Environment::new(self.local.get_or_init(|| (local, configure.defaults)).0.clone());
         for path in configure.folders.into_iter().filter(|path| !Path::new(path).exists()) {
             environment
                 .call(MakeDir { path, mode: Some(0o777), user: Some("root".into()) })
@@ -123,7 +125,9 @@ impl Guest {
     }
 
     async fn admit(&self, admit: Admit) -> Result<()> {
-        self.local()?.set_user(admit.user);
+        let (local, defaults) = self.configured()?;
+        let env = defaults.env.clone().into_iter().chain(admit.env).collect();
+        local.set_defaults(Defaults { user: Some(admit.user), env, ..defaults.clone() });
         leftovers::start_generation().map_err(|error| Error::io("marking processes", &error))?;
         *self.baseline.lock().await = admit.watch.then(Baseline::take);
         Ok(())
@@ -131,7 +135,9 @@ impl Guest {
 
     async fn halt(&self) -> Result<()> {
         self.tunnel.close().await;
-        self.local()?.settle().await;
+        let (local, defaults) = self.configured()?;
+        local.settle().await;
+        local.set_defaults(defaults.clone());
         Ok(())
     }
 

@@ -1,5 +1,5 @@
 //! Carries connections to the container's loopback over the guest's stream, which is how an
-//! offline agent reaches the model gateway.
+//! offline agent reaches the model gateway, and an offline task its allowed hosts.
 
 use std::{
     collections::HashMap,
@@ -24,21 +24,21 @@ const READ_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Tunnel {
-    listener: Mutex<Option<Arc<TcpListener>>>,
+    listeners: Mutex<HashMap<u16, Arc<TcpListener>>>,
     connections: Mutex<HashMap<u64, Arc<TcpStream>>>,
     next: AtomicU64,
 }
 
 impl Tunnel {
-    pub async fn listen(&self) -> Result<u16> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
+    pub async fn listen(&self, port: u16) -> Result<u16> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(failed)?;
         let port = listener.local_addr().map_err(failed)?.port();
-        *self.listener.lock().await = Some(Arc::new(listener));
+        self.listeners.lock().await.insert(port, Arc::new(listener));
         Ok(port)
     }
 
-    pub async fn accept(&self) -> Result<Received> {
-        let listener = self.listener.lock().await.clone().ok_or_else(closed)?;
+    pub async fn accept(&self, port: u16) -> Result<Received> {
+        let listener = self.listeners.lock().await.get(&port).cloned().ok_or_else(closed)?;
         let (stream, _) = listener.accept().await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
         // Sending a prompt request along with its connection saves a round trip.
@@ -70,7 +70,7 @@ impl Tunnel {
     }
 
     pub async fn close(&self) {
-        if let Some(listener) = self.listener.lock().await.take() {
+        for (_, listener) in self.listeners.lock().await.drain() {
             _ = shut(&listener);
         }
         for (_, stream) in self.connections.lock().await.drain() {

@@ -19,7 +19,7 @@ pub struct Request {
 }
 
 pub struct Model {
-    port: u16,
+    pub port: u16,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 

@@ -1,0 +1,179 @@
+//! A container with services around it. Compose starts them all, and the API removes them.
+
+use std::{collections::BTreeMap, io::Write, process::Command, sync::OnceLock, time::Duration};
+
+use anyhow::{Context, Result};
+use bollard::{
+    models::{NetworkConnectRequest, NetworkDisconnectRequest},
+    query_parameters::{
+        ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions,
+    },
+};
+use serde_json::{Map, Value, json};
+
+use super::{Container, ContainerSpec, Engine, absent_is_none, api, guest, sweep};
+use crate::host;
+
+/// The label that Compose puts on all that it makes.
+pub(super) const PROJECT: &str = "com.docker.compose.project";
+const UP_TIMEOUT: Duration = Duration::from_secs(900);
+const EGRESS: &str = "drydock-egress";
+
+/// A Compose file as `docker compose config` gives it, and the image of each service but `main`.
+pub struct Composition {
+    pub model: Value,
+    pub images: BTreeMap<String, String>,
+}
+
+/// The words that start Compose 2 or later.
+pub fn compose_command() -> Result<&'static [&'static str]> {
+    static FOUND: OnceLock<Option<&[&str]>> = OnceLock::new();
+    let is_current = |words: &&[&str]| {
+        let version =
+            Command::new(words[0]).args(&words[1..]).args(["version", "--short"]).output();
+        version.is_ok_and(|version| version.status.success() && !version.stdout.starts_with(b"1."))
+    };
+    let found = FOUND.get_or_init(|| {
+        [["docker", "compose"].as_slice(), &["docker-compose"]].into_iter().find(is_current)
+    });
+    found.context("multi-container tasks need Docker Compose 2 or later: sudo apt-get install docker-compose-v2")
+}
+
+impl Engine {
+    pub(super) async fn compose_up(
+        &self,
+        composition: &Composition,
+        spec: &ContainerSpec,
+    ) -> Result<Container> {
+        let mut container = Container::named_afresh(self);
+        let project = container.name.clone();
+        container.uplink =
+            Some(if spec.online { format!("{project}_{EGRESS}") } else { "bridge".to_owned() });
+        let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
+        write!(file, "{}", self.confine(composition, spec, &project))?;
+
+        let words = compose_command()?;
+        let mut command = tokio::process::Command::new(words[0]);
+        if !self.about.endpoint.is_dockers_choice {
+            command.env("DOCKER_HOST", &self.about.endpoint.host);
+        }
+        command
+            .args(&words[1..])
+            .args(["--ansi", "never", "--project-name", &project, "--file"])
+            .arg(file.path());
+        command.args(["up", "--detach", "--wait", "--no-build", "--pull", "never"]);
+        host::run(&mut command, UP_TIMEOUT).await.context("the task's services did not start")?;
+        Ok(container)
+    }
+
+    /// The model as it is run: private names, no published port, internal networks, and the guest
+    /// in `main`.
+    fn confine(&self, composition: &Composition, spec: &ContainerSpec, project: &str) -> Value {
+        let mut model = composition.model.clone();
+        for kind in ["networks", "volumes"] {
+            for own in members(&mut model[kind]).values_mut().filter(|it| it["external"] != true) {
+                members(own).remove("name");
+                if kind == "networks" {
+                    own["internal"] = true.into();
+                    // Otherwise the host has an address there, and its own services are in reach.
+                    own["driver_opts"]["com.docker.network.bridge.inhibit_ipv4"] = "true".into();
+                }
+            }
+        }
+        model["networks"][EGRESS] = json!({});
+        model["volumes"]["drydock-guest"] = json!({"external": true, "name": self.guest.name});
+
+        for (name, service) in members(&mut model["services"]) {
+            for key in ["build", "ports", "container_name", "pull_policy", "restart"] {
+                members(service).remove(key);
+            }
+            service["image"] = json!(composition.images.get(name).unwrap_or(&spec.image));
+            members(&mut service["labels"])
+                .extend(sweep::labels().into_iter().map(|(key, value)| (key, value.into())));
+            if spec.online && service["network_mode"].is_null() {
+                service["networks"][EGRESS] = Value::Null;
+            }
+        }
+        let main = &mut model["services"]["main"];
+        let mut volumes = main["volumes"].as_array().cloned().unwrap_or_default();
+        volumes.push(json!({"type": "volume", "source": "drydock-guest", "target": guest::FOLDER, "read_only": true, "volume": {"nocopy": true}}));
+        let memory = spec.limits.memory_mb << 20;
+        let ours = json!({
+            "container_name": project, "entrypoint": [guest::PROGRAM], "command": [], "user": "0:0", "working_dir": "/",
+            "stdin_open": true, "tty": false, "init": false, "logging": {"driver": "none"}, "healthcheck": {"disable": true},
+            "cpus": spec.limits.cpus.min(self.about.cpus.into()), "mem_limit": memory, "memswap_limit": memory,
+            "pids_limit": spec.limits.processes, "deploy": {}, "volumes": volumes,
+        });
+        members(main).extend(ours.as_object().cloned().unwrap_or_default());
+        model
+    }
+
+    async fn containers_of(&self, project: &str) -> Result<Vec<bollard::models::ContainerSummary>> {
+        let options =
+            ListContainersOptions { all: true, filters: of_project(project), ..Default::default() };
+        api("listing containers", self.docker.list_containers(Some(options))).await
+    }
+
+    /// Moves every service at once, since one that stayed online could relay for the rest.
+    pub(super) async fn switch_project(
+        &self,
+        project: &str,
+        uplink: &str,
+        online: bool,
+    ) -> Result<()> {
+        for found in self.containers_of(project).await? {
+            let container = found.id.unwrap_or_default();
+            let networks =
+                found.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
+            if online && networks.keys().any(|name| name.starts_with(project)) {
+                let join = NetworkConnectRequest { container, ..Default::default() };
+                api("joining a network", self.docker.connect_network(uplink, join)).await?;
+            } else if !online && networks.contains_key(uplink) {
+                let leave = NetworkDisconnectRequest { container, force: Some(true) };
+                api("leaving a network", self.docker.disconnect_network(uplink, leave)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_project(&self, project: &str) -> Result<()> {
+        for container in self.containers_of(project).await?.into_iter().filter_map(|found| found.id)
+        {
+            self.remove(&container).await?;
+        }
+        let networks =
+            self.docker.list_networks(Some(ListNetworksOptions { filters: of_project(project) }));
+        for network in
+            api("listing networks", networks).await?.into_iter().filter_map(|found| found.id)
+        {
+            api("removing a network", absent_is_none(self.docker.remove_network(&network))).await?;
+        }
+        let volumes =
+            self.docker.list_volumes(Some(ListVolumesOptions { filters: of_project(project) }));
+        for volume in api("listing volumes", volumes).await?.volumes.unwrap_or_default() {
+            api(
+                "removing a volume",
+                absent_is_none(
+                    self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>),
+                ),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+fn of_project(project: &str) -> Option<std::collections::HashMap<String, Vec<String>>> {
+    sweep::labelled(&format!("{PROJECT}={project}"))
+}
+
+/// An object's members. Anything else becomes an empty object first.
+fn members(value: &mut Value) -> &mut Map<String, Value> {
+    match value {
+        Value::Object(members) => members,
+        other => {
+            *other = Map::new().into();
+            members(other)
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The task's own doings around an agent's turn: starting up, setting up, health checks, hooks.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use drydock_bridge::Exec;
+use tokio::time::Instant;
+
+use super::{Script, Trial, cast::Company};
+use crate::{
+    engine::Composition,
+    network::{self, Policy},
+    sandbox::{Sandbox, Setup, Trouble},
+    task::{Environment, Healthcheck, Step},
+    text,
+};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
+
+impl Trial<'_> {
+    /// Starts a container of the task, and waits until it is healthy.
+    pub(super) async fn start(
+        &self,
+        environment: &Environment,
+        images: &Company,
+        network: &Policy,
+    ) -> Result<Sandbox> {
+        let Environment { limits, workdir, env, compose, .. } = environment;
+        let setup = Setup {
+            online: *network == Policy::Public,
+            workdir: workdir.as_deref(),
+            env: env.clone(),
+            compose: compose.as_ref().map(|compose| Composition {
+                model: compose.model.clone(),
+                images: images.services.clone(),
+            }),
+            ..Setup::offline(&images.main, self.settings.limits(*limits))
+        };
+        let sandbox = Sandbox::start(self.engine, setup).await?;
+        if let Some(files) = &environment.files {
+            sandbox.upload(files, &sandbox.workdir).await?;
+        }
+        if let Some(check) = &environment.healthcheck {
+            await_health(&sandbox, check, None).await?;
+        }
+        Ok(sandbox)
+    }
+
+    pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
+        let step = &self.task.steps[place];
+        let Some((environment, images)) =
+            step.separate.as_ref().zip(self.cast.verifiers[place].as_ref())
+        else {
+            return Ok(None);
+        };
+        let network = self.settings.verifier_network.apply(&step.verifier.network);
+        self.start(environment, images, &network).await.map(Some)
+    }
+}
+
+/// Puts a step's files in place, and runs its set-up and health check.
+pub(super) async fn prepare(
+    sandbox: &Sandbox,
+    step: &Step,
+    network: &Policy,
+    folder: &Path,
+) -> Result<(), Trouble> {
+    if let Some(files) = &step.files {
+        sandbox.upload(files, &sandbox.workdir).await?;
+        if files.join("setup.sh").is_file() {
+            let (user, env) =
+                (step.agent.user.clone(), network::open_proxy(sandbox, network).await?);
+            let script = Script {
+                folder: &sandbox.workdir,
+                name: "setup.sh",
+                user,
+                env,
+                timeout: SETUP_TIMEOUT,
+            };
+            let output = script.run(sandbox, &folder.join("setup.txt")).await?;
+            if output.exit_code != Some(0) {
+                return Err(Trouble::Wrecked(format!(
+                    "setup.sh failed: {}",
+                    text::last_lines(&output.stdout, 1).unwrap_or_default()
+                )));
+            }
+        }
+    }
+    match &step.healthcheck {
+        Some(check) => await_health(sandbox, check, step.agent.user.clone()).await,
+        None => Ok(()),
+    }
+}
+
+/// As in Docker, failures within the start period do not count.
+async fn await_health(
+    sandbox: &Sandbox,
+    check: &Healthcheck,
+    user: Option<String>,
+) -> Result<(), Trouble> {
+    let seconds = Duration::from_secs_f64;
+    let (counts_from, timeout, mut failures) =
+        (Instant::now() + seconds(check.start_period_sec), seconds(check.timeout_sec), 0);
+    loop {
+        let counts = Instant::now() >= counts_from;
+        let exec = Exec {
+            user: user.clone(),
+            timeout_ms: Some(timeout.as_millis() as u64),
+            ..Exec::new(&check.command)
+        };
+        if sandbox.attempt(exec, timeout).await?.is_ok_and(|output| output.exit_code == Some(0)) {
+            return Ok(());
+        }
+        failures += u32::from(counts);
+        if counts && failures >= check.retries {
+            return Err(Trouble::Wrecked(format!(
+                "the health check failed {}: {}",
+                text::count(failures as usize, "time"),
+                check.command
+            )));
+        }
+        tokio::time::sleep(seconds(if counts {
+            check.interval_sec
+        } else {
+            check.start_interval_sec
+        }))
+        .await;
+    }
+}
+
+/// Runs the collect hooks. One that fails leaves its artifact missing, for the tests to judge.
+pub(super) async fn run_hooks(sandbox: &Sandbox, step: &Step) -> Result<(), Trouble> {
+    for hook in &step.collect {
+        let timeout = hook.timeout_sec.map_or(HOOK_TIMEOUT, |seconds| seconds.0);
+        let user = hook.user.clone().map(String::from);
+        let exec = Exec {
+            user,
+            timeout_ms: Some(timeout.as_millis() as u64),
+            max_output_bytes: Some(0),
+            ..Exec::new(&hook.command)
+        };
+        drop(sandbox.attempt(exec, timeout).await?);
+    }
+    Ok(())
+}

@@ -1,0 +1,243 @@
+//! The parts of Harbor's task format beyond one container and one instruction.
+
+use serde_json::json;
+
+use crate::support::{CHECKS_DONE, Project, model::Model};
+
+/// Prints the status that a URL in `$URL` answers with, or "unreachable".
+const FETCH: &str = r#"#!/usr/bin/env python3
+import os, urllib.error, urllib.request
+for url in os.environ["URL"].split(","):
+    try: print(urllib.request.urlopen(url, timeout=20).status, end=" ")
+    except urllib.error.HTTPError as error: print(error.code, end=" ")
+    except OSError: print("unreachable", end=" ")
+"#;
+
+fn three_steps(project: &Project, head: &str, second_step: &str) {
+    let steps = format!(
+        "[[steps]]\nname = \"one\"\n[[steps]]\nname = \"two\"\n{second_step}\n[[steps]]\nname = \"three\""
+    );
+    project.task("t", &format!("{head}\n{steps}"));
+    project.write("tasks/t/tests/test.sh", "cat /tests/worth > /logs/verifier/reward.txt");
+    for (step, worth) in [("one", "1"), ("two", "0.5"), ("three", "0")] {
+        project.write(&format!("tasks/t/steps/{step}/instruction.md"), step);
+        project.write(&format!("tasks/t/steps/{step}/tests/worth"), worth);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn steps_share_a_container_and_never_show_their_tests() {
+    let project = Project::new();
+    three_steps(
+        &project,
+        "artifacts = [\"/app/said\"]",
+        "[steps.healthcheck]\ncommand = \"grep ready said\"",
+    );
+    project
+        .write("tasks/t/steps/two/workdir/word", "ready\n")
+        .write("tasks/t/steps/two/workdir/setup.sh", "cat word >> said\r\n");
+    project.agent(
+        "a",
+        "await environment.exec(f'echo {instruction} $(ls /tests 2> /dev/null) >> said')",
+    );
+    project.run("-a a").exits(0).ends(&["graded finished 0.5"]);
+    assert_eq!(
+        project.read("results/job/t__1/steps/three/artifacts/app/said"),
+        "one\nready\ntwo\nthree\n"
+    );
+    assert_eq!(
+        project.record("t__1")["steps"][1],
+        json!({"name": "two", "rewards": {"reward": 0.5}})
+    );
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn strategy_and_thresholds_decide_a_multi_step_reward() {
+    let project = Project::new();
+    for (head, second_step, end) in [
+        ("multi_step_reward_strategy = \"final\"", "", "graded finished 0.0"),
+        ("", "min_reward = 0.6", "graded finished 0.75"),
+        ("", "min_reward = { reward = 0.5 }", "graded finished 0.5"),
+        ("", "[steps.healthcheck]\ncommand = \"false\"\nretries = 1", "sandbox_lost finished null"),
+    ] {
+        three_steps(&project, head, second_step);
+        project.run("-a nop").exits(0).ends(&[end]);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn health_checks_users_variables_and_hooks() {
+    let project = Project::new();
+    let toml = r#"
+        artifacts = [{ source = "/tmp/out", destination = "saved", exclude = ["*.tmp"] }]
+        agent = { user = "nobody" }
+        solution = { env = { SOLUTION = "${NOT_SET_ANYWHERE:-default}" } }
+        [environment]
+        env = { ALL = "${FROM_FILE}" }
+        healthcheck = { command = "test -e /tmp/up", interval_sec = 0.2, retries = 500 }
+        [verifier]
+        user = 7
+        env = { VERIFIER = "task" }
+        collect = [{ command = "mkdir /tmp/out; touch /tmp/out/kept /tmp/out/left.tmp" }]
+    "#;
+    let report = "echo $(ls /tmp/up) $(id -u) $ALL $SOLUTION $VERIFIER $FLAG";
+    project.task("t", toml).write("keys", "FROM_FILE=file");
+    project.write(
+        "tasks/t/environment/Dockerfile",
+        "FROM drydock-base\nENTRYPOINT [\"sh\", \"-c\", \"sleep 1; touch /tmp/up\"]",
+    );
+    project.write("tasks/t/solution/solve.sh", report).write("tasks/t/tests/test.sh", report);
+    project.run("-a oracle --env-file keys --ve FLAG=flag").exits(0);
+    assert_eq!(project.read("results/job/t__1/agent/oracle.txt"), "/tmp/up 65534 file default\n");
+    assert_eq!(
+        project.read("results/job/t__1/verifier/test-stdout.txt"),
+        "/tmp/up 7 file task flag\n"
+    );
+    let saved = |name| project.path(&format!("results/job/t__1/artifacts/saved/{name}")).exists();
+    assert!(saved("kept") && !saved("left.tmp"));
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn each_network_mode_in_each_phase() {
+    let listener = Model::start(|_, _| (200, json!({})));
+    // A container's own 127.0.0.1 is never proxied, so the listener goes by another spelling.
+    let (listed, unlisted) = (
+        format!("http://[::ffff:7f00:1]:{}", listener.port),
+        format!("http://127.0.0.2:{}", listener.port),
+    );
+    let project = Project::new();
+    let allow = "network_mode = \"allowlist\"\nallowed_hosts = [\"::ffff:7f00:1\"]";
+    let (none, some) = ("unreachable unreachable ", "200 403 ");
+    for (toml, flags, agent, verifier) in [
+        (String::new(), "", none, none),
+        (format!("[agent]\n{allow}"), "", some, none),
+        (format!("[verifier]\n{allow}"), "", none, some),
+        (format!("[verifier]\nenvironment_mode = \"separate\"\n{allow}"), "", none, some),
+        (
+            format!("[agent]\n{allow}"),
+            "--network no-network --allow-verifier-host ::ffff:7f00:1",
+            none,
+            some,
+        ),
+    ] {
+        project.task("t", &format!("[environment.env]\nURL = \"{listed},{unlisted}\"\n{toml}"));
+        project.write("tasks/t/solution/solve.sh", FETCH).write("tasks/t/tests/test.sh", FETCH);
+        project.run(&format!("-a oracle {flags}")).exits(0);
+        let log = |name| project.read(&format!("results/job/t__1/{name}"));
+        assert_eq!(
+            [log("agent/oracle.txt"), log("verifier/test-stdout.txt")],
+            [agent, verifier],
+            "{toml} {flags}"
+        );
+    }
+    assert_eq!(listener.requests().len(), 4);
+}
+
+fn with_a_service(project: &Project, toml: &str, more: &str) {
+    let compose = format!(
+        r#"
+services:
+  main:
+    environment: {{ URL: "http://web:8000", PRICE: "$$5" }}
+    depends_on: {{ web: {{ condition: service_healthy }} }}
+  web:
+    build: ./web
+    ports: ["8000"]
+    healthcheck:
+      test: [CMD, bash, -c, "echo > /dev/tcp/localhost/8000"]
+      interval: 1s
+      retries: 200
+    {more}
+"#
+    );
+    project.task("t", toml).write("tasks/t/environment/docker-compose.yaml", compose);
+    project.write(
+        "tasks/t/environment/web/Dockerfile",
+        "FROM drydock-base\nCMD [\"python3\", \"-m\", \"http.server\"]",
+    );
+}
+
+#[test]
+#[ignore = "needs a container engine and Compose"]
+fn services_run_on_an_internal_network_and_are_removed() {
+    let project = Project::new();
+    let probe = format!(
+        "{FETCH}print(os.environ['PRICE'], 'online' if len(os.listdir('/sys/class/net')) > 2 else 'offline', end='')"
+    );
+    with_a_service(&project, "", "");
+    project.write("tasks/t/solution/solve.sh", &probe).write("tasks/t/tests/test.sh", &probe);
+    for (flags, agent, verifier) in [
+        ("--verifier-network public", "offline", "online"),
+        ("--network public", "online", "offline"),
+    ] {
+        project.run(&format!("-a oracle {flags}")).exits(0);
+        let log = |name| project.read(&format!("results/job/t__1/{name}"));
+        assert_eq!(
+            [log("agent/oracle.txt"), log("verifier/test-stdout.txt")],
+            [agent, verifier].map(|it| format!("200 $5 {it}"))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Compose"]
+fn privileges_and_mounts_need_consent() {
+    let project = Project::new();
+    with_a_service(&project, "", "privileged: true\n    volumes: [\"./web:/shared\"]");
+    let refused = project.drydock("run tasks -a nop --dry-run");
+    refused
+        .exits(2)
+        .says("t asks for privileged in the service web")
+        .says("t asks for a mount of")
+        .says("pass -y");
+    project.drydock("run tasks -a nop --dry-run -y").exits(0);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn mcp_servers_and_skills_reach_the_agent() {
+    let project = Project::new();
+    let toml = "[environment]\nskills_dir = \"/skills\"\nmcp_servers = [{ name = \"m\", transport = \"http\", url = \"http://localhost:1/mcp\" }]";
+    project.task("t", toml).write(
+        "a/agent.py",
+        "class Agent:\n    def __init__(self, mcp_servers, skills_dir): self.seen = f'{mcp_servers[0].transport} {skills_dir}'\n    async def run(self, *_): return self.seen",
+    );
+    project.run("-a a").exits(0);
+    assert_eq!(project.record("t__1")["agent_message"], "streamable-http /skills");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn the_gateway_is_in_the_task_container_only_if_asked_and_until_the_agent_stops() {
+    let (project, model) = (Project::new(), Model::calling(Vec::new()));
+    let call = "python3 -c \"import urllib.request as u; u.urlopen(u.Request('$URL/chat/completions', b'{\\\"messages\\\": []}', {'Authorization': 'Bearer $KEY'}))\"";
+    project.task("t", "").write(
+        "tasks/t/instruction.md",
+        format!("echo \"URL=$URL KEY=$KEY\" > saved; {call} && touch done"),
+    );
+    project.write("tasks/t/tests/test.sh", format!(". ./saved; {call} && rm done\n{CHECKS_DONE}"));
+    project.agent("a", "await environment.exec(instruction, env={'URL': os.environ['OPENAI_BASE_URL'], 'KEY': os.environ['OPENAI_API_KEY']})");
+    project.run(&format!("-a a {}", model.flags())).ends(&["graded finished 0.0"]);
+    project
+        .run(&format!("-a a --gateway-in-task {}", model.flags()))
+        .ends(&["graded finished 1.0"]);
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_container_that_outgrows_its_storage_is_lost() {
+    let project = Project::new();
+    project
+        .task("t", "[environment]\nstorage_mb = 5")
+        .write("tasks/t/solution/solve.sh", "head -c 20000000 /dev/urandom > big; sleep 300");
+    project
+        .run("-a oracle")
+        .exits(0)
+        .ends(&["sandbox_lost crashed null"])
+        .says("outgrew its storage of 5 MB");
+}
