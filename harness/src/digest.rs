@@ -17,8 +17,28 @@ pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
 /// The hash of a folder: the paths and contents of its files, and where its links point.
 /// Modes, times and empty folders do not count.
 pub fn of_tree(root: &Path) -> Result<String> {
+    of_part(root, |_| true)
+}
+
+/// The hash of a task. What else its folder collects, such as results, does not change it.
+pub fn of_task(root: &Path) -> Result<String> {
+    const PARTS: [&str; 6] =
+        ["task.toml", "instruction.md", "environment", "tests", "solution", "steps"];
+    const LITTER: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
+    of_part(root, |entry| {
+        let is_among = |names: &[&str]| names.iter().any(|name| entry.file_name() == *name);
+        if entry.depth() == 1 { is_among(&PARTS) } else { !is_among(&LITTER) }
+    })
+}
+
+fn of_part(root: &Path, counts: impl Fn(&walkdir::DirEntry) -> bool) -> Result<String> {
     let mut tree = Sha256::new();
-    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+    for entry in walkdir::WalkDir::new(root)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(counts)
+    {
         let entry = entry?;
         let mut content = Sha256::new();
         let kind = if entry.file_type().is_symlink() {

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::{task::Variables, text};
+use crate::{digest, task::Variables, text};
+
+const WITHHELD: &str = "withheld:";
 
 /// Where values come from: `--env-file`, then the environment, then a `.env` beside the config.
 #[derive(Default)]
@@ -36,16 +38,22 @@ impl Sources {
             .collect()
     }
 
-    /// Fills in each value that is `${NAME}` or `${NAME:-default}`.
+    /// Fills in each value that is `${NAME}` or `${NAME:-default}`, or was withheld.
     pub fn fill(&self, variables: &Variables) -> Result<Variables> {
-        let filled = |value: &String| {
+        let filled = |key: &str, value: &String| {
+            if value.starts_with(WITHHELD) {
+                let same = self.get(key).filter(|found| withheld(key, found) == *value);
+                return same.with_context(|| {
+                    format!("the job did not store {key}; export it with the value that it had")
+                });
+            }
             let Some((name, default)) = template(value) else { return Ok(value.clone()) };
             let found = self.get(name).or(default.map(str::to_owned));
             found.with_context(|| {
                 format!("{name} is not set; export it, or put it in an --env-file")
             })
         };
-        variables.iter().map(|(key, value)| Ok((key.clone(), filled(value)?))).collect()
+        variables.iter().map(|(key, value)| Ok((key.clone(), filled(key, value)?))).collect()
     }
 }
 
@@ -57,14 +65,19 @@ fn template(value: &str) -> Option<(&str, Option<&str>)> {
     plain.then_some((name, default))
 }
 
-/// `variables` fit to be stored: a value that may be a secret becomes `${ITS_NAME}`.
+/// Enough to tell the value when it is given again, so that no other secret of that name stands in.
+fn withheld(name: &str, value: &str) -> String {
+    format!("{WITHHELD}{:.8}", digest::of_bytes([name, value].join("=")))
+}
+
+/// `variables` fit to be stored: a value that may be a secret is withheld.
 pub fn without_secrets(variables: &Variables) -> Variables {
     let stored = |(name, value): (&String, &String)| {
         let words =
             ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY"];
         let secret = name.to_uppercase().split('_').any(|word| words.contains(&word))
             && template(value).is_none();
-        (name.clone(), if secret { format!("${{{name}}}") } else { value.clone() })
+        (name.clone(), if secret { withheld(name, value) } else { value.clone() })
     };
     variables.iter().map(stored).collect()
 }
@@ -86,4 +99,18 @@ fn read_env_file(path: &Path) -> Result<Variables> {
             path.display()
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_withheld_value_comes_back_only_as_it_was() {
+        let with = |value: &str| Variables::from([("A_KEY".to_owned(), value.to_owned())]);
+        let stored = without_secrets(&with("dummy"));
+        assert!(!stored["A_KEY"].contains("dummy"));
+        let fill = |value| Sources { named: with(value), ..Sources::default() }.fill(&stored).ok();
+        assert_eq!((fill("dummy"), fill("the real one")), (Some(with("dummy")), None));
+    }
 }

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Io = 3,
     /// The environment is gone, and every later call fails too.
     Closed = 4,
+    /// A transfer failed on a file of the caller's own machine. It is never sent.
+    Own = 5,
     /// The message was not JSON-RPC.
     Malformed = -32700,
     /// The method does not exist.

@@ -42,7 +42,7 @@ impl Environment {
     /// folder stay links. Everything arrives readable by all, with its run bits.
     pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
         let found = stream::iter(walkdir::WalkDir::new(local).sort_by_file_name())
-            .map_err(|error| Error::io(local.display(), &error.into()));
+            .map_err(|error| own(local)(error.into()));
         let send = |found| self.upload_entry(found, local, remote, user.map(str::to_owned));
         found.try_for_each_concurrent(FILES_AT_ONCE, send).await
     }
@@ -60,7 +60,7 @@ impl Environment {
             _ => remote.to_owned(),
         };
         if found.depth() > 0 && found.path_is_symlink() {
-            let target = source.read_link().map_err(on(source))?;
+            let target = source.read_link().map_err(own(source))?;
             self.call(Symlink { path, target: encode_path(&target), user }).await
         } else if source.is_dir() {
             self.call(MakeDir { path, mode: None, user }).await
@@ -72,12 +72,12 @@ impl Environment {
     }
 
     async fn upload_file(&self, source: &Path, mut write: WriteFile) -> Result<()> {
-        let file = File::open(source).map_err(on(source))?;
-        write.mode = Some(plain_mode(file.metadata().map_err(on(source))?.permissions().mode()));
+        let file = File::open(source).map_err(own(source))?;
+        write.mode = Some(plain_mode(file.metadata().map_err(own(source))?.permissions().mode()));
         loop {
             let mut data = Vec::new();
             let length = (&file).take(PIECE_BYTES as u64).read_to_end(&mut data);
-            let last = length.map_err(on(source))? < PIECE_BYTES;
+            let last = length.map_err(own(source))? < PIECE_BYTES;
             self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
             if last {
                 return Ok(());
@@ -90,8 +90,7 @@ impl Environment {
     /// paths below it that `wanted` refuses.
     ///
     /// The environment is not trusted. Nothing is written outside `local` or over what is there;
-    /// modes become 644 or 755; devices, and links that leave the folder, are skipped. An error of
-    /// kind [`ErrorKind::Io`] is this machine's own.
+    /// modes become 644 or 755; devices, and links that leave the folder, are skipped.
     pub async fn download(
         &self,
         remote: &str,
@@ -108,7 +107,11 @@ impl Environment {
                 download.folder(remote, local, wanted).await?
             }
             Some(Some(root)) => {
-                local.parent().map_or(Ok(()), fs::create_dir_all).map_err(own(local))?;
+                download.created(
+                    remote,
+                    local,
+                    local.parent().map_or(Ok(()), fs::create_dir_all),
+                )?;
                 download.file(remote, local, &root).await?;
             }
             Some(None) => download.skip(remote, "it does not exist"),
@@ -153,8 +156,8 @@ impl Download<'_> {
             Err(error)
                 if matches!(
                     error.kind(),
-                    AlreadyExists | InvalidFilename | InvalidInput | NotFound
-                ) || error.raw_os_error() == Some(libc::EILSEQ) =>
+                    AlreadyExists | InvalidFilename | InvalidInput | NotFound | NotADirectory
+                ) || matches!(error.raw_os_error(), Some(libc::EILSEQ | libc::ELOOP)) =>
             {
                 self.skip(path, error);
                 Ok(None)
@@ -169,7 +172,9 @@ impl Download<'_> {
         local: &Path,
         wanted: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<()> {
-        fs::create_dir_all(local).map_err(own(local))?;
+        if self.created(remote, local, fs::create_dir_all(local))?.is_none() {
+            return Ok(());
+        }
         let walk = Walk { path: remote.to_owned(), user: self.user.clone(), ..Walk::default() };
         let listing = self.ask(remote, walk).await?.unwrap_or_default();
         // Only folders made here may hold entries, so no path passes through a link.
@@ -259,12 +264,8 @@ fn plain_mode(mode: u32) -> u32 {
     if mode & 0o111 == 0 { 0o644 } else { 0o755 }
 }
 
-fn on(path: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::io(path.display(), &error)
-}
-
 fn own(path: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error { kind: ErrorKind::Io, ..on(path)(error) }
+    move |error| Error { kind: ErrorKind::Own, ..Error::io(path.display(), &error) }
 }
 
 #[cfg(test)]

@@ -20,8 +20,9 @@ use tokio::{
 };
 
 use super::{Agent, Stopped, Turn, journal::Journal};
-use crate::{sandbox::Trouble, score::AgentStop};
+use crate::{gateway, sandbox::Trouble, score::AgentStop};
 
+const MAX_METADATA_BYTES: usize = 64 << 10;
 const CALLS_IN_FLIGHT: usize = 64;
 /// How long an agent that has finished, or closed its output, may take to exit.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -140,7 +141,10 @@ impl<'a> Bridge<'a> {
         let mut state = self.state.subscribe();
         loop {
             let (ends, stopped) = match &*state.borrow_and_update() {
-                State { finish: Some(_), .. } => (Instant::now() + EXIT_GRACE, Stopped::finished()),
+                State { finish: Some(_), started, .. } => {
+                    let deadline = started.map_or(setup_ends, |(at, _)| at + limit);
+                    (deadline.min(Instant::now() + EXIT_GRACE), Stopped::finished())
+                }
                 State { started: Some((at, _)), .. } => (*at + limit, Stopped::timed_out(limit)),
                 _ => {
                     let message =
@@ -218,7 +222,7 @@ impl rpc::Service for Bridge<'_> {
             _ if !greeted => return Err(Error::new(ErrorKind::Invalid, "call initialize first")),
             "start" => self.start(),
             "finish" => {
-                let finish = rpc::params(method, params)?;
+                let finish = last_word(params)?;
                 self.state.send_modify(|state| state.finish = Some(finish));
                 Answer::Nothing
             }
@@ -237,6 +241,27 @@ impl rpc::Service for Bridge<'_> {
             rpc::Encoding::Text
         }
     }
+}
+
+/// Reads `finish`. Metadata is dropped unless the result file that it goes into will read back,
+/// since an unreadable result is run again.
+fn last_word(params: &RawValue) -> Result<Finish> {
+    let invalid = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Invalid, format_args!("finish: {cause}"))
+    };
+    let mut fields =
+        gateway::json::parse(params.get().as_bytes()).map_err(|cause| invalid(&cause))?;
+    if let Some(metadata) = fields.get_mut("metadata") {
+        let nested = format!("{}{metadata}{}", "[".repeat(16), "]".repeat(16));
+        // serde_json gives keys with this prefix a meaning of its own.
+        if nested.len() > MAX_METADATA_BYTES
+            || nested.contains("$serde_json::")
+            || gateway::json::parse(nested.as_bytes()).is_err()
+        {
+            metadata.take();
+        }
+    }
+    serde_json::from_value(fields).map_err(|cause| invalid(&cause))
 }
 
 fn stop_of(ending: Ending) -> AgentStop {

@@ -25,6 +25,7 @@ use crate::{
 const CODE: &str = "/workspace/agent";
 const DRIVER_FOLDER: &str = "/workspace/driver";
 const NOBODY: &str = "65534:65534";
+const STORAGE_MB: u64 = 2 << 10;
 const PIPE_BYTES: usize = 512 << 10;
 
 pub async fn start(
@@ -130,6 +131,7 @@ async fn attend(
     };
     let stopped = tokio::select! {
         stopped = bridge.attend(from_agent, to_agent, exit) => stopped,
+        trouble = own.outgrows(STORAGE_MB) => return Err(trouble),
         () = own.closed() => return Err(own.lost().await),
     };
     log_failure.map_or(Ok(stopped), |error| Err(error.into()))

@@ -14,6 +14,8 @@ use crate::{
     submission::{self, Submission, WheelError, WheelTarget},
 };
 
+/// Podman and Docker's classic builder obey these. BuildKit has no such limits.
+const ENTRANT_BUILD_LIMITS: [&str; 2] = ["--memory=2g", "--cpu-quota=100000"];
 const BUILD_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Whether an agent can run, and in what.
@@ -53,15 +55,30 @@ impl Agent {
             submission::Kind::Python { requirements: Some(requirements), .. } => {
                 return with_requirements(images, standard, requirements, label).await;
             }
+            // In a challenge, the organizer has listed the image and answers for it.
+            submission::Kind::Program { image: submission::Image::Named(name), .. }
+                if self.is_entrant =>
+            {
+                return images.get(&Source::named(name), label).await.map(Readiness::Image);
+            }
             submission::Kind::Program { image: submission::Image::Named(name), .. } => {
                 Source::named(name)
             }
             submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
                 let context = Some(submission.root().to_owned());
+                images
+                    .ready_to_build(&submission.root().join("Dockerfile"), self.is_entrant)
+                    .await?;
+                let flags = if self.is_entrant {
+                    ENTRANT_BUILD_LIMITS.map(String::from).into()
+                } else {
+                    Vec::new()
+                };
                 Source {
                     context,
                     build_timeout: BUILD_TIMEOUT,
                     offline: self.is_entrant,
+                    flags,
                     ..Source::default()
                 }
             }
@@ -92,6 +109,7 @@ async fn with_requirements(
     if let Some(image) = built {
         return Ok(Readiness::Image(image));
     }
+    images.engine.program()?;
     let _turn = images.begin_build(format!("installing the requirements of {label}")).await?;
     let target = wheel_target(images, &plain)
         .await

@@ -19,6 +19,8 @@ pub const EXAMPLES: &str = "Examples:
   drydock batch challenge.toml --dry-run              check the submissions and show the plan
   drydock batch challenge.toml --job-name final       again with the same name scores only what is new";
 
+pub const NO_GATE: &str = "--min-score is for one agent; a challenge has no score of its own";
+
 /// Below the jobs folder: what is known about tasks, by their hash.
 const TASK_CHECKS: &str = ".task-checks";
 
@@ -35,6 +37,7 @@ pub struct Args {
 
 pub async fn batch(args: Args) -> Result<Exit> {
     let Args { challenge: file, destination, how } = &args;
+    ensure!(how.min_score.is_none(), NO_GATE);
     let challenge = Challenge::load(file)?;
     let sources = Sources::load(how.env_file.as_deref(), file.parent().unwrap_or(Path::new(".")))?;
     let existing = destination
@@ -68,7 +71,7 @@ pub async fn batch(args: Args) -> Result<Exit> {
         return dry_run(plan, existing.as_deref(), how);
     }
     let gateway =
-        execute::gateway(&plan, &sources, before.and_then(|job| job.cost_usd()).unwrap_or(0.0))?;
+        execute::gateway(&plan, &sources, held.as_ref().map_or(0.0, JobFolder::spent_usd))?;
 
     let session = Session::open(how).await?;
     if !how.quiet {

@@ -43,8 +43,9 @@ pub async fn resume(args: Resume) -> Result<Exit> {
     let results = Results::load(&args.job)?;
     let folder = JobFolder::open(&args.job)?;
     let (sources, tasks) = reload(&results.plan, &args.how)?;
-    let spent_usd = results.cost_usd().unwrap_or(0.0);
+    let spent_usd = folder.spent_usd();
     let mut plan = results.plan;
+    ensure!(plan.challenge.is_none() || args.how.min_score.is_none(), super::batch::NO_GATE);
     if let Some((model, limit)) = plan.settings.model.as_mut().zip(args.job_cost_limit) {
         model.job_cost_limit_usd = Some(limit);
         model.validate()?;
@@ -106,6 +107,7 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
     }
 
     let old = earlier.plan.clone();
+    ensure!(old.challenge.is_none() || args.how.min_score.is_none(), super::batch::NO_GATE);
     let mut plan =
         Plan::new(old.attempts, old.settings, tasks.iter().map(Into::into).collect(), old.entries);
     let source = fs_err::canonicalize(&args.job)?;

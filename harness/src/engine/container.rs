@@ -61,18 +61,18 @@ pub enum Fate {
 impl Engine {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
-        let engine = self.clone();
-        // As a chore it cannot be dropped between a request and its answer, which would leak.
-        let started = self.chores.spawn(async move {
+        let (engine, (sender, started)) = (self.clone(), tokio::sync::oneshot::channel());
+        let start = async move {
             engine.ensure_guest(&spec.image).await?;
-            match engine.try_start(&spec).await {
-                Ok(started) => Ok(started),
-                Err(_) => {
-                    engine.fill_guest(&spec.image).await?;
-                    engine.try_start(&spec).await
-                }
+            if let Ok(started) = engine.try_start(&spec).await {
+                return Ok(started);
             }
-        });
+            engine.fill_guest(&spec.image).await?;
+            engine.try_start(&spec).await
+        };
+        // As a chore it cannot be dropped between a request and its answer, and a container that
+        // nobody waits for any more is let go before the chore ends.
+        self.chores.spawn(async { drop(sender.send(start.await)) });
         started.await?
     }
 

@@ -8,7 +8,7 @@ mod allowance;
 mod answer;
 mod config;
 mod format;
-mod json;
+pub mod json;
 mod outlet;
 mod provider;
 mod record;

@@ -154,12 +154,29 @@ impl Images {
                 fresh: self.force_build,
                 flags: &flags,
             };
-            thrice(|| self.engine.build(&build)).await?;
+            // With no network, a second try would end as the first did.
+            if offline {
+                self.engine.build(&build).await?
+            } else {
+                thrice(|| self.engine.build(&build)).await?
+            }
             self.made(&tag).await
         };
         once(&outcome, build)
             .await
             .with_context(|| format!("{} does not build", dockerfile.display()))
+    }
+
+    /// Gets what a build needs and its author cannot be blamed for: the engine's command, the base
+    /// image and, if they have been `vetted`, its other parents.
+    pub async fn ready_to_build(&self, dockerfile: &Path, vetted: bool) -> Result<()> {
+        self.engine.program()?;
+        for parent in parents(&String::from_utf8_lossy(&fs_err::read(dockerfile)?)) {
+            if vetted || base::is_named(&parent) {
+                self.named(&parent).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for a turn to build, and announces it.

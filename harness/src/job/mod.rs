@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::admission::Admission;
 use crate::{
-    agent::Agent,
-    engine::Engine,
+    agent::{Agent, Readiness},
+    engine::{Engine, Limits},
     event::{Event, Events},
     gateway::{self, Fault, Gateway},
     images::Images,
@@ -146,10 +146,7 @@ impl Runner {
                     .map_err(|cause| unloaded(blank(), plan.tasks[slot.task].idle_reward, cause))?,
                 None => None,
             };
-            let room = self
-                .admission
-                .admit(plan.settings.limits(self.job.tasks[slot.task].environment.limits))
-                .await;
+            let room = self.admission.admit(self.needs(slot, &cast)).await;
             Ok((cast, (scout, room)))
         };
         let ready = self.cancel.run_until_cancelled(ready).await;
@@ -171,6 +168,19 @@ impl Runner {
         self.folder.end_trial(plan, slot, &record)?;
         self.events.send(Event::Finished(Box::new(record)));
         Ok(())
+    }
+
+    /// The task container's limits, with the memory of the largest container that runs beside it.
+    fn needs(&self, slot: &Slot, cast: &Cast) -> Limits {
+        let (task, settings) = (&self.job.tasks[slot.task], &self.job.plan.settings);
+        let verifiers = task
+            .steps
+            .iter()
+            .filter_map(|step| Some(settings.limits(step.separate.as_ref()?.limits)));
+        let agent = matches!(cast.agent, Readiness::Image(_)).then_some(settings.agent_limits);
+        let beside = verifiers.chain(agent).map(|limits| limits.memory_mb).max().unwrap_or(0);
+        let own = settings.limits(task.environment.limits);
+        Limits { memory_mb: own.memory_mb.saturating_add(beside), ..own }
     }
 
     async fn with_retries(&self, slot: &Slot, cast: &Cast) -> Result<Record> {
@@ -236,6 +246,7 @@ impl Runner {
         let outcome = self.cancel.run_until_cancelled(work).await;
         if let Some(tap) = &tap {
             record.usage = tap.close().await.usage;
+            record.usage.cost_usd.map_or(Ok(()), |cost| self.folder.note_spending(cost))?;
         }
         if earlier.is_none() {
             record.time = Span::since(record.time.started_at);

@@ -23,6 +23,8 @@ use crate::score;
 pub const FORMAT: u32 = 1;
 const CONFIG: &str = "config.json";
 const RESULT: &str = "result.json";
+/// The cost of every try, one a line. Unlike the trials' results, it forgets none.
+const SPENDING: &str = "spending.txt";
 const LOCK: &str = ".lock";
 /// Holds the folders of trials until they end.
 const RUNNING: &str = ".running";
@@ -85,6 +87,18 @@ impl JobFolder {
         write_json(&working.join(RESULT), &result)?;
         remove(&done)?;
         Ok(fs_err::rename(working, done)?)
+    }
+
+    pub fn note_spending(&self, cost_usd: f64) -> Result<()> {
+        let mut file =
+            fs_err::OpenOptions::new().create(true).append(true).open(self.path.join(SPENDING))?;
+        Ok(io::Write::write_all(&mut file, format!("{cost_usd}\n").as_bytes())?)
+    }
+
+    /// What counts against the job's cost limit so far.
+    pub fn spent_usd(&self) -> f64 {
+        let spending = std::fs::read_to_string(self.path.join(SPENDING)).unwrap_or_default();
+        spending.lines().filter_map(|line| line.parse::<f64>().ok()).sum()
     }
 
     /// Writes the job's own `result.json`.

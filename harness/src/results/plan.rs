@@ -106,7 +106,7 @@ pub struct Entry {
     pub tasks: Option<Vec<usize>>,
 }
 
-/// How to load an agent. Secret values are stored as `${NAME}`.
+/// How to load an agent. Secret values are withheld.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct AgentSpec {
     /// A built-in agent's name, a folder, a ZIP or a git URL.

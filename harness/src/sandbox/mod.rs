@@ -162,7 +162,7 @@ impl Sandbox {
         wanted: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Vec<Skipped>, Trouble> {
         let download = self.environment.download(remote, local, Some(ROOT), allowance, wanted);
-        Ok(self.within(TRANSFER_PATIENCE, download).await?.map_err(anyhow::Error::from)?)
+        self.insist(TRANSFER_PATIENCE, download).await
     }
 
     /// Leaves an empty folder at `path`, open to every user, whatever was there.
@@ -182,8 +182,7 @@ impl Sandbox {
 
     /// Completes if the container comes to hold more than `limit_mb` of its own. Few storage
     /// drivers have quotas, so it is measured, and the less often the longer that takes.
-    pub async fn outgrows(&self, limit_mb: Option<u64>) -> Trouble {
-        let Some(limit_mb) = limit_mb else { return std::future::pending().await };
+    pub async fn outgrows(&self, limit_mb: u64) -> Trouble {
         let mut took = Duration::ZERO;
         loop {
             tokio::time::sleep(Duration::from_secs(10).max(took * 50)).await;
@@ -227,6 +226,9 @@ impl Sandbox {
     ) -> Result<Result<T, Error>, Trouble> {
         match tokio::time::timeout(time, call).await {
             Ok(Err(error)) if error.kind == ErrorKind::Closed => Err(self.lost().await),
+            Ok(Err(error)) if error.kind == ErrorKind::Own => {
+                Err(Trouble::Infrastructure(error.into()))
+            }
             Ok(answer) => Ok(answer),
             Err(_) => Err(self.diagnose(false, "the container stopped answering").await),
         }

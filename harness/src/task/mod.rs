@@ -65,7 +65,7 @@ impl Task {
         }
         Ok(Self {
             name: discover::name_of(folder)?,
-            hash: digest::of_tree(&path)?,
+            hash: digest::of_task(&path)?,
             category: file
                 .metadata
                 .get("category")

@@ -37,6 +37,7 @@ use crate::{
 };
 
 pub const AGENT_LOGS: &str = "/logs/agent";
+const DEFAULT_STORAGE_MB: u64 = 32 << 10;
 /// For each folder of logs.
 const LOG_ALLOWANCE: Allowance = Allowance { bytes: 100 << 20, entries: 2_000 };
 
@@ -209,7 +210,7 @@ impl Trial<'_> {
             biased;
             () = sandbox.closed() => return Err(sandbox.lost().await),
             () = halted => None,
-            trouble = sandbox.outgrows(self.task.environment.storage_mb) => return Err(trouble),
+            trouble = sandbox.outgrows(self.task.environment.storage_mb.unwrap_or(DEFAULT_STORAGE_MB)) => return Err(trouble),
             stopped = agent.run(berth, &turn) => Some(stopped?),
         };
         let was_halted = stopped.is_none();

@@ -15,8 +15,6 @@ use crate::{
     text,
 };
 
-const MAX_METADATA_BYTES: usize = 64 << 10;
-
 impl Trial<'_> {
     /// Closes the gateway to the agent. A fault of the provider ends the trial ungraded.
     pub(super) async fn meter(&mut self) -> Result<()> {
@@ -67,8 +65,7 @@ impl Trial<'_> {
             self.record.agent_stop = Some(stop);
             self.record.agent_message = summary.map(|summary| text::shorten(&summary, 10_000));
         }
-        self.record.agent_metadata = metadata
-            .filter(|metadata| serde_json::json!(metadata).to_string().len() <= MAX_METADATA_BYTES);
+        self.record.agent_metadata = metadata;
         // With a gateway, its meter is the only count.
         if self.tap.is_none() {
             let [input_tokens, cached_tokens, output_tokens] =

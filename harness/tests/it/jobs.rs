@@ -92,6 +92,7 @@ fn ctrl_c_keeps_finished_trials_and_resume_runs_the_rest() {
     Run::finish(job).exits(130).ends(&["graded finished 1.0", "cancelled null null"]);
 
     let finished = project.read("results/job/a__1/result.json");
+    project.write("tasks/a/tests/.DS_Store", "").write("tasks/a/notes.txt", "");
     project.drydock("resume results/job --json").exits(0).ends(&["graded finished 1.0"; 2]);
     assert_eq!(project.read("results/job/a__1/result.json"), finished);
     project.write("tasks/a/instruction.md", "Changed.");

@@ -95,25 +95,38 @@ fn nothing_of_the_agent_acts_once_the_tests_are_in() {
 #[ignore = "needs a container engine"]
 fn wrecking_the_container_earns_no_retry() {
     let project = Project::new();
-    for (name, command) in [
-        ("cpu", "prlimit --pid 1 --cpu=1:1; head -c 1000000000000 /dev/zero"),
-        ("files", "prlimit --pid 1 --nofile=0:0"),
-        ("shell", "rm /bin/bash /bin/sh /bin/dash"),
-    ] {
-        project.task(name, "").write(&format!("tasks/{name}/instruction.md"), command);
+    let cases = [
+        ("rm /bin/bash /bin/sh /bin/dash", "sandbox_lost finished null"),
+        ("rm -r /app /logs; mkfifo /logs", "sandbox_lost finished null"),
+        (
+            "prlimit --pid 1 --locks=0:0 || prlimit --pid 1 --nofile=0:0 || touch done",
+            "graded finished 1.0",
+        ),
+        ("mkdir /tmp/y; touch /tmp/y/z done; ln -s /tmp/y x; ln -s x out", "graded finished 1.0"),
+    ];
+    for (number, (command, _)) in cases.iter().enumerate() {
+        project.task(&format!("t{number}"), r#"artifacts = ["/app", "/app/out/z"]"#);
+        project.write(&format!("tasks/t{number}/instruction.md"), command);
     }
     project.agent("a", "await environment.exec(instruction)");
-    let run = project.run("-a a");
-    run.exits(0);
-    for name in ["cpu", "files", "shell"] {
-        let record = project.record(&format!("{name}__1"));
-        assert_eq!(
-            (&record["status"], &record["retries"]),
-            (&json!("sandbox_lost"), &json!(0)),
-            "{record:#}"
-        );
+    project.run("-a a").exits(0).ends(&cases.map(|case| case.1));
+    assert!(
+        (0..cases.len()).all(|number| project.record(&format!("t{number}__1"))["retries"] == 0)
+    );
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn no_metadata_makes_a_result_unreadable() {
+    let project = Project::new();
+    for metadata in [
+        r#"{"a": {"z": 1, "$serde_json::private::RawValue": 1}}"#,
+        "json.loads('{\"a\":' * 126 + '1' + '}' * 126)",
+    ] {
+        project.task("t", "").agent("a", &format!("context.metadata = {metadata}"));
+        project.run("-a a").exits(0);
+        assert_eq!(project.record("t__1")["agent_metadata"], Value::Null);
     }
-    assert_eq!(run.json()["score"], 0.0);
 }
 
 #[test]

@@ -21,6 +21,9 @@ use tokio::sync::Mutex;
 use self::{tunnel::Tunnel, watch::Baseline};
 
 pub fn serve() -> io::Result<()> {
+    // A process whose group ids differ among themselves cannot have its limits changed by another.
+    let (root, other) = (process::Gid::ROOT, process::Gid::from_raw(65_533));
+    rustix::thread::set_thread_res_gid(root, root, other)?;
     // Otherwise root in the container could write into this process's stream through /proc.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
