@@ -57,6 +57,13 @@ class Harness:
             raise BenchError(f"{self.label}: exit code {exit_code}, {solved}; see {log}")
         return Job(seconds, peak_bytes, jobs / "job")
 
+    def command(self, output: Path, *arguments: str) -> tuple[float, int]:
+        """The seconds and peak bytes of any other command, which must succeed."""
+        exit_code, seconds, peak_bytes = self._time([self._program, *arguments], output)
+        if exit_code != 0:
+            raise BenchError(f"{self.label}: exit code {exit_code}; see {output}")
+        return seconds, peak_bytes
+
     def _time(self, command: list[str], log: Path) -> tuple[int, float, int]:
         with log.open("wb") as output:
             began = time.perf_counter()

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from . import baseagent
+from . import baseagent, report
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
 from .model import STREAM_CHUNKS, STREAM_GAP_SEC, scripted_model
@@ -146,6 +146,12 @@ def agent_tool_row(bench: Bench) -> list[Figure]:
     return [Figure("a step", median(seconds), "ms", "the exec row has Harbor's one exec")]
 
 
+def report_row(bench: Bench) -> list[Figure]:
+    """the reports of 100 submissions x 89 tasks x 5 attempts"""
+    submissions = 100 if bench.sizes is FULL else 10
+    return report.measure(bench.drydock, bench.scratch, submissions, bench.sizes.repeats)
+
+
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "exec": exec_row,
     "output": output_row,
@@ -155,6 +161,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "one-trial": one_trial_row,
     "agent-steps": agent_steps_row,
     "agent-tool": agent_tool_row,
+    "report": report_row,
 }
 
 

@@ -13,5 +13,6 @@ mod misbehaving;
 mod models;
 mod outcomes;
 mod python_agent;
+mod reports;
 mod support;
 mod task_features;

@@ -71,16 +71,27 @@ function costSection() {
         pointLabels(points.length > 12 ? [...best].reverse() : points, width))));
 }
 
+/** The bars that fit beside the chart. What the causes leave goes to the tasks with most of each. */
+const MOST_BARS = 9;
+
+const commonest = (some, key) =>
+  [...groupBy(some, (trial) => trial[key])].sort((a, b) => b[1].length - a[1].length);
+
 function causeSection() {
   const failed = trials.filter(isFailure);
   if (!failed.length) return null;
-  const causes = [...groupBy(failed, (trial) => trial.outcome)].sort((a, b) => b[1].length - a[1].length);
-  const bar = ([outcome, some]) =>
-    html("button", { class: "cause", onclick: () => showTrials({ outcome }) },
-      html("span", {}, outcome),
-      html("i", { "--share": some.length / causes[0][1].length }),
-      html("b", {}, some.length.toLocaleString("en")));
+  const causes = commonest(failed, "outcome");
+  const bar = (wanted, name, { length }) =>
+    html("button", { class: `cause ${wanted.task ? "part" : ""}`, onclick: () => showTrials(wanted) },
+      html("span", {}, name),
+      html("i", { "--share": length / causes[0][1].length }),
+      html("b", {}, length.toLocaleString("en")));
+  const tasksEach = Math.max(0, Math.floor(MOST_BARS / causes.length) - 1);
+  const bars = causes.map(([outcome, some]) => [
+    bar({ outcome }, outcome, some),
+    commonest(some, "task").slice(0, tasksEach).map(([task, its]) => bar({ outcome, task }, task.name, its)),
+  ]);
   const hint = `${failed.length.toLocaleString("en")} of ${show.count(trials.length, "trial")} did not pass.`;
-  return section("failures", "Failures by cause", hint, html("div", { class: "card" }, causes.map(bar)));
+  return section("failures", "Failures by cause", hint, html("div", { class: "card" }, bars));
 }
 

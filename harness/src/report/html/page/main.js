@@ -2,7 +2,6 @@
 
 function pageHeader() {
   const about = [
-    job.is_batch && show.count(entries.length, "agent"),
     show.count(tasks.length, "task"),
     `${show.count(job.attempts, "attempt")} each`,
     job.model,
