@@ -8,7 +8,7 @@ use std::{fs, os::unix::fs::symlink, process::Command};
 use fixture::{HOSTILE, SECRET, batch, plain};
 use serde_json::{Value, json};
 
-use crate::support::Project;
+use crate::support::{Project, Run};
 
 const FORMATS: [&str; 6] = ["table", "json", "csv", "markdown", "junit", "html"];
 
@@ -96,7 +96,7 @@ fn the_public_form_reveals_no_test_code_or_path() {
     assert!(report(&project, "job --format html").contains(SECRET));
     for format in FORMATS {
         let mut command = project.command(&format!("report --public --format {format}"));
-        let run = crate::support::Run::of(command.arg(project.path("job")));
+        let run = Run::of(command.arg(project.path("job")));
         run.exits(0).says("ada");
         assert!(!run.stdout.contains(SECRET) && !run.stdout.contains("my project"), "{format}");
     }
@@ -149,6 +149,7 @@ fn logs_are_bounded_and_no_link_or_pipe_is_read() {
     project
         .write("job/t1__1/commands.jsonl", project.read("job/t1__1/commands.jsonl").repeat(3000));
     project.write("job/t2__1/commands.jsonl", "{torn");
+    project.write("job/t2__1/steps/build/verifier/test-stdout.txt", "built");
 
     let page = report(&project, "job --format html --refresh");
     assert!(page.len() < 1 << 20 && !page.contains("\"private\""));
@@ -157,6 +158,7 @@ fn logs_are_bounded_and_no_link_or_pipe_is_read() {
     {
         assert!(page.contains(part), "{part}");
     }
+    assert!(page.contains(r#"["Verifier's log: build","built"]"#));
     assert!(project.read("job/t1__1/report.js").contains("élast"));
     assert!(!project.read("job/report.html").contains("élast"));
 }

@@ -18,6 +18,11 @@ use crate::{
     trajectory::{COMMANDS_FILE, Command},
 };
 
+const LOGS: [(&str, &str, &str); 3] = [
+    ("Verifier's log", "verifier", "test-stdout.txt"),
+    ("Agent's log", "agent", "agent.log"),
+    ("Reference solution's log", "agent", "oracle.txt"),
+];
 /// The fewest bytes that a step is cut to. Past that, steps are left out.
 const LEAST_STEP: usize = 600;
 
@@ -28,8 +33,8 @@ pub struct Detail<'a> {
     messages: Vec<(String, String)>,
     facts: Vec<(&'static str, String)>,
     steps: Vec<Step>,
-    verifier_log: Option<String>,
-    agent_log: Option<String>,
+    /// Under headings, the verifier's first.
+    logs: Vec<(String, String)>,
 }
 
 #[derive(Serialize)]
@@ -61,14 +66,12 @@ impl<'a> Detail<'a> {
     /// The detail of the trial `name`, with about `limit` bytes of text at most.
     pub fn read(job: &Path, name: &'a str, record: &Record, limit: usize) -> Self {
         let folder = job.join(name);
-        let log = |part, file| excerpt::of_file(&folder.join(part), file, limit / 8);
         Self {
             name,
             messages: messages(record, limit / 16),
             facts: facts(record),
             steps: abridge(timeline(&folder, record.time.started_at), limit * 3 / 4),
-            verifier_log: log("verifier", "test-stdout.txt"),
-            agent_log: log("agent", "agent.log").or_else(|| log("agent", "oracle.txt")),
+            logs: logs(&folder, record, limit / 4),
         }
     }
 }
@@ -104,6 +107,25 @@ fn facts(record: &Record) -> Vec<(&'static str, String)> {
         ("task hash", Some(format!("{:.12}", hashes.task))),
     ];
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// The trial's logs. A task of several steps has a folder of them for each.
+fn logs(folder: &Path, record: &Record, limit: usize) -> Vec<(String, String)> {
+    let steps = std::fs::read_dir(folder.join("steps")).into_iter().flatten().flatten();
+    let mut steps: Vec<_> =
+        steps.map(|step| step.file_name().to_string_lossy().into_owned()).collect();
+    // The last step to run may not have been graded.
+    steps.sort_by_key(|name| record.steps.iter().take_while(|graded| graded.name != *name).count());
+    let mut places = vec![(String::new(), folder.to_owned())];
+    places.extend(steps.iter().map(|name| (format!(": {name}"), folder.join("steps").join(name))));
+
+    let (mut logs, each) = (Vec::new(), limit / 2 / steps.len().max(1));
+    for (title, part, file) in LOGS {
+        logs.extend(places.iter().filter_map(|(step, place)| {
+            Some((format!("{title}{step}"), excerpt::of_file(&place.join(part), file, each)?))
+        }));
+    }
+    logs
 }
 
 fn timeline(folder: &Path, start: Timestamp) -> Vec<Step> {

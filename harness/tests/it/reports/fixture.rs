@@ -70,12 +70,13 @@ fn plan(tasks: usize, attempts: usize, hashes: &[&str]) -> Value {
             "category": format!("kind {place}"), "end_leftovers": false, "idle_reward": 0,
         })
     };
+    let network = json!({"mode": "task", "hosts": []});
     let agent = json!({"source": format!("/{SECRET}"), "on_host": false, "env": {}, "options": {}});
     json!({
         "format": 1, "id": "00000000-0000-4000-8000-000000000000", "started_at": START, "attempts": attempts,
         "settings": {
-            "timeout_multiplier": 1, "memory_headroom": 1, "network": "task", "verifier_network": "task",
-            "end_leftovers": false, "verifier_env": {}, "agent_limits": limits(),
+            "timeout_multiplier": 1, "memory_headroom": 1, "network": network, "verifier_network": network,
+            "gateway_in_task": false, "end_leftovers": false, "verifier_env": {}, "agent_limits": limits(),
         },
         "tasks": (0..tasks).map(task).collect::<Value>(),
         "entries": hashes.iter().map(|hash| json!({"name": hash, "hash": hash, "agent": agent})).collect::<Value>(),
@@ -90,8 +91,8 @@ fn record(reward: f64) -> Value {
         "agent_message": format!("{HOSTILE} {SECRET}"), "flags": {},
         "usage": {"calls": 1, "input_tokens": 100, "cached_tokens": 0, "output_tokens": 10, "cost_usd": 0.25},
         "usage_is_self_reported": false, "hashes": {"agent": "", "task": "", "settings": ""},
-        "limits": limits(), "agent_online": false, "verifier_online": false, "verifier_mode": "separate",
-        "agent_on_host": false, "retries": 0, "phases": {},
+        "limits": limits(), "agent_network": "no-network", "verifier_network": "no-network",
+        "verifier_mode": "separate", "steps": [], "agent_on_host": false, "retries": 0, "phases": {},
         "time": {"started_at": START, "finished_at": "2026-01-01T00:00:02Z"},
     })
 }

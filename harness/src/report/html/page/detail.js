@@ -45,7 +45,7 @@ function stepItem({ at, kind, note, text, output }) {
       output && html("pre", {}, output)));
 }
 
-function detailBody({ messages, facts, steps, verifier_log, agent_log }) {
+function detailBody({ messages, facts, steps, logs }) {
   const pair = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
   const nothing = (text) => html("p", { class: "hint" }, text);
   return [
@@ -56,9 +56,10 @@ function detailBody({ messages, facts, steps, verifier_log, agent_log }) {
         steps.length
           ? html("ol", { class: "timeline" }, steps.map(stepItem))
           : nothing("No model call or command was recorded.")),
-      html("div", { class: "logs" }, html("h3", {}, "Verifier's log"),
-        verifier_log ? html("pre", {}, verifier_log) : nothing("It is empty."),
-        agent_log && [html("h3", {}, "Agent's log"), html("pre", {}, agent_log)])),
+      html("div", { class: "logs" },
+        logs.length
+          ? logs.map(([title, text]) => [html("h3", {}, title), html("pre", {}, text)])
+          : [html("h3", {}, "Logs"), nothing("Neither the verifier nor the agent printed anything.")])),
   ];
 }
 
