@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::Project;
 
-pub const HOSTILE: &str = "=SUM(A1) </script><script>document.title='run'</script><img src=x> \
-                           \"'|[a](b) %%index%% \x1b[31m\x07\u{9b}\u{202e}\u{ffff}\r\n名前";
+pub const HOSTILE: &str = "=SUM(A1) </script><script>document.title='run'</script>名前<img src=x> \
+                           \"'|[a](b) %%index%% \x1b[31m\x07\u{9b}\u{202e}\u{ffff}\r\nend";
 /// Is in everything that could reveal tests, code or the host.
 pub const SECRET: &str = "s3cret";
 const START: &str = "2026-01-01T00:00:00Z";
