@@ -52,7 +52,7 @@ pub fn report(args: &Report) -> Result<Exit> {
     let folder = lock.then(|| JobFolder::open(&args.job)).transpose()?;
     let results = Results::load(&args.job)?;
     if folder.is_some() {
-        report::write_files(&results)?;
+        report::refresh_files(&results)?;
     }
     deliver(&report::render(results, args.format, args.public)?)
 }

@@ -20,7 +20,7 @@ use serde::Serialize;
 pub use table::table;
 
 use crate::{
-    results::{Listing, Results, write_whole},
+    results::{Listing, Results, Trial, write_whole},
     text,
 };
 
@@ -59,8 +59,17 @@ pub fn render(mut results: Results, format: Format, public: bool) -> Result<Stri
     }
 }
 
-/// Writes the reports that a job's folder holds.
+/// Writes the reports that a job's folder holds. A trial's detail is written only once.
 pub fn write_files(results: &Results) -> Result<()> {
+    write_files_with(results, |trial| !html::has_detail(&results.path, trial))
+}
+
+/// Writes them all again, as after an upgrade.
+pub fn refresh_files(results: &Results) -> Result<()> {
+    write_files_with(results, |_| true)
+}
+
+fn write_files_with(results: &Results, needs_detail: impl Fn(&&Trial) -> bool) -> Result<()> {
     let write = |name, content: String| write_whole(&results.path.join(name), content + "\n");
     write("trials.csv", csv::trials(results)?)?;
     if results.plan.challenge.is_some() {
@@ -68,7 +77,10 @@ pub fn write_files(results: &Results) -> Result<()> {
         write("leaderboard.csv", csv::leaderboard(&standings)?)?;
         write("leaderboard.json", json::pretty(&standings)?)?;
     }
-    html::write_details(results)?;
+    html::write_details(
+        &results.path,
+        &Vec::from_iter(results.trials.iter().filter(needs_detail)),
+    )?;
     write(PAGE, html::page(results, html::Details::Beside)?)
 }
 

@@ -148,7 +148,7 @@ fn logs_are_bounded_and_no_link_or_pipe_is_read() {
     project.write("job/t1__1/agent/agent.log", format!("first{}last", "é".repeat(5_000_000)));
     project
         .write("job/t1__1/commands.jsonl", project.read("job/t1__1/commands.jsonl").repeat(3000));
-    project.write("job/t2__1/commands.jsonl", "{torn");
+    project.write("job/t2__1/commands.jsonl", "{torn").write("job/t1__1/report.js", "stale");
     project.write("job/t2__1/steps/build/verifier/test-stdout.txt", "built");
 
     let page = report(&project, "job --format html --refresh");

@@ -90,13 +90,12 @@ fn embed(results: &Results) -> Result<String> {
     Ok(details)
 }
 
-/// Writes the detail of each trial that has ended since the last time.
-pub fn write_details(results: &Results) -> Result<()> {
+/// Writes the details of these trials of `job`.
+pub fn write_details(job: &Path, trials: &[&Trial]) -> Result<()> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
-    let shares = results.trials.chunks(results.trials.len().div_ceil(threads).max(1));
+    let shares = trials.chunks(trials.len().div_ceil(threads).max(1));
     thread::scope(|scope| {
-        let write =
-            |share: &[Trial]| share.iter().try_for_each(|it| write_detail(&results.path, it));
+        let write = |share: &[&Trial]| share.iter().try_for_each(|trial| write_detail(job, trial));
         let workers: Vec<_> = shares.map(|share| scope.spawn(move || write(share))).collect();
         workers.into_iter().try_for_each(|worker| {
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -106,14 +105,17 @@ pub fn write_details(results: &Results) -> Result<()> {
 
 fn write_detail(job: &Path, trial: &Trial) -> Result<()> {
     let Some(record) = &trial.record else { return Ok(()) };
-    let folder = job.join(&trial.slot.name);
-    let written = |file| folder.join(file).metadata().and_then(|found| found.modified()).ok();
-    // One that is older came with the folder that `regrade` copied.
-    if written(DETAIL_FILE).is_some_and(|detail| Some(detail) > written("result.json")) {
-        return Ok(());
-    }
     let detail = script_safe(&Detail::read(job, &trial.slot.name, record, MOST_DETAIL))?;
-    write_whole(&folder.join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
+    write_whole(
+        &job.join(&trial.slot.name).join(DETAIL_FILE),
+        format!("receiveDetail({detail});\n"),
+    )
+}
+
+/// Whether a trial's detail is there, and did not just come with a folder that `regrade` copied.
+pub fn has_detail(job: &Path, trial: &Trial) -> bool {
+    let written = |file| job.join(&trial.slot.name).join(file).metadata().ok()?.modified().ok();
+    written(DETAIL_FILE).is_some_and(|detail| Some(detail) > written("result.json"))
 }
 
 /// JSON that cannot end the `<script>` around it.

@@ -44,7 +44,8 @@ function costSection() {
   const measure = MEASURES.find(({ of }) => ranked.some((it) => of(it) > 0));
   if (ranked.length < 2 || !measure) return null;
   const plotted = ranked.filter((it) => measure.of(it) >= 0);
-  const [width, height, left, right, top, bottom] = [520, 270, 44, 496, 24, 240];
+  const width = Math.min(520, Math.max(300, innerWidth - 48));
+  const [height, left, right, top, bottom] = [270, 44, width - 24, 24, 240];
   const ticks = ticksUpTo(Math.max(...plotted.map(measure.of)));
   const across = (spent) => left + ((right - left) * spent) / ticks.at(-1);
   const up = (part) => bottom - (bottom - top) * part;

@@ -86,7 +86,7 @@ function linkedTrial() {
 async function followLink() {
   const trial = linkedTrial();
   if (!trial) return dialog.close();
-  const body = html("div", { class: "body" });
+  const body = html("div", { class: "body", tabindex: -1, autofocus: "" });
   fill(dialog,
     html("header", {},
       html("div", {},
