@@ -137,7 +137,8 @@ pub fn some_of<'a>(names: impl Iterator<Item = &'a str>, most: usize) -> String 
 /// The job in a sentence or two.
 pub fn verdict(results: &Results) -> String {
     let trials = count(results.trials.len(), "trial");
-    let cost = results.cost_usd().map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    let cost =
+        results.cost_usd().map(|cost| format!(", {} spent", dollars(cost))).unwrap_or_default();
     let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {
