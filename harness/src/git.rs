@@ -1,14 +1,14 @@
 //! The files of one commit of a git repository. Nothing in the repository gets to run.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{subprocess, text};
+use crate::{digest, subprocess, text};
 
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -37,6 +37,35 @@ pub fn checkout(url: &str, dest: &Path) -> Result<()> {
     let git = Git { store: store.path(), deadline: Instant::now() + TIME_LIMIT };
     let commit = git.fetch(&address).with_context(|| format!("cannot fetch {shown}"))?;
     git.write(&commit, dest).with_context(|| format!("cannot check out {shown}"))
+}
+
+/// Like [`checkout`], into a folder below `cache` that is written once for each commit. The server
+/// is asked where a branch or a tag is now; a full hash that is cached needs no server.
+pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
+    let shown = subprocess::hosts_only(url);
+    let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
+    let home = cache.join(&digest::of_bytes(url)[..16]);
+    let name = name(url).filter(|name| !name.trim_matches('.').is_empty()).unwrap_or("repository");
+    let folder_of = |commit: &str| home.join(commit).join(name);
+    let is_hash = address.reference.chars().all(|c| c.is_ascii_hexdigit());
+    if is_hash && folder_of(address.reference).is_dir() {
+        return Ok(folder_of(address.reference));
+    }
+    let store = home.join("store.git");
+    fs_err::create_dir_all(&store)?;
+    let lock = fs_err::File::create(home.join("store.lock"))?;
+    lock.file().lock()?;
+    let git = Git { store: &store, deadline: Instant::now() + TIME_LIMIT };
+    let commit = git.fetch(&address).with_context(|| format!("cannot fetch {shown}"))?;
+    if !folder_of(&commit).is_dir() {
+        // The ref tells the next fetch what it need not send.
+        git.run(&mut git.command(&["update-ref", "refs/cached", &commit]))?;
+        let partial = tempfile::tempdir_in(&home)?;
+        git.write(&commit, &partial.path().join(name))
+            .with_context(|| format!("cannot check out {shown}"))?;
+        fs_err::rename(partial.path(), home.join(&commit))?;
+    }
+    Ok(folder_of(&commit))
 }
 
 #[derive(Debug, PartialEq)]

@@ -15,6 +15,7 @@ pub use vetting::{Vetting, vet};
 use crate::{
     engine::Limits,
     gateway::ModelConfig,
+    git,
     network::{Choice, Host, Mode},
     results::{Flag, Settings, Verdict},
     submission::Rules,
@@ -86,7 +87,9 @@ impl Challenge {
         challenge.check().with_context(|| file.display().to_string())?;
         let folder = file.parent().unwrap_or(Path::new(""));
         for path in challenge.tasks.iter_mut().chain([&mut challenge.submissions]) {
-            *path = folder.join(&*path);
+            if !path.to_str().is_some_and(git::is_url) {
+                *path = folder.join(&*path);
+            }
         }
         Ok(challenge)
     }

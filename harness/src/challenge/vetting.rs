@@ -1,16 +1,15 @@
 //! Shows that each task tells work from no work, under the challenge's own limits and network.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    agent::Agent,
     digest,
-    job::{Conditions, Job},
+    job::{Conditions, run_built_in},
     report,
-    results::{self, AgentSpec, JobFolder, Plan, Results, Settings},
+    results::{self, Results, Settings},
     task::{Task, VerifierMode},
 };
 
@@ -56,8 +55,8 @@ pub async fn vet(
     let mut faults = Vec::new();
     if !unknown.is_empty() {
         let trial = async |agent, tasks: &[Task], end_leftovers| {
-            run(agent, tasks, Settings { end_leftovers, ..settings.clone() }, memory, conditions)
-                .await
+            let settings = Settings { end_leftovers, ..settings.clone() };
+            run_built_in(agent, tasks, 1, settings, memory, conditions).await
         };
         let strict = trial("oracle", &unknown, true).await?;
         let services: Vec<_> = unknown
@@ -108,33 +107,4 @@ pub async fn vet(
         .map(recall)
         .collect::<Option<_>>()
         .map_or(Vetting::Failed(faults), Vetting::Passed))
-}
-
-async fn run(
-    agent: &str,
-    tasks: &[Task],
-    settings: Settings,
-    memory: &Path,
-    conditions: &Conditions,
-) -> Result<Results> {
-    let agent = Agent::load(
-        AgentSpec { source: agent.to_owned(), ..AgentSpec::default() },
-        Default::default(),
-    )?;
-    agent.check(tasks, false)?;
-    let plan =
-        Plan::new(1, settings, tasks.iter().map(Into::into).collect(), vec![agent.entry.clone()]);
-    let folder = Arc::new(JobFolder::create(memory, None)?);
-    folder.write_plan(&plan)?;
-    let slots = plan.slots();
-    let job = Job {
-        plan,
-        tasks: tasks.to_vec(),
-        agents: vec![agent],
-        gateway: None,
-        verifier_env: Default::default(),
-        earlier: None,
-    };
-    job.run(slots, folder.clone(), conditions.clone()).await;
-    Results::load(&folder.path)
 }

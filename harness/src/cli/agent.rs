@@ -155,7 +155,7 @@ fn how_to_run(agent: &Path) -> String {
 }
 
 /// `path` as it is typed in a shell. The `./` keeps it apart from a built-in agent's name.
-fn shell_word(path: &Path) -> String {
+pub fn shell_word(path: &Path) -> String {
     let path = path.to_string_lossy();
     let path = if path.starts_with(['.', '/']) { path.into() } else { format!("./{path}") };
     if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {

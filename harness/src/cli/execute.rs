@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::say;
 use crate::{engine::Engine, gateway::Gateway, results::Plan, task::Task, variables::Sources};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(id = "how")]
 pub struct Args {
     /// Trials at once [default: as many as their CPUs and memory allow]

@@ -10,11 +10,12 @@ mod report;
 mod rerun;
 mod run;
 mod session;
+mod task;
 
 use std::{fmt::Display, io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::text;
 
@@ -28,6 +29,10 @@ struct Cli {
 
 const EXIT_CODES: &str = "Exit codes: 0 complete, whatever the score; 1 a gate or check failed; \
                           2 bad usage or input; 3 incomplete; 130 interrupted.";
+
+const COMPLETIONS_EXAMPLES: &str = "Examples:
+  source <(drydock completions bash)                  in ~/.bashrc; zsh is alike
+  drydock completions fish > ~/.config/fish/completions/drydock.fish";
 
 #[derive(Subcommand)]
 enum Command {
@@ -47,6 +52,9 @@ enum Command {
     /// Compare two jobs or submissions, task by task
     #[command(after_help = report::COMPARE_EXAMPLES)]
     Compare(report::Compare),
+    /// Start, inspect, check or enter a task
+    #[command(subcommand, after_help = task::EXAMPLES)]
+    Task(task::TaskCommand),
     /// Start, check or pack an agent
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -54,6 +62,12 @@ enum Command {
     Doctor,
     /// Remove what killed jobs left in the engine
     Clean(doctor::Clean),
+    /// Print the script that completes drydock's commands and flags in a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,11 +95,18 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Batch(args) => block_on(batch::batch(args)),
         Command::Resume(args) => block_on(rerun::resume(args)),
         Command::Regrade(args) => block_on(rerun::regrade(args)),
+        Command::Task(command) => task::run(command),
         Command::Agent(command) => agent::run(command),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),
         Command::Doctor => block_on(doctor::doctor()),
         Command::Clean(args) => block_on(doctor::clean(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "drydock", &mut script);
+            print(String::from_utf8(script)?);
+            Ok(Exit::Done)
+        }
     }
 }
 

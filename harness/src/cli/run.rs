@@ -25,7 +25,7 @@ pub const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task folders, or folders of tasks
+    /// Task folders, folders of tasks, or git URLs as URL@REF
     #[arg(value_name = "PATH", required_unless_present = "path")]
     paths: Vec<PathBuf>,
     /// The same as PATH

@@ -5,6 +5,7 @@ mod compose;
 mod container;
 mod discover;
 mod guest;
+mod shell;
 mod sweep;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -15,6 +16,7 @@ pub use command::Build;
 pub use compose::{Composition, compose_command};
 pub use container::{Container, ContainerSpec, Fate, Limits};
 pub use discover::Endpoint;
+pub use shell::Shell;
 use tokio_util::task::TaskTracker;
 
 /// The deadline of one call to the engine's API.

@@ -1,6 +1,7 @@
 //! Runs a job's missing trials, each as soon as it has its images and there is room.
 
 mod admission;
+mod built_in;
 
 use std::{
     num::NonZeroU32,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
+pub use built_in::run_built_in;
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

@@ -14,7 +14,7 @@ use crate::{
     digest,
     engine::Limits,
     gateway::ModelConfig,
-    network::Choice,
+    network::{Choice, Mode},
     task::{Task, Variables},
 };
 
@@ -51,6 +51,25 @@ pub struct Settings {
     pub verifier_env: Variables,
     pub agent_limits: Limits,
     pub model: Option<ModelConfig>,
+}
+
+impl Default for Settings {
+    /// Tasks run as they are written.
+    fn default() -> Self {
+        let as_asked = Choice { mode: Mode::Task, hosts: Vec::new() };
+        Self {
+            timeout_multiplier: 1.0,
+            memory_headroom: 1.0,
+            network: as_asked.clone(),
+            verifier_network: as_asked,
+            gateway_in_task: false,
+            end_leftovers: false,
+            reward_range: None,
+            verifier_env: Variables::new(),
+            agent_limits: Self::AGENT_LIMITS,
+            model: None,
+        }
+    }
 }
 
 impl Settings {

@@ -27,7 +27,7 @@ pub struct Sandbox {
     /// The names of the services around it.
     pub services: Vec<String>,
     client: rpc::Client,
-    container: Container,
+    pub container: Container,
     online: bool,
 }
 

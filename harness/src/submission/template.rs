@@ -32,12 +32,19 @@ const RUST_FILES: &[(&str, &str)] = &[
 ];
 const WORKSPACE: &str = include_str!("../../../Cargo.toml");
 
-/// The files of a new agent.
+/// The files of a new agent or task.
 pub struct Template {
     files: Vec<(PathBuf, Cow<'static, [u8]>)>,
 }
 
 impl Template {
+    /// The files of an embedded folder.
+    pub fn of(folder: &'static Dir) -> Self {
+        let mut template = Self { files: Vec::new() };
+        template.add_folder("", folder);
+        template
+    }
+
     /// One Python file with a tool loop.
     pub fn python() -> Self {
         let ignored = b"/results/\n.env\n.venv/\n__pycache__/\n";

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use globset::{Glob, GlobMatcher};
 
+use super::dataset;
+
 /// Which of the tasks found to use.
 #[derive(clap::Args, Default)]
 pub struct Filter {
@@ -17,17 +19,19 @@ pub struct Filter {
     /// At most this many tasks, the first by name
     #[arg(short = 'l', long, value_name = "N")]
     n_tasks: Option<std::num::NonZeroUsize>,
+    #[command(flatten)]
+    _registry: dataset::RegistryFlags,
 }
 
 fn matcher(pattern: &str) -> Result<GlobMatcher, globset::Error> {
     Ok(Glob::new(pattern)?.compile_matcher())
 }
 
-/// The task folders at or below `paths`, by name.
+/// The task folders at or below `paths`, which may be git URLs, by name.
 pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
-        let before = found.len();
+        let (path, before) = (&dataset::local(path)?, found.len());
         ensure!(path.exists(), "{} does not exist", path.display());
         ensure!(
             path.is_dir(),
@@ -89,7 +93,8 @@ fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn name_of(folder: &Path) -> Result<String> {
+/// The name of the task in `folder`.
+pub fn name_of(folder: &Path) -> Result<String> {
     let real = if folder.file_name().is_some() {
         folder.to_owned()
     } else {

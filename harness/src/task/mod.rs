@@ -2,8 +2,11 @@
 
 mod compose;
 mod config;
+mod dataset;
 mod discover;
 mod environment;
+pub mod lint;
+pub mod show;
 mod step;
 
 use std::{
@@ -14,7 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use compose::Compose;
 pub use config::{Artifact, Healthcheck, Hook, RewardStrategy, VerifierMode};
-pub use discover::{Filter, discover};
+pub use discover::{Filter, discover, name_of};
 use drydock_bridge::McpServer;
 pub use environment::Environment;
 pub use step::Step;
@@ -64,8 +67,8 @@ impl Task {
             file.steps.push(config::Step::default());
         }
         Ok(Self {
-            name: discover::name_of(folder)?,
             hash: digest::of_task(&path)?,
+            name: name_of(folder)?,
             category: file
                 .metadata
                 .get("category")

@@ -50,7 +50,7 @@ impl Cast {
 }
 
 impl Company {
-    async fn gather(images: &Images, environment: &Environment, label: &str) -> Result<Self> {
+    pub async fn gather(images: &Images, environment: &Environment, label: &str) -> Result<Self> {
         let mut company =
             Self { main: images.get(&environment.image, label).await?, services: BTreeMap::new() };
         let Some(compose) = &environment.compose else { return Ok(company) };

@@ -15,11 +15,12 @@ use std::{
 };
 
 use anyhow::Result;
-pub use cast::Cast;
+pub use cast::{Cast, Company};
 use drydock_bridge::Allowance;
 use drydock_guest::{Admit, Halt, Settle};
 use jiff::Timestamp;
 pub use script::Script;
+pub use stage::{prepare, start};
 
 use self::verify::{Verdict, Verifier};
 use crate::{

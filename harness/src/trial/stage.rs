@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Script, Trial, cast::Company};
 use crate::{
-    engine::Composition,
+    engine::{Composition, Engine, Limits},
     network::{self, Policy},
     sandbox::{Sandbox, Setup, Trouble},
     task::{Environment, Healthcheck, Step},
@@ -19,32 +19,14 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Trial<'_> {
-    /// Starts a container of the task, and waits until it is healthy.
     pub(super) async fn start(
         &self,
         environment: &Environment,
         images: &Company,
         network: &Policy,
     ) -> Result<Sandbox> {
-        let Environment { limits, workdir, env, compose, .. } = environment;
-        let setup = Setup {
-            online: *network == Policy::Public,
-            workdir: workdir.as_deref(),
-            env: env.clone(),
-            compose: compose.as_ref().map(|compose| Composition {
-                model: compose.model.clone(),
-                images: images.services.clone(),
-            }),
-            ..Setup::offline(&images.main, self.settings.limits(*limits))
-        };
-        let sandbox = Sandbox::start(self.engine, setup).await?;
-        if let Some(files) = &environment.files {
-            sandbox.upload(files, &sandbox.workdir).await?;
-        }
-        if let Some(check) = &environment.healthcheck {
-            await_health(&sandbox, check, None).await?;
-        }
-        Ok(sandbox)
+        start(self.engine, environment, images, network, self.settings.limits(environment.limits))
+            .await
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
@@ -59,8 +41,37 @@ impl Trial<'_> {
     }
 }
 
+/// Starts a container of the task, and waits until it is healthy.
+pub async fn start(
+    engine: &Engine,
+    environment: &Environment,
+    images: &Company,
+    network: &Policy,
+    limits: Limits,
+) -> Result<Sandbox> {
+    let Environment { workdir, env, compose, .. } = environment;
+    let setup = Setup {
+        online: *network == Policy::Public,
+        workdir: workdir.as_deref(),
+        env: env.clone(),
+        compose: compose.as_ref().map(|compose| Composition {
+            model: compose.model.clone(),
+            images: images.services.clone(),
+        }),
+        ..Setup::offline(&images.main, limits)
+    };
+    let sandbox = Sandbox::start(engine, setup).await?;
+    if let Some(files) = &environment.files {
+        sandbox.upload(files, &sandbox.workdir).await?;
+    }
+    if let Some(check) = &environment.healthcheck {
+        await_health(&sandbox, check, None).await?;
+    }
+    Ok(sandbox)
+}
+
 /// Puts a step's files in place, and runs its set-up and health check.
-pub(super) async fn prepare(
+pub async fn prepare(
     sandbox: &Sandbox,
     step: &Step,
     network: &Policy,

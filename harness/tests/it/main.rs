@@ -4,10 +4,12 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
 
 mod agent_command;
+mod authors;
 mod bad_input;
 mod baseagent_tools;
 mod challenges;
 mod conformance;
+mod harbor_models;
 mod jobs;
 mod misbehaving;
 mod models;
