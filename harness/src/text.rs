@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 
-/// Reads a UTF-8 file as people save it: a byte order mark is dropped and CRLF becomes LF.
+/// Reads a UTF-8 file as people save it: a byte order mark is dropped and lines end in LF.
 pub fn read(path: &Path) -> Result<String> {
     let text = String::from_utf8(fs_err::read(path)?)
         .ok()
         .filter(|text| !text.contains('\0'))
         .ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    Ok(text.trim_start_matches('\u{feff}').replace(line_end, "\n"))
 }
 
 /// Reads a TOML file. An error gives the file, the line and, for a typo, the name likely meant.
@@ -26,8 +27,10 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// Shortens serde's "unknown field `a`, expected one of `b`, ..." where one name is close.
 fn with_suggestion(message: &str) -> String {
-    let message =
-        message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    let message = message
+        .replace("unknown field", "unknown key")
+        .replace("unknown variant", "unknown value")
+        .replace("expected f64", "expected a number");
     let mut names = message.split('`').skip(1).step_by(2);
     let unknown = names.next().filter(|_| message.starts_with("unknown "));
     match (unknown.and_then(|unknown| closest(unknown, names)), message.split_once(", expected")) {

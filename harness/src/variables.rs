@@ -83,8 +83,12 @@ pub fn without_secrets(variables: &Variables) -> Variables {
 }
 
 fn read_env_file(path: &Path) -> Result<Variables> {
-    let content = text::read(path)?;
-    let pairs = dotenvy::from_read_iter(content.as_bytes()).collect::<Result<_, _>>();
+    // The parser would take the `$word` in `KEY=pa$word` for a variable, and drop it. So every `$`
+    // but those of `${NAME}` and `\$` passes through it as NUL, which no text holds.
+    let content = text::read(path)?.replace('$', "\0").replace("\0{", "${").replace("\\\0", "\\$");
+    let pairs = dotenvy::from_read_iter(content.as_bytes())
+        .map(|pair| pair.map(|(name, value)| (name, value.replace('\0', "$"))))
+        .collect::<Result<_, _>>();
     // The parser's own message quotes the line, which may hold a key.
     pairs.map_err(|error| {
         let line = match &error {

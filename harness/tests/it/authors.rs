@@ -165,3 +165,14 @@ fn completions_know_every_command() {
         Project::new().drydock(&format!("completions {shell}")).exits(0).says("verifier-network");
     }
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_env_file_keeps_its_dollars_whatever_its_line_ends() {
+    let project = Project::new();
+    project
+        .task("t", "[environment.env]\nA = '${A}'\nB = '${B}'\n")
+        .write("keys", "# keys\rA=pa$word\rB=\"${A} \\$5\"\r");
+    let run = shell(&project, "tasks/t --env-file keys", "echo $A, $B");
+    assert_eq!(run.exits(0).stdout, "pa$word, pa$word $5\n");
+}
