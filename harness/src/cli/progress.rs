@@ -20,7 +20,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: Option<usize>, quiet: bool) -> Self {
-        let live = !quiet && std::io::stderr().is_terminal();
+        let live = !quiet && total != Some(0) && std::io::stderr().is_terminal();
         let bar =
             if live { ProgressBar::new(total.unwrap_or(0) as u64) } else { ProgressBar::hidden() };
         let count = if total.is_some() { "{bar:30.cyan/dim} {pos}/{len}" } else { "{pos}" };

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{CHECKS_DONE, Project, model::Model};
+use crate::support::{Project, model::Model};
 
 const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/harbor/bin/python");
 const VALIDATE: &str = include_str!("harbor_models/validate.py");
@@ -15,11 +15,13 @@ fn harbor_loads_a_job_with_every_kind_of_trial() {
     let project = Project::new();
     project.task("plain", "").task("steps", "[[steps]]\nname = 'a'\n[[steps]]\nname = 'b'\n");
     for step in ["a", "b"] {
-        project
-            .write(&format!("tasks/steps/steps/{step}/instruction.md"), "Make /app/done.\n")
-            .write(&format!("tasks/steps/steps/{step}/tests/test.sh"), CHECKS_DONE);
+        project.write(&format!("tasks/steps/steps/{step}/instruction.md"), "Look around.\n");
     }
-    project.task("ungraded", "").write("tasks/ungraded/tests/test.sh", "exit 1\n");
+    project
+        .task("ungraded", "")
+        .write("tasks/plain/tests/test.sh", "echo 1 > /logs/verifier/reward.txt\n")
+        .write("tasks/steps/tests/test.sh", "echo 0.5 > /logs/verifier/reward.txt\n")
+        .write("tasks/ungraded/tests/test.sh", "exit 1\n");
     // The first trajectory is baseagent's own, and the second is made from the gateway's record.
     project.agent(
         "agent",
@@ -29,23 +31,20 @@ fn harbor_loads_a_job_with_every_kind_of_trial() {
         headers = {"Authorization": "Bearer " + context.env["OPENAI_API_KEY"]}
         url = context.env["OPENAI_BASE_URL"] + "/chat/completions"
         urllib.request.urlopen(urllib.request.Request(url, body.encode(), headers)).read()
-        await environment.exec("touch /app/done")
         "#,
     );
-    for (agent, steps_reward) in [("baseagent", "0.0"), ("./agent", "1.0")] {
-        let model = Model::calling(vec![("shell_command", json!({"command": "touch /app/done"}))]);
-        project.run(&format!("-n 1 -a {agent} {}", model.flags())).exits(0);
+    for agent in ["baseagent", "./agent"] {
+        let model = Model::calling(vec![("shell_command", json!({"command": "ls"}))]);
+        project.run(&format!("-a {agent} {}", model.flags())).exits(0);
 
         let mut validate = Command::new(PYTHON);
         validate.args(["-c", VALIDATE]).arg(project.path("results/job"));
         let output = validate.env("HARBOR_TELEMETRY", "0").output().expect("run scripts/setup");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let expected = format!(
-            "3 trials, 1 errored\n\
+        let expected = "3 trials, 1 errored\n\
              plain: reward 1.0, steps [], error None, trajectory True\n\
-             steps: reward {steps_reward}, steps ['a', 'b'], error None, trajectory True\n\
-             ungraded: reward None, steps [], error RewardFileNotFoundError, trajectory True\n"
-        );
+             steps: reward 0.5, steps ['a', 'b'], error None, trajectory True\n\
+             ungraded: reward None, steps [], error RewardFileNotFoundError, trajectory True\n";
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{agent}");
     }
 }

@@ -48,7 +48,7 @@ pub async fn shell(Args { path, filter, env_file, yes }: Args) -> Result<Exit> {
 
     let how = execute::Args::default();
     let session = Session::open(&how).await?;
-    let started = session.watch(None, async |Conditions { engine, events, cancel, .. }| {
+    let started = session.watch(Some(0), async |Conditions { engine, events, cancel, .. }| {
         let images = Images::new(engine.clone(), events, false);
         let start = async {
             match &record {
