@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::rig::*;
-use crate::gateway::{Metered, format::Format};
+use crate::gateway::{format::Format, tap::Metered};
 
 #[tokio::test]
 async fn every_format_passes_unchanged_and_is_metered() {

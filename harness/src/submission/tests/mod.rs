@@ -17,7 +17,7 @@ use std::{
 use tempfile::TempDir;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::*;
+use super::{refusal::Refusal, *};
 
 const AGENT: (&str, &str) = ("agent.py", "class Agent: ...\n");
 
