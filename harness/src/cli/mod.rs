@@ -116,10 +116,23 @@ fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(10_240)));
     _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
 
+    return_large_buffers();
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(work);
     runtime.shutdown_background();
     exit
+}
+
+/// Once glibc has seen a large buffer freed it keeps later ones, for each thread apart, so that a
+/// few big outputs would set drydock's size for good.
+#[allow(unsafe_code)]
+fn return_large_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: both calls take plain numbers, and no other thread is running yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
 }
 
 /// Writes data to standard output. A reader that has gone is no reason to fail a job.

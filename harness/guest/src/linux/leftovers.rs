@@ -49,8 +49,11 @@ pub fn describe() -> Vec<String> {
 
 pub async fn end() -> Result<()> {
     for _ in 0..1000 {
-        let killed =
-            frozen(|| find().into_iter().map(|pid| kill_process(pid, Signal::KILL)).count());
+        let killed = frozen(|| {
+            let found = find();
+            found.iter().for_each(|pid| _ = kill_process(*pid, Signal::KILL));
+            found.len()
+        });
         if killed == 0 {
             return Ok(());
         }
