@@ -2,15 +2,14 @@
 
 use serde_json::json;
 
-use crate::support::{CHECKS_DONE, Project, model::Model};
+use crate::support::{CHECKS_DONE, Project, model::Model, wait_until};
 
 /// Prints the status that a URL in `$URL` answers with, or "unreachable".
 const FETCH: &str = r#"#!/usr/bin/env python3
 import os, urllib.error, urllib.request
-for url in os.environ["URL"].split(","):
-    try: print(urllib.request.urlopen(url, timeout=20).status, end=" ")
-    except urllib.error.HTTPError as error: print(error.code, end=" ")
-    except OSError: print("unreachable", end=" ")
+try: print(urllib.request.urlopen(os.environ["URL"], timeout=20).status, end=" ")
+except urllib.error.HTTPError as error: print(error.code, end=" ")
+except OSError: print("unreachable", end=" ")
 "#;
 
 fn three_steps(project: &Project, head: &str, second_step: &str) {
@@ -100,41 +99,74 @@ fn health_checks_users_variables_and_hooks() {
     assert!(saved("kept") && !saved("left.tmp"));
 }
 
+/// A web server in a container of the test's own, on the engine's default network.
+struct Listener(String);
+
+impl Listener {
+    fn start() -> Self {
+        let serve = "run --detach --rm drydock-base timeout 1800 python3 -m http.server";
+        let listener = Self(docker(serve));
+        wait_until("it listens", || {
+            docker(&format!("exec {} cat /proc/net/tcp /proc/net/tcp6", listener.0))
+                .contains(":1F40 ")
+        });
+        listener
+    }
+
+    fn address(&self) -> String {
+        docker(&format!(
+            "inspect --format {{{{.NetworkSettings.Networks.bridge.IPAddress}}}} {}",
+            self.0
+        ))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        docker(&format!("rm --force {}", self.0));
+    }
+}
+
+fn docker(arguments: &str) -> String {
+    let output = std::process::Command::new("docker").args(arguments.split(' ')).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
 #[test]
 #[ignore = "needs a container engine"]
 fn each_network_mode_in_each_phase() {
-    let listener = Model::start(|_, _| (200, json!({})));
-    // A container's own 127.0.0.1 is never proxied, so the listener goes by another spelling.
-    let (listed, unlisted) = (
-        format!("http://[::ffff:7f00:1]:{}", listener.port),
-        format!("http://127.0.0.2:{}", listener.port),
-    );
     let project = Project::new();
-    let allow = "network_mode = \"allowlist\"\nallowed_hosts = [\"::ffff:7f00:1\"]";
-    let (none, some) = ("unreachable unreachable ", "200 403 ");
+    // The first job makes the base image, if nothing has yet.
+    project.task("t", "").run("-a nop").exits(0);
+    let listener = Listener::start();
+    let address = listener.address();
+    let allow = |host: &str| format!("network_mode = \"allowlist\"\nallowed_hosts = [\"{host}\"]");
+    let (listed, unlisted, public) =
+        (allow(&address), allow("other.invalid"), "network_mode = \"public\"");
+    let by_flag = format!("--network no-network --allow-verifier-host {address}");
     for (toml, flags, agent, verifier) in [
-        (String::new(), "", none, none),
-        (format!("[agent]\n{allow}"), "", some, none),
-        (format!("[verifier]\n{allow}"), "", none, some),
-        (format!("[verifier]\nenvironment_mode = \"separate\"\n{allow}"), "", none, some),
+        (String::new(), "", "unreachable", "unreachable"),
+        (format!("[agent]\n{public}"), "", "200", "unreachable"),
+        (format!("[agent]\n{unlisted}\n[verifier]\n{public}"), "", "403", "200"),
+        (format!("[agent]\n{listed}\n[verifier]\n{unlisted}"), "", "200", "403"),
         (
-            format!("[agent]\n{allow}"),
-            "--network no-network --allow-verifier-host ::ffff:7f00:1",
-            none,
-            some,
+            format!("[verifier]\nenvironment_mode = \"separate\"\n{listed}"),
+            "",
+            "unreachable",
+            "200",
         ),
+        (format!("[agent]\n{public}"), &by_flag, "unreachable", "200"),
     ] {
-        project.task("t", &format!("[environment.env]\nURL = \"{listed},{unlisted}\"\n{toml}"));
+        project.task("t", &format!("[environment.env]\nURL = \"http://{address}:8000\"\n{toml}"));
         project.write("tasks/t/solution/solve.sh", FETCH).write("tasks/t/tests/test.sh", FETCH);
         project.run(&format!("-a oracle {flags}")).exits(0);
-        let log = |name| project.read(&format!("results/job/t__1/{name}"));
+        let log = |name| project.read(&format!("results/job/t__1/{name}")).trim().to_owned();
         assert_eq!(
             [log("agent/oracle.txt"), log("verifier/test-stdout.txt")],
             [agent, verifier],
             "{toml} {flags}"
         );
     }
-    assert_eq!(listener.requests().len(), 4);
 }
 
 fn with_a_service(project: &Project, toml: &str, more: &str) {

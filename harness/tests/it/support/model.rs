@@ -19,7 +19,7 @@ pub struct Request {
 }
 
 pub struct Model {
-    pub port: u16,
+    port: u16,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
