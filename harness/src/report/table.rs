@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How many trials are explained one by one.
-const MAX_NOTES: usize = 30;
+const MAX_NOTES: usize = 10;
 const MAX_CELL: usize = 100;
 
 pub fn table(results: &Results) -> String {
