@@ -21,10 +21,12 @@ _LINE = "INFO worker finished its batch without errors"
 
 
 def alone(program: str, scratch: Path, steps: int) -> list[float]:
-    """Each step reads a new 10 KB of a file, with no container and no gateway in between."""
+    """Each step reads a new file of 10 KB, with no container and no gateway in between."""
     folder = Path(tempfile.mkdtemp(prefix="baseagent-", dir=scratch))
-    (folder / "log").write_text(f"{_LINE}\n" * _LINES_A_PAGE * steps)
-    script = _Script([_read("log", 1 + _LINES_A_PAGE * step) for step in range(steps)])
+    # One file each: paging through a single file would time the ever longer search for a line.
+    for step in range(steps):
+        (folder / f"log{step}").write_text(f"{_LINE}\n" * _LINES_A_PAGE)
+    script = _Script([_read(f"log{step}", 1) for step in range(steps)])
     with serving(script.handler()) as url:
         ran = subprocess.run(
             [program, "--yes", "--model", "x", "--instruction", "Read.", "--logs-dir", "logs"],
