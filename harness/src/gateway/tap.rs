@@ -81,7 +81,7 @@ struct Trial {
     budget: Allowance,
     job_budget: Allowance,
     calls: TaskTracker,
-    recorder: Mutex<Recorder>,
+    recorder: Arc<tokio::sync::Mutex<Recorder>>,
     meter: Mutex<Meter>,
     key_check: OnceCell<()>,
     /// A fault has been found.
@@ -121,7 +121,7 @@ impl Tap {
             budget: Allowance::new(config.cost_limit_usd, 0.0).first_call_alone(),
             job_budget,
             calls: TaskTracker::new(),
-            recorder: Mutex::new(Recorder::new(record)),
+            recorder: Arc::new(Recorder::new(record).into()),
             meter: Mutex::default(),
             key_check: OnceCell::new(),
             halted: CancellationToken::new(),
@@ -277,8 +277,9 @@ impl Trial {
         self.settle(&reply, shares);
         let doubts_key = matches!(reply.status, Some(401..=403));
         let trial = self.clone();
+        // Taking the lock here, not on the thread, keeps the record in the order that calls ended.
+        let mut recorder = self.recorder.clone().lock_owned().await;
         let recording = spawn_blocking(move || {
-            let mut recorder = trial.recorder.lock().unwrap_or_else(PoisonError::into_inner);
             if let Err(error) = recorder.append(time, &request, reply) {
                 trial.halt(Fault::Outage(format!("cannot record a model call: {error:#}")));
             }
