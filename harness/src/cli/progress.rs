@@ -4,12 +4,15 @@ use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::sync::CancellationToken;
 
 use super::say;
 use crate::{event::Event, report, results::Record, text};
 
 /// The most running trials listed under the bar.
 const LISTED: usize = 8;
+const STOPPING: &str =
+    "stopping, and removing containers. Finished trials are kept. Ctrl-C again leaves at once.";
 
 pub struct Progress {
     bar: ProgressBar,
@@ -35,8 +38,18 @@ impl Progress {
         Self { bar, total, quiet, running: BTreeMap::new() }
     }
 
-    pub async fn show(mut self, mut events: UnboundedReceiver<Event>) {
-        while let Some(event) = events.recv().await {
+    pub async fn show(mut self, mut events: UnboundedReceiver<Event>, cancel: &CancellationToken) {
+        let mut told = cancel.is_cancelled();
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = cancel.cancelled(), if !told => {
+                    told = true;
+                    Some(Event::Warning(STOPPING.to_owned()))
+                }
+                event = events.recv() => event,
+            };
+            let Some(event) = event else { break };
             match event {
                 Event::Warning(warning) => self.bar.suspend(|| say(format!("warning: {warning}"))),
                 Event::Preparing(what) => self.line(&what),

@@ -53,7 +53,11 @@ impl<'a> Session<'a> {
             events,
             cancel: self.cancel.clone(),
         };
-        tokio::join!(work(conditions), Progress::new(trials, self.args.quiet).show(received)).0
+        tokio::join!(
+            work(conditions),
+            Progress::new(trials, self.args.quiet).show(received, &self.cancel)
+        )
+        .0
     }
 
     /// The exit code of work that was left undone.
@@ -114,9 +118,7 @@ fn on_interrupt() -> Result<CancellationToken> {
     let token = cancel.clone();
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        say(
-            "\nStopping and removing containers. Finished trials are kept. Ctrl-C again leaves at once.",
-        );
+
         token.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         std::process::exit(Exit::Interrupted as i32);
