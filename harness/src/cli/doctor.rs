@@ -78,11 +78,7 @@ pub async fn doctor() -> Result<Exit> {
 async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>> {
     let about = &engine.about;
     let mut findings = vec![
-        (
-            Good,
-            "engine",
-            format!("{} at {} ({})", about.product, about.endpoint.host, about.endpoint.reason),
-        ),
+        (Good, "engine", format!("{} at {}", about.product, about.place)),
         (
             Good,
             "capacity",

@@ -1,31 +1,35 @@
-//! Delivers the guest in a read-only volume, which needs no bind mount and suits any image.
+//! The guest as every engine delivers it.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
-use bollard::{
-    models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions},
-    query_parameters::UploadToContainerOptions,
-};
-use tokio::sync::OnceCell;
+use drydock_bridge::rpc;
+use drydock_guest::{Configure, Control};
 
-use super::{Engine, absent_is_none, api, sweep};
+use super::PATIENCE;
 
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 pub(super) const FOLDER: &str = "/.drydock";
 pub(super) const PROGRAM: &str = "/.drydock/guest";
+/// What the guest needs to serve an unprivileged agent. The agent's processes get none of them.
+pub(super) const CAPABILITIES: [&str; 7] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
 
-pub(super) struct Volume {
-    program: Cow<'static, [u8]>,
-    pub(super) name: String,
-    present: OnceCell<()>,
-    filled: OnceCell<()>,
+pub(super) struct Program {
+    bytes: Cow<'static, [u8]>,
+    /// Differs from one build to the next.
+    pub(super) version: String,
 }
 
-impl Volume {
-    pub(super) fn new(architecture: &str) -> Result<Self> {
-        let own = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-        let program = match std::env::var_os("DRYDOCK_GUEST") {
+/// The embedded guest's architecture, as images spell it.
+pub(super) fn own_architecture() -> String {
+    std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")
+}
+
+impl Program {
+    pub(super) fn for_architecture(architecture: &str) -> Result<Self> {
+        let own = own_architecture();
+        let bytes = match std::env::var_os("DRYDOCK_GUEST") {
             Some(path) => Cow::Owned(fs_err::read(path).context("DRYDOCK_GUEST names no guest")?),
             None if own == architecture => Cow::Borrowed(EMBEDDED),
             None => bail!(
@@ -34,70 +38,26 @@ impl Volume {
             ),
         };
         let mut checksum = flate2::Crc::new();
-        checksum.update(&program);
-        let name = format!("drydock-guest-{:08x}{:x}", checksum.sum(), program.len());
-        Ok(Self { program, name, present: OnceCell::new(), filled: OnceCell::new() })
+        checksum.update(&bytes);
+        Ok(Self { version: format!("{:08x}{:x}", checksum.sum(), bytes.len()), bytes })
     }
 
-    pub(super) fn mount(&self, read_only: bool) -> Mount {
-        let labels = HashMap::from([(sweep::LABEL.to_owned(), String::new())]);
-        let options =
-            MountVolumeOptions { no_copy: Some(true), labels: Some(labels), ..Default::default() };
-        Mount {
-            typ: Some(MountType::VOLUME),
-            source: Some(self.name.clone()),
-            target: Some(FOLDER.to_owned()),
-            read_only: Some(read_only),
-            volume_options: Some(options),
-            ..Mount::default()
-        }
+    /// A tar archive of the one file `guest`.
+    pub(super) fn archive(&self) -> Result<Vec<u8>> {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(self.bytes.len() as u64);
+        header.set_mode(0o755);
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_data(&mut header, "guest", &*self.bytes)?;
+        Ok(archive.into_inner()?)
     }
 }
 
-impl Engine {
-    /// Makes the volume if the engine lacks it. Any image serves, as none is run.
-    pub(super) async fn ensure_guest(&self, image: &str) -> Result<()> {
-        let ensure = || async {
-            let volume = absent_is_none(self.docker.inspect_volume(&self.guest.name));
-            match api("looking for the guest's volume", volume).await? {
-                Some(_) => Ok(()),
-                None => self.fill_guest(image).await,
-            }
-        };
-        self.guest.present.get_or_try_init(ensure).await.copied()
-    }
-
-    /// Writes the guest into its volume, at most once. This also mends a volume that a killed
-    /// drydock left half written.
-    pub(super) async fn fill_guest(&self, image: &str) -> Result<()> {
-        let fill = || async {
-            let mounts = Some(vec![self.guest.mount(false)]);
-            let container = self
-                .create(ContainerCreateBody {
-                    image: Some(image.to_owned()),
-                    entrypoint: Some(vec![PROGRAM.to_owned()]),
-                    host_config: Some(HostConfig {
-                        mounts,
-                        network_mode: Some("none".into()),
-                        ..HostConfig::default()
-                    }),
-                    ..ContainerCreateBody::default()
-                })
-                .await?;
-            let mut header = tar::Header::new_gnu();
-            header.set_size(self.guest.program.len() as u64);
-            header.set_mode(0o755);
-            let mut archive = tar::Builder::new(Vec::new());
-            archive.append_data(&mut header, "guest", &*self.guest.program)?;
-            let options =
-                UploadToContainerOptions { path: FOLDER.to_owned(), ..Default::default() };
-            let body = bollard::body_full(archive.into_inner()?.into());
-            api(
-                "copying the guest",
-                self.docker.upload_to_container(&container.name, Some(options), body),
-            )
-            .await
-        };
-        self.guest.filled.get_or_try_init(fill).await.copied()
-    }
+/// Sets up the container at the other end of `client`.
+pub(super) async fn configure(client: &rpc::Client, configure: &Configure) -> Result<()> {
+    let configured =
+        tokio::time::timeout(PATIENCE, client.call(Configure::METHOD, configure)).await;
+    configured
+        .context("the container does not answer")?
+        .context("the container could not be set up")
 }

@@ -1,8 +1,8 @@
-//! One container's life: created, attached, started, examined if it fails, removed.
+//! One container's life: created, attached, started,  removed.
 
-use std::{io, time::Duration};
+use std::io;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bollard::{
     container::LogOutput,
     models::{
@@ -15,50 +15,23 @@ use bollard::{
     },
 };
 use drydock_bridge::rpc;
-use drydock_guest::{Configure, Control};
+
 use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
+
 use tokio_util::io::StreamReader;
 
-use super::{Composition, Engine, PATIENCE, absent_is_none, api, guest, sweep};
-
-/// What the guest needs to serve an unprivileged agent. The agent's processes get none of them.
-const GUEST_CAPABILITIES: [&str; 7] =
-    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    pub cpus: f64,
-    pub memory_mb: u64,
-    pub processes: u32,
-}
-
-pub struct ContainerSpec {
-    pub image: String,
-    pub limits: Limits,
-    pub online: bool,
-    pub configure: Configure,
-    pub compose: Option<Composition>,
-}
+use super::{Daemon, api, sweep};
+use crate::engine::{ContainerSpec, guest};
 
 /// A container that is removed, in the background, when this is dropped.
 pub struct Container {
-    pub(super) engine: Engine,
+    pub(super) engine: Daemon,
     pub(super) name: String,
     /// For the `main` of a Compose project of the same name: the network that leads out.
     pub(super) uplink: Option<String>,
 }
 
-/// Why a container stopped serving.
-pub enum Fate {
-    /// The engine, or somebody outside the container, is to blame.
-    Infrastructure(anyhow::Error),
-    OutOfMemory,
-    /// Something inside it killed or wedged the guest.
-    Wrecked,
-}
-
-impl Engine {
+impl Daemon {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
         let (engine, (sender, started)) = (self.clone(), tokio::sync::oneshot::channel());
@@ -95,11 +68,7 @@ impl Engine {
 
         let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
         let client = rpc::Client::new(StreamReader::new(output), attached.input);
-        let configured = client.call::<()>(Configure::METHOD, &spec.configure);
-        let configured = tokio::time::timeout(PATIENCE, configured).await;
-        configured
-            .context("the container does not answer")?
-            .context("the container could not be set up")?;
+        guest::configure(&client, &spec.configure).await?;
         Ok((container, client))
     }
 
@@ -130,7 +99,7 @@ impl Engine {
         };
         if spec.configure.drop_capabilities {
             host.cap_drop = names(&["ALL"]);
-            host.cap_add = names(&GUEST_CAPABILITIES);
+            host.cap_add = names(&guest::CAPABILITIES);
             host.security_opt = names(&["no-new-privileges"]);
         }
         ContainerCreateBody {
@@ -151,7 +120,7 @@ impl Engine {
 
 impl Container {
     /// The name comes before the container, so that one half made is removed too.
-    pub(super) fn named_afresh(engine: &Engine) -> Self {
+    pub(super) fn named_afresh(engine: &Daemon) -> Self {
         Self {
             engine: engine.clone(),
             name: format!("drydock-{}", uuid::Uuid::new_v4().simple()),
@@ -191,46 +160,6 @@ impl Container {
         api("leaving a network", docker.disconnect_network(network(!online), leave)).await?;
         let join = NetworkConnectRequest { container, ..Default::default() };
         api("joining a network", docker.connect_network(network(online), join)).await
-    }
-
-    /// Asks the engine what became of a container whose stream has `ended` or gone silent.
-    ///
-    /// Only what nothing inside could have caused counts as the infrastructure's fault, since that
-    /// earns a retry. The guest exits with 0 only when its input closes.
-    pub async fn fate(&self, ended: bool) -> Fate {
-        let outside = |what: &str| Fate::Infrastructure(anyhow::anyhow!("{what}"));
-        // The engine closes the stream a moment before it records the exit.
-        for _ in 0..100 {
-            let inspected = absent_is_none(self.engine.docker.inspect_container(&self.name, None));
-            let state = match api("inspecting a container", inspected).await {
-                Ok(Some(found)) => found.state.unwrap_or_default(),
-                Ok(None) => return outside("the container was removed from outside"),
-                Err(error) => return Fate::Infrastructure(error),
-            };
-            let status = state.status.map(|status| status.to_string()).unwrap_or_default();
-            match (status.as_str(), state.exit_code) {
-                ("paused", _) => return outside("the container was paused from outside"),
-                ("running", _) if !ended => return Fate::Wrecked,
-                ("running" | "removing" | "dead", _) => {
-                    tokio::time::sleep(Duration::from_millis(100)).await
-                }
-                (_, Some(0 | 255)) => break,
-                _ if self.is_being_removed().await => {
-                    return outside("the container was removed from outside");
-                }
-                _ if state.oom_killed == Some(true) => return Fate::OutOfMemory,
-                _ => return Fate::Wrecked,
-            }
-        }
-        outside("the engine dropped the container's stream")
-    }
-
-    /// A forced removal kills first, and so looks for a moment like any other kill.
-    async fn is_being_removed(&self) -> bool {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        let inspected = self.engine.docker.inspect_container(&self.name, None);
-        let status = api("inspecting", inspected).await.ok().and_then(|found| found.state?.status);
-        status.is_none_or(|status| matches!(status.as_ref(), "removing" | "dead"))
     }
 }
 

@@ -6,7 +6,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
-use super::Engine;
+use super::Daemon;
 use crate::host;
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -22,7 +22,7 @@ pub struct Build<'a> {
     pub flags: &'a [String],
 }
 
-impl Engine {
+impl Daemon {
     pub async fn build(&self, build: &Build<'_>) -> Result<()> {
         let mut command = self.command()?;
         command.args(["build", "--force-rm", "--tag", build.tag]);
@@ -56,7 +56,7 @@ impl Engine {
     }
 
     pub(super) fn command(&self) -> Result<Command> {
-        let (program, endpoint) = (self.program()?, &self.about.endpoint);
+        let (program, endpoint) = (self.program()?, &self.endpoint);
         let mut command = Command::new(program);
         if program == "podman" {
             command.args(["--url", &endpoint.host]);

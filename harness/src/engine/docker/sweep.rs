@@ -10,9 +10,9 @@ use bollard::{
         RemoveImageOptions, RemoveVolumeOptions,
     },
 };
-use rustix::process::{Pid, test_kill_process};
 
-use super::{ApiError, Engine, api};
+use super::{ApiError, Daemon, api};
+use crate::engine::owner;
 
 pub(super) const LABEL: &str = "drydock";
 /// On a container: the machine and process id of the drydock that made it.
@@ -21,39 +21,27 @@ const OWNER: &str = "drydock.owner";
 const FOREIGN_AGE_SECONDS: i64 = 24 * 3600;
 
 pub(super) fn labels() -> HashMap<String, String> {
-    HashMap::from([(OWNER.to_owned(), format!("{}/{}", machine(), std::process::id()))])
+    HashMap::from([(OWNER.to_owned(), owner::own())])
 }
 
 pub(super) fn no_owner() -> HashMap<String, String> {
     HashMap::from([(OWNER.to_owned(), String::new())])
 }
 
-/// Names the space in which process ids mean something.
-fn machine() -> String {
-    let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    format!("{}{}", rustix::system::uname().nodename().to_string_lossy(), namespace.display())
-}
-
 fn is_abandoned(container: &ContainerSummary) -> bool {
-    let owner = container.labels.as_ref().and_then(|labels| labels.get(OWNER)?.rsplit_once('/'));
-    match owner {
-        Some((name, pid)) if name == machine() => {
-            let pid = pid.parse().ok().and_then(Pid::from_raw);
-            pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
-        }
-        _ => {
-            let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
-            let stopped = container.state.is_some_and(|state| state.as_ref() != "running");
-            stopped && age > FOREIGN_AGE_SECONDS
-        }
-    }
+    let label = container.labels.as_ref().and_then(|labels| labels.get(OWNER));
+    label.and_then(|label| owner::is_dead(label)).unwrap_or_else(|| {
+        let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
+        let stopped = container.state.is_some_and(|state| state.as_ref() != "running");
+        stopped && age > FOREIGN_AGE_SECONDS
+    })
 }
 
 pub(super) fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
     Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]))
 }
 
-impl Engine {
+impl Daemon {
     pub(super) async fn remove(&self, container: &str) -> Result<()> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         let removed = async {

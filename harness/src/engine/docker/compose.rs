@@ -11,8 +11,11 @@ use bollard::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Container, ContainerSpec, Engine, absent_is_none, api, guest, sweep};
-use crate::host;
+use super::{Container, Daemon, absent_is_none, api, sweep};
+use crate::{
+    engine::{ContainerSpec, guest},
+    host,
+};
 
 /// The label that Compose puts on all that it makes.
 pub(super) const PROJECT: &str = "com.docker.compose.project";
@@ -39,7 +42,7 @@ pub fn compose_command() -> Result<&'static [&'static str]> {
     found.context("multi-container tasks need Docker Compose 2 or later: sudo apt-get install docker-compose-v2")
 }
 
-impl Engine {
+impl Daemon {
     pub(super) async fn compose_up(
         &self,
         composition: &Composition,
@@ -54,8 +57,8 @@ impl Engine {
 
         let words = compose_command()?;
         let mut command = tokio::process::Command::new(words[0]);
-        if !self.about.endpoint.is_dockers_choice {
-            command.env("DOCKER_HOST", &self.about.endpoint.host);
+        if !self.endpoint.is_dockers_choice {
+            command.env("DOCKER_HOST", &self.endpoint.host);
         }
         command
             .args(&words[1..])

@@ -1,0 +1,132 @@
+//! Docker, or Podman through the same API. No other module knows bollard.
+
+mod command;
+mod compose;
+mod container;
+mod discover;
+mod fate;
+mod shell;
+mod sweep;
+mod volume;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use bollard::{Docker, errors::Error as ApiError};
+pub use command::Build;
+pub use compose::{Composition, compose_command};
+pub use container::Container;
+pub use shell::Shell;
+use tokio_util::task::TaskTracker;
+
+use self::discover::Endpoint;
+use super::{About, Image, PATIENCE};
+
+/// A connection to an engine that answered. Clones share it.
+#[derive(Clone)]
+pub struct Daemon {
+    docker: Docker,
+    pub about: Arc<About>,
+    endpoint: Arc<Endpoint>,
+    guest: Arc<volume::Volume>,
+    /// Starts and removals, which run to their end even if nobody waits for them.
+    chores: TaskTracker,
+}
+
+impl Daemon {
+    pub async fn connect() -> Result<Self> {
+        let endpoint = discover::endpoint()?;
+        let greeting = async {
+            let docker = Docker::connect_with_host(&endpoint.host)?.negotiate_version().await?;
+            let (version, info) = tokio::try_join!(docker.version(), docker.info())?;
+            anyhow::Ok((docker, version, info))
+        };
+        let answer = tokio::time::timeout(Duration::from_secs(20), greeting).await;
+        let (docker, version, info) = answer
+            .unwrap_or_else(|_| Err(anyhow!("no answer within 20 s")))
+            .map_err(|cause| endpoint.unreachable(&cause))?;
+        if version.os.as_deref().is_some_and(|os| os != "linux") {
+            anyhow::bail!(
+                "the engine at {} runs Windows containers; switch it to Linux",
+                endpoint.host
+            );
+        }
+
+        let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
+        let limits = [
+            ("memory", info.memory_limit),
+            ("CPU", info.cpu_cfs_quota),
+            ("process", info.pids_limit),
+        ];
+        let about = About {
+            place: format!("{} ({})", endpoint.host, endpoint.reason),
+            product: format!(
+                "{} {}",
+                if podman { "Podman" } else { "Docker" },
+                version.version.unwrap_or_default()
+            ),
+            architecture: version.arch.unwrap_or_default(),
+            cpus: info.ncpu.unwrap_or(1).max(1) as u32,
+            memory_mb: (info.mem_total.unwrap_or(0) as u64 >> 20).max(1),
+            unenforced: limits
+                .iter()
+                .filter(|(_, has)| *has == Some(false))
+                .map(|(name, _)| *name)
+                .collect(),
+        };
+        let guest = Arc::new(volume::Volume::new(&about.architecture)?);
+        Ok(Self {
+            docker,
+            about: Arc::new(about),
+            endpoint: Arc::new(endpoint),
+            guest,
+            chores: TaskTracker::new(),
+        })
+    }
+
+    /// The local image of this name, if there is one.
+    pub async fn image(&self, name: &str) -> Result<Option<Image>> {
+        let found =
+            api("inspecting an image", absent_is_none(self.docker.inspect_image(name))).await?;
+        Ok(found.map(|image| {
+            let config = image.config.unwrap_or_default();
+            let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
+            Image {
+                id: image.id.unwrap_or_else(|| name.to_owned()),
+                architecture: image.architecture.unwrap_or_default(),
+                env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+                user: config.user.filter(|user| !user.is_empty()),
+                workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
+                entrypoint: config.entrypoint.unwrap_or_default(),
+            }
+        }))
+    }
+
+    pub async fn is_answering(&self) -> bool {
+        api("pinging", self.docker.ping()).await.is_ok()
+    }
+
+    /// Waits until every container that was let go has been removed.
+    pub async fn finish_chores(&self) {
+        self.chores.close();
+        self.chores.wait().await;
+    }
+}
+
+/// Gives a call its deadline, and says what was being done if it fails.
+async fn api<T>(doing: &str, call: impl Future<Output = Result<T, ApiError>>) -> Result<T> {
+    let answer = match tokio::time::timeout(PATIENCE, call).await {
+        Ok(answer) => answer.map_err(anyhow::Error::from),
+        Err(_) => Err(anyhow!("no answer within {} s", PATIENCE.as_secs())),
+    };
+    answer.with_context(|| format!("the engine failed while {doing}"))
+}
+
+async fn absent_is_none<T>(
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<Option<T>, ApiError> {
+    match call.await {
+        Err(ApiError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
