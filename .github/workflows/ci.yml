@@ -20,6 +20,19 @@ jobs:
       - uses: actions/checkout@v4
       - run: scripts/test
 
+  engines:
+    strategy:
+      fail-fast: false
+      matrix:
+        suite: [kubernetes]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - if: matrix.suite == 'kubernetes'
+        uses: mamba-org/setup-micromamba@v2
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" scripts/test ${{ matrix.suite }}
+
   # The pattern for an agent's own repository: the job fails if the score falls below the gate.
   example-agent:
     runs-on: ubuntu-24.04

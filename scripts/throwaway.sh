@@ -1,0 +1,194 @@
+# shellcheck shell=bash
+# Sourced by scripts/cluster and scripts/podman, which run a command beside an engine that leaves
+# nothing behind. The engine's daemons get PID, mount and cgroup namespaces of their own, so the
+# kernel ends every process and drops every mount when the first process there dies.
+#
+# A script that sources this defines `serve`, which runs as that first process and starts the
+# daemons, and `main`, which runs outside. It ends with `dispatch "$@"`.
+readonly CALLERS_FOLDER=$PWD
+# shellcheck source=scripts/common.sh
+source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
+
+readonly ENGINE=${0##*/}
+readonly CGROUPS=/sys/fs/cgroup
+readonly START_SECONDS=300
+
+# --- Cgroups
+
+has_cgroup_v2() { [[ -e $CGROUPS/cgroup.controllers ]]; }
+
+# The mount point, type and options of each hierarchy, one a line.
+hierarchies() { awk -v top="$CGROUPS" '$3 ~ /^cgroup2?$/ && index($2, top) == 1 { print $2, $3, $4 }' /proc/mounts; }
+
+# Moves this process to a new cgroup named $1, at the top of every hierarchy.
+enter_cgroup() {
+  local top file
+  while read -r top _; do
+    mkdir "$top/$1"
+    for file in cpuset.cpus cpuset.mems; do
+      [[ ! -e $top/$file ]] || cat "$top/$file" >"$top/$1/$file"
+    done
+    echo 0 >"$top/$1/cgroup.procs"
+  done < <(hierarchies)
+}
+
+# Shows only this cgroup namespace's part of each hierarchy.
+remount_cgroups() {
+  local mounts top type options
+  mounts=$(hierarchies)
+  while read -r top type options; do
+    umount --lazy "$top"
+    mount -t "$type" -o "$options" "$type" "$top"
+  done <<<"$mounts"
+  enter_cgroup daemons
+  # Busy containers must not starve the daemons.
+  if has_cgroup_v2; then
+    sed 's/[^ ]\+/+&/g' "$CGROUPS/cgroup.controllers" >"$CGROUPS/cgroup.subtree_control"
+    echo 10000 >"$CGROUPS/daemons/cpu.weight"
+  else
+    echo 262144 >"$CGROUPS/cpu/daemons/cpu.shares"
+  fi
+}
+
+remove_cgroups() {
+  local top failed=0
+  while read -r top _; do
+    [[ ! -d $top/${scratch##*/} ]] || find "$top/${scratch##*/}" -depth -type d -delete || failed=1
+  done < <(hierarchies)
+  return $failed
+}
+
+# --- Inside the namespaces
+
+# Lays the folder $1 of the scratch folder over $2.
+cover() {
+  mkdir -p "$scratch/$1"
+  mount --bind "$scratch/$1" "$2"
+}
+
+# Starts a daemon, logging to a file named $1. If it ends, `await` gives up.
+daemon() {
+  {
+    # What bash starts in the background ignores INT and QUIT, and containers would inherit that.
+    env --default-signal "${@:2}" &>"$scratch/logs/$1" || true
+    echo "$1" >>"$scratch/ended"
+  } &
+}
+
+# overlayfs, unless the kernel or the scratch folder's file system cannot do it.
+has_overlayfs() {
+  local probe=$scratch/overlay-probe
+  mkdir -p "$probe"/{lower,upper,work,merged}
+  mount -t overlay -o "lowerdir=$probe/lower,upperdir=$probe/upper,workdir=$probe/work" overlay "$probe/merged" 2>/dev/null &&
+    umount "$probe/merged"
+}
+
+# Waits until the command after the description $1 succeeds.
+await() {
+  until "${@:2}" &>"$scratch/logs/last-check"; do
+    if [[ -e $scratch/ended ]] || ((SECONDS > START_SECONDS)); then
+      tail -n 10 "$scratch"/logs/* | cut -c -400 >&2
+      [[ ! -e $scratch/ended ]] || fail "$(head -n 1 "$scratch/ended") ended before $1. The logs are above."
+      fail "gave up waiting until $1. The logs are above."
+    fi
+    sleep 0.3
+  done
+}
+
+# --- Outside
+
+# Runs `serve` in new namespaces, and in any others that the arguments name as options of unshare.
+# Sets $first to the id of the first process in them.
+start_engine() {
+  # A session of its own keeps the engine from Ctrl-C, so that the command can still clean up.
+  setpriv --pdeathsig KILL setsid env -i PATH="$PATH" HOME="$scratch" THROWAWAY_SCRATCH="$scratch" \
+    unshare --pid --kill-child --mount-proc --propagation slave "$@" "scripts/$ENGINE" --enter \
+    </dev/null >&2 &
+  keeper=$!
+  until [[ -e $scratch/started ]]; do
+    kill -0 "$keeper" 2>/dev/null || fail "the $ENGINE did not start."
+    sleep 0.2
+  done
+  first=$(pgrep --parent "$keeper")
+}
+
+# Runs the command after $1 in the engine's namespace of the kind $1 (net or mnt), and exits with its code.
+run_in() {
+  # Held open, the namespace keeps its identity even if the engine dies.
+  exec 8<"/proc/$first/ns/$1"
+  [[ ! /proc/$$/fd/8 -ef /proc/$$/ns/$1 ]] || fail "the engine has no $1 namespace of its own."
+  shared_kind=$1
+  nsenter "--${1/mnt/mount}=/proc/$$/fd/8" env --chdir="$CALLERS_FOLDER" --default-signal=INT,QUIT -- "${@:2}" <&0 8<&- &
+  command=$!
+  local code=0
+  wait "$command" || code=$?
+  command=''
+  exit "$code"
+}
+
+# Ends the command, and whatever it left running in the namespace that it shared with the engine.
+stop_command() {
+  if [[ -n $command ]] && kill -TERM "$command" 2>/dev/null; then
+    timeout 10 tail --pid="$command" --sleep-interval=0.1 -f /dev/null
+  fi
+  local process
+  for process in /proc/[0-9]*; do
+    if [[ $process/ns/$shared_kind -ef /proc/$$/fd/8 && $process/ns/pid -ef /proc/$$/ns/pid &&
+      ${process#/proc/} != "$keeper" ]]; then
+      kill -KILL "${process#/proc/}" 2>/dev/null
+    fi
+  done
+}
+
+# What a script has to undo outside the scratch folder.
+undo() { :; }
+
+remove_everything() {
+  set +e
+  trap '' INT TERM HUP PIPE
+  [[ -z $shared_kind ]] || stop_command
+  if [[ -n $keeper ]]; then
+    # unshare returns only once every process in the namespace is gone.
+    local signal=KILL
+    [[ -z $first ]] || signal=TERM
+    pkill "-$signal" --parent "$keeper" || kill -KILL "$keeper" 2>/dev/null
+    wait "$keeper" 2>/dev/null
+  fi
+  undo
+  remove_cgroups 2>/dev/null || { sleep 2 && remove_cgroups; }
+  rm -rf --one-file-system "$scratch"
+}
+
+dispatch() {
+  case ${1-} in
+    '') usage 2 ;;
+    -h | --help) usage 0 ;;
+    --enter)
+      scratch=$THROWAWAY_SCRATCH
+      enter_cgroup "${scratch##*/}"
+      exec unshare --cgroup "scripts/$ENGINE" --serve
+      ;;
+    --serve)
+      scratch=$THROWAWAY_SCRATCH
+      remount_cgroups
+      serve
+      trap 'exit 0' TERM
+      touch "$scratch/started"
+      # As the first process, this one collects the orphans.
+      sleep infinity &
+      wait
+      ;;
+    *)
+      [[ $(uname) == Linux ]] || fail "scripts/$ENGINE needs Linux."
+      ((EUID == 0)) || fail "scripts/$ENGINE makes namespaces and cgroups, which needs root."
+      keeper='' first='' command='' shared_kind=''
+      scratch=$(mktemp -d "/var/tmp/drydock-$ENGINE-XXXXXX")
+      trap remove_everything EXIT
+      trap 'exit 129' HUP
+      trap 'exit 130' INT
+      trap 'exit 143' TERM
+      mkdir "$scratch/logs"
+      main "$@"
+      ;;
+  esac
+}
