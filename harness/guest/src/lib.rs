@@ -25,6 +25,7 @@ controls! {
     "guest.admit": Admit -> (),
     "guest.halt": Halt -> (),
     "guest.settle": Settle -> Findings,
+    "guest.watch_disk": WatchDisk -> u64,
     "guest.listen": Listen -> u16,
     "guest.accept": Accept -> Received,
     "guest.receive": Receive -> Received,
@@ -81,6 +82,15 @@ pub struct Findings {
     pub peak_memory_bytes: Option<u64>,
     /// The container's CPU time so far, where the kernel tells.
     pub cpu_seconds: Option<f64>,
+}
+
+/// Waits for the disk under the container to fill, and gives its free bytes.
+#[derive(Serialize, Deserialize)]
+pub struct WatchDisk {
+    /// Answer once no more than this many bytes are free.
+    pub below: u64,
+    /// Answer after this long in any case.
+    pub within_ms: u32,
 }
 
 /// Listens on the container's loopback, and gives the port.

@@ -1,6 +1,7 @@
 //! A running container, reached through its guest.
 
 mod tunnel;
+mod watch;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -178,22 +179,6 @@ impl Sandbox {
             }
         }
         self.call(MakeDir { path, mode: Some(0o777), user }).await
-    }
-
-    /// Completes if the container comes to hold more than `limit_mb` of its own. Few storage
-    /// drivers have quotas, so it is measured, and the less often the longer that takes.
-    pub async fn outgrows(&self, limit_mb: u64) -> Trouble {
-        let mut took = Duration::ZERO;
-        loop {
-            tokio::time::sleep(Duration::from_secs(10).max(took * 50)).await;
-            let began = tokio::time::Instant::now();
-            if self.container.written_bytes().await.is_some_and(|bytes| bytes >> 20 > limit_mb) {
-                return Trouble::Wrecked(format!(
-                    "the container outgrew its storage of {limit_mb} MB"
-                ));
-            }
-            took = began.elapsed();
-        }
     }
 
     /// Waits for the container's stream to end.

@@ -275,8 +275,10 @@ impl Trial<'_> {
     }
 
     fn verifier<'s>(&self, step: &'s Step) -> Verifier<'s> {
+        let environment = step.separate.as_ref().unwrap_or(&self.task.environment);
         Verifier {
             step,
+            storage_mb: environment.storage_mb.unwrap_or(DEFAULT_STORAGE_MB),
             env: step.verifier.env.clone().into_iter().chain(self.verifier_env.clone()).collect(),
             timeout: self.scaled(step.verifier.timeout),
             network: self.settings.verifier_network.apply(&step.verifier.network),

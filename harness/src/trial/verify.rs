@@ -31,6 +31,7 @@ pub struct Verifier<'a> {
     pub env: Variables,
     pub timeout: Duration,
     pub network: Policy,
+    pub storage_mb: u64,
 }
 
 pub struct Verdict {
@@ -62,7 +63,12 @@ impl Verifier<'_> {
             .chain(self.env)
             .collect();
         let script = Script { folder: "/tests", name: "test.sh", user, env, timeout: self.timeout };
-        let output = script.run(sandbox, &trial.join("verifier/test-stdout.txt")).await?;
+        let log = trial.join("verifier/test-stdout.txt");
+        // What the agent left running, or wrote for the tests to run, can fill the disk too.
+        let output = tokio::select! {
+            output = script.run(sandbox, &log) => output?,
+            trouble = sandbox.outgrows(self.storage_mb) => return Err(trouble),
+        };
         let rewards = match output.timed_out {
             true => Err(format!("the tests were stopped after {} s", self.timeout.as_secs_f64())),
             false => read_rewards(sandbox, &output).await?,

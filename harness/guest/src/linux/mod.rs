@@ -1,3 +1,4 @@
+mod disk;
 mod leftovers;
 mod tunnel;
 mod usage;
@@ -10,7 +11,7 @@ use drydock_bridge::{
     Result, Spawn, rpc,
 };
 use drydock_guest::{
-    Accept, Admit, Configure, Control, Findings, Halt, Listen, Receive, Settle, Transmit,
+    Accept, Admit, Configure, Control, Findings, Halt, Listen, Receive, Settle, Transmit, WatchDisk,
 };
 use futures_util::future::BoxFuture;
 use rustix::{process, thread::CapabilitySet};
@@ -68,6 +69,7 @@ impl rpc::Service for Guest {
             Admit::METHOD => control(params, |admit| self.admit(admit), plain),
             Halt::METHOD => control(params, |Halt {}| self.halt(), plain),
             Settle::METHOD => control(params, |settle| self.settle(settle), plain),
+            WatchDisk::METHOD => control(params, disk::watch, plain),
             Listen::METHOD => control(params, |Listen { port }| tunnel.listen(port), plain),
             Accept::METHOD => {
                 control(params, |Accept { port }| tunnel.accept(port), |r| Ok(Answer::Received(r)))
