@@ -64,6 +64,7 @@ pub fn folder_name(text: &str) -> Result<String, &'static str> {
 pub struct NoEngine(anyhow::Error);
 
 pub async fn connect() -> Result<Engine> {
+    crate::engine::chosen_patience()?;
     Ok(Engine::connect().await.map_err(NoEngine)?)
 }
 
@@ -120,12 +121,6 @@ pub fn gateway(plan: &Plan, sources: &Sources, spent_usd: f64) -> Result<Option<
     if plan.replay_of.is_some() {
         return Ok(Some(Gateway::replaying(model)));
     }
-    let key = model.key_name().map(|name| {
-        let key = sources.get(name).filter(|key| !key.trim().is_empty());
-        key.with_context(|| {
-            format!("the model needs a key: export {name}, or put it in .env or an --env-file")
-        })
-    });
-    let key = key.transpose()?.map(|key| key.trim().into());
+    let key = model.key_name().and_then(|name| sources.get(name)).map(Into::into);
     Gateway::new(model, key, spent_usd).map(Some)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use drydock_bridge::rpc;
 use drydock_guest::{Configure, Control};
 
-use super::PATIENCE;
+use super::patience;
 
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 pub(super) const FOLDER: &str = "/.drydock";
@@ -56,7 +56,7 @@ impl Program {
 /// Sets up the container at the other end of `client`.
 pub(super) async fn configure(client: &rpc::Client, configure: &Configure) -> Result<()> {
     let configured =
-        tokio::time::timeout(PATIENCE, client.call(Configure::METHOD, configure)).await;
+        tokio::time::timeout(patience(), client.call(Configure::METHOD, configure)).await;
     configured
         .context("the container does not answer")?
         .context("the container could not be set up")

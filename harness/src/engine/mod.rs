@@ -3,14 +3,16 @@
 mod docker;
 mod guest;
 mod owner;
+mod patience;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use docker::{Build, Composition, Container, Daemon as Engine, Shell, compose_command};
 use drydock_guest::Configure;
+pub use patience::{chosen_patience, patience};
 use serde::{Deserialize, Serialize};
 
-/// The deadline of one call to an engine's API.
+/// The deadline of one call to an engine's API, unless [`patience`] is set shorter.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct About {

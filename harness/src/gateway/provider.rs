@@ -45,7 +45,7 @@ impl Provider {
         let key = key.as_ref().map(|key| key.expose_secret().trim()).filter(|key| !key.is_empty());
         let name = config.key_name();
         if let (Some(name), None) = (name, key) {
-            bail!("{name} is not set; put the provider's key in the environment or an --env-file");
+            bail!("the model needs a key: export {name}, or put it in .env or an --env-file");
         }
         ensure!(
             key.is_none_or(|key| key.bytes().all(|byte| matches!(byte, b' '..=b'~'))),

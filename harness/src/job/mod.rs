@@ -2,6 +2,7 @@
 
 mod admission;
 mod built_in;
+mod outage;
 
 use std::{
     num::NonZeroU32,
@@ -200,7 +201,7 @@ impl Runner {
                 trial: slot.name.clone(),
                 cause: record.reason.clone().unwrap_or_default(),
             });
-            if self.cancel.run_until_cancelled(tokio::time::sleep(*pause)).await.is_none() {
+            if !self.recover(*pause).await {
                 return Ok(record);
             }
             retries += 1;

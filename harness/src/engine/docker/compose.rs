@@ -1,5 +1,7 @@
 //! A container with services around it. Compose starts them all, and the API removes them.
 
+mod undertaker;
+
 use std::{collections::BTreeMap, io::Write, process::Command, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result};
@@ -11,7 +13,7 @@ use bollard::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Container, Daemon, absent_is_none, api, sweep};
+use super::{Container, Daemon, absent_is_none, api, deadline::persist, sweep};
 use crate::{
     engine::{ContainerSpec, guest},
     host,
@@ -55,18 +57,23 @@ impl Daemon {
         let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
         write!(file, "{}", self.confine(composition, spec, &project))?;
 
+        let mut down = self.compose(&project)?;
+        undertaker::engage(&project, down.args(["down", "--volumes", "--timeout", "0"]))?;
+        let mut up = self.compose(&project)?;
+        up.arg("--file").arg(file.path());
+        up.args(["up", "--detach", "--wait", "--no-build", "--pull", "never"]);
+        host::run(&mut up, UP_TIMEOUT).await.context("the task's services did not start")?;
+        Ok(container)
+    }
+
+    fn compose(&self, project: &str) -> Result<tokio::process::Command> {
         let words = compose_command()?;
         let mut command = tokio::process::Command::new(words[0]);
         if !self.endpoint.is_dockers_choice {
             command.env("DOCKER_HOST", &self.endpoint.host);
         }
-        command
-            .args(&words[1..])
-            .args(["--ansi", "never", "--project-name", &project, "--file"])
-            .arg(file.path());
-        command.args(["up", "--detach", "--wait", "--no-build", "--pull", "never"]);
-        host::run(&mut command, UP_TIMEOUT).await.context("the task's services did not start")?;
-        Ok(container)
+        command.args(&words[1..]).args(["--ansi", "never", "--project-name", project]);
+        Ok(command)
     }
 
     /// The model as it is run: private names, no published port, internal networks, and the guest
@@ -80,10 +87,11 @@ impl Daemon {
                     own["internal"] = true.into();
                     // Otherwise the host has an address there, and its own services are in reach.
                     own["driver_opts"]["com.docker.network.bridge.inhibit_ipv4"] = "true".into();
+                    label(own);
                 }
             }
         }
-        model["networks"][EGRESS] = json!({});
+        model["networks"][EGRESS] = json!({"labels": sweep::labels()});
         model["volumes"]["drydock-guest"] = json!({"external": true, "name": self.guest.name});
 
         for (name, service) in members(&mut model["services"]) {
@@ -91,8 +99,7 @@ impl Daemon {
                 members(service).remove(key);
             }
             service["image"] = json!(composition.images.get(name).unwrap_or(&spec.image));
-            members(&mut service["labels"])
-                .extend(sweep::labels().into_iter().map(|(key, value)| (key, value.into())));
+            label(service);
             if spec.online && service["network_mode"].is_null() {
                 service["networks"][EGRESS] = Value::Null;
             }
@@ -139,10 +146,24 @@ impl Daemon {
         Ok(())
     }
 
+    /// Removes one of this drydock's projects, even if the engine is away for a while.
     pub(super) async fn remove_project(&self, project: &str) -> Result<()> {
+        persist(|| self.remove_project_now(project)).await?;
+        undertaker::dismiss(project);
+        Ok(())
+    }
+
+    /// The networks go last, so that a sweep can find a project that is half removed.
+    pub(super) async fn remove_project_now(&self, project: &str) -> Result<()> {
         for container in self.containers_of(project).await?.into_iter().filter_map(|found| found.id)
         {
-            self.remove(&container).await?;
+            self.remove_now(&container).await?;
+        }
+        let volumes =
+            self.docker.list_volumes(Some(ListVolumesOptions { filters: of_project(project) }));
+        for volume in api("listing volumes", volumes).await?.volumes.unwrap_or_default() {
+            let removal = self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
+            api("removing a volume", absent_is_none(removal)).await?;
         }
         let networks =
             self.docker.list_networks(Some(ListNetworksOptions { filters: of_project(project) }));
@@ -151,19 +172,14 @@ impl Daemon {
         {
             api("removing a network", absent_is_none(self.docker.remove_network(&network))).await?;
         }
-        let volumes =
-            self.docker.list_volumes(Some(ListVolumesOptions { filters: of_project(project) }));
-        for volume in api("listing volumes", volumes).await?.volumes.unwrap_or_default() {
-            api(
-                "removing a volume",
-                absent_is_none(
-                    self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>),
-                ),
-            )
-            .await?;
-        }
         Ok(())
     }
+}
+
+/// Marks a service or a network as this drydock's.
+fn label(part: &mut Value) {
+    let labels = sweep::labels().into_iter().map(|(key, value)| (key, value.into()));
+    members(&mut part["labels"]).extend(labels);
 }
 
 fn of_project(project: &str) -> Option<std::collections::HashMap<String, Vec<String>>> {

@@ -1,9 +1,21 @@
 //! Whose fault it is that a container stopped serving.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use bollard::{models::ContainerState, query_parameters::EventsOptions};
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
 
 use super::{Container, absent_is_none, api};
 use crate::engine::Fate;
+
+/// The exit code of a process that got SIGKILL.
+const KILLED: i64 = 137;
+/// The exit code of a container whose end the engine did not see.
+const UNSEEN: i64 = 255;
+const REMOVED: &str = "the container was removed from outside";
+const RESTARTED: &str = "the engine restarted, which ended the container";
 
 impl Container {
     /// Asks the engine what became of a container whose stream has `ended` or gone silent.
@@ -11,38 +23,74 @@ impl Container {
     /// Only what nothing inside could have caused counts as the infrastructure's fault, since that
     /// earns a retry. The guest exits with 0 only when its input closes.
     pub async fn fate(&self, ended: bool) -> Fate {
-        let outside = |what: &str| Fate::Infrastructure(anyhow::anyhow!("{what}"));
-        // The engine closes the stream a moment before it records the exit.
-        for _ in 0..100 {
-            let inspected = absent_is_none(self.engine.docker.inspect_container(&self.name, None));
-            let state = match api("inspecting a container", inspected).await {
-                Ok(Some(found)) => found.state.unwrap_or_default(),
-                Ok(None) => return outside("the container was removed from outside"),
-                Err(error) => return Fate::Infrastructure(error),
-            };
-            let status = state.status.map(|status| status.to_string()).unwrap_or_default();
-            match (status.as_str(), state.exit_code) {
-                ("paused", _) => return outside("the container was paused from outside"),
-                ("running", _) if !ended => return Fate::Wrecked,
-                ("running" | "removing" | "dead", _) => {
-                    tokio::time::sleep(Duration::from_millis(100)).await
-                }
-                (_, Some(0 | 255)) => break,
-                _ if self.is_being_removed().await => {
-                    return outside("the container was removed from outside");
-                }
-                _ if state.oom_killed == Some(true) => return Fate::OutOfMemory,
-                _ => return Fate::Wrecked,
-            }
-        }
-        outside("the engine dropped the container's stream")
+        self.fate_within(ended).await.unwrap_or_else(Fate::Infrastructure)
     }
 
-    /// A forced removal kills first, and so looks for a moment like any other kill.
-    async fn is_being_removed(&self) -> bool {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        let inspected = self.engine.docker.inspect_container(&self.name, None);
-        let status = api("inspecting", inspected).await.ok().and_then(|found| found.state?.status);
-        status.is_none_or(|status| matches!(status.as_ref(), "removing" | "dead"))
+    /// What was done from inside. An error is what was done from outside.
+    async fn fate_within(&self, ended: bool) -> Result<Fate> {
+        // The engine closes the stream a moment before it records the exit.
+        for _ in 0..100 {
+            let state = self.state().await?;
+            match (status(&state), state.exit_code) {
+                ("paused", _) => bail!("the container was paused from outside"),
+                ("removing" | "dead", _) => bail!(REMOVED),
+                ("running", _) if !ended => return Ok(Fate::Wrecked),
+                ("running" | "stopping", _) => tokio::time::sleep(Duration::from_millis(100)).await,
+                (_, Some(0)) => break,
+                (_, Some(UNSEEN)) => bail!(RESTARTED),
+                _ => return self.cause_of_death(&state).await,
+            }
+        }
+        bail!("the engine dropped the container's stream")
     }
+
+    /// A removal, a `docker kill`, the engine's shutdown and the kernel's OOM killer all leave the
+    /// same exit code. The engine's events tell them apart, and a restart forgets those.
+    async fn cause_of_death(&self, state: &ContainerState) -> Result<Fate> {
+        let events = self.events(state).await?;
+        let saw = |action: &str| events.iter().any(|event| event == action);
+        if matches!(status(&self.state().await?), "removing" | "dead") {
+            bail!(REMOVED);
+        } else if saw("kill") {
+            bail!("the container was killed from outside");
+        } else if state.oom_killed == Some(true) {
+            return Ok(Fate::OutOfMemory);
+        } else if state.exit_code == Some(KILLED) && events.is_empty() && self.keeps_events() {
+            bail!(RESTARTED);
+        }
+        Ok(Fate::Wrecked)
+    }
+
+    /// Podman may be set to keep none, and its containers outlive its service anyway.
+    fn keeps_events(&self) -> bool {
+        self.engine.about.product.starts_with("Docker")
+    }
+
+    async fn state(&self) -> Result<ContainerState> {
+        let inspected = absent_is_none(self.engine.docker.inspect_container(&self.name, None));
+        let found = api("inspecting a container", inspected).await?;
+        Ok(found.ok_or_else(|| anyhow!(REMOVED))?.state.unwrap_or_default())
+    }
+
+    /// What the engine remembers of the container's life, up to a moment after its end.
+    async fn events(&self, state: &ContainerState) -> Result<Vec<String>> {
+        // By the engine's clock, which need not agree with this machine's.
+        let ended = state.finished_at.as_deref().and_then(|time| time.parse::<Timestamp>().ok());
+        let until = ended.unwrap_or_else(Timestamp::now).as_millisecond().max(0) + 500;
+        let options = EventsOptions {
+            since: Some("1".to_owned()),
+            until: Some(format!("{}.{:03}000000", until / 1000, until % 1000)),
+            filters: Some(HashMap::from([("container".to_owned(), vec![self.name.clone()])])),
+        };
+        let events = self.engine.docker.events(Some(options));
+        let actions = events.map_ok(|event| event.action.unwrap_or_default()).try_collect();
+        match api("reading a container's events", actions).await {
+            Err(_) if !self.keeps_events() => Ok(Vec::new()),
+            actions => actions,
+        }
+    }
+}
+
+fn status(state: &ContainerState) -> &str {
+    state.status.as_ref().map_or("", AsRef::as_ref)
 }

@@ -3,6 +3,7 @@
 mod command;
 mod compose;
 mod container;
+mod deadline;
 mod discover;
 mod fate;
 mod shell;
@@ -11,7 +12,7 @@ mod volume;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use bollard::{Docker, errors::Error as ApiError};
 pub use command::Build;
 pub use compose::{Composition, compose_command};
@@ -19,8 +20,8 @@ pub use container::Container;
 pub use shell::Shell;
 use tokio_util::task::TaskTracker;
 
-use self::discover::Endpoint;
-use super::{About, Image, PATIENCE};
+use self::{deadline::api, discover::Endpoint};
+use super::{About, Image};
 
 /// A connection to an engine that answered. Clones share it.
 #[derive(Clone)]
@@ -111,15 +112,6 @@ impl Daemon {
         self.chores.close();
         self.chores.wait().await;
     }
-}
-
-/// Gives a call its deadline, and says what was being done if it fails.
-async fn api<T>(doing: &str, call: impl Future<Output = Result<T, ApiError>>) -> Result<T> {
-    let answer = match tokio::time::timeout(PATIENCE, call).await {
-        Ok(answer) => answer.map_err(anyhow::Error::from),
-        Err(_) => Err(anyhow!("no answer within {} s", PATIENCE.as_secs())),
-    };
-    answer.with_context(|| format!("the engine failed while {doing}"))
 }
 
 async fn absent_is_none<T>(

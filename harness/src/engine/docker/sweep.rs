@@ -1,24 +1,26 @@
 //! Labels what drydock makes, and removes what a dead drydock left.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use bollard::{
     models::ContainerSummary,
     query_parameters::{
-        ListContainersOptions, ListImagesOptions, ListVolumesOptions, RemoveContainerOptions,
-        RemoveImageOptions, RemoveVolumeOptions,
+        ListContainersOptions, ListImagesOptions, ListNetworksOptions, ListVolumesOptions,
+        RemoveContainerOptions, RemoveImageOptions, RemoveVolumeOptions,
     },
 };
 
-use super::{ApiError, Daemon, api};
+use super::{ApiError, Daemon, api, compose::PROJECT, deadline::persist};
 use crate::engine::owner;
 
 pub(super) const LABEL: &str = "drydock";
-/// On a container: the machine and process id of the drydock that made it.
+/// On a container or a network: the machine and process id of the drydock that made it.
 const OWNER: &str = "drydock.owner";
 /// A stopped container of another machine's drydock is abandoned once it is this old.
 const FOREIGN_AGE_SECONDS: i64 = 24 * 3600;
+/// The engine goes on creating a container after the request for it has been cut off.
+const CREATION_TIME: Duration = Duration::from_secs(3);
 
 pub(super) fn labels() -> HashMap<String, String> {
     HashMap::from([(OWNER.to_owned(), owner::own())])
@@ -42,13 +44,24 @@ pub(super) fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
 }
 
 impl Daemon {
+    /// Removes one of this drydock's containers, even if the engine is away for a while.
     pub(super) async fn remove(&self, container: &str) -> Result<()> {
+        if !persist(|| self.remove_now(container)).await? {
+            tokio::time::sleep(CREATION_TIME).await;
+            persist(|| self.remove_now(container)).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes a container, and says whether there was one.
+    pub(super) async fn remove_now(&self, container: &str) -> Result<bool> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         let removed = async {
             match self.docker.remove_container(container, Some(options)).await {
-                // It is gone, or another drydock is removing it.
-                Err(ApiError::DockerResponseServerError { status_code: 404 | 409, .. }) => Ok(()),
-                removed => removed,
+                Err(ApiError::DockerResponseServerError { status_code: 404, .. }) => Ok(false),
+                // It is being removed already.
+                Err(ApiError::DockerResponseServerError { status_code: 409, .. }) => Ok(true),
+                removed => removed.map(|()| true),
             }
         };
         api("removing a container", removed).await
@@ -67,22 +80,42 @@ impl Daemon {
         Ok(containers.into_iter().filter(is_abandoned).collect())
     }
 
-    /// Removes abandoned containers, and says how many.
+    /// The Compose projects whose drydock is dead, found by their networks, which go last.
+    async fn abandoned_projects(&self) -> Result<Vec<String>> {
+        let options = ListNetworksOptions { filters: labelled(OWNER) };
+        let networks = api("listing networks", self.docker.list_networks(Some(options))).await?;
+        let project = |mut labels: HashMap<String, String>| {
+            owner::is_dead(labels.get(OWNER)?)?.then(|| labels.remove(PROJECT))?
+        };
+        Ok(networks.into_iter().filter_map(|network| project(network.labels?)).collect())
+    }
+
+    /// Removes abandoned containers, and says how many. One that resists does not save the rest.
     pub async fn sweep(&self) -> Result<usize> {
-        let abandoned = self.abandoned().await?;
-        for container in &abandoned {
-            match container.labels.as_ref().and_then(|labels| labels.get(super::compose::PROJECT)) {
-                Some(project) => self.remove_project(project).await?,
-                None => self.remove(container.id.as_deref().unwrap_or_default()).await?,
+        let (abandoned, mut projects) =
+            tokio::try_join!(self.abandoned(), self.abandoned_projects())?;
+        let mut outcome = Ok(abandoned.len());
+        for container in abandoned {
+            match container.labels.and_then(|mut labels| labels.remove(PROJECT)) {
+                Some(project) => projects.push(project),
+                None => {
+                    let id = container.id.unwrap_or_default();
+                    outcome = self.remove_now(&id).await.and(outcome);
+                }
             }
         }
-        Ok(abandoned.len())
+        projects.sort();
+        projects.dedup();
+        for project in projects {
+            outcome = self.remove_project_now(&project).await.and(outcome);
+        }
+        outcome
     }
 
     /// Sweeps while other work goes on.
     pub fn sweep_in_background(&self) {
         let engine = self.clone();
-        self.chores.spawn(async move { drop(engine.sweep().await) });
+        self.chores.spawn(async move { drop(persist(|| engine.sweep()).await) });
     }
 
     /// Removes the guests of other versions that no container uses, and says how many.

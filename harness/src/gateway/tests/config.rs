@@ -54,8 +54,8 @@ fn senseless_flags_are_refused_without_repeating_a_secret() {
 fn a_missing_broken_or_misplaced_key_is_refused() {
     let config = resolve("-m m --base-url http://127.0.0.1/hunter2222 --api-key-name K").unwrap();
     for (key, expected) in [
-        (None, "K is not set"),
-        (Some(" "), "K is not set"),
+        (None, "needs a key: export K"),
+        (Some(" "), "needs a key: export K"),
         (Some("hunter2\nmore"), "line break"),
         (Some("hunter2222\n"), "may not hold the key"),
     ] {
