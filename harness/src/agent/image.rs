@@ -86,10 +86,28 @@ impl Agent {
         };
         match images.get(&source, label).await {
             Ok(image) => Ok(Readiness::Image(image)),
+            // An entrant's images were pulled above, and its build can print whatever it likes.
+            Err(error) if !self.is_entrant && is_registry_outage(&error) => Err(error),
             Err(error) if is_own(submission) => blame(images, error).await,
             Err(error) => Err(error),
         }
     }
+}
+
+/// Whether a pull, alone or within a build, failed in a way that says nothing of the image.
+fn is_registry_outage(error: &anyhow::Error) -> bool {
+    const SYMPTOMS: [&str; 8] = [
+        "toomanyrequests",
+        "too many requests",
+        "http 429",
+        "unexpected http status: 5",
+        "connect: connection refused",
+        "connection reset by peer",
+        "i/o timeout",
+        "tls handshake timeout",
+    ];
+    let message = format!("{error:#}").to_lowercase();
+    SYMPTOMS.iter().any(|symptom| message.contains(symptom))
 }
 
 /// A failed build is the submission's fault, so long as the engine is well.

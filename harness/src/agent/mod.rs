@@ -212,7 +212,14 @@ impl Agent {
                 match contained::start(engine, image, submission, limits).await {
                     Ok(sandbox) => Ok(Berth::Container(Box::new(sandbox))),
                     // An image of the submission's own making earns it no retry.
-                    Err(error) if image::is_own(submission) && engine.is_answering().await => {
+                    Err(error)
+                        if image::is_own(submission)
+                            && !matches!(
+                                error.downcast_ref(),
+                                Some(Trouble::Infrastructure(_))
+                            )
+                            && engine.is_answering().await =>
+                    {
                         Ok(Berth::Unloadable(format!("its image does not start: {error:#}")))
                     }
                     Err(error) => Err(error.context("the agent's container did not start")),

@@ -84,9 +84,19 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let exit = dispatch(command).unwrap_or_else(|error| {
         say(format!("error: {error:#}"));
-        if error.is::<execute::NoEngine>() { Exit::Incomplete } else { Exit::BadInput }
+        if error.is::<execute::NoEngine>() || is_full_disk(&error) {
+            Exit::Incomplete
+        } else {
+            Exit::BadInput
+        }
     });
     ExitCode::from(exit as u8)
+}
+
+fn is_full_disk(error: &anyhow::Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    causes.any(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
 }
 
 fn dispatch(command: Command) -> Result<Exit> {

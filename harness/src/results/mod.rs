@@ -47,7 +47,7 @@ impl JobFolder {
                     return Err(error.into());
                 }
                 Err(_) if name.is_none() => path = parent.join(format!("{time}__{serial}")),
-                Err(_) if fs_err::read_dir(&path)?.next().is_some() => bail!(
+                Err(_) if has_begun(&path)? => bail!(
                     "{0} exists already; pick another --job-name, or finish it with `drydock resume {0}`",
                     path.display()
                 ),
@@ -192,6 +192,12 @@ impl Results {
     }
 }
 
+/// Whether a job's folder holds more than a job leaves that could not write its plan.
+fn has_begun(folder: &Path) -> io::Result<bool> {
+    let traces = [folder.join(LOCK), partial(&folder.join(CONFIG))];
+    Ok(fs_err::read_dir(folder)?.any(|entry| !entry.is_ok_and(|it| traces.contains(&it.path()))))
+}
+
 /// Makes the folder of a trial, or of one of its steps.
 pub fn make_step_folder(folder: &Path) -> io::Result<()> {
     ["agent", "verifier", "artifacts"]
@@ -226,9 +232,13 @@ fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// Replaces a file in one step, so that no reader sees half of it.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let partial = path.with_extension("partial");
-    fs_err::write(&partial, content)?;
-    Ok(fs_err::rename(partial, path)?)
+    let partial = partial(path);
+    let written = fs_err::write(&partial, content).and_then(|()| fs_err::rename(&partial, path));
+    Ok(written.inspect_err(|_| drop(fs_err::remove_file(&partial)))?)
+}
+
+fn partial(path: &Path) -> PathBuf {
+    path.with_extension("partial")
 }
 
 fn remove(folder: &Path) -> Result<()> {
