@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import subprocess
 import tempfile
 import time
@@ -10,11 +11,9 @@ from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-from .harnesses import BenchError, Harness
-from .model import QuietHandler, serving
+from .harnesses import PROBE, BenchError, Harness
+from .model import Call, QuietHandler, model_flags, serving, tool_calls
 from .task import write_task
-
-Call = tuple[str, dict[str, object]]
 
 _LINES_A_PAGE = 200
 _LINE = "INFO worker finished its batch without errors"
@@ -26,7 +25,7 @@ def alone(program: str, scratch: Path, steps: int) -> list[float]:
     # One file each: paging through a single file would time the ever longer search for a line.
     for step in range(steps):
         (folder / f"log{step}").write_text(f"{_LINE}\n" * _LINES_A_PAGE)
-    script = _Script([_read(f"log{step}", 1) for step in range(steps)])
+    script = _Script([[_read(f"log{step}", 1)] for step in range(steps)])
     with serving(script.handler()) as url:
         ran = subprocess.run(
             [program, "--yes", "--model", "x", "--instruction", "Read.", "--logs-dir", "logs"],
@@ -44,12 +43,45 @@ def alone(program: str, scratch: Path, steps: int) -> list[float]:
 def in_container(drydock: Harness, scratch: Path, steps: int) -> list[float]:
     """Each step reads a new line of a file in the task's container, by way of the gateway."""
     command = f"yes {_LINE} | head -n {steps} >/tmp/log; touch /tmp/done"
-    reads = [_read("/tmp/log", 1 + step, limit=1) for step in range(steps)]
-    script = _Script([("shell_command", {"command": command}), *reads])
+    reads = [[_read("/tmp/log", 1 + step, limit=1)] for step in range(steps)]
+    script = _Script([[_shell(command)], *reads])
     with serving(script.handler()) as url:
-        model = ["-m", "x", "--base-url", url, "--api-key-name", "BENCH_API_KEY"]
-        drydock.run(write_task(scratch), *model, agent="baseagent")
+        drydock.run(write_task(scratch), *model_flags(url), agent="baseagent")
     return script.seconds()[1:]
+
+
+def execs(drydock: Harness, scratch: Path, rounds: int, batch: int) -> dict[str, list[float]]:
+    """Each step runs `true` so many times over, and then as many bare spawns.
+
+    A command's time runs from its start to the next one's, as the trial's journal has them, so it
+    takes in the tool's own work and no model call.
+    """
+    spawns = f"python3 -c {shlex.quote((PROBE / 'spawns.py').read_text())} {batch}"
+    step = [*[_shell("true")] * batch, _shell(spawns)]
+    script = _Script([*[step] * rounds, [_shell("touch /tmp/done")]])
+    with serving(script.handler()) as url:
+        job = drydock.run(write_task(scratch), *model_flags(url), agent="baseagent")
+    script.seconds()
+    journal = next(job.folder.glob("*/commands.jsonl")).read_text()
+    commands = [json.loads(line) for line in journal.splitlines()]
+    figures: dict[str, list[float]] = {"exec": [], "spawn": []}
+    for command, following in zip(commands, commands[1:]):
+        if command["exit_code"] == 0 and "' true'" in command["command"]:
+            figures["exec"].append((_second(following) - _second(command)) % 60)
+        elif command["exit_code"] == 0 and "posix_spawn" in command["command"]:
+            figures["spawn"] += map(float, command["output"].partition("\0")[0].split())
+    if any(len(times) != rounds * batch for times in figures.values()):
+        raise BenchError(f"baseagent did not run every command; see {job.folder}")
+    return figures
+
+
+def _second(command: dict[str, str]) -> float:
+    """How far into its minute a command started."""
+    return float(command["started_at"].rpartition(":")[2].removesuffix("Z"))
+
+
+def _shell(command: str) -> Call:
+    return "shell_command", {"command": command}
 
 
 def _read(path: str, offset: int, limit: int = _LINES_A_PAGE) -> Call:
@@ -57,17 +89,17 @@ def _read(path: str, offset: int, limit: int = _LINES_A_PAGE) -> Call:
 
 
 class _Script:
-    """Makes one call a step, and notes how long the agent takes to come back with its result."""
+    """Makes each step's calls, and notes how long the agent takes to come back with results."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self._calls = calls
+    def __init__(self, steps: Sequence[Sequence[Call]]) -> None:
+        self._steps = steps
         self._made = 0
         self._answered = 0.0
         self._seconds: list[float] = []
         self._failed = False
 
     def seconds(self) -> list[float]:
-        if self._failed or len(self._seconds) != len(self._calls):
+        if self._failed or len(self._seconds) != len(self._steps):
             raise BenchError("baseagent did not carry out every call")
         return self._seconds
 
@@ -77,13 +109,12 @@ class _Script:
         if len(self._seconds) < self._made:
             self._seconds.append(time.perf_counter() - self._answered)
             self._failed |= b'"content":"Error: ' in request
-        if self._made == len(self._calls):
+        if self._made == len(self._steps):
             return {"content": "Done."}
-        name, arguments = self._calls[self._made]
+        calls = tool_calls(self._made, self._steps[self._made])
         self._made += 1
-        function = {"name": name, "arguments": json.dumps(arguments)}
         self._answered = time.perf_counter()
-        return {"tool_calls": [{"id": f"call_{self._made}", "function": function}]}
+        return {"tool_calls": calls}
 
     def handler(self) -> type[BaseHTTPRequestHandler]:
         answer = self.answer

@@ -9,10 +9,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+from .bench import FULL, QUICK, Bench
 from .harnesses import BenchError, Drydock, Harbor
-from .rows import FULL, QUICK, ROWS, Bench
+from .rows import ROWS
 from .table import render
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,7 +30,8 @@ def main() -> int:
         tunings = (False, True) if arguments.harbor else ()
         peers = [Harbor(arguments.harbor, scratch, tuned) for tuned in tunings]
         sizes = QUICK if arguments.quick else FULL
-        bench = Bench(drydock, peers, scratch, sizes, str(Path(program).with_name("baseagent")))
+        baseagent = str(Path(program).with_name("baseagent"))
+        bench = Bench(drydock, peers, scratch, sizes, baseagent, arguments.swerex)
         succeeded = _measure(bench, arguments.rows or list(ROWS))
     except (BenchError, OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -52,8 +55,10 @@ def _measure(bench: Bench, names: list[str]) -> bool:
     succeeded = True
     for name in names:
         print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+        began = time.monotonic()
         try:
-            print(render(ROWS[name](bench)), flush=True)
+            print(render(ROWS[name](bench)))
+            print(f"  (measured in {time.monotonic() - began:.0f} s)", flush=True)
         except (BenchError, OSError) as error:
             print(f"  FAILED: {error}", flush=True)
             succeeded = False
@@ -64,13 +69,14 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures drydock beside the physical floors, and checks the work.",
-        epilog="rows:\n" + "\n".join(f"  {name:15}{row.__doc__}" for name, row in ROWS.items()),
+        epilog="rows:\n" + "\n".join(f"  {name:16}{row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="what to measure (default: every row)")
     add("--drydock", type=_program, metavar="PATH", help="use this and the baseagent beside it")
     add("--harbor", type=_program, metavar="PATH", help="measure Harbor too; it needs Compose v2")
+    add("--swerex", type=_program, metavar="PATH", help="measure this swerex-remote's exec too")
     add("--quick", action="store_true", help="tiny sizes, only to see that the rows work")
     arguments = parser.parse_args()
     for name in arguments.rows:

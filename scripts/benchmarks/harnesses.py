@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from .gauge import Gauge
 
 PROBE = Path(__file__).parent / "probe"
 
@@ -42,14 +46,21 @@ class Harness:
         self._flags: list[str] = []
         self._env = dict(os.environ)
 
-    def run(self, task: Path, *flags: str, agent: str | None = None, trials: int = 1) -> Job:
+    def run(
+        self,
+        task: Path,
+        *flags: str,
+        agent: str | None = None,
+        trials: int = 1,
+        meanwhile: Callable[[Gauge], None] | None = None,
+    ) -> Job:
         """Runs the probe agent, or a built-in `agent`, `trials` times on `task`."""
         jobs = Path(tempfile.mkdtemp(prefix="jobs-", dir=self._scratch))
         command = [self._program, "run", "-p", str(task), "-a", agent or self._probe]
         command += ["-k", str(trials), "-o", str(jobs), "--job-name", "job", "-q", "-y"]
         command += [*self._flags, *flags]
         log = jobs / "output.log"
-        exit_code, seconds, peak_bytes = self._time(command, log)
+        exit_code, seconds, peak_bytes = self._time(command, log, meanwhile)
 
         rewards = [_reward(file) for file in jobs.glob("job/*/result.json")]
         if exit_code != 0 or rewards != [1] * trials:
@@ -64,7 +75,9 @@ class Harness:
             raise BenchError(f"{self.label}: exit code {exit_code}; see {output}")
         return seconds, peak_bytes
 
-    def _time(self, command: list[str], log: Path) -> tuple[int, float, int]:
+    def _time(
+        self, command: list[str], log: Path, meanwhile: Callable[[Gauge], None] | None = None
+    ) -> tuple[int, float, int]:
         with log.open("wb") as output:
             began = time.perf_counter()
             process = subprocess.Popen(
@@ -77,6 +90,8 @@ class Harness:
             )
         with process:
             try:
+                if meanwhile:
+                    meanwhile(Gauge(process.pid))
                 _, status, usage = os.wait4(process.pid, 0)
             except KeyboardInterrupt:
                 process.wait()  # Ctrl-C reached it too, and it is removing its containers.
@@ -93,6 +108,12 @@ class Drydock(Harness):
     def __init__(self, program: str, scratch: Path) -> None:
         super().__init__("drydock", program, scratch, probe=str(PROBE))
         self._env["BENCH_API_KEY"] = "for-the-scripted-server"
+
+    def with_flags(self, label: str, *flags: str) -> Drydock:
+        """The same program, given `flags` in every run."""
+        other = copy.copy(self)
+        other.label, other._flags = label, [*self._flags, *flags]
+        return other
 
 
 class Harbor(Harness):

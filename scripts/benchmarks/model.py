@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+Call = tuple[str, dict[str, object]]
 
 STREAM_CHUNKS = 10
 STREAM_GAP_SEC = 0.05
@@ -21,10 +23,27 @@ def scripted_model() -> AbstractContextManager[str]:
     return serving(_Handler)
 
 
+def model_flags(url: str) -> list[str]:
+    """What points drydock at a scripted model."""
+    return ["-m", "x", "--base-url", url, "--api-key-name", "BENCH_API_KEY"]
+
+
+def tool_calls(turn: int, calls: Sequence[Call]) -> list[object]:
+    """`calls` as a message spells them."""
+    return [
+        {"id": f"call_{turn}_{place}", "function": {"name": name, "arguments": json.dumps(given)}}
+        for place, (name, given) in enumerate(calls)
+    ]
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
 @contextmanager
 def serving(handler: type[BaseHTTPRequestHandler]) -> Iterator[str]:
     """Serves for the length of a block, and gives the base URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with _Server(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"

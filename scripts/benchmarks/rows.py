@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from statistics import mean, median
-from typing import NamedTuple
 
-from . import baseagent, report
+from . import baseagent, load, report, swerex
+from .bench import FULL, Bench
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
-from .model import STREAM_CHUNKS, STREAM_GAP_SEC, scripted_model
+from .model import STREAM_CHUNKS, STREAM_GAP_SEC, model_flags, scripted_model
 from .table import Figure
 from .task import write_task
 
@@ -18,62 +17,30 @@ AT_ONCE = 4
 EXECS_A_ROUND = 20
 
 
-class Sizes(NamedTuple):
-    """How much work each row does."""
-
-    repeats: int
-    exec_rounds: int
-    flood_bytes: int
-    model_calls: int
-    trials: int
-
-
-FULL = Sizes(repeats=3, exec_rounds=25, flood_bytes=10**9, model_calls=500, trials=16)
-QUICK = Sizes(repeats=1, exec_rounds=1, flood_bytes=2 * 10**7, model_calls=20, trials=2)
-
-
-class Bench(NamedTuple):
-    """What a row measures, and where it works."""
-
-    drydock: Harness
-    peers: Sequence[Harness]
-    scratch: Path
-    sizes: Sizes
-    baseagent: str
-
-    @property
-    def harnesses(self) -> list[Harness]:
-        """drydock, then its peers."""
-        return [self.drydock, *self.peers]
-
-    def warm_up(self) -> None:
-        """Makes the images and fills the caches, so that no row pays for that."""
-        for harness in (self.drydock, *self.peers[-1:]):
-            harness.run(write_task(self.scratch))
-
-
 def exec_row(bench: Bench) -> list[Figure]:
     """a Python agent's environment.exec("true")"""
+    rounds = bench.sizes.exec_rounds
+    floor, ours = python_execs(bench, bench.drydock, rounds)
+    peers = [python_execs(bench, peer, bench.sizes.repeats)[1] for peer in bench.peers]
+    if bench.swerex:
+        seconds = swerex.exec_seconds(bench.swerex, bench.scratch, rounds * EXECS_A_ROUND)
+        peers.append(Figure("SWE-ReX, with no container", median(seconds), "ms"))
+    return [floor, ours, *(peer.against(ours) for peer in peers)]
 
-    def measure(harness: Harness, rounds: int) -> dict[str, float]:
-        task = write_task(bench.scratch, "execs", rounds=rounds, batch=EXECS_A_ROUND)
-        return {name: median(times) for name, times in harness.run(task).measured().items()}
 
-    medians = measure(bench.drydock, bench.sizes.exec_rounds)
-    floor = Figure("bare spawn", medians["spawn"], "ms", "bash -c true, in the same container")
-    ours = Figure("drydock", medians["exec"], "ms")
-    rounds = bench.sizes.repeats
-    peers = [Figure(peer.label, measure(peer, rounds)["exec"], "ms") for peer in bench.peers]
-    return [floor, ours.against(floor), *(peer.against(ours) for peer in peers)]
+def baseagent_exec_row(bench: Bench) -> list[Figure]:
+    """baseagent's shell_command("true")"""
+    times = baseagent.execs(bench.drydock, bench.scratch, bench.sizes.exec_rounds, EXECS_A_ROUND)
+    return _beside_spawn("baseagent", times)
 
 
 def output_row(bench: Bench) -> list[Figure]:
     """time and the harness's peak memory while a command prints 1 GB"""
     task = write_task(bench.scratch, "flood", size=bench.sizes.flood_bytes)
-    repeats = range(bench.sizes.repeats)
     times, peaks = [], []
-    for harness in bench.harnesses:
-        jobs = [harness.run(task) for _ in repeats]
+    for harness in (bench.drydock, *bench.peers):
+        repeats = bench.sizes.repeats if harness is bench.drydock else 1
+        jobs = [harness.run(task) for _ in range(repeats)]
         seconds = median(job.measured()["command"][0] for job in jobs)
         times.append(Figure(harness.label, seconds, "s"))
         peak = median(job.peak_bytes for job in jobs)
@@ -86,12 +53,11 @@ def gateway_row(bench: Bench) -> list[Figure]:
     calls = bench.sizes.model_calls
     direct, relayed = [], []
     with scripted_model() as url:
-        model = ["-m", "x", "--base-url", url, "--api-key-name", "BENCH_API_KEY"]
         for _ in range(bench.sizes.repeats):
             task = write_task(bench.scratch, "model", calls=calls, url=url)
             direct.append(bench.drydock.run(task, "--agent-on-host").measured())
             task = write_task(bench.scratch, "model", calls=calls)
-            relayed.append(bench.drydock.run(task, *model).measured())
+            relayed.append(bench.drydock.run(task, *model_flags(url)).measured())
 
     lags = []
     for before, after in zip(direct, relayed):
@@ -114,17 +80,27 @@ def gateway_row(bench: Bench) -> list[Figure]:
 
 def trials_row(bench: Bench) -> list[Figure]:
     """16 trivial oracle trials, 4 at a time"""
-    return _jobs(bench, bench.sizes.trials, agent="oracle")
+    return _jobs(bench, bench.sizes.trials, agent="oracle", peer_repeats=1)
 
 
 def python_trials_row(bench: Bench) -> list[Figure]:
     """the same with a Python agent, which drydock gives a container of its own"""
-    return _jobs(bench, bench.sizes.trials, agent=None)
+    return _jobs(bench, bench.sizes.trials, agent=None, peer_repeats=1)
 
 
 def one_trial_row(bench: Bench) -> list[Figure]:
     """one trivial oracle trial, from start to exit"""
-    return _jobs(bench, trials=1, agent="oracle")
+    return _jobs(bench, trials=1, agent="oracle", peer_repeats=bench.sizes.repeats)
+
+
+def waiting_row(bench: Bench) -> list[Figure]:
+    """64 trials at once, each waiting on a slow model"""
+    return [*load.waiting(bench, "baseagent", "baseagent"), *load.waiting(bench, "Python", None)]
+
+
+def long_job_row(bench: Bench) -> list[Figure]:
+    """2,000 trivial oracle trials against 200, 4 at a time"""
+    return load.long_job(bench, AT_ONCE)
 
 
 def agent_steps_row(bench: Bench) -> list[Figure]:
@@ -154,28 +130,46 @@ def report_row(bench: Bench) -> list[Figure]:
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "exec": exec_row,
+    "baseagent-exec": baseagent_exec_row,
     "output": output_row,
     "gateway": gateway_row,
     "trials": trials_row,
     "python-trials": python_trials_row,
     "one-trial": one_trial_row,
+    "waiting": waiting_row,
+    "long-job": long_job_row,
     "agent-steps": agent_steps_row,
     "agent-tool": agent_tool_row,
     "report": report_row,
 }
 
 
-def _jobs(bench: Bench, trials: int, agent: str | None) -> list[Figure]:
+def python_execs(bench: Bench, harness: Harness, rounds: int) -> list[Figure]:
+    """The bare spawn and the probe agent's `exec`, taking turns in one container of `harness`."""
+    task = write_task(bench.scratch, "execs", rounds=rounds, batch=EXECS_A_ROUND)
+    return _beside_spawn(harness.label, harness.run(task).measured())
+
+
+def _beside_spawn(label: str, times: Mapping[str, list[float]]) -> list[Figure]:
+    spawn = median(times["spawn"])
+    floor = Figure("bare spawn", spawn, "ms", "bash -c true, in the same container")
+    return [floor, Figure(label, median(times["exec"]), "ms").against(floor)]
+
+
+def _jobs(bench: Bench, trials: int, agent: str | None, peer_repeats: int) -> list[Figure]:
     """Whole jobs, with the floor and each harness taking turns."""
     task = write_task(bench.scratch)
+    each, often = (1, "once") if agent else (2, "twice")
     floors = []
-    times: dict[str, list[float]] = {harness.label: [] for harness in bench.harnesses}
-    for _ in range(bench.sizes.repeats):
-        floors.append(floor_seconds(trials, AT_ONCE))
-        for harness in bench.harnesses:
+    times: dict[str, list[float]] = {}
+    for repeat in range(bench.sizes.repeats):
+        floors.append(floor_seconds(each * trials, each * AT_ONCE))
+        for harness in (bench.drydock, *(bench.peers if repeat < peer_repeats else ())):
             job = harness.run(task, "-n", str(AT_ONCE), agent=agent, trials=trials)
-            times[harness.label].append(job.seconds)
-    floor = Figure("engine alone", median(floors), "s", "create, start and remove, once a trial")
+            times.setdefault(harness.label, []).append(job.seconds)
+    floor = Figure(
+        "engine alone", median(floors), "s", f"create, start and remove, {often} a trial"
+    )
     ours, *peers = _against_first([Figure(name, median(run), "s") for name, run in times.items()])
     return [floor, ours.against(floor), *peers]
 

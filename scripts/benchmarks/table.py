@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-_SCALES = {"s": 1.0, "ms": 1e3, "MB": 1e-6}
+_SCALES = {"s": 1.0, "ms": 1e3, "MB": 1e-6, "%": 100.0, "": 1.0}
 
 
 class Figure(NamedTuple):
-    """One line of a row. `value` is in seconds or bytes, and is shown in `unit`."""
+    """One line of a row. `value` is in seconds, bytes or ones, and is shown in `unit`."""
 
     label: str
     value: float

@@ -10,6 +10,7 @@ import http.client
 import json
 import os
 import shlex
+from pathlib import Path
 from time import perf_counter
 from urllib.parse import urlsplit
 
@@ -19,15 +20,7 @@ from harbor.models.agent.context import AgentContext
 
 Figures = dict[str, list[float]]
 
-BARE_SPAWNS = """
-import os, shutil, sys, time
-bash = shutil.which("bash")
-for _ in range(int(sys.argv[1])):
-    began = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(bash, ["bash", "-c", "true"], os.environ), 0)
-    print(time.perf_counter() - began)
-    assert status == 0
-"""
+BARE_SPAWNS = Path(__file__).with_name("spawns.py")
 
 
 class Agent(BaseAgent):
@@ -53,12 +46,13 @@ class Agent(BaseAgent):
     async def execs(self, environment: BaseEnvironment, rounds: int, batch: int) -> Figures:
         """Takes turns between `exec` and bare spawns in the same container, so noise hits both."""
         figures: Figures = {"exec": [], "spawn": []}
+        spawns = f"python3 -c {shlex.quote(BARE_SPAWNS.read_text())} {batch}"
         for _ in range(rounds):
             for _ in range(batch):
                 began = perf_counter()
                 await succeed(environment, "true")
                 figures["exec"].append(perf_counter() - began)
-            times = await succeed(environment, f"python3 -c {shlex.quote(BARE_SPAWNS)} {batch}")
+            times = await succeed(environment, spawns)
             figures["spawn"] += map(float, times.split())
         return figures
 
@@ -72,17 +66,7 @@ class Agent(BaseAgent):
 
     async def model(self, _: BaseEnvironment, calls: int, url: str | None = None) -> Figures:
         """Calls `url`, or else the gateway, over one connection: whole answers, then a stream."""
-        base = urlsplit(url or os.environ["OPENAI_BASE_URL"])
-        connection = http.client.HTTPConnection(base.netloc, timeout=30)
-        key = "none" if url else os.environ["OPENAI_API_KEY"]
-        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-
-        def ask(stream: bool) -> http.client.HTTPResponse:
-            messages = [{"role": "user", "content": "ping " * 200}]
-            body = json.dumps({"model": "x", "messages": messages, "stream": stream}).encode()
-            connection.request("POST", f"{base.path.rstrip('/')}/chat/completions", body, headers)
-            return connection.getresponse()
-
+        ask = Model(url, timeout=30).ask
         figures: Figures = {"call": []}
         for _call in range(calls):
             began = perf_counter()
@@ -92,6 +76,30 @@ class Agent(BaseAgent):
         began = perf_counter()
         figures["chunk"] = [perf_counter() - began for line in ask(stream=True) if b"pong" in line]
         return figures
+
+    async def wait(self, _: BaseEnvironment) -> Figures:
+        """Makes one call to the gateway, however long that takes."""
+        began = perf_counter()
+        answer = Model(None, timeout=None).ask(stream=False).read()
+        assert b"pong" in answer, answer
+        return {"call": [perf_counter() - began]}
+
+
+class Model:
+    """One connection to `url`, or else to the gateway."""
+
+    def __init__(self, url: str | None, timeout: float | None) -> None:
+        base = urlsplit(url or os.environ["OPENAI_BASE_URL"])
+        self._path = f"{base.path.rstrip('/')}/chat/completions"
+        self._connection = http.client.HTTPConnection(base.netloc, timeout=timeout)
+        key = "none" if url else os.environ["OPENAI_API_KEY"]
+        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+
+    def ask(self, stream: bool) -> http.client.HTTPResponse:
+        messages = [{"role": "user", "content": "ping " * 200}]
+        body = json.dumps({"model": "x", "messages": messages, "stream": stream}).encode()
+        self._connection.request("POST", self._path, body, self._headers)
+        return self._connection.getresponse()
 
 
 async def succeed(environment: BaseEnvironment, command: str) -> str:
