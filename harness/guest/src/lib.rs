@@ -21,6 +21,7 @@ macro_rules! controls {
 }
 
 controls! {
+    "guest.interfaces": Interfaces -> Vec<String>,
     "guest.configure": Configure -> (),
     "guest.admit": Admit -> (),
     "guest.halt": Halt -> (),
@@ -32,7 +33,11 @@ controls! {
     "guest.send": Transmit -> (),
 }
 
-/// Sets the container up. It comes first, and once.
+/// Names the network interfaces that lead out of the container.
+#[derive(Serialize, Deserialize)]
+pub struct Interfaces {}
+
+/// Sets the container up. It comes once, and before any method that runs something.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Configure {
     /// The working directory, user and variables of commands.

@@ -6,7 +6,7 @@ mod linux;
 
 fn main() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
-    return linux::serve();
+    return linux::main();
     #[cfg(not(target_os = "linux"))]
     Err(std::io::Error::other("the guest runs in Linux containers only"))
 }

@@ -1,5 +1,7 @@
 mod disk;
+mod interfaces;
 mod leftovers;
+mod pod;
 mod tunnel;
 mod usage;
 mod watch;
@@ -11,7 +13,8 @@ use drydock_bridge::{
     Result, Spawn, rpc,
 };
 use drydock_guest::{
-    Accept, Admit, Configure, Control, Findings, Halt, Listen, Receive, Settle, Transmit, WatchDisk,
+    Accept, Admit, Configure, Control, Findings, Halt, Interfaces, Listen, Receive, Settle,
+    Transmit, WatchDisk,
 };
 use futures_util::future::BoxFuture;
 use rustix::{process, thread::CapabilitySet};
@@ -21,7 +24,19 @@ use tokio::sync::Mutex;
 
 use self::{tunnel::Tunnel, watch::Baseline};
 
-pub fn serve() -> io::Result<()> {
+/// With no arguments, serves standard input and output. The rest is for a pod: see [`pod`].
+pub fn main() -> io::Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["hold"] => pod::hold(),
+        ["install", path] => pod::install(path),
+        ["link", network] => pod::link(network == "offline"),
+        ["linked"] => pod::take_stream().and_then(|_link| serve()),
+        _ => serve(),
+    }
+}
+
+fn serve() -> io::Result<()> {
     // A process whose group ids differ among themselves cannot have its limits changed by another.
     let (root, other) = (process::Gid::ROOT, process::Gid::from_raw(65_533));
     rustix::thread::set_thread_res_gid(root, root, other)?;
@@ -65,6 +80,7 @@ impl rpc::Service for Guest {
     fn call(&self, method: &str, params: &RawValue) -> Work<'_> {
         let tunnel = &self.tunnel;
         match method {
+            Interfaces::METHOD => control(params, |Interfaces {}| live_interfaces(), plain),
             Configure::METHOD => control(params, |configure| self.configure(configure), plain),
             Admit::METHOD => control(params, |admit| self.admit(admit), plain),
             Halt::METHOD => control(params, |Halt {}| self.halt(), plain),
@@ -97,6 +113,10 @@ fn control<'a, C: Control, F: Future<Output = Result<C::Output>> + Send + 'a>(
 
 fn plain(output: impl Serialize) -> Result<Answer> {
     to_raw_value(&output).map(Answer::Control).map_err(|error| Error::new(ErrorKind::Io, error))
+}
+
+async fn live_interfaces() -> Result<Vec<String>> {
+    interfaces::live().map_err(|error| Error::io("listing network interfaces", &error))
 }
 
 impl Guest {
