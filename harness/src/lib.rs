@@ -26,6 +26,7 @@ mod task;
 #[doc(hidden)]
 pub mod testing;
 mod text;
+mod tls;
 mod trajectory;
 mod trial;
 mod variables;

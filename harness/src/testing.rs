@@ -2,21 +2,29 @@
 
 use std::{path::Path, time::Duration};
 
+use clap::Parser;
 use drydock_bridge::Environment;
 
 use crate::{
-    engine::{Engine, Limits},
+    engine::{Engine, Limits, Placement},
     event::Events,
     images::{Images, Source},
     sandbox::{Sandbox, Setup},
 };
 
-/// Runs `work` in a new container, with 256 MB, of the Dockerfile in `context`.
+#[derive(Parser)]
+struct FromVariables {
+    #[command(flatten)]
+    placement: Placement,
+}
+
+/// Runs `work` in a new container, with 256 MB, of the Dockerfile in `context`, on the engine that
+/// `DRYDOCK_ENV` names.
 pub async fn with_container<T>(
     context: &Path,
     work: impl AsyncFnOnce(Environment) -> T,
 ) -> anyhow::Result<T> {
-    let engine = Engine::connect().await?;
+    let engine = Engine::connect(&FromVariables::try_parse_from(["test"])?.placement).await?;
     let source = Source {
         context: Some(context.to_owned()),
         build_timeout: Duration::from_secs(600),

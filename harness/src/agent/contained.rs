@@ -35,8 +35,13 @@ pub async fn start(
     limits: Limits,
 ) -> Result<Sandbox> {
     let env = [("HOME".to_owned(), "/tmp".to_owned())].into();
-    let setup =
-        Setup { workdir: Some("/tmp"), env, confined: true, ..Setup::offline(image, limits) };
+    let setup = Setup {
+        workdir: Some("/tmp"),
+        env,
+        storage_mb: Some(STORAGE_MB),
+        confined: true,
+        ..Setup::offline(image, limits)
+    };
     let sandbox = Sandbox::start(engine, setup).await?;
     let (mut folders, mut files) = (vec![&DRIVER], Vec::new());
     while let Some(folder) =
@@ -131,7 +136,7 @@ async fn attend(
     };
     let stopped = tokio::select! {
         stopped = bridge.attend(from_agent, to_agent, exit) => stopped,
-        trouble = own.outgrows(STORAGE_MB) => return Err(trouble),
+        trouble = own.outgrows() => return Err(trouble),
         () = own.closed() => return Err(own.lost().await),
     };
     log_failure.map_or(Ok(stopped), |error| Err(error.into()))

@@ -66,9 +66,7 @@ impl Agent {
             }
             submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
                 let context = Some(submission.root().to_owned());
-                images
-                    .ready_to_build(&submission.root().join("Dockerfile"), self.is_entrant)
-                    .await?;
+
                 let flags = if self.is_entrant {
                     ENTRANT_BUILD_LIMITS.map(String::from).into()
                 } else {
@@ -78,6 +76,7 @@ impl Agent {
                     context,
                     build_timeout: BUILD_TIMEOUT,
                     offline: self.is_entrant,
+                    parents_are_vetted: self.is_entrant,
                     flags,
                     ..Source::default()
                 }
@@ -112,8 +111,10 @@ fn is_registry_outage(error: &anyhow::Error) -> bool {
 
 /// A failed build is the submission's fault, so long as the engine is well.
 async fn blame(images: &Images, error: anyhow::Error) -> Result<Readiness> {
-    let message = format!("{error:#}");
-    if images.engine.is_answering().await { Ok(Readiness::Unloadable(message)) } else { Err(error) }
+    match images.engine.answers_for(&error).await {
+        true => Err(error),
+        false => Ok(Readiness::Unloadable(format!("{error:#}"))),
+    }
 }
 
 async fn with_requirements(
@@ -127,7 +128,7 @@ async fn with_requirements(
     if let Some(image) = built {
         return Ok(Readiness::Image(image));
     }
-    images.engine.program()?;
+    let builder = images.ready_to_build(vec![parent]).await?;
     let _turn = images.begin_build(format!("installing the requirements of {label}")).await?;
     let target = wheel_target(images, &plain)
         .await
@@ -156,7 +157,7 @@ async fn with_requirements(
         fresh: false,
         flags: &[],
     };
-    match images.engine.build(&build).await {
+    match builder.build(&build).await {
         Ok(()) => Ok(Readiness::Image(images.made(&tag).await?)),
         Err(error) => blame(images, error.context("its requirements do not install")).await,
     }

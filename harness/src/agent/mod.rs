@@ -218,7 +218,7 @@ impl Agent {
                                 error.downcast_ref(),
                                 Some(Trouble::Infrastructure(_))
                             )
-                            && engine.is_answering().await =>
+                            && !engine.answers_for(&error).await =>
                     {
                         Ok(Berth::Unloadable(format!("its image does not start: {error:#}")))
                     }

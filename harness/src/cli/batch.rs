@@ -31,12 +31,15 @@ pub struct Args {
     challenge: PathBuf,
     #[command(flatten)]
     destination: execute::Destination,
+    /// Get the images ready, and run nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    build_only: bool,
     #[command(flatten)]
     how: execute::Args,
 }
 
 pub async fn batch(args: Args) -> Result<Exit> {
-    let Args { challenge: file, destination, how } = &args;
+    let Args { challenge: file, destination, build_only, how } = &args;
     ensure!(how.min_score.is_none(), NO_GATE);
     let challenge = Challenge::load(file)?;
     let sources = Sources::load(how.env_file.as_deref(), file.parent().unwrap_or(Path::new(".")))?;
@@ -70,10 +73,14 @@ pub async fn batch(args: Args) -> Result<Exit> {
     if how.dry_run {
         return dry_run(plan, existing.as_deref(), how);
     }
+    let open = Session::open(how, &tasks, before.as_ref().map(|job| &job.plan));
+    if *build_only {
+        return open.await?.build(&tasks, &agents).await;
+    }
     let gateway =
         execute::gateway(&plan, &sources, held.as_ref().map_or(0.0, JobFolder::spent_usd))?;
 
-    let session = Session::open(how).await?;
+    let session = open.await?;
     if !how.quiet {
         say(format!("checking {} with oracle and nop", text::count(tasks.len(), "task")));
     }

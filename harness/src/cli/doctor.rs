@@ -1,11 +1,13 @@
 //! `drydock doctor` and `drydock clean`: the state of the engine.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use drydock_bridge::Exec;
 
-use super::{Exit, execute, print};
+use super::{Exit, execute::NoEngine, print};
 use crate::{
-    engine::{Engine, Image, compose_command},
+    engine::{Api, Cluster, Daemon, Engine, Image, Placement, compose_command},
     host,
     images::{self, BASE, REPOSITORY},
     results::Settings,
@@ -13,11 +15,22 @@ use crate::{
     text::{count, printable},
 };
 
+/// For a container to start, in a cluster that may have no room.
+const REHEARSAL_TIMEOUT: Duration = Duration::from_secs(180);
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    placement: Placement,
+}
+
 #[derive(clap::Args)]
 pub struct Clean {
-    /// Also remove the images that drydock built or kept
+    /// Also remove the images that drydock built or kept on this machine
     #[arg(long)]
     images: bool,
+    #[command(flatten)]
+    placement: Placement,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,14 +43,17 @@ enum Health {
 
 use Health::{Broken, Good, Limited};
 
-pub async fn doctor() -> Result<Exit> {
-    let mut findings = match Engine::connect().await {
+type Finding = (Health, &'static str, String);
+
+pub async fn doctor(Doctor { placement }: Doctor) -> Result<Exit> {
+    placement.check()?;
+    let mut findings = match Engine::connect(&placement).await {
         Ok(engine) => examine(&engine).await?,
         Err(error) => vec![(Broken, "engine", format!("{error:#}"))],
     };
     let pip = host::run(
         tokio::process::Command::new("python3").args(["-m", "pip", "--version"]),
-        std::time::Duration::from_secs(30),
+        Duration::from_secs(30),
     )
     .await;
     findings.push(match pip {
@@ -75,8 +91,63 @@ pub async fn doctor() -> Result<Exit> {
     })
 }
 
-async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>> {
-    let about = &engine.about;
+async fn examine(engine: &Engine) -> Result<Vec<Finding>> {
+    let (mut findings, abandoned) = match engine {
+        Engine::Docker(daemon) => {
+            let findings = [of_daemon(daemon), vec![of_base_image(engine).await?]].concat();
+            (findings, count_of(daemon.count_abandoned().await?, "container"))
+        }
+        Engine::Kubernetes(cluster) => (
+            of_cluster(engine, cluster).await?,
+            count_of(cluster.api().abandoned().await?.len(), "pod"),
+        ),
+    };
+    engine.finish_chores().await;
+    findings.extend(
+        abandoned
+            .map(|left| (Limited, "leftovers", format!("{left} of killed jobs: drydock clean"))),
+    );
+    Ok(findings)
+}
+
+fn count_of(number: usize, noun: &str) -> Option<String> {
+    (number > 0).then(|| count(number, noun))
+}
+
+async fn of_cluster(engine: &Engine, cluster: &Cluster) -> Result<Vec<Finding>> {
+    let mut findings = vec![(Good, "engine", cluster.api().description.clone())];
+    let guest = match cluster.registry().guest().await {
+        Ok(guest) => guest,
+        Err(error) => {
+            return Ok([findings, vec![(Broken, "registry", format!("{error:#}"))]].concat());
+        }
+    };
+    findings.push((Good, "registry", format!("has the guest, {}", guest.id)));
+    match start(engine, guest).await {
+        Ok(_) => findings.extend([
+            (Good, "pods", "start, and have only loopback".into()),
+            of_base_image(engine).await?,
+        ]),
+        Err(error) => findings.push((Broken, "pods", format!("{error:#}"))),
+    }
+    findings.push(match cluster.builder().await.and_then(Daemon::program) {
+        Ok(program) => (Good, "builds", format!("with `{program}`")),
+        Err(_) => (
+            Limited,
+            "builds",
+            "no Docker here, so every image must be in the registry: see --build-only".into(),
+        ),
+    });
+    findings.push((
+        Limited,
+        "limits",
+        "a pod has no process limit but the kubelet's podPidsLimit; see that it is set".into(),
+    ));
+    Ok(findings)
+}
+
+fn of_daemon(daemon: &Daemon) -> Vec<Finding> {
+    let about = &daemon.about;
     let mut findings = vec![
         (Good, "engine", format!("{} at {}", about.product, about.place)),
         (
@@ -89,7 +160,7 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
                 about.architecture
             ),
         ),
-        match engine.program() {
+        match daemon.program() {
             Ok(program) => (Good, "builds", format!("with `{program}`")),
             Err(error) => (Broken, "builds", format!("{error}: sudo apt-get install docker.io")),
         },
@@ -108,13 +179,20 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
         Ok(_) => (Good, "compose", "found, for multi-container tasks".into()),
         Err(error) => (Limited, "compose", error.to_string()),
     });
-    findings.push(match engine.image(BASE).await? {
+    findings
+}
+
+async fn of_base_image(engine: &Engine) -> Result<Finding> {
+    Ok(match engine.image(BASE).await? {
         Some(image) => match rehearse(engine, &image).await {
             Ok(()) => {
                 (Good, "base image", format!("{BASE} starts, runs Python and has only loopback"))
             }
             Err(error) => {
-                (Broken, "base image", format!("{error:#}\nTo make it again: docker rmi {BASE}"))
+                let mend = engine.registry().map_or(format!("docker rmi {BASE}"), |registry| {
+                    format!("delete {}", registry.name_of(BASE))
+                });
+                (Broken, "base image", format!("{error:#}\nTo make it again: {mend}"))
             }
         },
         None if images::can_bootstrap() => {
@@ -125,23 +203,17 @@ async fn examine(engine: &Engine) -> Result<Vec<(Health, &'static str, String)>>
             "base image",
             "not made yet; with no registry that needs: sudo apt-get install mmdebstrap".into(),
         ),
-    });
-    engine.finish_chores().await;
-    let abandoned = engine.count_abandoned().await?;
-    if abandoned > 0 {
-        findings.push((
-            Limited,
-            "leftovers",
-            format!("{} of killed jobs: drydock clean", count(abandoned, "container")),
-        ));
-    }
-    Ok(findings)
+    })
+}
+
+async fn start(engine: &Engine, image: &Image) -> Result<Sandbox> {
+    let setup = Setup { confined: true, ..Setup::offline(image, Settings::AGENT_LIMITS) };
+    let started = tokio::time::timeout(REHEARSAL_TIMEOUT, Sandbox::start(engine, setup)).await;
+    started.context("a container with 1 CPU and 2 GiB found no room, or did not start")?
 }
 
 async fn rehearse(engine: &Engine, image: &Image) -> Result<()> {
-    let limits = Settings::AGENT_LIMITS;
-    let setup = Setup { confined: true, ..Setup::offline(image, limits) };
-    let output = Sandbox::start(engine, setup)
+    let output = start(engine, image)
         .await?
         .call(Exec::new("python3 -c '' && ! test -e /sys/class/net/eth0"))
         .await?;
@@ -150,15 +222,21 @@ async fn rehearse(engine: &Engine, image: &Image) -> Result<()> {
 }
 
 pub async fn clean(args: Clean) -> Result<Exit> {
-    let engine = execute::connect().await?;
-    let mut removed = vec![
-        count(engine.sweep().await?, "container"),
-        count(engine.remove_old_guests().await?, "volume"),
-    ];
+    args.placement.check()?;
+    let mut removed = Vec::new();
+    if args.placement.is_cluster() {
+        let api = Api::connect(&args.placement).await.map_err(NoEngine)?;
+        removed.push(count(api.sweep().await?, "pod"));
+    } else {
+        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        removed.push(count(daemon.sweep().await?, "container"));
+        removed.push(count(daemon.remove_old_guests().await?, "volume"));
+    }
     if args.images {
         let is_built =
             |tag: &str| tag.trim_start_matches("localhost/").starts_with(&format!("{REPOSITORY}:"));
-        removed.push(count(engine.remove_images(is_built).await?, "image"));
+        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        removed.push(count(daemon.remove_images(is_built).await?, "image"));
     }
     print(format!("Removed {}.", removed.join(", ")));
     Ok(Exit::Done)

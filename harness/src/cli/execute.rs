@@ -5,12 +5,18 @@ use std::{collections::BTreeSet, io::IsTerminal, num::NonZeroU32, path::PathBuf}
 use anyhow::{Context, Result, bail, ensure};
 
 use super::say;
-use crate::{engine::Engine, gateway::Gateway, results::Plan, task::Task, variables::Sources};
+use crate::{
+    engine::{Engine, Placement, Registry},
+    gateway::Gateway,
+    results::Plan,
+    task::Task,
+    variables::Sources,
+};
 
 #[derive(clap::Args, Default)]
 #[group(id = "how")]
 pub struct Args {
-    /// Trials at once [default: as many as their CPUs and memory allow]
+    /// Trials at once [default: as many as their CPUs and memory allow; 32 on Kubernetes]
     #[arg(short, long, value_name = "N")]
     pub n_concurrent: Option<NonZeroU32>,
     /// Read keys and variables from this file
@@ -28,6 +34,7 @@ pub struct Args {
     /// Show what would run, and run nothing
     #[arg(long)]
     pub dry_run: bool,
+
     /// Print the results as JSON
     #[arg(long)]
     pub json: bool,
@@ -37,6 +44,8 @@ pub struct Args {
     /// Allow tasks the variables, privileges and mounts of this machine that they ask for
     #[arg(short, long)]
     pub yes: bool,
+    #[command(flatten)]
+    pub placement: Placement,
 }
 
 #[derive(clap::Args)]
@@ -61,11 +70,27 @@ pub fn folder_name(text: &str) -> Result<String, &'static str> {
 /// Nothing could run, though the input may be fine.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-pub struct NoEngine(anyhow::Error);
+pub struct NoEngine(pub anyhow::Error);
 
-pub async fn connect() -> Result<Engine> {
+/// Connects to the engine, if it has all that `tasks` and the flags ask of it.
+pub async fn connect(placement: &Placement, tasks: &[Task], keep: bool) -> Result<Engine> {
     crate::engine::chosen_patience()?;
-    Ok(Engine::connect().await.map_err(NoEngine)?)
+    placement.check()?;
+    if placement.is_cluster() {
+        Registry::of(placement)?;
+        ensure!(!keep, "--keep is not supported on Kubernetes, which cannot save a container");
+        let has_services = |task: &&Task| {
+            let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
+            verifiers.chain([&task.environment]).any(|environment| environment.compose.is_some())
+        };
+        let names: Vec<_> = tasks.iter().filter(has_services).map(|task| &*task.name).collect();
+        ensure!(
+            names.is_empty(),
+            "Docker Compose is not supported on Kubernetes, and these tasks use it: {}",
+            names.join(", ")
+        );
+    }
+    Ok(Engine::connect(placement).await.map_err(NoEngine)?)
 }
 
 /// Loads every task, reporting all that are wrong at once, and fills in their variables.

@@ -59,7 +59,7 @@ enum Command {
     #[command(subcommand)]
     Agent(agent::AgentCommand),
     /// Check the container engine and all else that drydock needs
-    Doctor,
+    Doctor(doctor::Doctor),
     /// Remove what killed jobs left in the engine
     Clean(doctor::Clean),
     /// Print the script that completes drydock's commands and flags in a shell
@@ -109,7 +109,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Agent(command) => agent::run(command),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),
-        Command::Doctor => block_on(doctor::doctor()),
+        Command::Doctor(args) => block_on(doctor::doctor(args)),
         Command::Clean(args) => block_on(doctor::clean(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();

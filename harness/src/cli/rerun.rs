@@ -82,7 +82,7 @@ pub async fn resume(args: Resume) -> Result<Exit> {
     let gateway = execute::gateway(&plan, &sources, spent_usd)?;
     let verifier_env = sources.fill(&plan.settings.verifier_env)?;
     let job = Job { plan, tasks, agents, gateway, verifier_env, earlier };
-    Session::open(&args.how).await?.execute(job, folder).await
+    Session::open(&args.how, &job.tasks, Some(&job.plan)).await?.execute(job, folder).await
 }
 
 pub async fn regrade(args: Regrade) -> Result<Exit> {
@@ -113,7 +113,7 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
     let source = fs_err::canonicalize(&args.job)?;
     let beside = args.job.parent().filter(|_| args.job.file_name().is_some()).or(source.parent());
     let jobs_dir = args.jobs_dir.as_deref().or(beside).unwrap_or(Path::new("results")).to_owned();
-    plan.challenge = old.challenge;
+    (plan.challenge, plan.cluster) = (old.challenge, old.cluster);
     plan.regrade_of = Some(source);
     if args.how.dry_run {
         return dry_run(plan, None, &args.how);
@@ -128,7 +128,7 @@ pub async fn regrade(args: Regrade) -> Result<Exit> {
         earlier: Some(earlier),
     };
 
-    let session = Session::open(&args.how).await?;
+    let session = Session::open(&args.how, &job.tasks, Some(&job.plan)).await?;
     session.execute(job, JobFolder::create(&jobs_dir, args.job_name.as_deref())?).await
 }
 

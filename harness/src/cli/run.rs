@@ -69,6 +69,9 @@ pub struct Args {
     replay: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Job")]
     destination: execute::Destination,
+    /// Get the images ready, and run nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    build_only: bool,
     #[command(flatten)]
     how: execute::Args,
 }
@@ -164,6 +167,9 @@ pub async fn run(args: Args) -> Result<Exit> {
     if args.how.dry_run {
         return dry_run(plan, None, &args.how);
     }
+    if args.build_only {
+        return Session::open(&args.how, &tasks, None).await?.build(&tasks, &[agent]).await;
+    }
     let gateway = execute::gateway(&plan, &sources, 0.0)?;
     let job = Job {
         plan,
@@ -174,7 +180,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         earlier: None,
     };
 
-    let session = Session::open(&args.how).await?;
+    let session = Session::open(&args.how, &job.tasks, None).await?;
     let folder =
         JobFolder::create(&args.destination.jobs_dir, args.destination.job_name.as_deref())?;
     session.execute(job, folder).await

@@ -1,8 +1,9 @@
 //! Runs trials in front of a user: progress, Ctrl-C, the summary and the exit code.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
+use futures_util::future::{join_all, join3};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -14,28 +15,75 @@ use super::{
     say,
 };
 use crate::{
-    engine::Engine,
+    agent::{Agent, Readiness},
+    engine::{Engine, Placement},
     event::Events,
+    images::Images,
     job::{Conditions, Job},
     report,
-    results::{Flag, JobFolder, Results},
+    results::{Flag, JobFolder, Plan, Results},
+    task::Task,
+    text,
+    trial::Cast,
 };
 
 pub struct Session<'a> {
     args: &'a Args,
+    placement: Placement,
     engine: Engine,
     cancel: CancellationToken,
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(args: &'a Args) -> Result<Self> {
-        let engine = execute::connect().await?;
-        for limit in &engine.about.unenforced {
+    /// A session for `tasks`. What `args` leaves unsaid about the engine is as it was `before`.
+    pub async fn open(args: &'a Args, tasks: &[Task], before: Option<&Plan>) -> Result<Self> {
+        let before = before.and_then(|plan| plan.cluster.clone()).unwrap_or_default();
+        let placement = args.placement.clone().or(before);
+        let engine = execute::connect(&placement, tasks, args.keep).await?;
+        for limit in engine.machine().iter().flat_map(|machine| &machine.unenforced) {
             say(format!(
                 "warning: this engine cannot enforce {limit} limits, which can change scores"
             ));
         }
-        Ok(Self { args, engine, cancel: on_interrupt()? })
+        Ok(Self { args, placement, engine, cancel: on_interrupt()? })
+    }
+
+    /// `--build-only`: gets every image that `tasks` and `agents` need.
+    pub async fn build(&self, tasks: &[Task], agents: &[Agent]) -> Result<Exit> {
+        let build = async |Conditions { engine, events, force_build, cancel, .. }| {
+            let images = Images::new(engine.clone(), events, force_build);
+            let guest = async {
+                let Some(registry) = engine.registry() else { return Ok(()) };
+                registry.guest().await.map(drop)
+            };
+            let tasks = join_all(tasks.iter().map(|task| Cast::gather(&images, task, None)));
+            let agents = join_all(agents.iter().map(|agent| agent.readiness(&images)));
+            let built = cancel.run_until_cancelled(join3(guest, tasks, agents)).await;
+            engine.finish_chores().await;
+            built
+        };
+        let Some((guest, casts, readiness)) = self.watch(Some(0), build).await else {
+            return Ok(Exit::Interrupted);
+        };
+        let mut faults = Vec::from_iter(guest.err());
+        faults.extend(casts.into_iter().filter_map(Result::err));
+        for (agent, readiness) in agents.iter().zip(readiness) {
+            match readiness {
+                Ok(Readiness::Unloadable(why)) => {
+                    say(format!("warning: {} will fail to load: {why}", agent.entry.name));
+                }
+                other => faults.extend(other.err()),
+            }
+        }
+        let faults = BTreeSet::from_iter(faults.iter().map(|fault| format!("error: {fault:#}")));
+        if !faults.is_empty() {
+            faults.into_iter().for_each(say);
+            return Ok(Exit::Incomplete);
+        }
+        let (tasks, agents) =
+            (text::count(tasks.len(), "task"), text::count(agents.len(), "agent"));
+        say(format!("The images of {tasks} and {agents} are ready."));
+        Ok(Exit::Done)
     }
 
     /// Shows the progress of `work`, which runs `trials` trials if that is known.
@@ -66,7 +114,8 @@ impl<'a> Session<'a> {
     }
 
     /// Runs whatever the job lacks, and prints its results.
-    pub async fn execute(&self, job: Job, folder: JobFolder) -> Result<Exit> {
+    pub async fn execute(&self, mut job: Job, folder: JobFolder) -> Result<Exit> {
+        job.plan.cluster = Some(self.placement.clone()).filter(Placement::is_cluster);
         folder.write_plan(&job.plan)?;
         let before = Results::load(&folder.path)?;
         folder.write_summary(&before)?;

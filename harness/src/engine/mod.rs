@@ -1,20 +1,35 @@
 //! Where containers run.
 
+mod dispatch;
 mod docker;
 mod guest;
+mod kubernetes;
 mod owner;
 mod patience;
+mod placement;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use docker::{Build, Composition, Container, Daemon as Engine, Shell, compose_command};
+pub use dispatch::{Container, Engine};
+pub use docker::{Build, Composition, Daemon, Shell, compose_command};
 use drydock_guest::Configure;
+pub use kubernetes::{Api, Cluster, Registry};
 pub use patience::{chosen_patience, patience};
+pub use placement::Placement;
 use serde::{Deserialize, Serialize};
 
 /// The deadline of one call to an engine's API, unless [`patience`] is set shorter.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// What a container that declares no storage may write.
+pub const DEFAULT_STORAGE_MB: u64 = 32 << 10;
+
+/// A failure that no image's author can be blamed for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Unavailable(pub anyhow::Error);
+
+/// A Docker or Podman engine.
 pub struct About {
     /// Such as "Docker 28.2.2".
     pub product: String,
@@ -39,6 +54,28 @@ pub struct Image {
     pub entrypoint: Vec<String>,
 }
 
+impl Image {
+    /// From the fields of an image's configuration, in which empty is the same as absent.
+    fn new(
+        id: String,
+        architecture: String,
+        env: Option<Vec<String>>,
+        user: Option<String>,
+        workdir: Option<String>,
+        entrypoint: Option<Vec<String>>,
+    ) -> Self {
+        let variables = env.iter().flatten().filter_map(|pair| pair.split_once('='));
+        Self {
+            id,
+            architecture,
+            env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            user: user.filter(|user| !user.is_empty()),
+            workdir: workdir.filter(|workdir| !workdir.is_empty()),
+            entrypoint: entrypoint.unwrap_or_default(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub cpus: f64,
@@ -49,6 +86,7 @@ pub struct Limits {
 pub struct ContainerSpec {
     pub image: String,
     pub limits: Limits,
+    pub storage_mb: Option<u64>,
     pub online: bool,
     pub configure: Configure,
     pub compose: Option<Composition>,
@@ -59,6 +97,7 @@ pub enum Fate {
     /// The engine, or somebody outside the container, is to blame.
     Infrastructure(anyhow::Error),
     OutOfMemory,
+    OutOfStorage,
     /// Something inside it killed or wedged the guest.
     Wrecked,
 }

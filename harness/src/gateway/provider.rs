@@ -52,8 +52,7 @@ impl Provider {
             "{} holds a line break or another character that no key has",
             name.unwrap_or("the key")
         );
-        #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::tls::prepare();
         let mut client = Client::builder()
             .user_agent(concat!("drydock/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())

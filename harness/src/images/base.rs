@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::may_pull;
 use crate::{
-    engine::{Build, Engine},
+    engine::{Build, Daemon},
     host,
 };
 
@@ -18,8 +18,9 @@ const PACKAGES: &str =
     "bash ca-certificates git procps python-is-python3 python3 python3-pip python3-pytest";
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub(super) fn is_named(name: &str) -> bool {
-    name == BASE || BASE.strip_suffix(":latest") == Some(name)
+/// An image's name, with its tag if it is the base image's.
+pub(super) fn in_full(name: &str) -> &str {
+    if BASE.strip_suffix(":latest") == Some(name) { BASE } else { name }
 }
 
 /// Whether this machine can make the image with no registry.
@@ -27,7 +28,7 @@ pub fn can_bootstrap() -> bool {
     host::has("mmdebstrap")
 }
 
-pub(super) async fn make(engine: &Engine) -> Result<()> {
+pub(super) async fn make(engine: &Daemon) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let Err(cause) = from_registry(engine, scratch.path()).await else {
         return Ok(());
@@ -39,7 +40,7 @@ pub(super) async fn make(engine: &Engine) -> Result<()> {
     bootstrap(engine, scratch.path()).await.context("bootstrapping it from apt failed")
 }
 
-async fn from_registry(engine: &Engine, context: &Path) -> Result<()> {
+async fn from_registry(engine: &Daemon, context: &Path) -> Result<()> {
     if engine.image(DEBIAN).await?.is_none() {
         may_pull(DEBIAN)?;
         engine.pull(DEBIAN).await?;
@@ -62,7 +63,7 @@ async fn from_registry(engine: &Engine, context: &Path) -> Result<()> {
         .await
 }
 
-async fn bootstrap(engine: &Engine, scratch: &Path) -> Result<()> {
+async fn bootstrap(engine: &Daemon, scratch: &Path) -> Result<()> {
     let archive = scratch.join("root.tar");
     let mut command = Command::new("mmdebstrap");
     command.arg("--variant=minbase").arg(format!("--include={PACKAGES}"));

@@ -5,6 +5,7 @@ mod base;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
+    pin::Pin,
     sync::Arc,
     time::Duration,
 };
@@ -15,7 +16,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use crate::{
     digest,
-    engine::{Build, Engine, Image},
+    engine::{Build, Daemon, Engine, Image, Registry, Unavailable},
     event::{Event, Events},
     host, text,
 };
@@ -33,6 +34,8 @@ pub struct Source {
     pub build_timeout: Duration,
     /// Its build gets no network.
     pub offline: bool,
+    /// Its author is not to blame if an image that it starts from cannot be had.
+    pub parents_are_vetted: bool,
     /// In place of `Dockerfile`.
     pub dockerfile: Option<PathBuf>,
     /// More arguments for the build command.
@@ -46,26 +49,36 @@ impl Source {
 }
 
 /// A failure is remembered too, so that a hundred trials do not each wait for it.
-type Outcome = Arc<OnceCell<Result<Image, String>>>;
+type Outcome = Arc<OnceCell<Result<Image, Failure>>>;
+
+#[derive(Clone)]
+struct Failure {
+    message: String,
+    is_unavailable: bool,
+}
 
 pub struct Images {
     pub engine: Engine,
     events: Events,
     force_build: bool,
     outcomes: Mutex<HashMap<Source, Outcome>>,
-    by_tag: Mutex<HashMap<String, Outcome>>,
+    /// What the builder has, by name.
+    local: Mutex<HashMap<String, Outcome>>,
+    /// What is ready to run, by name or tag.
+    ready: Mutex<HashMap<String, Outcome>>,
     builds: Semaphore,
 }
 
 impl Images {
     pub fn new(engine: Engine, events: Events, force_build: bool) -> Self {
-        let (outcomes, by_tag) = Default::default();
+        let (outcomes, local, ready) = Default::default();
         Self {
             engine,
             events,
             force_build,
             outcomes,
-            by_tag,
+            local,
+            ready,
             builds: Semaphore::new(BUILDS_AT_ONCE),
         }
     }
@@ -86,7 +99,7 @@ impl Images {
             (_, Some(context)) => self.built(context, source, label).await?,
             (None, None) => bail!("{label} has no image"),
         };
-        let (own, native) = (&image.architecture, &self.engine.about.architecture);
+        let (own, native) = (&image.architecture, self.engine.architecture());
         if own != native {
             self.events.send(Event::Warning(format!(
                 "the image of {label} is {own} and the engine is {native}: emulation is slow, which can change scores"
@@ -96,27 +109,61 @@ impl Images {
     }
 
     async fn named(&self, name: &str) -> Result<Image> {
-        let name = if base::is_named(name) { BASE } else { name };
-        let outcome = self.by_tag.lock().await.entry(name.to_owned()).or_default().clone();
+        let name = base::in_full(name);
+        let Some(registry) = self.engine.registry() else { return self.local(name).await };
+        let outcome = self.ready.lock().await.entry(name.to_owned()).or_default().clone();
+        once(&outcome, Box::pin(self.remote(registry, name))).await
+    }
+
+    /// A named image as its registry has it, else the builder's own, pushed.
+    async fn remote(&self, registry: &Registry, name: &str) -> Result<Image> {
+        if name == BASE {
+            return match self.engine.image(BASE).await? {
+                Some(image) => Ok(image),
+                None => self.publish(&self.local(BASE).await?, BASE, BASE).await,
+            };
+        }
         let find = async {
-            if let Some(image) = self.engine.image(name).await? {
+            if !registry.hosts(name) {
+                may_pull(name)?;
+            }
+            thrice(|| registry.find(name)).await?.with_context(|| format!("no registry has {name}"))
+        };
+        let cause = match find.await {
+            Ok(image) => return Ok(image),
+            Err(cause) => cause,
+        };
+        let Ok(builder) = self.engine.builder().await else { return Err(cause) };
+        let image = builder.image(name).await?.ok_or(cause)?;
+        match self.remembered(&image.id).await? {
+            (_, Some(pushed)) => Ok(pushed),
+            (tag, None) => self.publish(&image, &tag, name).await,
+        }
+    }
+
+    /// A named image as the builder has it: found, made or pulled.
+    async fn local(&self, name: &str) -> Result<Image> {
+        let (name, builder) = (base::in_full(name), self.engine.builder().await?);
+        let outcome = self.local.lock().await.entry(name.to_owned()).or_default().clone();
+        let find = async {
+            if let Some(image) = builder.image(name).await? {
                 return Ok(image);
             }
             if name == BASE {
                 self.events.send(Event::Preparing(format!(
                     "making {BASE}, which takes a few minutes, once"
                 )));
-                base::make(&self.engine).await.context("the base image could not be made")?;
+                base::make(builder).await.context("the base image could not be made")?;
             } else {
                 may_pull(name)?;
                 self.events.send(Event::Preparing(format!("pulling {name}")));
-                thrice(|| self.engine.pull(name))
+                thrice(|| builder.pull(name))
                     .await
                     .with_context(|| format!("{name} could not be pulled"))?;
             }
-            self.made(name).await
+            just_made(builder, name).await
         };
-        once(&outcome, find).await
+        once(&outcome, Box::pin(find)).await
     }
 
     async fn built(&self, context: &Path, source: &Source, label: &str) -> Result<Image> {
@@ -130,17 +177,22 @@ impl Images {
         let mut identity =
             tokio::task::spawn_blocking(move || digest::of_context(&folder)).await??;
         identity += &(digest::of_bytes(recipe) + &source.flags.join("\n"));
-        if parents.iter().any(|parent| base::is_named(parent)) {
-            identity += &self.named(BASE).await?.id;
+        if parents.iter().any(|parent| base::in_full(parent) == BASE) {
+            identity += &self.named(BASE).await.map_err(Unavailable)?.id;
         }
         let (tag, known) = self.remembered(&identity).await?;
-        let outcome = self.by_tag.lock().await.entry(tag.clone()).or_default().clone();
+        let outcome = self.ready.lock().await.entry(tag.clone()).or_default().clone();
         let build = async {
             if let Some(image) = known {
                 return Ok(image);
             }
+            let is_ours =
+                |parent: &&str| source.parents_are_vetted || base::in_full(parent) == BASE;
+            let builder = self
+                .ready_to_build(parents.iter().map(String::as_str).filter(is_ours).collect())
+                .await?;
             for parent in &parents {
-                if self.engine.image(parent).await?.is_none() {
+                if builder.image(parent).await?.is_none() {
                     may_pull(parent)?;
                 }
             }
@@ -156,27 +208,29 @@ impl Images {
             };
             // With no network, a second try would end as the first did.
             if offline {
-                self.engine.build(&build).await?
+                builder.build(&build).await?
             } else {
-                thrice(|| self.engine.build(&build)).await?
+                thrice(|| builder.build(&build)).await?
             }
             self.made(&tag).await
         };
-        once(&outcome, build)
+        once(&outcome, Box::pin(build))
             .await
             .with_context(|| format!("{} does not build", dockerfile.display()))
     }
 
-    /// Gets what a build needs and its author cannot be blamed for: the engine's command, the base
-    /// image and, if they have been `vetted`, its other parents.
-    pub async fn ready_to_build(&self, dockerfile: &Path, vetted: bool) -> Result<()> {
-        self.engine.program()?;
-        for parent in parents(&String::from_utf8_lossy(&fs_err::read(dockerfile)?)) {
-            if vetted || base::is_named(&parent) {
-                self.named(&parent).await?;
+    /// Gets what a build needs and its author cannot be blamed for: the builder, its command, and
+    /// these parents.
+    pub async fn ready_to_build(&self, parents: Vec<&str>) -> Result<&Daemon> {
+        let ready = async {
+            let builder = self.engine.builder().await?;
+            builder.program()?;
+            for parent in parents {
+                self.local(parent).await?;
             }
-        }
-        Ok(())
+            Ok(builder)
+        };
+        ready.await.map_err(|error| Unavailable(error).into())
     }
 
     /// Waits for a turn to build, and announces it.
@@ -193,27 +247,48 @@ impl Images {
         Ok((tag, image))
     }
 
+    /// The image that the builder has just given this tag, ready to run.
     pub async fn made(&self, tag: &str) -> Result<Image> {
-        self.engine
-            .image(tag)
-            .await?
-            .with_context(|| format!("the engine does not have {tag} after making it"))
+        self.publish(&just_made(self.engine.builder().await?, tag).await?, tag, tag).await
+    }
+
+    async fn publish(&self, image: &Image, tag: &str, label: &str) -> Result<Image> {
+        if self.engine.registry().is_some() {
+            self.events.send(Event::Preparing(format!("pushing {label}")));
+        }
+        thrice(|| self.engine.publish(image, tag)).await
     }
 }
 
-async fn once(outcome: &Outcome, work: impl Future<Output = Result<Image>>) -> Result<Image> {
-    let remembered =
-        outcome.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) });
-    remembered.await.clone().map_err(|message| anyhow!(message))
+async fn just_made(builder: &Daemon, tag: &str) -> Result<Image> {
+    let image = builder.image(tag).await?;
+    image.with_context(|| format!("the engine does not have {tag} after making it"))
+}
+
+/// The work is boxed, since these futures nest and would otherwise outgrow a stack.
+async fn once(
+    outcome: &Outcome,
+    work: Pin<Box<impl Future<Output = Result<Image>>>>,
+) -> Result<Image> {
+    let remember = |error: anyhow::Error| Failure {
+        message: format!("{error:#}"),
+        is_unavailable: error.is::<Unavailable>(),
+    };
+    let remembered = outcome.get_or_init(|| async { work.await.map_err(remember) }).await;
+    remembered.clone().map_err(|Failure { message, is_unavailable }| match is_unavailable {
+        true => Unavailable(anyhow!(message)).into(),
+        false => anyhow!(message),
+    })
 }
 
 /// Registries and package mirrors fail now and then. Layers that were done are not done again.
-async fn thrice<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
+async fn thrice<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for pause in [Duration::from_millis(500), Duration::from_secs(2)] {
         match attempt().await {
-            Err(error) if !error.is::<host::TimedOut>() => tokio::time::sleep(pause).await,
+            Err(error) if !error.is::<host::TimedOut>() => {}
             outcome => return outcome,
         }
+        tokio::time::sleep(pause).await;
     }
     attempt().await
 }

@@ -6,6 +6,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::engine::{About, Limits};
 
+/// A cluster may grow to fit whatever is asked of it, so the default is modest.
+const IN_A_CLUSTER: usize = 32;
+
 /// First come, first served, so a large trial is never starved by small ones.
 pub enum Admission {
     /// As many as the user asked for.
@@ -31,12 +34,13 @@ impl Pool {
 }
 
 impl Admission {
-    pub fn new(concurrency: Option<NonZeroU32>, engine: &About) -> Self {
-        match concurrency {
-            Some(count) => Self::Count(Semaphore::new(count.get() as usize)),
-            None => Self::Resources {
-                centicpus: Pool::new(engine.cpus * 100),
-                memory_mb: Pool::new(engine.memory_mb.try_into().unwrap_or(u32::MAX)),
+    pub fn new(concurrency: Option<NonZeroU32>, machine: Option<&About>) -> Self {
+        match (concurrency, machine) {
+            (Some(count), _) => Self::Count(Semaphore::new(count.get() as usize)),
+            (None, None) => Self::Count(Semaphore::new(IN_A_CLUSTER)),
+            (None, Some(machine)) => Self::Resources {
+                centicpus: Pool::new(machine.cpus * 100),
+                memory_mb: Pool::new(machine.memory_mb.try_into().unwrap_or(u32::MAX)),
             },
         }
     }

@@ -5,6 +5,7 @@ mod built_in;
 mod outage;
 
 use std::{
+    collections::HashMap,
     num::NonZeroU32,
     path::Path,
     sync::{Arc, OnceLock},
@@ -27,7 +28,7 @@ use crate::{
     results::{FORMAT, Hashes, JobFolder, Plan, Record, Results, Slot, Span},
     score::{AgentStop, Status},
     task::{Task, Variables},
-    trial::{Cast, Trial},
+    trial::{self, Cast, Trial},
 };
 
 /// The pause before each new try after a fault of the infrastructure.
@@ -58,6 +59,9 @@ pub struct Conditions {
 
 struct Runner {
     job: Job,
+    settings_hash: String,
+    /// The place of each trial in the job that is graded again.
+    places: HashMap<String, usize>,
     folder: Arc<JobFolder>,
     images: Images,
     admission: Admission,
@@ -78,11 +82,14 @@ impl Job {
     ) -> Option<String> {
         let Conditions { engine, concurrency, force_build, keep, events, cancel } = conditions;
         engine.sweep_in_background();
+        let earlier = self.earlier.iter().flat_map(|job| job.trials.iter().enumerate());
         let runner = Arc::new(Runner {
+            settings_hash: self.plan.settings.hash(),
+            places: earlier.map(|(place, trial)| (trial.slot.name.clone(), place)).collect(),
             job: self,
             folder,
             images: Images::new(engine.clone(), events.clone(), force_build),
-            admission: Admission::new(concurrency, &engine.about),
+            admission: Admission::new(concurrency, engine.machine()),
             events,
             keep,
             cancel: cancel.child_token(),
@@ -222,9 +229,10 @@ impl Runner {
             .as_ref()
             .map(|gateway| gateway.open(folder.join(gateway::RECORD_FILE), replay))
             .transpose()?;
-        let mut fault = None;
+        let (mut fault, lifetime) =
+            (None, trial::lifetime(&self.job.tasks[slot.task], &plan.settings));
         let trial = Trial {
-            engine: &self.images.engine,
+            engine: &self.images.engine.lasting(lifetime),
             events: &self.events,
             settings: &plan.settings,
             verifier_env: &self.job.verifier_env,
@@ -238,10 +246,9 @@ impl Runner {
             fault: &mut fault,
         };
         let work = async {
-            match earlier
-                .as_ref()
-                .and_then(|job| Some((job, job.records().find(|old| old.name == slot.name)?)))
-            {
+            match earlier.as_ref().and_then(|job| {
+                Some((job, job.trials[*self.places.get(&slot.name)?].record.as_ref()?))
+            }) {
                 Some((job, old)) => trial.regrade(old, &job.path.join(&slot.name)).await,
                 None => trial.run(&self.job.agents[slot.entry]).await,
             }
@@ -298,7 +305,7 @@ impl Runner {
             hashes: Hashes {
                 agent: entry.hash.clone(),
                 task: task.hash.clone(),
-                settings: settings.hash(),
+                settings: self.settings_hash.clone(),
             },
             image: cast.map(|cast| cast.task.main.id.clone()),
             architecture: cast.map(|cast| cast.task.main.architecture.clone()),

@@ -1,11 +1,11 @@
-//! The HTTP proxy through which an offline container reaches its allowed hosts.
+//! The HTTP proxy through which an offline container reaches what its policy allows.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use hyper::Uri;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream},
-    net::TcpStream,
+    net::{TcpStream, lookup_host},
 };
 
 use super::{Host, Policy};
@@ -20,11 +20,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Offers a proxy until the phase ends, if `policy` needs one, and gives the variables that lead
 /// programs to it.
 pub async fn open_proxy(sandbox: &Sandbox, policy: &Policy) -> Result<Variables, Trouble> {
-    let Policy::Allowlist(hosts) = policy else { return Ok(Variables::new()) };
-    let hosts: Arc<[Host]> = hosts.as_slice().into();
+    let hosts: Option<Arc<[Host]>> = match policy {
+        Policy::Allowlist(hosts) => Some(hosts.as_slice().into()),
+        Policy::Public if !sandbox.is_online() => None,
+        Policy::Public | Policy::NoNetwork => return Ok(Variables::new()),
+    };
     let serve = move |stream| {
         let hosts = hosts.clone();
-        async move { drop(relay(stream, &hosts).await) }
+        async move { drop(relay(stream, hosts.as_deref()).await) }
     };
     let url = format!("http://127.0.0.1:{}", sandbox.offer(0, serve).await?);
     let direct = ["localhost", "127.0.0.1", "::1"]
@@ -40,8 +43,9 @@ pub async fn open_proxy(sandbox: &Sandbox, policy: &Policy) -> Result<Variables,
         .collect())
 }
 
-/// Connects to the host of the first request, and from then on only copies bytes.
-async fn relay(stream: DuplexStream, hosts: &[Host]) -> io::Result<()> {
+/// Connects to the host of the first request, and from then on only copies bytes. With no
+/// list of `hosts`, any is allowed that a container with a network could reach.
+async fn relay(stream: DuplexStream, hosts: Option<&[Host]>) -> io::Result<()> {
     let mut client = BufReader::new(stream);
     let mut head = Vec::new();
     let mut lines = (&mut client).take(MAX_HEAD_BYTES).lines();
@@ -54,10 +58,16 @@ async fn relay(stream: DuplexStream, hosts: &[Host]) -> io::Result<()> {
         return refuse(client, "400 Bad Request", "this is a proxy").await;
     };
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
-    if !hosts.iter().any(|allowed| allowed.admits(&host)) {
+    if hosts.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.admits(&host))) {
         return refuse(client, "403 Forbidden", &format!("{host} is not on the allowlist")).await;
     }
-    let connect = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(80)));
+    let found = lookup_host((host.as_str(), uri.port_u16().unwrap_or(80)));
+    let found = tokio::time::timeout(CONNECT_TIMEOUT, found).await;
+    let addresses: Vec<_> = found.into_iter().flatten().flatten().collect();
+    if hosts.is_none() && addresses.iter().any(|address| is_local(address.ip())) {
+        return refuse(client, "403 Forbidden", &format!("{host} is drydock's own machine")).await;
+    }
+    let connect = TcpStream::connect(addresses.as_slice());
     let Ok(Ok(mut server)) = tokio::time::timeout(CONNECT_TIMEOUT, connect).await else {
         return refuse(client, "502 Bad Gateway", &format!("{host} does not answer")).await;
     };
@@ -79,6 +89,14 @@ async fn relay(stream: DuplexStream, hosts: &[Host]) -> io::Result<()> {
             .await?;
     }
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+/// Whether an address means this machine, or the link on which a cloud hands out its credentials.
+fn is_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.octets()[0] == 0 || v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unspecified() || v6.is_unicast_link_local(),
+    }
 }
 
 async fn refuse(mut client: BufReader<DuplexStream>, status: &str, why: &str) -> io::Result<()> {

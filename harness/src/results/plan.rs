@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{FORMAT, Roster};
 use crate::{
     digest,
-    engine::Limits,
+    engine::{Limits, Placement},
     gateway::ModelConfig,
     network::{Choice, Mode},
     task::{Task, Variables},
@@ -32,6 +32,9 @@ pub struct Plan {
     pub replay_of: Option<PathBuf>,
     /// The job whose artifacts are graded again.
     pub regrade_of: Option<PathBuf>,
+    /// Where it last ran, if on Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Placement>,
 }
 
 /// All that can change a score, apart from the agent and the task.
@@ -179,6 +182,7 @@ impl Plan {
             challenge: None,
             replay_of: None,
             regrade_of: None,
+            cluster: None,
         }
     }
 

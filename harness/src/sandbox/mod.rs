@@ -12,7 +12,9 @@ use drydock_bridge::{
 };
 use drydock_guest::{Configure, Control};
 
-use crate::engine::{Composition, Container, ContainerSpec, Engine, Fate, Image, Limits};
+use crate::engine::{
+    Composition, Container, ContainerSpec, DEFAULT_STORAGE_MB, Engine, Fate, Image, Limits,
+};
 
 pub const ROOT: &str = "root";
 /// The deadline of a call that should be answered at once.
@@ -30,11 +32,13 @@ pub struct Sandbox {
     client: rpc::Client,
     pub container: Container,
     online: bool,
+    storage_mb: u64,
 }
 
 pub struct Setup<'a> {
     pub image: &'a Image,
     pub limits: Limits,
+    pub storage_mb: Option<u64>,
     pub online: bool,
     /// In place of the image's.
     pub workdir: Option<&'a str>,
@@ -50,6 +54,7 @@ impl<'a> Setup<'a> {
         Self {
             image,
             limits,
+            storage_mb: None,
             online: false,
             workdir: None,
             env: BTreeMap::new(),
@@ -80,7 +85,7 @@ impl From<std::io::Error> for Trouble {
 
 impl Sandbox {
     pub async fn start(engine: &Engine, setup: Setup<'_>) -> Result<Self> {
-        let Setup { image, limits, online, .. } = setup;
+        let Setup { image, limits, storage_mb, online, .. } = setup;
         let workdir = setup.workdir.or(image.workdir.as_deref()).unwrap_or("/app").to_owned();
         let user = image.user.clone().unwrap_or_else(|| ROOT.to_owned());
         let folders = ["/app", &workdir, "/logs/agent", "/logs/verifier", "/logs/artifacts"];
@@ -101,6 +106,7 @@ impl Sandbox {
         let spec = ContainerSpec {
             image: image.id.clone(),
             limits,
+            storage_mb,
             online,
             configure,
             compose: setup.compose,
@@ -114,13 +120,19 @@ impl Sandbox {
             client,
             container,
             online,
+            storage_mb: storage_mb.unwrap_or(DEFAULT_STORAGE_MB),
         })
     }
 
+    /// Whether it has a network of its own.
+    pub fn is_online(&self) -> bool {
+        self.online
+    }
+
+    /// Where the engine cannot put it online, it stays offline and needs a proxy.
     pub async fn set_online(&mut self, online: bool) -> Result<()> {
         if self.online != online {
-            self.container.switch_network(online).await?;
-            self.online = online;
+            self.online = self.container.switch_network(online).await?;
         }
         Ok(())
     }
@@ -181,6 +193,10 @@ impl Sandbox {
         self.call(MakeDir { path, mode: Some(0o777), user }).await
     }
 
+    fn outgrown(&self) -> Trouble {
+        Trouble::Wrecked(format!("the container outgrew its storage of {} MB", self.storage_mb))
+    }
+
     /// Waits for the container's stream to end.
     pub async fn closed(&self) {
         self.client.closed().await;
@@ -223,6 +239,7 @@ impl Sandbox {
         match self.container.fate(ended).await {
             Fate::Infrastructure(error) => Trouble::Infrastructure(error),
             Fate::OutOfMemory => Trouble::OutOfMemory,
+            Fate::OutOfStorage => self.outgrown(),
             Fate::Wrecked => Trouble::Wrecked(symptom.to_owned()),
         }
     }

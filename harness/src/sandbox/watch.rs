@@ -16,13 +16,13 @@ const GRACE: Duration = Duration::from_secs(2);
 const MEASURE_EVERY: Duration = Duration::from_secs(30);
 
 impl Sandbox {
-    /// Completes if the container comes to hold more than `limit_mb` of its own, or if it goes
+    /// Completes if the container comes to hold more than its storage, or if it goes
     /// silent and the engine is to blame.
     ///
     /// Few storage drivers have quotas, and measuring walks every file. So the container is measured
     /// once the disk, which it shares, has lost as much space as the container has left.
-    pub async fn outgrows(&self, limit_mb: u64) -> Trouble {
-        let limit = limit_mb.saturating_add(1).saturating_mul(1 << 20);
+    pub async fn outgrows(&self) -> Trouble {
+        let limit = self.storage_mb.saturating_add(1).saturating_mul(1 << 20);
         let (mut room, mut free) = (limit, None::<u64>);
         let mut due = Instant::now() + MEASURE_EVERY;
         loop {
@@ -44,9 +44,7 @@ impl Sandbox {
             }
             let written = self.container.written_bytes().await.unwrap_or(0);
             if written >= limit {
-                return Trouble::Wrecked(format!(
-                    "the container outgrew its storage of {limit_mb} MB"
-                ));
+                return self.outgrown();
             }
             // The slower it is to measure, the less often that is done.
             let took = began.elapsed();

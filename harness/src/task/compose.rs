@@ -127,7 +127,7 @@ fn source_of(service: &Value, build_timeout: Duration) -> Source {
             .chain(text(&build["target"]).map(|target| format!("--target={target}")))
             .collect(),
         build_timeout,
-        offline: false,
+        ..Source::default()
     }
 }
 

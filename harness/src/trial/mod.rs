@@ -20,7 +20,7 @@ use drydock_bridge::Allowance;
 use drydock_guest::{Admit, Halt, Settle};
 use jiff::Timestamp;
 pub use script::Script;
-pub use stage::{prepare, start};
+pub use stage::{lifetime, prepare, start};
 
 use self::verify::{Verdict, Verifier};
 use crate::{
@@ -38,7 +38,7 @@ use crate::{
 };
 
 pub const AGENT_LOGS: &str = "/logs/agent";
-const DEFAULT_STORAGE_MB: u64 = 32 << 10;
+
 /// For each folder of logs.
 const LOG_ALLOWANCE: Allowance = Allowance { bytes: 100 << 20, entries: 2_000 };
 
@@ -93,11 +93,7 @@ impl Trial<'_> {
 
     async fn attempt(&mut self, agent: &Agent) -> Result<Verdict, Trouble> {
         let began = self.enter("starting");
-        let (task, network) = (self.task, self.record.agent_network.clone());
-        let (mut sandbox, berth) = tokio::try_join!(
-            self.start(&task.environment, &self.cast.task, &network),
-            self.berth(agent)
-        )?;
+        let (task, (mut sandbox, berth)) = (self.task, self.start_first(agent).await?);
         self.record.phases.environment_setup = Some(Span::since(began));
 
         let (mut berth, mut earned) = (Some(berth), Vec::new());
@@ -106,7 +102,7 @@ impl Trial<'_> {
             let folder = self.folder_of(step)?;
             let berth = match berth.take() {
                 Some(first) => first,
-                None => self.berth(agent).await?,
+                None => self.berth(self.engine, agent).await?,
             };
             self.set_up(place, agent, &mut sandbox, &folder).await?;
             self.agents_turn(step, agent, berth, &sandbox, &folder).await?;
@@ -136,8 +132,8 @@ impl Trial<'_> {
         Ok(verdict)
     }
 
-    async fn berth(&self, agent: &Agent) -> Result<Berth> {
-        agent.berth(&self.cast.agent, self.engine, self.settings.agent_limits).await
+    async fn berth(&self, engine: &Engine, agent: &Agent) -> Result<Berth> {
+        agent.berth(&self.cast.agent, engine, self.settings.agent_limits).await
     }
 
     fn folder_of(&self, step: &Step) -> Result<PathBuf> {
@@ -211,7 +207,7 @@ impl Trial<'_> {
             biased;
             () = sandbox.closed() => return Err(sandbox.lost().await),
             () = halted => None,
-            trouble = sandbox.outgrows(self.task.environment.storage_mb.unwrap_or(DEFAULT_STORAGE_MB)) => return Err(trouble),
+            trouble = sandbox.outgrows() => return Err(trouble),
             stopped = agent.run(berth, &turn) => Some(stopped?),
         };
         let was_halted = stopped.is_none();
@@ -237,7 +233,12 @@ impl Trial<'_> {
         let keep_work = async {
             stage::run_hooks(sandbox, step).await?;
             keep_logs(sandbox, AGENT_LOGS, &folder.join("agent")).await?;
-            artifacts::collect(sandbox, &step.artifacts, folder).await
+            let left_out = artifacts::collect(sandbox, &step.artifacts, folder).await;
+            // In a full cluster, the verifier is waiting for this room.
+            if step.separate.is_some() && place + 1 == self.task.steps.len() {
+                sandbox.container.release();
+            }
+            left_out
         };
         let (left_out, fresh) = tokio::join!(keep_work, self.start_verifier(place));
         self.record.flag(Flag::ArtifactsLeftOut, left_out?);
@@ -275,10 +276,9 @@ impl Trial<'_> {
     }
 
     fn verifier<'s>(&self, step: &'s Step) -> Verifier<'s> {
-        let environment = step.separate.as_ref().unwrap_or(&self.task.environment);
         Verifier {
             step,
-            storage_mb: environment.storage_mb.unwrap_or(DEFAULT_STORAGE_MB),
+
             env: step.verifier.env.clone().into_iter().chain(self.verifier_env.clone()).collect(),
             timeout: self.scaled(step.verifier.timeout),
             network: self.settings.verifier_network.apply(&step.verifier.network),

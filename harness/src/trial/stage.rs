@@ -8,25 +8,40 @@ use tokio::time::Instant;
 
 use super::{Script, Trial, cast::Company};
 use crate::{
+    agent::{Agent, Berth},
     engine::{Composition, Engine, Limits},
     network::{self, Policy},
+    results::Settings,
     sandbox::{Sandbox, Setup, Trouble},
-    task::{Environment, Healthcheck, Step},
+    task::{Environment, Healthcheck, Step, Task},
     text,
 };
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
+/// For all else in a step: pulls, waiting for room, set-up, hooks and transfers.
+const UNTIMED_SECONDS: f64 = 7200.0;
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Trial<'_> {
-    pub(super) async fn start(
-        &self,
-        environment: &Environment,
-        images: &Company,
-        network: &Policy,
-    ) -> Result<Sandbox> {
-        start(self.engine, environment, images, network, self.settings.limits(environment.limits))
-            .await
+    /// Starts the task's container and the agent's.
+    pub(super) async fn start_first(&self, agent: &Agent) -> Result<(Sandbox, Berth)> {
+        let is_online = |step: &Step| {
+            let verifier = self.settings.verifier_network.apply(&step.verifier.network);
+            self.settings.network.apply(&step.agent.network) == Policy::Public
+                && (step.separate.is_some() || verifier == Policy::Public)
+        };
+        let network = match self.engine.switches_networks() || self.task.steps.iter().all(is_online)
+        {
+            true => &self.record.agent_network,
+            false => &Policy::NoNetwork,
+        };
+        let environment = &self.task.environment;
+        let limits = self.settings.limits(environment.limits);
+        let both = |engine| async move {
+            let task = start(&engine, environment, &self.cast.task, network, limits);
+            tokio::try_join!(task, self.berth(&engine, agent))
+        };
+        self.engine.together(self.events, |engine| Box::pin(both(engine))).await
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
@@ -37,8 +52,18 @@ impl Trial<'_> {
             return Ok(None);
         };
         let network = self.settings.verifier_network.apply(&step.verifier.network);
-        self.start(environment, images, &network).await.map(Some)
+        let limits = self.settings.limits(environment.limits);
+        start(self.engine, environment, images, &network, limits).await.map(Some)
     }
+}
+
+/// Longer than any trial of `task` takes, whatever its agent does.
+pub fn lifetime(task: &Task, settings: &Settings) -> Duration {
+    let of_step = |step: &Step| {
+        let timed = step.agent.timeout.as_secs_f64() + step.verifier.timeout.as_secs_f64();
+        timed * settings.timeout_multiplier + UNTIMED_SECONDS
+    };
+    Duration::try_from_secs_f64(task.steps.iter().map(of_step).sum()).unwrap_or(Duration::MAX)
 }
 
 /// Starts a container of the task, and waits until it is healthy.
@@ -51,6 +76,7 @@ pub async fn start(
 ) -> Result<Sandbox> {
     let Environment { workdir, env, compose, .. } = environment;
     let setup = Setup {
+        storage_mb: environment.storage_mb,
         online: *network == Policy::Public,
         workdir: workdir.as_deref(),
         env: env.clone(),

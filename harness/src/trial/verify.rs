@@ -31,7 +31,6 @@ pub struct Verifier<'a> {
     pub env: Variables,
     pub timeout: Duration,
     pub network: Policy,
-    pub storage_mb: u64,
 }
 
 pub struct Verdict {
@@ -67,7 +66,7 @@ impl Verifier<'_> {
         // What the agent left running, or wrote for the tests to run, can fill the disk too.
         let output = tokio::select! {
             output = script.run(sandbox, &log) => output?,
-            trouble = sandbox.outgrows(self.storage_mb) => return Err(trouble),
+            trouble = sandbox.outgrows() => return Err(trouble),
         };
         let rewards = match output.timed_out {
             true => Err(format!("the tests were stopped after {} s", self.timeout.as_secs_f64())),

@@ -92,7 +92,7 @@ async fn try_out(all: &mut [Checked], args: &Args) -> Result<Option<Exit>> {
     let sources = Sources::load(args.how.env_file.as_deref(), Path::new("."))?;
     let tasks = execute::load_tasks(&folders, &sources, args.how.yes)?;
 
-    let session = Session::open(&args.how).await?;
+    let session = Session::open(&args.how, &tasks, None).await?;
     let trials = 2 * tasks.len() * args.n_attempts as usize;
     let jobs = session.watch(Some(trials), async |conditions| {
         let run = async |agent| {

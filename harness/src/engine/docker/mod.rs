@@ -6,6 +6,7 @@ mod container;
 mod deadline;
 mod discover;
 mod fate;
+mod push;
 mod shell;
 mod sweep;
 mod volume;
@@ -91,15 +92,14 @@ impl Daemon {
             api("inspecting an image", absent_is_none(self.docker.inspect_image(name))).await?;
         Ok(found.map(|image| {
             let config = image.config.unwrap_or_default();
-            let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
-            Image {
-                id: image.id.unwrap_or_else(|| name.to_owned()),
-                architecture: image.architecture.unwrap_or_default(),
-                env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-                user: config.user.filter(|user| !user.is_empty()),
-                workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
-                entrypoint: config.entrypoint.unwrap_or_default(),
-            }
+            Image::new(
+                image.id.unwrap_or_else(|| name.to_owned()),
+                image.architecture.unwrap_or_default(),
+                config.env,
+                config.user,
+                config.working_dir,
+                config.entrypoint,
+            )
         }))
     }
 

@@ -1,0 +1,238 @@
+//! The little that drydock reads of a pod, and what it makes of that.
+
+use std::collections::BTreeMap;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::spec::{LINK, MAIN};
+use crate::engine::Fate;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodView {
+    pub(super) metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub(super) name: String,
+    pub(super) resource_version: String,
+    pub(super) annotations: BTreeMap<String, String>,
+    pub(super) creation_timestamp: Option<Timestamp>,
+    pub(super) deletion_timestamp: Option<Timestamp>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    reason: String,
+    message: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    state: BTreeMap<String, State>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct State {
+    reason: String,
+    message: String,
+    exit_code: i32,
+    finished_at: Option<Timestamp>,
+}
+
+/// How far a new pod has come.
+#[derive(Debug, PartialEq)]
+pub(super) enum Progress {
+    /// It has no node yet, and this is the scheduler's reason if it has given one.
+    Unscheduled(Option<String>),
+    Starting,
+    /// The node will try again.
+    PullFailing(String),
+    Running,
+    /// The container cannot be made from this image.
+    Unfit(String),
+    Failed(String),
+}
+
+impl PodView {
+    pub(super) fn progress(&self) -> Progress {
+        if let Some(cause) = self.disruption() {
+            return Progress::Failed(cause);
+        }
+        for name in [LINK, MAIN] {
+            let Some(State { reason, message, .. }) =
+                self.state(name, "waiting").or(self.state(name, "terminated"))
+            else {
+                continue;
+            };
+            let cause = format!("{reason}: {message}");
+            let is_final =
+                ["not found", "denied", "nauthorized"].iter().any(|it| cause.contains(it));
+            return match reason.as_str() {
+                "ContainerCreating" | "PodInitializing" => continue,
+                "ErrImagePull" | "ImagePullBackOff" if !is_final => Progress::PullFailing(cause),
+                "CreateContainerError" | "RunContainerError" | "StartError" if name == MAIN => {
+                    Progress::Unfit(cause)
+                }
+                _ => Progress::Failed(format!("the pod's {name} container did not start: {cause}")),
+            };
+        }
+        match self.condition("PodScheduled") {
+            _ if self.is_running() => Progress::Running,
+            Some(scheduled) if scheduled.status == "True" => Progress::Starting,
+            other => Progress::Unscheduled(other.map(|it| it.message.clone())),
+        }
+    }
+
+    /// What the cluster, or somebody with access to it, has done to the pod.
+    pub(super) fn disruption(&self) -> Option<String> {
+        let Status { reason, message, .. } = &self.status;
+        let target = self.condition("DisruptionTarget").filter(|it| it.status == "True");
+        let ready = self.condition("Ready");
+        if !reason.is_empty() {
+            Some(format!("the cluster ended the pod: {reason}: {}", message.trim_end()))
+        } else if self.metadata.deletion_timestamp.is_some() {
+            Some(match target {
+                Some(target) => format!("the pod was evicted: {}", target.message),
+                None => DELETED.to_owned(),
+            })
+        } else if self.is_running()
+            && ready.is_some_and(|it| it.status != "True" && it.reason.is_empty())
+        {
+            // The kubelet gives a reason. The controller that finds a node silent gives none.
+            Some("the pod's node was lost".to_owned())
+        } else {
+            None
+        }
+    }
+
+    /// Whose fault it is that the pod stopped serving, once its status tells.
+    pub(super) fn fate(&self) -> Option<Fate> {
+        let Status { reason, message, .. } = &self.status;
+        if reason == "Evicted" && message.contains("ephemeral") && message.contains("limit") {
+            return Some(Fate::OutOfStorage);
+        }
+        if let Some(cause) = self.disruption() {
+            return Some(Fate::Infrastructure(anyhow!(cause)));
+        }
+        // An eviction's reason comes with the last phase, later than the container's end.
+        let end = self.state(MAIN, "terminated").filter(|_| self.has_ended())?;
+        let link_failed = self.state(LINK, "terminated").is_some_and(|link| link.exit_code != 0);
+        Some(match (end.exit_code, end.reason.as_str()) {
+            (0 | 255, _) | (_, "Unknown" | "ContainerStatusUnknown") => dropped(),
+            (_, "OOMKilled") => Fate::OutOfMemory,
+            // Nothing inside can reach the link, which ends well whenever the guest ends first.
+            _ if link_failed => Fate::Infrastructure(anyhow!("the pod was stopped from outside")),
+            _ => Fate::Wrecked,
+        })
+    }
+
+    /// When the pod ended, if it has.
+    pub(super) fn ended_at(&self) -> Option<Timestamp> {
+        let end = self.state(MAIN, "terminated").and_then(|end| end.finished_at);
+        end.or(self.metadata.creation_timestamp).filter(|_| self.has_ended())
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        [LINK, MAIN].iter().all(|name| self.state(name, "running").is_some())
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    fn state(&self, container: &str, kind: &str) -> Option<&State> {
+        self.status.container_statuses.iter().find(|it| it.name == container)?.state.get(kind)
+    }
+}
+
+pub(super) const DELETED: &str = "the pod was deleted from outside";
+
+pub(super) fn dropped() -> Fate {
+    Fate::Infrastructure(anyhow!("the cluster dropped the pod's stream"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(mut status: Value, link: Value, main: Value) -> PodView {
+        status["containerStatuses"] =
+            json!([{"name": LINK, "state": link}, {"name": MAIN, "state": main}]);
+        serde_json::from_value(json!({"status": status})).unwrap()
+    }
+
+    fn ended(code: i32, reason: &str) -> Value {
+        json!({"terminated": {"exitCode": code, "reason": reason}})
+    }
+
+    #[test]
+    fn only_what_nothing_inside_could_cause_is_the_infrastructure_s_fault() {
+        let (failed, well, killed) =
+            (json!({"phase": "Failed"}), ended(0, "Completed"), ended(137, "Error"));
+        let evicted = |message| json!({"phase": "Failed", "reason": "Evicted", "message": message});
+        let own_limit = "Container main exceeded its local ephemeral storage limit \"1Mi\". ";
+        let pressure = "The node was low on resource: ephemeral-storage. Container main was using \
+                        1Ki, request is 0, has larger consumption of ephemeral-storage. ";
+        let silent = json!({"conditions": [{"type": "Ready", "status": "False"}]});
+        let running = json!({"running": {}});
+        for (status, link, main, expected) in [
+            (&evicted(own_limit), &killed, &killed, "storage"),
+            (&evicted(pressure), &killed, &killed, "infrastructure"),
+            (&silent, &running, &running, "infrastructure"),
+            (&failed, &killed, &killed, "infrastructure"),
+            (&failed, &killed, &well, "infrastructure"),
+            (&failed, &well, &ended(0, "OOMKilled"), "infrastructure"),
+            (&failed, &well, &ended(137, "ContainerStatusUnknown"), "infrastructure"),
+            (&failed, &well, &ended(137, "OOMKilled"), "memory"),
+            (&failed, &well, &killed, "wrecked"),
+            (&json!({"phase": "Running"}), &running, &killed, "not yet known"),
+        ] {
+            let found = match pod(status.clone(), link.clone(), main.clone()).fate() {
+                Some(Fate::Infrastructure(_)) => "infrastructure",
+                Some(Fate::OutOfMemory) => "memory",
+                Some(Fate::OutOfStorage) => "storage",
+                Some(Fate::Wrecked) => "wrecked",
+                None => "not yet known",
+            };
+            assert_eq!(found, expected, "{status} {link} {main}");
+        }
+    }
+
+    #[test]
+    fn a_pull_is_waited_for_unless_the_registry_said_no() {
+        let pulling = |message| {
+            let main = json!({"waiting": {"reason": "ErrImagePull", "message": message}});
+            pod(json!({}), json!({"running": {}}), main).progress()
+        };
+        assert!(matches!(pulling("pull QPS exceeded"), Progress::PullFailing(_)));
+        assert!(matches!(pulling("a@sha256:0: not found"), Progress::Failed(_)));
+    }
+}
