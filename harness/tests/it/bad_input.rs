@@ -87,3 +87,18 @@ fn a_bad_env_file_is_named_without_showing_its_secret() {
     run.exits(2).says("keys:2: expected NAME=value");
     assert!(!run.stderr.contains("hunter2"));
 }
+
+#[test]
+fn what_kubernetes_lacks_or_needs_is_named_before_it_is_asked() {
+    let project = Project::new();
+    let refused = |flags: &str, why| {
+        let mut job = project.job(&format!("-a nop {flags}"));
+        job.env("KUBECONFIG", project.path("none")).env_remove("DRYDOCK_ENV");
+        Run::of(job.env_remove("DRYDOCK_REGISTRY")).exits(2).says(why);
+    };
+    project.task("t", "");
+    refused("--runtime-class gvisor", "need --env kubernetes");
+    refused("--env kubernetes", "needs --registry");
+    refused("--env kubernetes --registry team", "is not a host and a path");
+    refused("--env kubernetes --registry localhost/team --keep", "--keep is not supported");
+}

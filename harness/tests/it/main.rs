@@ -11,6 +11,7 @@ mod challenges;
 mod conformance;
 mod harbor_models;
 mod jobs;
+mod kubernetes;
 mod misbehaving;
 mod models;
 mod outcomes;

@@ -194,6 +194,15 @@ services:
 }
 
 #[test]
+#[ignore = "needs Compose"]
+fn services_are_refused_by_name_on_kubernetes() {
+    let project = Project::new();
+    with_a_service(&project, "", "");
+    let run = project.run("-a nop --env kubernetes --registry localhost/team");
+    run.exits(2).says("Docker Compose is not supported on Kubernetes, and these tasks use it: t");
+}
+
+#[test]
 #[ignore = "needs a container engine and Compose"]
 fn services_run_on_an_internal_network_and_are_removed() {
     let project = Project::new();

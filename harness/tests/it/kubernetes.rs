@@ -1,0 +1,99 @@
+//! The Kubernetes engine, on the cluster of `scripts/cluster` and under the shipped RBAC.
+
+mod cluster;
+mod faults;
+mod isolation;
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use self::cluster::{Namespace, SEPARATE, docker, kubectl, variable};
+use crate::support::{Project, Run, wait_until};
+
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
+    let [docker, cluster] = ["docker", "kubernetes"].map(|engine| {
+        let project = Project::new();
+        let mut batch = project.command(&format!("batch --json -n 8 --env {engine}"));
+        let run = Run::of(batch.arg(format!("{REPOSITORY}/examples/challenge/challenge.toml")));
+        let job = run.exits(0).json();
+        let record = format!("{}/result.json", job["trials"][0]["dir"].as_str().unwrap());
+        let record: Value = serde_json::from_str(&project.read(&record)).unwrap();
+        let image = record["drydock"]["image"].as_str().unwrap();
+        assert_eq!(image.starts_with(&variable("DRYDOCK_REGISTRY")), engine == "kubernetes");
+        job["leaderboard"].clone()
+    });
+    assert_eq!(cluster, docker);
+    assert_eq!(
+        (&cluster[0]["participant"], &cluster[0]["score"]),
+        (&json!("all-rounder"), &json!(0.75))
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
+    let (project, namespace) = (Project::new(), Namespace::new("quota"));
+    let brief = "\n[agent]\ntimeout_sec = 10\n";
+    project.task("separate", &format!("{SEPARATE}{brief}")).task("shared", brief);
+    project.agent("a", "await environment.exec('touch /app/done')");
+    // An odd number leaves a trial with one pod of its two, and a verifier needs a third.
+    namespace.kubectl("create quota few --hard=pods=3");
+    for agent in ["a", "oracle"] {
+        let run = project.run(&format!("-a {agent} -k 3 -n 6 {}", namespace.flag()));
+        run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]);
+        assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    }
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn doctor_passes_and_names_a_missing_right() {
+    let project = Project::new();
+    project.drydock("doctor").exits(0).says("ok    pods");
+    project.drydock("doctor --namespace default").exits(1).says("cannot list resource \"pods\"");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_shipped_job_scores_a_challenge_with_no_docker() {
+    let project = Project::new();
+    project.task("t", "").agent("challenge/in/one", "await environment.exec('touch /app/done')");
+    let rules = "name = 'cup'\ntasks = ['../tasks']\nsubmissions = 'in'";
+    project.write("challenge/challenge.toml", rules);
+    project.drydock("batch challenge/challenge.toml --build-only").exits(0);
+    assert!(!project.path("results").exists());
+
+    let image = format!("{}/drydock:test", variable("DRYDOCK_REGISTRY"));
+    std::fs::create_dir(project.path("program")).unwrap();
+    std::fs::copy(env!("CARGO_BIN_EXE_drydock"), project.path("program/drydock")).unwrap();
+    let recipe = format!("{REPOSITORY}/deploy/kubernetes/Dockerfile");
+    docker(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
+    docker(&["push", &image]);
+    Command::new("chown").args(["-R", "65532"]).arg(project.path("")).status().unwrap();
+
+    let volume = json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "work"},
+        "spec": {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": project.path("")}},
+    });
+    // The registry is on the node's loopback.
+    let shipped =
+        std::fs::read_to_string(format!("{REPOSITORY}/deploy/kubernetes/job.yaml")).unwrap();
+    let job = shipped
+        .replace("registry.example/team/drydock:0.1.0", &image)
+        .replace("registry.example/team", &variable("DRYDOCK_REGISTRY"))
+        .replace("restartPolicy: Never", "restartPolicy: Never\n      hostNetwork: true");
+    kubectl("create -f -", &format!("{volume}\n")).unwrap();
+    kubectl("create -f -", &job).unwrap();
+    let status =
+        |field| kubectl(&format!("get job drydock -o jsonpath={{.status.{field}}}"), "").unwrap();
+    wait_until("the job's pod ends", || status("succeeded") == "1" || !status("failed").is_empty());
+    assert_eq!(status("succeeded"), "1", "{:?}", kubectl("logs job/drydock", ""));
+    let report = project.drydock("report results/final --format json");
+    assert_eq!(report.exits(0).json()["leaderboard"][0]["score"], 1.0);
+}

@@ -1,0 +1,118 @@
+//! What a cluster does to pods, and what a dead drydock leaves.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::cluster::{Namespace, WAITS, kubectl};
+use crate::support::{Project, Run, wait_until};
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_deleted_or_evicted_is_retried_and_counted_once() {
+    let (project, namespace) = (Project::new(), Namespace::new("deleted"));
+    project
+        .task("t", "")
+        .agent("a", &format!("await environment.exec('echo x >> /app/ran; {WAITS}')"));
+    project.write("tasks/t/tests/test.sh", "wc -l < /app/ran > /logs/verifier/reward.txt");
+    let job = project.job(&format!("-a a {}", namespace.flag())).spawn().unwrap();
+
+    let first = namespace.waiting(&[]);
+    namespace.kubectl(&format!("delete pod {first} --wait=false"));
+    let second = namespace.waiting(&[&first]);
+    let agent = namespace.running().into_iter().find(|pod| *pod != second).unwrap();
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": agent}});
+    let path = format!("/api/v1/namespaces/{}/pods/{agent}/eviction", namespace.0);
+    kubectl(&format!("create --raw {path} -f -"), &eviction.to_string()).unwrap();
+    namespace.let_go(&namespace.waiting(&[&first, &second]));
+
+    let run = Run::finish(job);
+    run.exits(0).says("deleted from outside").says("was evicted").ends(&["graded finished 1.0"]);
+    assert_eq!(project.record("t__1")["retries"], 2);
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn after_kill_9_pods_end_by_themselves_and_resume_loses_nothing() {
+    let (project, namespace) = (Project::new(), Namespace::new("killed"));
+    project.task("a", "").task("b", "").write("tasks/b/solution/solve.sh", WAITS);
+    let mut job = project.job(&format!("-a oracle {}", namespace.flag())).spawn().unwrap();
+    let orphan = namespace.waiting(&[]);
+    wait_until("one trial is done", || project.path("results/job/a__1").exists());
+    let finished = project.read("results/job/a__1/result.json");
+    project.drydock(&format!("clean {}", namespace.flag())).exits(0).says("Removed 0 pods");
+    job.kill().unwrap();
+    job.wait().unwrap();
+    let killed = Instant::now();
+    wait_until("its pod has ended", || namespace.running().is_empty());
+    assert!(killed.elapsed() < Duration::from_secs(120), "only a deadline ended it");
+    project.drydock(&format!("doctor {}", namespace.flag())).says("of killed jobs");
+
+    // The job knows its engine, registry and namespace.
+    let mut resume = project.command("resume results/job --json");
+    let resumed = resume.env_remove("DRYDOCK_ENV").env_remove("DRYDOCK_REGISTRY").spawn().unwrap();
+    namespace.let_go(&namespace.waiting(&[&orphan]));
+    Run::finish(resumed).exits(0).ends(&["graded finished 1.0"; 2]);
+    assert_eq!(project.read("results/job/a__1/result.json"), finished);
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_agent_that_gets_its_pod_evicted_earns_no_retry() {
+    let (project, namespace) = (Project::new(), Namespace::new("greedy"));
+    project.task("t", "[environment]\nstorage_mb = 20");
+    project.agent("a", "await environment.exec('head -c 50M /dev/zero > /app/big; sleep 600')");
+    let run = project.run(&format!("-a a {}", namespace.flag()));
+    run.exits(0).says("outgrew its storage of 20 MB").ends(&["sandbox_lost crashed 0.0"]);
+    assert_eq!(project.record("t__1")["retries"], 0);
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_image_that_the_node_cannot_pull_is_no_score() {
+    let (project, namespace) = (Project::new(), Namespace::new("unpullable"));
+    let image = vanishing_image();
+    project.task("t", "").write("a/agent.toml", format!("command = ['true']\nimage = '{image}'"));
+    let mut job = project.job(&format!("-a a {}", namespace.flag()));
+    let run = Run::of(job.env_remove("DRYDOCK_NO_PULL"));
+    run.exits(3).says("not found").ends(&["infra_error null null"]);
+    assert_eq!(project.record("t__1")["retries"], 2);
+    namespace.await_empty();
+}
+
+/// Names an image whose registry, on loopback, has it by its tag but not by its digest.
+fn vanishing_image() -> String {
+    let config = json!({"architecture": "amd64", "os": "linux"}).to_string();
+    let digest = format!("sha256:{:x}", Sha256::digest(&config));
+    let kind = "application/vnd.oci.image.config.v1+json";
+    let described = json!({"mediaType": kind, "digest": digest, "size": config.len()});
+    let manifest = json!({"schemaVersion": 2, "config": described, "layers": []}).to_string();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let name = format!("{}/vanishing:1", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            // A client that tries TLS first sends no whole line.
+            let mut reader = BufReader::new(&stream);
+            let is_tls = reader.fill_buf().is_ok_and(|bytes| bytes.first() == Some(&22));
+            let lines = reader.lines().take(if is_tls { 0 } else { 99 }).map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let (status, body) = match head {
+                _ if head.contains("/manifests/1 ") => (200, manifest.as_str()),
+                _ if head.contains(&digest) => (200, config.as_str()),
+                _ => (404, ""),
+            };
+            let headers = format!("Connection: close\r\nContent-Length: {}", body.len());
+            drop(write!(stream, "HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}"));
+        }
+    });
+    name
+}
