@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::text;
 
@@ -61,27 +62,30 @@ impl Rewards {
 
     /// Reads `reward.json`: an object of numbers, or one number.
     pub fn from_json(content: &[u8]) -> Result<Self, String> {
-        use serde_json::Value;
-        let number = |(name, value): (String, Value)| match value
-            .as_f64()
-            .or(value.as_bool().map(f64::from))
-        {
-            Some(reward) => Ok((name, reward)),
-            None => {
-                Err(format!("gives {:?} a value that is not a number", text::shorten(&name, 40)))
+        let content = trimmed(content)?;
+        let not_json = |error| format!("is not JSON: {error}");
+        let whole = serde_json::from_str::<&RawValue>(&content).map_err(not_json)?.get();
+        if !whole.starts_with('{') {
+            let reward = serde_json::from_str(whole).map_err(|_| "is not an object of numbers")?;
+            return Ok(Self::single(reward));
+        }
+        let named: BTreeMap<String, &RawValue> = serde_json::from_str(whole).map_err(not_json)?;
+        if named.is_empty() {
+            return Err("holds no reward".into());
+        }
+        let number = |(name, value): (String, &RawValue)| {
+            let shown = || text::shorten(&name, 40);
+            // serde_json gives such a key a meaning of its own, so the result might not read back.
+            if name.starts_with("$serde_json::") {
+                return Err(format!("uses the reserved name {:?}", shown()));
+            }
+            let truth = |_| serde_json::from_str::<bool>(value.get()).map(f64::from);
+            match serde_json::from_str(value.get()).or_else(truth) {
+                Ok(reward) => Ok((name, reward)),
+                Err(_) => Err(format!("gives {:?} a value that is not a number", shown())),
             }
         };
-        match serde_json::from_str(&trimmed(content)?)
-            .map_err(|error| format!("is not JSON: {error}"))?
-        {
-            Value::Object(named) if named.is_empty() => Err("holds no reward".into()),
-            Value::Object(named) => {
-                named.into_iter().map(number).collect::<Result<_, _>>().map(Self)
-            }
-            other => {
-                other.as_f64().map(Self::single).ok_or_else(|| "is not an object of numbers".into())
-            }
-        }
+        named.into_iter().map(number).collect::<Result<_, _>>().map(Self)
     }
 
     fn single(reward: f64) -> Self {
@@ -128,14 +132,14 @@ fn trimmed(content: &[u8]) -> Result<String, String> {
     if content.is_empty() { Err("is empty".into()) } else { Ok(content) }
 }
 
-/// The mean of finite numbers, which is finite too.
+/// The mean of finite numbers. Neither rounding nor overflow takes it out of their range.
 pub fn mean(values: &[f64]) -> f64 {
-    let count = values.len() as f64;
-    let plain = values.iter().sum::<f64>() / count;
-    if plain.is_finite() {
-        return plain;
-    }
-    values.iter().map(|value| value / count).sum::<f64>().clamp(f64::MIN, f64::MAX)
+    let (count, values) = (values.len() as f64, values.iter().copied());
+    let Some(least) = values.clone().reduce(f64::min) else { return 0.0 };
+    let most = values.clone().fold(least, f64::max);
+    let plain = values.clone().sum::<f64>() / count;
+    let mean = if plain.is_finite() { plain } else { values.map(|value| value / count).sum() };
+    mean.max(least).min(most)
 }
 
 /// The mean over tasks of the mean over attempts, or `None` while any trial lacks its points.
@@ -173,6 +177,25 @@ mod tests {
             ["{}", "[1]", r#"{"a": "1"}"#, r#"{"a": NaN}"#, r#"{"reward": 1, "b": null}"#]
         {
             assert!(json(invalid).is_err(), "{invalid}");
+        }
+    }
+
+    #[test]
+    fn no_name_has_a_hidden_meaning() {
+        let json = |content: &str| Rewards::from_json(content.as_bytes());
+        let reserved = r#"uses the reserved name "$serde_json::private::RawValue""#;
+        assert_eq!(json(r#"{"$serde_json::private::RawValue": "1"}"#), Err(reserved.into()));
+        assert_eq!(json(r#"{"a": 1, "$serde_json::private::RawValue": 1}"#), Err(reserved.into()));
+        assert_eq!(
+            json(r#"{"a": {"$serde_json::private::RawValue": "1"}}"#),
+            Err(r#"gives "a" a value that is not a number"#.into())
+        );
+    }
+
+    #[test]
+    fn the_mean_of_equal_rewards_is_that_reward() {
+        for reward in [0.1, 0.7, f64::MAX, f64::MIN] {
+            assert_eq!(mean(&[reward; 3]), reward);
         }
     }
 
