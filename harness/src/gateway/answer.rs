@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     format::Format,
-    json::{items, string},
+    json::{items, salvage, string},
     sse,
     usage::Usage,
 };
@@ -62,7 +62,7 @@ impl Answer {
     /// Reads a body that was not streamed.
     pub fn whole(format: Format, body: &str) -> Self {
         let mut answer = Self::default();
-        if let Ok(body @ Value::Object(_)) = serde_json::from_str(body) {
+        if let Some(body @ Value::Object(_)) = salvage(body) {
             answer.progress = Progress::Done;
             answer.failed = !body["error"].is_null();
             answer.count(&body["usage"]);
@@ -93,7 +93,7 @@ impl Answer {
         if data == sse::DONE {
             self.progress = Progress::Done;
         }
-        let Ok(event) = serde_json::from_str::<Value>(&data) else { return false };
+        let Some(event) = salvage(&data) else { return false };
         self.failed |= !event["error"].is_null() || event["type"] == "error";
         for holder in [&event, &event["message"], &event["response"]] {
             self.count(&holder["usage"]);
@@ -250,6 +250,30 @@ impl Answer {
                 _ => string(&block["partial_json"]),
             };
             self.add_to_call(index, &block["id"], &block["name"], arguments);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_that_the_agent_chose_does_not_hide_the_usage() {
+        let deep = "[".repeat(200) + &"]".repeat(200);
+        let long = format!("[{}0]", "0,".repeat(250_000));
+        let (reserved, twice) = (r#"{"$serde_json::private::RawValue": 1}"#, r#"{"a": 1, "a": 2}"#);
+        for chosen in [&deep, &long, reserved, twice, "1e999", r#""\ud800""#, r#"{"\ud800": 1}"#] {
+            let usage = r#"{"input_tokens": 7, "output_tokens": 9}"#;
+            let output = r#"[{"type": "message", "content": [{"text": "hi"}]}]"#;
+            let body = format!(r#"{{"tools": [{chosen}], "output": {output}, "usage": {usage}}}"#);
+            let event = format!(r#"{{"type": "response.completed", "response": {body}}}"#);
+            let streamed = Answer::streamed(Format::Responses, &format!("data: {event}\n\n"));
+            for answer in [Answer::whole(Format::Responses, &body), streamed] {
+                let Usage { input_tokens, output_tokens, .. } = answer.usage(0);
+                let read = (answer.progress, answer.text.as_str(), input_tokens, output_tokens);
+                assert_eq!(read, (Progress::Done, "hi", 7, 9), "{chosen:.50}");
+            }
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Parsing of untrusted JSON, such that no other parser can read it differently.
 
-use std::{cell::Cell, fmt};
+use std::{cell::Cell, collections::BTreeMap, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 /// A parsed value is many times the size of `0,`, so the size of the text is not bound enough.
 const MAX_VALUES: usize = 250_000;
+/// How far down [`salvage`] looks for the part at fault. Each level reads the text again.
+const SALVAGE_DEPTH: usize = 5;
 
 /// Parses `text`, refusing a key that appears twice in an object: the gateway might check one of
 /// the two and the provider obey the other.
@@ -15,6 +17,28 @@ pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let value = Strict { values: &Cell::new(0) }.deserialize(&mut parser)?;
     parser.end()?;
     Ok(value)
+}
+
+/// Reads any JSON, with `null` for the parts that [`parse`] refuses, such as one nested too deeply.
+///
+/// An answer repeats JSON that the agent chose, which must not hide the usage next to it.
+pub fn salvage(text: &str) -> Option<Value> {
+    parse(text.as_bytes()).ok().or_else(|| {
+        let whole: &RawValue = serde_json::from_str(text).ok()?;
+        Some(salvage_parts(whole.get(), SALVAGE_DEPTH))
+    })
+}
+
+fn salvage_parts(text: &str, depth: usize) -> Value {
+    let Some(depth) = depth.checked_sub(1) else { return Value::Null };
+    let read = |part: &RawValue| {
+        parse(part.get().as_bytes()).unwrap_or_else(|_| salvage_parts(part.get(), depth))
+    };
+    if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
+        return fields.into_iter().map(|(key, part)| (key, read(part))).collect();
+    }
+    let items = serde_json::from_str::<Vec<&RawValue>>(text);
+    items.map_or(Value::Null, |items| items.into_iter().map(read).collect())
 }
 
 /// The items of an array; nothing for any other value.

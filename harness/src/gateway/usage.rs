@@ -27,7 +27,8 @@ impl Usage {
             let millionths = fresh as f64 * price.input
                 + self.cached_tokens as f64 * price.cached
                 + self.output_tokens as f64 * price.output;
-            millionths / 1e6
+            // JSON has no infinity: it would be stored as an unknown cost.
+            (millionths / 1e6).min(f64::MAX)
         };
         Self { cost_usd: price.map(cost), ..self }
     }
@@ -39,7 +40,8 @@ impl AddAssign for Usage {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.cost_usd = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|a, b| a + b);
+        let costs = self.cost_usd.into_iter().chain(other.cost_usd);
+        self.cost_usd = costs.reduce(|a, b| (a + b).min(f64::MAX));
     }
 }
 
@@ -66,5 +68,19 @@ impl FromStr for Price {
 impl fmt::Display for Price {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{},{},{}", self.input, self.cached, self.output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_saturates_as_the_counts_do() {
+        let price = Price { input: 1e300, cached: 0.0, output: 0.0 };
+        let mut usage = Usage { input_tokens: u64::MAX, ..Usage::default() }.priced(Some(price));
+        assert_eq!(usage.cost_usd, Some(f64::MAX));
+        usage += usage;
+        assert_eq!((usage.input_tokens, usage.cost_usd), (u64::MAX, Some(f64::MAX)));
     }
 }
