@@ -130,7 +130,9 @@ struct Download<'a> {
 
 impl Download<'_> {
     fn skip(&mut self, path: &str, reason: impl ToString) {
-        self.skipped.push(Skipped { path: path.to_owned(), reason: reason.to_string() });
+        // The environment words its own refusals, and one is kept for every entry.
+        let reason = format!("{:.500}", reason.to_string());
+        self.skipped.push(Skipped { path: path.to_owned(), reason });
     }
 
     /// Calls the environment. What it refuses is skipped; only its loss is an error.
@@ -181,7 +183,8 @@ impl Download<'_> {
         let mut folders = HashSet::from([PathBuf::new()]);
         let mut complete = !listing.truncated;
         for entry in listing.entries.iter().filter(|entry| wanted(&entry.path)) {
-            let below = decode_path(&entry.path);
+            // `Path` overlooks a trailing `/` or `/.`, and the kernel does not.
+            let below: PathBuf = decode_path(&entry.path).components().collect();
             let plain = matches!(below.components().next_back(), Some(Component::Normal(_)));
             if !plain || !below.parent().is_some_and(|parent| folders.contains(parent)) {
                 continue;
@@ -270,7 +273,64 @@ fn own(path: &Path) -> impl Fn(std::io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::future::BoxFuture;
+
     use super::*;
+    use crate::{Backend, Reply, Request};
+
+    /// A folder that lists one file by this name, and answers a read of it with this.
+    struct Lists(&'static str, Result<Chunk>);
+
+    impl Backend for Lists {
+        fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
+            let entry = |kind| {
+                let (size, mode, inode, modified_ns, changed_ns, observed_ns) = Default::default();
+                let (path, target) = (self.0.into(), None);
+                Entry {
+                    path,
+                    kind,
+                    size,
+                    mode,
+                    inode,
+                    modified_ns,
+                    changed_ns,
+                    observed_ns,
+                    target,
+                }
+            };
+            Box::pin(std::future::ready(match request {
+                Request::Stat(_) => Ok(Reply::Stat(Some(entry(Kind::Dir)))),
+                Request::Walk(_) => {
+                    Ok(Reply::Walk(Listing { entries: vec![entry(Kind::File)], truncated: false }))
+                }
+                _ => self.1.clone().map(Reply::ReadFile),
+            }))
+        }
+    }
+
+    async fn download(folder: Lists, local: &Path) -> Vec<Skipped> {
+        let mut allowance = Allowance { bytes: 10, entries: 10 };
+        let environment = Environment::new(folder);
+        environment.download("/app", local, None, &mut allowance, &|_| true).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_file_listed_with_a_trailing_slash_is_no_fault_of_the_host() {
+        for name in ["a/", "a//", "a/."] {
+            let local = tempfile::tempdir().unwrap();
+            let content = Ok(Chunk { data: "x".into(), eof: true });
+            assert_eq!(download(Lists(name, content), local.path()).await, []);
+            assert_eq!(fs::read(local.path().join("a")).unwrap(), b"x");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_the_start_of_a_long_refusal_is_kept() {
+        let local = tempfile::tempdir().unwrap();
+        let refusal = Err(Error::new(ErrorKind::Io, "x".repeat(1 << 20)));
+        let skipped = download(Lists("a", refusal), local.path()).await;
+        assert_eq!(skipped, [Skipped { path: "/app/a".into(), reason: "x".repeat(500) }]);
+    }
 
     #[test]
     fn only_links_that_stay_inside_are_kept() {

@@ -1,7 +1,7 @@
 use std::io;
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
-use serde::Serialize;
+use serde::{Serialize, de::Error as _};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Error, ErrorKind, Result};
@@ -56,6 +56,10 @@ pub(super) async fn read_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Resul
             0 => return Err(Error::new(ErrorKind::Closed, "the stream ended")),
             length if length > MAX_MESSAGE_BYTES => return Err(too_long(ErrorKind::Malformed)),
             _ if line.trim_ascii_start().is_empty() => {}
+            // serde would take an array's items for a message's members, in order.
+            _ if line.trim_ascii_start().starts_with(b"[") => {
+                return Err(malformed(&line, &serde_json::Error::custom("it is an array")));
+            }
             _ => return Ok(line),
         }
     }
@@ -73,4 +77,18 @@ pub(super) fn malformed(line: &[u8], cause: &serde_json::Error) -> Error {
 
 fn broken(error: io::Error) -> Error {
     Error::new(ErrorKind::Closed, format_args!("the stream broke: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_array_is_no_message() {
+        for line in [r#"[1, "exec", {}]"#, " [0, null, null]"] {
+            let error = read_line(&mut line.as_bytes()).await.unwrap_err();
+            let message = format!("not a JSON-RPC message: {line:?} (it is an array)");
+            assert_eq!(error, Error::new(ErrorKind::Malformed, message));
+        }
+    }
 }
