@@ -11,7 +11,12 @@ pub(super) fn is_marker(line: &str) -> bool {
 
 pub(super) fn parse(lines: &[&str], start: usize) -> Result<Vec<Change>, String> {
     let (mut changes, mut open) = (Vec::<Change>::new(), false);
+    let mut next_filled = 0;
     for (index, line) in lines.iter().enumerate().skip(start) {
+        // Sought once for a whole run of empty lines, of which a model may write any number.
+        if next_filled <= index {
+            next_filled = index + lines[index..].iter().take_while(|line| line.is_empty()).count();
+        }
         let marker =
             line.strip_prefix("*** ").map(|rest| rest.split_once(':').unwrap_or((rest, "")));
         let action = match marker.map(|(name, path)| (name.trim(), path.trim().to_owned())) {
@@ -23,7 +28,7 @@ pub(super) fn parse(lines: &[&str], start: usize) -> Result<Vec<Change>, String>
             Some(("Delete File", path)) => Action::Delete(path),
             Some(("Update File", path)) => Action::Update(vec![path]),
             _ if !open => continue,
-            _ if line.is_empty() && ends_section(&lines[index..]) => continue,
+            _ if line.is_empty() && ends_section(lines.get(next_filled)) => continue,
             _ => {
                 let change = changes.last_mut().ok_or("comes before any `*** Update File:` line");
                 let added = change.and_then(|change| extend(change, line));
@@ -40,9 +45,8 @@ pub(super) fn parse(lines: &[&str], start: usize) -> Result<Vec<Change>, String>
     }
 }
 
-/// Whether only empty lines come before the next hunk or file.
-fn ends_section(rest: &[&str]) -> bool {
-    let next = rest.iter().find(|line| !line.is_empty());
+/// Whether the next line that is not empty starts another hunk or file.
+fn ends_section(next: Option<&&str>) -> bool {
     next.is_none_or(|line| line.starts_with("*** ") || line.starts_with("@@"))
 }
 
@@ -72,4 +76,17 @@ fn extend(Change { action, hunks, .. }: &mut Change, line: &str) -> Result<(), &
         _ => return hunk.push(line).then_some(()).ok_or("must start with a space, `-` or `+`"),
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_million_empty_lines_are_read_in_one_pass() {
+        let empty = vec![""; 1_000_000];
+        let lines =
+            [&["*** Add File: f"], &empty[..], &["+x"], &empty, &["*** End Patch"]].concat();
+        assert_eq!(parse(&lines, 0).unwrap()[0].hunks[0].lines.len(), 1_000_001);
+    }
 }
