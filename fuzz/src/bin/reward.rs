@@ -1,0 +1,4 @@
+//! The `reward` fuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::reward(input));

@@ -1,0 +1,89 @@
+//! The listing that a container gives for a folder that drydock downloads.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use drydock_bridge::{
+    Allowance, Backend, Chunk, Entry, Environment, Error, ErrorKind, Kind, Listing, Reply, Request,
+    Result,
+};
+use futures_util::future::BoxFuture;
+
+use super::{block_on, entry};
+
+const ALLOWANCE: Allowance = Allowance { bytes: 200, entries: 12 };
+/// The download lies this far down in a temporary folder, and no listing has more `..` than that,
+/// so that even one that escapes stays in there.
+const DEPTH: usize = 4;
+
+/// Nothing lands or points outside the folder, the allowance holds, and the host takes no blame.
+/// Each line is a kind (`d`, `f`, `l` or any other), a path and, after a space, a link's target.
+pub fn check(listing: &[u8]) {
+    let listing = String::from_utf8_lossy(listing);
+    if listing.matches("..").count() > DEPTH {
+        return;
+    }
+    let temporary = tempfile::tempdir().expect("a temporary folder");
+    let root = temporary.path().canonicalize().expect("a real path");
+    let local = root.join(["n"; DEPTH].join("/")).join("local");
+    let rooted = |path: &str| match path.starts_with('/') {
+        true => format!("{}{path}", root.display()),
+        false => path.to_owned(),
+    };
+    let entries = listing.lines().filter_map(|line| {
+        let (kind, rest) = line.split_at_checked(1)?;
+        let kinds = [("d", Kind::Dir), ("f", Kind::File), ("l", Kind::Symlink)];
+        let kind = kinds.iter().find(|(name, _)| *name == kind).map_or(Kind::Other, |it| it.1);
+        let mut paths = rest.splitn(2, ' ').map(rooted);
+        Some(entry(paths.next()?, kind, 0o7777 >> (line.len() % 12), paths.next()))
+    });
+    let (container, remote) = (Environment::new(Container(entries.collect())), rooted("/app"));
+    let mut left = ALLOWANCE;
+    block_on(container.download(&remote, &local, None, &mut left, &|_| true))
+        .expect("only a lost container or the host's disk fails a download");
+    let (bytes, entries) = survey(&root, &local);
+    assert_eq!(bytes, ALLOWANCE.bytes - left.bytes);
+    assert!(entries <= ALLOWANCE.entries - left.entries);
+}
+
+/// Checks all that is under `root`, and counts the bytes and entries in `local`.
+fn survey(root: &Path, local: &Path) -> (u64, usize) {
+    let (mut bytes, mut entries) = (0, 0);
+    for found in walkdir::WalkDir::new(root) {
+        let path = &found.expect("a readable folder").into_path();
+        if local.starts_with(path) {
+            continue;
+        }
+        assert!(path.starts_with(local), "{path:?} is outside");
+        entries += 1;
+        let metadata = path.symlink_metadata().expect("a listed path");
+        if metadata.is_file() {
+            bytes += metadata.len();
+            assert_eq!(metadata.permissions().mode() & 0o7022, 0, "the mode of {path:?}");
+        } else if let Ok(target) = fs::read_link(path) {
+            // A link may lead to nothing yet, so take as much of its target as exists.
+            let target = path.with_file_name(target);
+            let reached = target.ancestors().find_map(|start| start.canonicalize().ok());
+            assert!(reached.is_some_and(|it| it.starts_with(local)), "{path:?} points outside");
+        }
+    }
+    (bytes, entries)
+}
+
+/// A folder with these entries. How a file reads depends on the last letter of its name.
+struct Container(Vec<Entry>);
+
+impl Backend for Container {
+    fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
+        let chunk = |data: &str, eof| Ok(Reply::ReadFile(Chunk { data: data.into(), eof }));
+        Box::pin(std::future::ready(match request {
+            Request::Stat(stat) => Ok(Reply::Stat(Some(entry(stat.path, Kind::Dir, 0, None)))),
+            Request::Walk(_) => {
+                Ok(Reply::Walk(Listing { entries: self.0.clone(), truncated: false }))
+            }
+            Request::ReadFile(read) if read.path.ends_with('e') => chunk("", false),
+            Request::ReadFile(read) if read.path.ends_with('z') => chunk(&"z".repeat(70), false),
+            Request::ReadFile(read) if !read.path.ends_with('x') => chunk("content", true),
+            _ => Err(Error::new(ErrorKind::PermissionDenied, "refused")),
+        }))
+    }
+}

@@ -1,0 +1,78 @@
+//! What a provider answers, from which the gateway meters a call.
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::gateway::{
+    answer::{Answer, Progress},
+    format::Format,
+    json, priced,
+    sse::Events,
+    usage::{Price, Usage},
+};
+
+/// Neither chunks nor line endings change what is read, nothing beside the usage hides it, and
+/// counts and costs stay in range. The input is a format, a chunk size, a price and a body.
+pub fn check(input: &[u8]) {
+    let [format, size, price, body @ ..] = input else { return };
+    let format = [Format::Chat, Format::Responses, Format::Messages][usize::from(format % 3)];
+    let dollars = [0.0, 0.05, 75.0, f64::MAX];
+    let [input, cached, output] = [0, 2, 4].map(|shift| dollars[usize::from(price >> shift & 3)]);
+    let text = String::from_utf8_lossy(body);
+
+    let events = events_of(body.chunks(usize::from(*size) + 1));
+    assert_eq!(events, events_of([body]), "the chunks matter");
+    let passed_on = events.concat();
+    assert!(format!("{text}\n\n").starts_with(&passed_on), "events are passed on as written");
+    let streamed = Answer::streamed(format, &passed_on);
+    if size % 4 == 0 && !passed_on.contains('\r') {
+        let ending = if size % 8 == 0 { "\r\n" } else { "\r" };
+        assert_eq!(Answer::streamed(format, &passed_on.replace('\n', ending)), streamed);
+    }
+
+    let mut total = Usage::default();
+    for answer in [streamed, Answer::whole(format, &text)] {
+        let usage = priced(answer.usage(body.len()), Price { input, cached, output });
+        for _ in 0..2 {
+            total += usage;
+        }
+        for usage in [usage, total] {
+            assert!(usage.cached_tokens <= usage.input_tokens, "{usage:?}");
+            assert!(usage.cost_usd.is_some_and(|it| it.is_finite() && it >= 0.0), "{usage:?}");
+        }
+    }
+    let stored = serde_json::to_string(&total).expect("usage is JSON");
+    assert_eq!(serde_json::from_str(&stored).ok(), Some(total));
+
+    if serde_json::from_str::<IgnoredAny>(&text).is_ok() {
+        does_not_hide_the_usage(format, &text.replace(['\r', '\n'], " "));
+    }
+    if let Ok(value) = json::parse(body) {
+        let written = value.to_string();
+        assert_eq!(json::parse(written.as_bytes()).ok().as_ref(), Some(&value));
+        if !written.contains("$serde_json::") {
+            assert_eq!(serde_json::from_slice::<Value>(body).ok(), Some(value));
+        }
+    }
+}
+
+fn events_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<String> {
+    let (mut events, mut whole) = (Events::default(), Vec::new());
+    for chunk in chunks {
+        events.push(chunk);
+        whole.extend(std::iter::from_fn(|| events.pop()));
+    }
+    events.finish();
+    whole.extend(std::iter::from_fn(|| events.pop()));
+    whole
+}
+
+/// An answer repeats JSON that the agent chose, such as its tools' schemas or a call's arguments.
+fn does_not_hide_the_usage(format: Format, chosen: &str) {
+    let body = format!(r#"{{"tools":[{chosen}],"usage":{{"input_tokens":7,"output_tokens":9}}}}"#);
+    let event = format!("data: {{\"response\":{body}}}\n\ndata: [DONE]\n\n");
+    for answer in [Answer::whole(format, &body), Answer::streamed(format, &event)] {
+        let Usage { input_tokens, output_tokens, .. } = answer.usage(0);
+        assert_eq!((answer.progress, input_tokens, output_tokens), (Progress::Done, 7, 9));
+    }
+}

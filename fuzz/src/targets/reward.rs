@@ -1,0 +1,46 @@
+//! The reward files that a verifier writes.
+
+use std::collections::BTreeMap;
+
+use crate::score::{Rewards, score};
+
+/// What is accepted is numbers, which stay finite and in range through every mean, and read back
+/// from JSON unchanged. The input is the files of a task's steps, with NUL between them.
+pub fn check(input: &[u8]) {
+    let mut steps = Vec::new();
+    for file in input.split(|byte| *byte == 0).take(8) {
+        let (text, json) = (Rewards::from_text(file), Rewards::from_json(file));
+        match (&text, &json) {
+            (Ok(text), Ok(json)) => assert_eq!(text, json, "a number is the same in both files"),
+            (Err(_), Ok(json)) => holds_what_the_file_names(file, json),
+            (_, Err(cause)) => assert!(cause.len() < 1000, "a cause is short: {cause}"),
+        }
+        steps.extend(text.or(json));
+    }
+    let mean = Rewards::mean_of(&steps);
+    assert_eq!(mean.is_none(), steps.is_empty());
+    for rewards in steps.iter().chain(&mean) {
+        let named = rewards.clone().into_named();
+        assert_between(rewards.overall(), named.values().copied());
+        assert!(named.values().all(|reward| reward.is_finite()) && rewards.reach(&named));
+        let stored = serde_json::to_vec(&named).expect("rewards are JSON");
+        assert_eq!(Rewards::from_json(&stored).as_ref(), Ok(rewards));
+    }
+    let points = || steps.iter().map(Rewards::overall);
+    if let Some(score) = score(["a", "b", "a"].into_iter().cycle().zip(points().map(Some))) {
+        assert_between(score, points());
+        assert_eq!(serde_json::from_str(&serde_json::json!(score).to_string()).ok(), Some(score));
+    }
+}
+
+fn holds_what_the_file_names(file: &[u8], rewards: &Rewards) {
+    let text = String::from_utf8_lossy(file);
+    let named: BTreeMap<String, serde::de::IgnoredAny> =
+        serde_json::from_str(text.trim_start_matches('\u{feff}').trim()).expect("an object");
+    assert!(named.keys().eq(rewards.clone().into_named().keys()), "{rewards:?}");
+}
+
+fn assert_between(mean: f64, values: impl Iterator<Item = f64> + Clone) {
+    let (least, most) = (values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max));
+    assert!((least..=most).contains(&mean), "{mean:e} is no mean of {least:e} to {most:e}");
+}

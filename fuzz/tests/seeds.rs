@@ -1,0 +1,21 @@
+//! Runs each target on its seeds, with no fuzzer, so that a target cannot fall out of date unseen.
+
+use std::{fs, path::Path};
+
+#[test]
+fn every_target_passes_its_seeds() {
+    for (name, check) in [
+        ("bridge", drydock_fuzz::bridge as fn(&[u8])),
+        ("frames", drydock_fuzz::frames),
+        ("metering", drydock_fuzz::metering),
+        ("patch", drydock_fuzz::patch),
+        ("reward", drydock_fuzz::reward),
+    ] {
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+        for seed in fs::read_dir(seeds).unwrap() {
+            let seed = seed.unwrap().path();
+            println!("{}", seed.display());
+            check(&fs::read(seed).unwrap());
+        }
+    }
+}
