@@ -263,7 +263,9 @@ mod tests {
         let deep = "[".repeat(200) + &"]".repeat(200);
         let long = format!("[{}0]", "0,".repeat(250_000));
         let (reserved, twice) = (r#"{"$serde_json::private::RawValue": 1}"#, r#"{"a": 1, "a": 2}"#);
-        for chosen in [&deep, &long, reserved, twice, "1e999", r#""\ud800""#, r#"{"\ud800": 1}"#] {
+        let both = format!("{reserved}, {deep}");
+        let scalars = ["1e999", r#""\ud800""#, r#"{"\ud800": 1}"#];
+        for chosen in [&deep, &long, reserved, twice, &both].into_iter().chain(scalars) {
             let usage = r#"{"input_tokens": 7, "output_tokens": 9}"#;
             let output = r#"[{"type": "message", "content": [{"text": "hi"}]}]"#;
             let body = format!(r#"{{"tools": [{chosen}], "output": {output}, "usage": {usage}}}"#);

@@ -1,7 +1,8 @@
 //! Server-sent events, from bytes that arrive cut anywhere.
 
 use bytes::BytesMut;
-use serde::de::IgnoredAny;
+
+use super::json;
 
 /// The data of a chat stream's last event.
 pub const DONE: &str = "[DONE]";
@@ -39,7 +40,7 @@ impl Events {
     /// cut short stays unended.
     pub fn finish(&mut self) {
         let data = data(&String::from_utf8_lossy(&self.pending));
-        if data == DONE || serde_json::from_str::<IgnoredAny>(&data).is_ok() {
+        if data == DONE || json::salvage(&data).is_some() {
             self.push(b"\n\n");
         }
     }
