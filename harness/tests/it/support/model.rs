@@ -26,17 +26,19 @@ pub struct Model {
 impl Model {
     /// `answer` gets each request and how many came before it, and gives a status and a body.
     pub fn start(answer: impl Fn(&Request, usize) -> (u16, Value) + Send + 'static) -> Self {
+        Self::raw(move |request, number, stream| respond(&stream, answer(request, number)))
+    }
+
+    /// `serve` gets the connection too, to do with as it likes.
+    pub fn raw(mut serve: impl FnMut(&Request, usize, TcpStream) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let model = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
         let requests = model.requests.clone();
         std::thread::spawn(move || {
-            for (number, mut stream) in listener.incoming().flatten().enumerate() {
+            for (number, stream) in listener.incoming().flatten().enumerate() {
                 let request = read(&stream);
                 requests.lock().unwrap().push(request.clone());
-                let (status, body) = answer(&request, number);
-                let body = body.to_string();
-                let head = "Content-Type: application/json\r\nConnection: close\r\nContent-Length";
-                drop(write!(stream, "HTTP/1.1 {status} X\r\n{head}: {}\r\n\r\n{body}", body.len()));
+                serve(&request, number, stream);
             }
         });
         model
@@ -53,7 +55,7 @@ impl Model {
                     "tool_calls",
                 )
             }
-            None => reply(json!({"role": "assistant", "content": "Done."}), "stop"),
+            None => said("Done."),
         })
     }
 
@@ -64,6 +66,16 @@ impl Model {
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
+}
+
+pub fn respond(mut stream: &TcpStream, (status, body): (u16, Value)) {
+    let body = body.to_string();
+    let head = "Content-Type: application/json\r\nConnection: close\r\nContent-Length";
+    drop(write!(stream, "HTTP/1.1 {status} X\r\n{head}: {}\r\n\r\n{body}", body.len()));
+}
+
+pub fn said(text: &str) -> (u16, Value) {
+    reply(json!({"role": "assistant", "content": text}), "stop")
 }
 
 fn reply(message: Value, finish_reason: &str) -> (u16, Value) {

@@ -1,0 +1,146 @@
+//! Faults, each on a proxy, engine, server or disk that the test sets up. None loses a trial,
+//! counts one twice, becomes a score or leaves anything behind.
+
+mod agents;
+mod engine;
+#[cfg(target_os = "linux")]
+mod machine;
+mod process;
+mod proxy;
+mod servers;
+
+use std::{
+    fs::File,
+    process::{Child, Command},
+    thread::sleep,
+    time::Duration,
+};
+
+use crate::support::{Project, Run, wait_until};
+
+const SOLVED: &str = "graded finished 1.0";
+/// Waits in the task container until the test lets it go on, and then solves the task.
+const WAITS: &str =
+    "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done; touch /app/done\n";
+
+/// A project whose one task, `t`, waits when `oracle` or the agent `a` works on it.
+fn waiting_project() -> Project {
+    let project = Project::new();
+    project.task("t", "").write("tasks/t/solution/solve.sh", WAITS);
+    project.agent("a", &format!("await environment.exec({WAITS:?})"));
+    project
+}
+
+/// A job in progress.
+struct Job<'a> {
+    project: &'a Project,
+    /// Taken when it ends.
+    child: Option<Child>,
+    pid: u32,
+    /// The engine that has its containers, unless that is the machine's.
+    host: Option<String>,
+}
+
+impl<'a> Job<'a> {
+    fn start(project: &'a Project, command: &mut Command) -> Self {
+        let child = command.stderr(File::create(project.path("stderr")).unwrap()).spawn().unwrap();
+        Self { project, pid: child.id(), child: Some(child), host: None }
+    }
+
+    /// What the `docker` command printed, if it succeeded.
+    fn docker(&self, arguments: &[&str]) -> Option<String> {
+        let mut docker = Command::new("docker");
+        docker.envs(self.host.iter().map(|host| ("DOCKER_HOST", host)));
+        let output = docker.args(arguments).output().unwrap();
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    }
+
+    /// The ids of its own among what a `docker` command lists.
+    fn listed(&self, list: &[&str]) -> Vec<String> {
+        let format = ["--format", "{{.Label \"drydock.owner\"}} {{.ID}}"];
+        let listed = self.docker(&[list, &format].concat()).unwrap();
+        let own = |line: &str| Some(line.split_once(&format!("/{} ", self.pid))?.1.to_owned());
+        listed.lines().filter_map(own).collect()
+    }
+
+    fn running(&self) -> Vec<String> {
+        self.listed(&["ps"])
+    }
+
+    fn has_ended(&mut self) -> bool {
+        self.child.as_mut().is_none_or(|child| child.try_wait().unwrap().is_some())
+    }
+
+    /// Waits until one of its containers has the file `path`, and gives that container.
+    fn container_with(&mut self, path: &str) -> String {
+        let mut found = None;
+        wait_until(&format!("a container has {path}"), || {
+            assert!(!self.has_ended(), "{}", self.project.read("stderr"));
+            sleep(Duration::from_millis(200));
+            let has = |id: &String| self.docker(&["exec", id, "test", "-e", path]).is_some();
+            found = self.running().into_iter().find(has);
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Waits until the agent is at work, and gives the task container.
+    fn waiting(&mut self) -> String {
+        self.container_with("/tmp/waiting")
+    }
+
+    /// Waits until it has given up on a try, or has ended.
+    fn noticed(&mut self) {
+        wait_until("the fault is noticed", || {
+            self.has_ended() || self.project.read("stderr").contains("trying again")
+        });
+    }
+
+    /// Lets every agent go on until the job ends.
+    fn release(mut self) -> Run {
+        wait_until("the job ends", || {
+            for id in self.running() {
+                self.docker(&["exec", &id, "touch", "/tmp/go"]);
+            }
+            sleep(Duration::from_millis(200));
+            self.has_ended()
+        });
+        let run = Run::finish(self.child.take().unwrap());
+        assert_eq!(self.listed(&["ps", "--all"]), [""; 0]);
+        Run { stderr: self.project.read("stderr"), ..run }
+    }
+
+    /// Checks that the job names `cause`, tries again and is none the worse.
+    #[track_caller]
+    fn recovers_from(mut self, cause: &str) {
+        let project = self.project;
+        self.noticed();
+        self.release().exits(0).ends(&[SOLVED]).says(cause);
+        assert_eq!(project.record("t__1")["retries"], 1);
+        assert_tidy(project, &["t__1"]);
+    }
+}
+
+impl Drop for Job<'_> {
+    /// An agent that waits would otherwise outlive a test that fails.
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            drop((child.kill(), child.wait()));
+        }
+    }
+}
+
+/// Checks that `results/job` holds these trials and no other, and nothing half written.
+#[track_caller]
+fn assert_tidy(project: &Project, trials: &[&str]) {
+    let mut found = Vec::new();
+    for entry in walkdir::WalkDir::new(project.path("results/job")).sort_by_file_name() {
+        let entry = entry.unwrap();
+        let name = entry.file_name().to_str().unwrap();
+        assert!(name != ".running" && !name.ends_with(".partial"), "{entry:?}");
+        if entry.depth() == 1 && entry.path().join("result.json").exists() {
+            found.push(name.to_owned());
+        }
+    }
+    assert_eq!(found, trials);
+}

@@ -1,0 +1,52 @@
+//! Agents that use up the disk or their own container. Floods and garbage are in `misbehaving`.
+
+use super::assert_tidy;
+use crate::support::{CHECKS_DONE, Project};
+
+/// Writes 200 MB over 10 s, which is over before a container would be measured by the clock.
+const FILLS: &str = "for i in $(seq 100); do head -c 2000000 /dev/zero >> /big; sleep 0.1; done";
+
+#[test]
+#[ignore = "needs a container engine"]
+fn filling_the_disk_is_stopped_within_seconds_even_while_the_tests_run() {
+    let project = Project::new();
+    let limited = "[environment]\nstorage_mb = 10";
+    project.task("early", limited).task("late", limited);
+    project
+        .write("tasks/early/solution/solve.sh", format!("{FILLS}; touch done"))
+        .write(
+            "tasks/late/solution/solve.sh",
+            format!("(until [ -e /tests ]; do sleep 0.1; done; {FILLS}; touch done) &"),
+        )
+        .write(
+            "tasks/late/tests/test.sh",
+            format!("until [ -e /app/done ]; do sleep 0.1; done\n{CHECKS_DONE}"),
+        );
+    project
+        .run("-a oracle")
+        .exits(0)
+        .ends(&["sandbox_lost crashed null", "sandbox_lost finished null"]);
+    for record in ["early__1", "late__1"].map(|trial| project.record(trial)) {
+        assert_eq!(record["reason"], "the container outgrew its storage of 10 MB");
+        assert_eq!(record["retries"], 0);
+    }
+    assert_tidy(&project, &["early__1", "late__1"]);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() {
+    let project = Project::new();
+    project.task("t", "").agent(
+        "a",
+        r#"
+        await environment.exec("touch done")
+        while True:
+            os.posix_spawn("/bin/sleep", ["sleep", "1000"], {})
+        "#,
+    );
+    project.run("-a a").exits(0).ends(&["graded crashed 1.0"]);
+    let record = project.record("t__1");
+    assert!(record["agent_message"].to_string().contains("temporarily unavailable"), "{record}");
+    assert_eq!(record["retries"], 0);
+}

@@ -1,0 +1,118 @@
+//! The engine fails, or somebody else meddles with a container.
+
+use std::{thread::sleep, time::Duration};
+
+use super::{
+    Job, SOLVED, WAITS, assert_tidy,
+    proxy::{Mode, Proxy},
+    waiting_project,
+};
+use crate::support::{CHECKS_DONE, Project, Run, wait_until};
+
+const TIMEOUT: &str = "DRYDOCK_ENGINE_TIMEOUT";
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_dropped_stream_is_retried() {
+    let (project, proxy) = (waiting_project(), Proxy::start());
+    let mut job = Job::start(&project, &mut proxy.job(&project, "-a a"));
+    job.waiting();
+    proxy.cut();
+    job.recovers_from("the engine dropped the container's stream");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_engine_that_is_away_for_longer_than_the_retries_is_waited_for() {
+    let (project, proxy) = (waiting_project(), Proxy::start());
+    let mut job = Job::start(&project, &mut proxy.job(&project, "-a oracle"));
+    job.waiting();
+    proxy.set(Mode::Away);
+    proxy.cut();
+    sleep(Duration::from_secs(6));
+    proxy.set(Mode::Open);
+    job.recovers_from("the engine failed while");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_engine_that_hangs_is_not_the_agent_s_timeout() {
+    let (project, proxy) = (waiting_project(), Proxy::start());
+    let mut job = Job::start(&project, proxy.job(&project, "-a oracle").env(TIMEOUT, "10"));
+    job.waiting();
+    proxy.set(Mode::Hung);
+    job.noticed();
+    proxy.set(Mode::Open);
+    job.recovers_from("no answer within 10 s");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_engine_that_stays_away_stops_the_job_and_resume_finishes_it() {
+    let (project, proxy) = (waiting_project(), Proxy::start());
+    let mut first = proxy.job(&project, "-a oracle -k 2 -n 1");
+    let mut first = Job::start(&project, first.env(TIMEOUT, "10"));
+    first.waiting();
+    proxy.set(Mode::Away);
+    proxy.cut();
+    let ended = first.child.take().unwrap().wait_with_output().unwrap();
+    let said = project.read("stderr");
+    assert_eq!(ended.status.code(), Some(3), "{said}");
+    assert!(said.contains("the job stopped: the engine has not answered for 10 s"), "{said}");
+    // The trial that was waiting its turn has not been spent on an engine that is not there.
+    let tried = ["t__1", "t__2"].map(|it| project.path("results/job").join(it).exists());
+    assert!(tried[0] != tried[1], "{said}");
+
+    let resumed = Job::start(&project, &mut project.command("resume results/job --json"));
+    resumed.release().exits(0).ends(&[SOLVED; 2]);
+    assert_tidy(&project, &["t__1", "t__2"]);
+    wait_until("its container is swept", || first.listed(&["ps", "--all"]).is_empty());
+}
+
+#[test]
+fn a_timeout_that_is_no_number_of_seconds_is_refused() {
+    let project = Project::new();
+    Run::of(project.task("t", "").job("-a nop").env(TIMEOUT, "1m")).exits(2).says(TIMEOUT);
+}
+
+/// Runs a `docker` command on the container that has the file `mark`, while the agent works.
+fn meddle(command: &[&str], mark: &str, cause: &str) {
+    let project = waiting_project();
+    let mut job = Job::start(&project, &mut project.job("-a a"));
+    job.waiting();
+    let container = job.container_with(mark);
+    job.docker(&[command, &[&container]].concat()).unwrap();
+    job.recovers_from(cause);
+}
+
+/// Meddles with a task's container and, in another job at the same time, with an agent's.
+fn meddle_with_each(command: &[&str], cause: &str) {
+    std::thread::scope(|scope| {
+        for mark in ["/tmp/waiting", "/workspace/agent"] {
+            scope.spawn(move || meddle(command, mark, cause));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_container_paused_from_outside_is_retried() {
+    meddle_with_each(&["pause"], "the container was paused from outside");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_container_removed_from_outside_is_retried() {
+    meddle_with_each(&["rm", "--force"], "the container was removed from outside");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_container_killed_from_outside_while_the_tests_run_is_retried() {
+    let project = Project::new();
+    project.task("t", "").write("tasks/t/tests/test.sh", format!("{WAITS}{CHECKS_DONE}"));
+    let mut job = Job::start(&project, &mut project.job("-a oracle"));
+    let container = job.waiting();
+    job.docker(&["kill", &container]).unwrap();
+    job.recovers_from("the container was killed from outside");
+}

@@ -1,0 +1,122 @@
+//! Stands between one drydock and its engine, and fails when it is told to.
+
+use std::{
+    io::{Read, Write},
+    net::Shutdown,
+    os::unix::net::{UnixListener, UnixStream},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Condvar, Mutex},
+    thread,
+};
+
+use crate::support::{Project, wait_until};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Open,
+    /// Hangs up on every new connection.
+    Away,
+    /// Takes connections, and passes nothing on.
+    Hung,
+}
+
+#[derive(Default)]
+struct Shared {
+    mode: Mutex<Mode>,
+    changed: Condvar,
+    streams: Mutex<Vec<UnixStream>>,
+}
+
+pub struct Proxy {
+    folder: tempfile::TempDir,
+    shared: Arc<Shared>,
+}
+
+impl Proxy {
+    /// A proxy to the engine that the other tests use.
+    pub fn start() -> Self {
+        let ask = ["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"];
+        let host = String::from_utf8(Command::new("docker").args(ask).output().unwrap().stdout);
+        Self::to(host.unwrap().trim().strip_prefix("unix://").expect("a local engine").into())
+    }
+
+    /// As with systemd's socket, a connection waits for an engine that is restarting.
+    pub fn to(engine: PathBuf) -> Self {
+        let proxy = Self { folder: tempfile::tempdir().unwrap(), shared: Arc::default() };
+        let (listener, shared) =
+            (UnixListener::bind(proxy.socket()).unwrap(), proxy.shared.clone());
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let (shared, engine) = (shared.clone(), engine.clone());
+                thread::spawn(move || shared.serve(&near, &engine));
+            }
+        });
+        proxy
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join("engine")
+    }
+
+    pub fn host(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    /// The project's job, through this proxy.
+    pub fn job(&self, project: &Project, flags: &str) -> Command {
+        let mut command = project.job(flags);
+        command.env("DOCKER_HOST", self.host());
+        command
+    }
+
+    pub fn set(&self, mode: Mode) {
+        *self.shared.mode.lock().unwrap() = mode;
+        self.shared.changed.notify_all();
+    }
+
+    /// Ends every open connection.
+    pub fn cut(&self) {
+        for stream in self.shared.streams.lock().unwrap().drain(..) {
+            drop(stream.shutdown(Shutdown::Both));
+        }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.set(Mode::Away);
+        self.cut();
+    }
+}
+
+impl Shared {
+    fn serve(&self, near: &UnixStream, engine: &Path) {
+        let mut far = None;
+        wait_until("the engine is up", || {
+            *self.mode.lock().unwrap() == Mode::Away || {
+                far = UnixStream::connect(engine).ok();
+                far.is_some()
+            }
+        });
+        let Some(far) = &far else { return };
+        self.streams.lock().unwrap().extend([near, far].map(|it| it.try_clone().unwrap()));
+        thread::scope(|scope| {
+            scope.spawn(|| self.carry(near, far, false));
+            self.carry(far, near, true);
+        });
+    }
+
+    fn carry(&self, mut from: &UnixStream, mut to: &UnixStream, is_answer: bool) {
+        let mut buffer = vec![0; 1 << 20];
+        loop {
+            let length = from.read(&mut buffer).unwrap_or(0);
+            drop(self.changed.wait_while(self.mode.lock().unwrap(), |mode| *mode == Mode::Hung));
+            if length == 0 || to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        drop(to.shutdown(if is_answer { Shutdown::Both } else { Shutdown::Write }));
+    }
+}
