@@ -50,3 +50,16 @@ fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() 
     assert!(record["agent_message"].to_string().contains("temporarily unavailable"), "{record}");
     assert_eq!(record["retries"], 0);
 }
+
+/// It leaves the exit code that a restart of the engine leaves.
+#[test]
+#[ignore = "needs a container engine"]
+fn getting_the_guest_killed_for_memory_earns_no_retry() {
+    let project = Project::new();
+    project.task("t", "[environment]\nmemory_mb = 32").write(
+        "tasks/t/solution/solve.sh",
+        "echo 1000 > /proc/1/oom_score_adj; while :; do cat /dev/zero >> /dev/shm/x; done",
+    );
+    project.run("-a oracle").exits(0).ends(&["sandbox_lost crashed null"]);
+    assert_eq!(project.record("t__1")["retries"], 0);
+}
