@@ -1,10 +1,16 @@
 //! Turns an [`Exec`] into a running child.
 
 use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs::File,
     io,
-    os::{fd::OwnedFd, unix::process::CommandExt},
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use rustix::process::Pid;
@@ -31,6 +37,16 @@ pub(super) struct Child {
     pub(super) oom_kills_before: u64,
 }
 
+/// What to start, and in what surroundings.
+pub(super) struct Program {
+    pub(super) path: PathBuf,
+    pub(super) argv: Vec<OsString>,
+    pub(super) env: BTreeMap<OsString, OsString>,
+    pub(super) cwd: PathBuf,
+    /// Who to become, if that is somebody else.
+    user: Option<User>,
+}
+
 pub(super) fn launch(
     exec: &Exec,
     mode: Mode,
@@ -41,30 +57,26 @@ pub(super) fn launch(
     let user = exec.user.as_ref().or(defaults.user.as_ref()).map(|name| User::find(name));
     let user = user.transpose()?;
 
-    let mut command = program(exec, defaults)?;
-    if let Some(user) = &user {
-        command.env("HOME", &user.home);
-    }
-    command.current_dir(&cwd).envs(&defaults.env).envs(&exec.env);
-    let has_input = mode == Mode::Streamed || !exec.stdin.is_empty();
-    command.stdin(if has_input { Stdio::piped() } else { Stdio::null() });
+    let (path, argv) = command_line(exec, defaults)?;
+    let home = user.iter().map(|user| ("HOME".into(), (&user.home).into()));
+    let given =
+        defaults.env.iter().chain(&exec.env).map(|(name, value)| (name.into(), value.into()));
+    let env = std::env::vars_os().chain(home).chain(given).collect();
+    let program = Program { path, argv, env, cwd, user: user.filter(|user| !user.is_current()) };
 
-    let subject = command.get_program().to_string_lossy().into_owned();
-    start(command, exec.merge_stderr, user, reaper).map_err(|error| match cwd.is_dir() {
-        true => Error::io(format_args!("cannot start {subject}"), &error),
-        false => Error::io(format_args!("working directory {}", cwd.display()), &error),
+    start(&program, exec, mode, reaper).map_err(|error| match program.cwd.is_dir() {
+        true => Error::io(format_args!("cannot start {}", program.path.display()), &error),
+        false => Error::io(format_args!("working directory {}", program.cwd.display()), &error),
     })
 }
 
-#[expect(unsafe_code)]
-fn start(
-    mut command: Command,
-    merge: bool,
-    user: Option<User>,
-    reaper: &Reaper,
-) -> io::Result<Child> {
+fn start(program: &Program, exec: &Exec, mode: Mode, reaper: &Reaper) -> io::Result<Child> {
+    let (stdin, stdin_end) = match mode == Mode::Streamed || !exec.stdin.is_empty() {
+        true => io::pipe().map(|(reader, writer)| (Some(writer), reader.into()))?,
+        false => (None, File::open("/dev/null")?.into()),
+    };
     let (stdout, stdout_end) = io::pipe()?;
-    let (stderr, stderr_end) = match merge {
+    let (stderr, stderr_end) = match exec.merge_stderr {
         true => (None, stdout_end.try_clone()?),
         false => io::pipe().map(|(reader, writer)| (Some(reader), writer))?,
     };
@@ -72,9 +84,20 @@ fn start(
     for end in [&stdout_end, &stderr_end] {
         _ = rustix::fs::fchmod(end, rustix::fs::Mode::from_raw_mode(0o666));
     }
-    command.stdout(stdout_end).stderr(stderr_end);
+    let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
+    let outputs = [Some(receiver(stdout)?), stderr.map(receiver).transpose()?];
+    let stdin = stdin.map(|writer| pipe::Sender::from_owned_fd(writer.into())).transpose()?;
 
-    let (mark, in_container) = (Mark::new(), std::process::id() == 1);
+    let stdio = [stdin_end, stdout_end.into(), stderr_end.into()];
+    let (mark, oom_kills_before) = (Mark::new(), oom_kills());
+    let (leader, exit) = reaper.adopt(|| spawn(program, exec.argv.is_empty(), stdio, mark))?;
+    Ok(Child { family: Family { leader, mark }, exit, stdin, outputs, oom_kills_before })
+}
+
+#[expect(unsafe_code)]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn spawn(program: &Program, is_shell: bool, stdio: [OwnedFd; 3], mark: Mark) -> io::Result<Pid> {
+    let (user, in_container) = (program.user.clone(), std::process::id() == 1);
     let prepare = move || {
         rustix::process::setsid()?;
         mark.wear();
@@ -83,35 +106,28 @@ fn start(
         }
         user.as_ref().map_or(Ok(()), User::assume)
     };
+    // Another user's process must never share this one's memory, however briefly.
+    #[cfg(target_os = "linux")]
+    if is_shell && program.user.is_none() {
+        // SAFETY: `prepare` makes system calls only, and has no user to assume.
+        return unsafe { super::vfork::spawn(program, &stdio, &prepare) };
+    }
+    let ([stdin, stdout, stderr], mut command) = (stdio, Command::new(&program.path));
+    command.arg0(&program.argv[0]).args(&program.argv[1..]).env_clear().envs(&program.env);
+    command.current_dir(&program.cwd).stdin(stdin).stdout(stdout).stderr(stderr);
     // SAFETY: `prepare` makes system calls only; it neither allocates nor takes a lock.
     unsafe { command.pre_exec(prepare) };
-
-    let oom_kills_before = oom_kills();
-    let (mut child, exit) = reaper.spawn(&mut command)?;
-    let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
-    Ok(Child {
-        family: Family { leader: Pid::from_child(&child), mark },
-        exit,
-        stdin: child
-            .stdin
-            .take()
-            .map(OwnedFd::from)
-            .map(pipe::Sender::from_owned_fd)
-            .transpose()?,
-        outputs: [Some(receiver(stdout)?), stderr.map(receiver).transpose()?],
-        oom_kills_before,
-    })
+    command.spawn().map(|child| Pid::from_child(&child))
 }
 
-fn program(exec: &Exec, defaults: &Defaults) -> Result<Command> {
+/// The program's path, and its arguments from its own name on.
+fn command_line(exec: &Exec, defaults: &Defaults) -> Result<(PathBuf, Vec<OsString>)> {
     let invalid = |message: &str| Err(Error::new(ErrorKind::Invalid, message));
-    if let [program, arguments @ ..] = exec.argv.as_slice() {
+    if let Some(program) = exec.argv.first() {
         if !exec.command.is_empty() {
             return invalid("give either command or argv, not both");
         }
-        let mut command = Command::new(program);
-        command.args(arguments);
-        return Ok(command);
+        return Ok((program.into(), exec.argv.iter().map(Into::into).collect()));
     }
     if exec.command.len() > MAX_COMMAND_BYTES {
         return invalid(
@@ -119,18 +135,17 @@ fn program(exec: &Exec, defaults: &Defaults) -> Result<Command> {
         );
     }
     let (name, path) = shell(defaults);
-    let mut command = Command::new(path);
-    command.arg0(name).arg("-c");
+    let mut argv = vec![name.into(), "-c".into()];
     if exec.command.len() <= MAX_ARGUMENT_BYTES {
-        command.arg(&exec.command);
+        argv.push((&exec.command).into());
     } else {
         // The shell joins the pieces again, and forgets them before it runs the whole.
         let pieces = exec.command.as_bytes().chunks(MAX_ARGUMENT_BYTES);
         let joined: String = (1..=pieces.len()).map(|n| format!("${{{n}}}")).collect();
-        command.arg(format!("eval \"set --; {joined}\"")).arg(name);
-        command.args(pieces.map(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes));
+        argv.extend([format!("eval \"set --; {joined}\"").into(), name.into()]);
+        argv.extend(pieces.map(|piece| OsStr::from_bytes(piece).into()));
     }
-    Ok(command)
+    Ok((path, argv))
 }
 
 /// Looks on the environment's own PATH, so that a call may set any PATH it likes.

@@ -9,6 +9,8 @@ mod process;
 mod reaper;
 mod search;
 mod user;
+#[cfg(target_os = "linux")]
+mod vfork;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -196,3 +198,46 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub(crate) use names::{decode as decode_path, encode as encode_path};
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, future::select_all};
+
+    use super::*;
+    use crate::Environment;
+
+    fn here() -> Environment {
+        let defaults = Defaults { workdir: "/".into(), ..Defaults::default() };
+        Environment::new(Local::new(defaults).unwrap())
+    }
+
+    #[tokio::test]
+    async fn waiting_reads_get_output_in_the_order_that_they_came() {
+        let here = here();
+        let handle = here.call(Spawn(Exec::new("cat"))).await.unwrap();
+        let read = || Box::pin(here.call(Read { handle, ..Read::default() }));
+        let mut reads: Vec<_> = std::iter::repeat_with(read).take(20).collect();
+        reads.iter_mut().for_each(|read| assert!(read.now_or_never().is_none()));
+        while !reads.is_empty() {
+            here.call(Write { handle, data: "x".into(), close: false }).await.unwrap();
+            let (output, from_the_end, _) = select_all(reads.iter_mut().rev()).await;
+            assert_eq!((&*output.unwrap().stdout.text(), from_the_end), ("x", reads.len() - 1));
+            drop(reads.remove(0));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_shell_starts_as_any_other_program_does() {
+        let (here, script) = (here(), "yes | head -n 1; echo ${PIPESTATUS[0]} $0; pwd; echo $A");
+        let given = Exec { env: [("A".into(), "b".into())].into(), ..Exec::default() };
+        let shell = Exec { command: script.into(), ..given.clone() };
+        let program = Exec { argv: ["bash", "-c", script].map(Into::into).into(), ..given };
+        for exec in [shell, program] {
+            assert_eq!(here.call(exec.clone()).await.unwrap().stdout.text(), "y\n141 bash\n/\nb\n");
+            let lost = Exec { cwd: Some("/no/such/folder".into()), ..exec.clone() };
+            assert_eq!(here.call(lost).await.unwrap_err().kind, ErrorKind::NotFound);
+            let nul = Exec { env: [("A".into(), "\0".into())].into(), ..exec };
+            assert_eq!(here.call(nul).await.unwrap_err().kind, ErrorKind::Invalid);
+        }
+    }
+}

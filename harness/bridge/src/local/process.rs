@@ -5,7 +5,8 @@ use std::{future::pending, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
-    sync::{Mutex, watch},
+    sync::{Mutex, MutexGuard, watch},
+    task::coop::unconstrained,
     time::{sleep, timeout},
 };
 
@@ -21,6 +22,10 @@ const STREAM_WINDOW: u64 = 256 << 10;
 /// The most that a pipe can hold, and so the most left in it when its writer exits.
 const PIPE_CAPACITY: usize = 1 << 20;
 const READ_BYTES: usize = 64 << 10;
+/// A captured stream that has passed this much is read in batches.
+const FLOOD_BYTES: u64 = 4 << 20;
+/// tokio rounds a sleep up to the next millisecond.
+const NEXT_TICK: Duration = Duration::from_micros(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -35,6 +40,8 @@ pub(super) struct Process {
     /// Set to the grace to give when the process is asked to end.
     end: watch::Sender<Option<Duration>>,
     stdin: Arc<Mutex<Option<pipe::Sender>>>,
+    /// Those who wait for output get it in the order that they asked.
+    queue: Mutex<()>,
 }
 
 struct State {
@@ -65,6 +72,7 @@ impl Process {
             state: watch::Sender::new(State { mode, streams, exit: None }),
             end: watch::Sender::new(None),
             stdin: Arc::new(Mutex::new(child.stdin.take())),
+            queue: Mutex::default(),
         });
         // Locking here puts the first input before any later write.
         if !exec.stdin.is_empty()
@@ -112,14 +120,26 @@ impl Process {
 
     async fn pump(&self, stream: usize, pipe: &mut Option<pipe::Receiver>) {
         let mut state = self.state.subscribe();
-        let mut buffer = Vec::new();
+        let (mut buffer, mut widened) = (Vec::new(), None);
         while let Some(open) = pipe {
             drop(state.wait_for(|state| !state.is_stalled(stream)).await);
             buffer.clear();
             buffer.reserve(READ_BYTES);
-            match open.read_buf(&mut buffer).await {
-                Ok(0) | Err(_) => *pipe = None,
-                Ok(_) => self.state.send_modify(|state| state.streams[stream].push(&buffer)),
+            let Ok(length @ 1..) = open.read_buf(&mut buffer).await else {
+                *pipe = None;
+                break;
+            };
+            let mut floods = false;
+            // Only the first bytes, and a stall, end anybody's wait.
+            self.state.send_if_modified(|state| {
+                state.streams[stream].push(&buffer);
+                let total = state.streams[stream].total();
+                floods = total > FLOOD_BYTES;
+                total == length as u64 || state.is_stalled(stream)
+            });
+            // Waking for each of a flood's small writes costs more than making them does.
+            if floods && length < READ_BYTES && *widened.get_or_insert_with(|| widen(open)) {
+                sleep(NEXT_TICK).await;
             }
         }
     }
@@ -132,9 +152,13 @@ impl Process {
             let stalled = state.is_stalled(0) || state.is_stalled(1);
             state.exit.is_some() || stalled || (printed && !until_exit)
         };
+        let waiting = async {
+            let _first = if until_exit { None } else { Some(in_turn(&self.queue).await) };
+            drop(state.wait_for(ready).await);
+        };
         tokio::select! {
             biased;
-            () = async { drop(state.wait_for(ready).await) } => {}
+            () = waiting => {}
             () = elapse(patience) => {}
         }
     }
@@ -165,7 +189,7 @@ impl Process {
     }
 
     pub(super) async fn write(&self, data: &[u8], close: bool) -> Result<()> {
-        feed(&mut *self.stdin.lock().await, data, close).await
+        feed(&mut *in_turn(&self.stdin).await, data, close).await
     }
 
     /// Ends the command's processes. Gives up on one that even KILL does not end.
@@ -175,6 +199,25 @@ impl Process {
         let exited = state.wait_for(|state| state.exit.is_some());
         drop(timeout(grace + Duration::from_secs(10), exited).await);
     }
+}
+
+/// Joins a lock's queue when first polled, which a task that has spent its budget would not.
+async fn in_turn<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    unconstrained(mutex.lock()).await
+}
+
+/// Makes a pipe as large as one may be, and says whether that worked.
+#[cfg_attr(target_os = "linux", expect(unsafe_code))]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn widen(pipe: &pipe::Receiver) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        let (pipe, size) = (std::os::fd::AsRawFd::as_raw_fd(pipe), PIPE_CAPACITY as libc::c_int);
+        // SAFETY: the call takes plain numbers, and the pipe is open.
+        unsafe { libc::fcntl(pipe, libc::F_SETPIPE_SZ, size) >= 0 }
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 async fn feed(stdin: &mut Option<pipe::Sender>, data: &[u8], close: bool) -> Result<()> {

@@ -1,7 +1,6 @@
 use std::{
     collections::HashMap,
     io,
-    process::{Child, Command},
     sync::{Arc, Mutex},
 };
 
@@ -34,16 +33,16 @@ impl Reaper {
         Ok(Self(waiting))
     }
 
-    /// Starts `command`, and gives where its exit code will arrive.
-    pub(super) fn spawn(
+    /// Starts a child with `spawn`, and gives where its exit code will arrive.
+    pub(super) fn adopt(
         &self,
-        command: &mut Command,
-    ) -> io::Result<(Child, oneshot::Receiver<i32>)> {
+        spawn: impl FnOnce() -> io::Result<Pid>,
+    ) -> io::Result<(Pid, oneshot::Receiver<i32>)> {
         // Holding the lock keeps a quick child from being reaped before it is listed.
         let mut waiting = lock(&self.0);
-        let child = command.spawn()?;
+        let child = spawn()?;
         let (sender, receiver) = oneshot::channel();
-        waiting.insert(Pid::from_child(&child), sender);
+        waiting.insert(child, sender);
         Ok((child, receiver))
     }
 }

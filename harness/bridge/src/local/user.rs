@@ -1,9 +1,15 @@
 //! Users as a container engine names them. `/etc/passwd` is read directly, since a static program
 //! has no name service.
 
-use std::{io, io::Read, path::Path};
+use std::{
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
-use super::files;
+use super::{files, lock};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +23,11 @@ pub(super) struct User {
 impl User {
     /// Looks up `name`, `uid`, `name:group` or `uid:gid`.
     pub(super) fn find(spec: &str) -> Result<Self> {
-        Self::find_in(spec, &table("/etc/passwd"), &table("/etc/group"))
+        static PASSWD: Table = Table::new();
+        static GROUP: Table = Table::new();
+        let (passwd, group, now) =
+            (Path::new("/etc/passwd"), Path::new("/etc/group"), SystemTime::now());
+        Self::find_in(spec, &PASSWD.read(passwd, now), &GROUP.read(group, now))
     }
 
     fn find_in(spec: &str, passwd: &str, group: &str) -> Result<Self> {
@@ -45,7 +55,7 @@ impl User {
         Ok(Self { uid, gid, groups, home: field(5).unwrap_or("/").to_owned() })
     }
 
-    fn is_current(&self) -> bool {
+    pub(super) fn is_current(&self) -> bool {
         use rustix::process::{getegid, geteuid};
         (self.uid, self.gid) == (geteuid().as_raw(), getegid().as_raw())
     }
@@ -54,12 +64,11 @@ impl User {
     #[expect(unsafe_code)]
     pub(super) fn assume(&self) -> io::Result<()> {
         // SAFETY: the pointer and length describe `groups`; the other calls take plain numbers.
-        let done = self.is_current()
-            || unsafe {
-                libc::setgroups(self.groups.len() as _, self.groups.as_ptr()) == 0
-                    && libc::setgid(self.gid) == 0
-                    && libc::setuid(self.uid) == 0
-            };
+        let done = unsafe {
+            libc::setgroups(self.groups.len() as _, self.groups.as_ptr()) == 0
+                && libc::setgid(self.gid) == 0
+                && libc::setuid(self.uid) == 0
+        };
         if done { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
@@ -98,12 +107,40 @@ impl User {
     }
 }
 
-/// A table that is missing, huge or not a regular file has no more rows than can be read safely.
-fn table(path: &str) -> String {
-    let mut bytes = Vec::new();
-    _ = files::open_regular(Path::new(path), std::fs::File::options().read(true))
-        .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).into_owned()
+/// A file that changed more recently could change again and keep its times, which are coarse.
+const SETTLED: Duration = Duration::from_secs(2);
+
+/// The text of a file, kept until the file changes, since opening one is slow on some of the
+/// engines' filesystems and every operation needs two.
+struct Table(Mutex<Option<(Stamp, Arc<str>)>>);
+
+/// A file's inode, length, and times of modification and change.
+type Stamp = (u64, u64, i64, Duration);
+
+impl Table {
+    const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    /// A table that is missing, huge or not a regular file has no more rows than can be read safely.
+    fn read(&self, path: &Path, now: SystemTime) -> Arc<str> {
+        let stamp = path.metadata().ok().and_then(|file| {
+            let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
+            let age = now.duration_since(UNIX_EPOCH).ok()?.checked_sub(changed)?;
+            (age > SETTLED).then_some((file.ino(), file.len(), file.mtime(), changed))
+        });
+        if let Some((kept, text)) = &*lock(&self.0)
+            && Some(*kept) == stamp
+        {
+            return text.clone();
+        }
+        let mut bytes = Vec::new();
+        let read = files::open_regular(path, std::fs::File::options().read(true))
+            .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
+        let text: Arc<str> = String::from_utf8_lossy(&bytes).into();
+        *lock(&self.0) = stamp.filter(|_| read.is_ok()).map(|stamp| (stamp, text.clone()));
+        text
+    }
 }
 
 fn rows(table: &str, fields: usize) -> impl Iterator<Item = Vec<&str>> {
@@ -130,6 +167,22 @@ mod tests {
         assert_eq!(find("app:audio"), Ok((1000, 29, vec![29], "/home/app".into())));
         assert_eq!(find("77:88"), Ok((77, 88, vec![88], "/".into())));
         assert_eq!(find("ghost").unwrap_err().message, "there is no user named \"ghost\"");
+    }
+
+    #[test]
+    fn a_table_is_read_again_once_it_has_changed() {
+        let (table, file) = (Table::new(), tempfile::NamedTempFile::new().unwrap());
+        let read = |now| table.read(file.path(), now);
+        for text in ["one", "two"] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(&*read(SystemTime::now()), text);
+        }
+        let later = SystemTime::now() + 2 * SETTLED;
+        assert!(Arc::ptr_eq(&read(later), &read(later)));
+        std::fs::write(&file, "three").unwrap();
+        assert_eq!(&*read(later), "three");
+        std::fs::remove_file(&file).unwrap();
+        assert_eq!(&*read(later), "");
     }
 
     #[test]
