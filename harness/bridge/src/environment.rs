@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -74,6 +74,18 @@ macro_rules! operations {
                         ErrorKind::UnknownMethod,
                         format_args!("there is no method {method:.80?}"),
                     )),
+                }
+            }
+        }
+
+        impl rpc::Client {
+            /// Carries out a request whose reply is to be passed on to a peer that may not read it.
+            pub async fn relay(&self, request: Request) -> Result<(Reply, rpc::Room)> {
+                match request {
+                    $(Request::$name(params) => {
+                        let (output, room) = self.call_within_room($method, params).boxed().await?;
+                        Ok((Reply::$name(output), room))
+                    })*
                 }
             }
         }

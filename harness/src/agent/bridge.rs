@@ -6,8 +6,8 @@ use std::{
 };
 
 use drydock_bridge::{
-    Assignment, Backend, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION,
-    Reply, Request, Result, rpc,
+    Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
+    Request, Result, rpc,
 };
 use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
@@ -20,9 +20,11 @@ use tokio::{
 };
 
 use super::{Agent, Stopped, Turn, journal::Journal};
-use crate::{gateway, sandbox::Trouble, score::AgentStop};
+use crate::{gateway, sandbox::Trouble, score::AgentStop, text};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
+/// An error may quote a path as long as a message, and takes no room while it waits.
+const MAX_ERROR_CHARS: usize = 16 << 10;
 const CALLS_IN_FLIGHT: usize = 64;
 /// How long an agent that has finished, or closed its output, may take to exit.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -54,8 +56,18 @@ pub struct Exit {
 pub enum Answer {
     Handshake(Box<Handshake>),
     Assignment(Assignment),
-    Operation(Reply),
+    Operation(Relayed),
     Nothing,
+}
+
+/// A reply keeps its room until it is written, so an agent that does not read its answers leaves
+/// the rest of them in its task's container.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Relayed {
+    reply: Reply,
+    #[serde(skip)]
+    _room: rpc::Room,
 }
 
 impl<'a> Bridge<'a> {
@@ -195,16 +207,18 @@ impl<'a> Bridge<'a> {
         Answer::Assignment(Assignment { instruction: self.turn.step.instruction.clone(), deadline })
     }
 
-    async fn operate(&self, request: Request) -> Result<Reply> {
+    async fn operate(&self, request: Request) -> Result<Relayed> {
         let mut entry = match &request {
             Request::Exec(exec) => Some(self.journal.begin(exec)),
             _ => None,
         };
-        let reply = self.turn.sandbox.environment.request(request).await;
-        if let (Some(entry), Ok(Reply::Exec(output))) = (&mut entry, &reply) {
+        let shorten =
+            |error: Error| Error::new(error.kind, text::shorten(&error.message, MAX_ERROR_CHARS));
+        let (reply, room) = self.turn.sandbox.client.relay(request).await.map_err(shorten)?;
+        if let (Some(entry), Reply::Exec(output)) = (&mut entry, &reply) {
             entry.ended(output);
         }
-        reply
+        Ok(Relayed { reply, _room: room })
     }
 }
 

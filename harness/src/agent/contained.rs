@@ -1,11 +1,11 @@
 //! A submission in its own container: offline, unprivileged, with its code read-only.
 
-use std::{future::pending, io, path::Path, time::Duration};
+use std::{collections::VecDeque, future::pending, io, path::Path, time::Duration};
 
 use anyhow::Result;
-use drydock_bridge::{Data, Exec, Handle, Read, Spawn, Write, WriteFile};
+use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
 use drydock_guest::{Admit, Settle};
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::{
@@ -27,6 +27,10 @@ const DRIVER_FOLDER: &str = "/workspace/driver";
 const NOBODY: &str = "65534:65534";
 const STORAGE_MB: u64 = 2 << 10;
 const PIPE_BYTES: usize = 512 << 10;
+/// Each message through the engine wakes three processes. So an agent's output is asked for this
+/// many times in one write, and its input is confirmed only once in so many bytes.
+const READS_AT_ONCE: usize = 8;
+const UNCONFIRMED_BYTES: usize = 64 << 10;
 
 pub async fn start(
     engine: &Engine,
@@ -149,7 +153,17 @@ async fn read_output(
     mut bridge: DuplexStream,
     log: &mut Log,
 ) -> io::Result<Exit> {
-    while let Ok(output) = own.environment.call(Read { handle, ..Read::default() }).await {
+    let mut reads = VecDeque::new();
+    loop {
+        if reads.is_empty() {
+            for _ in 0..READS_AT_ONCE {
+                let read = Read { handle, ..Read::default() };
+                reads.extend(own.client.begin::<Output>("read", read).await);
+            }
+        }
+        let Some(Ok(output)) = OptionFuture::from(reads.pop_front()).await else {
+            return pending().await;
+        };
         log.write(&output.stderr)?;
         drop(bridge.write_all(&output.stdout).await);
         if let Some(code) = output.exit_code {
@@ -160,15 +174,22 @@ async fn read_output(
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
-    pending().await
 }
 
 async fn write_input(own: &Sandbox, handle: Handle, mut bridge: DuplexStream) -> Exit {
+    let (mut last, mut unconfirmed) = (0_usize, 0);
     loop {
-        let mut bytes = Vec::with_capacity(PIPE_BYTES);
-        let close = !matches!(bridge.read_buf(&mut bytes).await, Ok(1..));
-        drop(own.environment.call(Write { handle, data: Data(bytes), close }).await);
-        if close {
+        let mut bytes = Vec::with_capacity((8 * last).clamp(8 << 10, PIPE_BYTES));
+        last = bridge.read_buf(&mut bytes).await.unwrap_or(0);
+        let write = Write { handle, data: Data(bytes), close: last == 0 };
+        unconfirmed += last;
+        if unconfirmed < UNCONFIRMED_BYTES {
+            drop(own.client.notify("write", write).await);
+        } else {
+            drop(own.environment.call(write).await);
+            unconfirmed = 0;
+        }
+        if last == 0 {
             return pending().await;
         }
     }

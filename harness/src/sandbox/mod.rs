@@ -29,7 +29,7 @@ pub struct Sandbox {
     pub user: String,
     /// The names of the services around it.
     pub services: Vec<String>,
-    client: rpc::Client,
+    pub client: rpc::Client,
     pub container: Container,
     online: bool,
     storage_mb: u64,

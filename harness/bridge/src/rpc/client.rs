@@ -7,15 +7,19 @@ use std::{
     },
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
-    sync::{mpsc, oneshot, watch},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch},
 };
 
 use super::framing::{self, Encoding, MAX_MESSAGE_BYTES};
 use crate::{Error, ErrorKind, Result};
+
+/// Requests that are queued together leave in one write, up to this size.
+const BATCH_BYTES: usize = 16 << 10;
 
 /// Makes concurrent calls over one stream. A request is sent at most once.
 ///
@@ -28,15 +32,28 @@ pub struct Client {
 }
 
 /// The calls that await an answer, or the reason that none will come.
-type Calls = Result<HashMap<u64, Deliver>>;
+type Calls = Result<HashMap<u64, Waiting>>;
+
+struct Waiting {
+    needs_room: bool,
+    deliver: Deliver,
+}
 
 /// Parses a result where it lies in the line, so that a large one is never copied.
-type Deliver = Box<dyn FnOnce(Result<&RawValue>) + Send + Sync>;
+type Deliver = Box<dyn FnOnce(Result<&RawValue>, Room) + Send + Sync>;
+
+type Answered<R> = oneshot::Receiver<Result<(R, Room)>>;
+
+/// The memory that an answer to [`Client::call_within_room`] takes up, until this is dropped.
+pub struct Room {
+    _bytes: Option<OwnedSemaphorePermit>,
+}
 
 #[derive(Serialize)]
 struct Call<'a, P> {
     jsonrpc: &'static str,
-    id: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<u64>,
     method: &'a str,
     params: P,
 }
@@ -79,27 +96,71 @@ impl Client {
     where
         R: DeserializeOwned + Send + 'static,
     {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let line = framing::encode(Call { jsonrpc: "2.0", id, method, params }, Encoding::Base64)?;
-        if line.len() > MAX_MESSAGE_BYTES {
-            return Err(framing::too_long(ErrorKind::Invalid));
+        self.begin(method, params).await?.await
+    }
+
+    /// Sends a call, and gives its result to wait for. Calls leave in the order that they are begun.
+    pub async fn begin<R>(
+        &self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<BoxFuture<'_, Result<R>>>
+    where
+        R: DeserializeOwned + Send + 'static,
+    {
+        let answer = self.send(method, params, false).await?;
+        Ok(async { Ok(self.receive(answer).await?.0) }.boxed())
+    }
+
+    /// As [`Self::call`], for a result that may be kept waiting for long. While such results take
+    /// up as much as the longest message, the next stays unread, and so does all that follows it.
+    pub async fn call_within_room<R>(
+        &self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<(R, Room)>
+    where
+        R: DeserializeOwned + Send + 'static,
+    {
+        self.receive(self.send(method, params, true).await?).await
+    }
+
+    /// Sends a call that is carried out and not answered.
+    pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<()> {
+        match self.outbox.send(encode(None, method, params)?).await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(Error::new(ErrorKind::Closed, self.closed().await)),
         }
+    }
+
+    async fn send<R: DeserializeOwned + Send + 'static>(
+        &self,
+        method: &str,
+        params: impl Serialize,
+        needs_room: bool,
+    ) -> Result<Answered<R>> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let line = encode(Some(id), method, params)?;
         let (sender, receiver) = oneshot::channel();
-        let deliver: Deliver = Box::new(move |result| {
+        let deliver: Deliver = Box::new(move |result, room| {
             let parse = |raw: &RawValue| {
                 let json = raw.get();
                 serde_json::from_str(json).map_err(|why| framing::malformed(json.as_bytes(), &why))
             };
-            drop(sender.send(result.and_then(parse)));
+            drop(sender.send(result.and_then(parse).map(|result| (result, room))));
         });
         if let Ok(slot) = self.outbox.reserve().await {
-            edit(&self.calls, |calls| calls.insert(id, deliver));
+            edit(&self.calls, |calls| calls.insert(id, Waiting { needs_room, deliver }));
             slot.send(line);
-            if let Ok(result) = receiver.await {
-                return result;
-            }
         }
-        Err(Error::new(ErrorKind::Closed, self.closed().await))
+        Ok(receiver)
+    }
+
+    async fn receive<R>(&self, answer: Answered<R>) -> Result<(R, Room)> {
+        match answer.await {
+            Ok(result) => result,
+            Err(_) => Err(Error::new(ErrorKind::Closed, self.closed().await)),
+        }
     }
 
     /// Waits for the stream to end, and says why it did.
@@ -111,11 +172,19 @@ impl Client {
     }
 }
 
+fn encode(id: Option<u64>, method: &str, params: impl Serialize) -> Result<Vec<u8>> {
+    let line = framing::encode(Call { jsonrpc: "2.0", id, method, params }, Encoding::Base64)?;
+    if line.len() > MAX_MESSAGE_BYTES {
+        return Err(framing::too_long(ErrorKind::Invalid));
+    }
+    Ok(line)
+}
+
 /// Changes the open calls without waking those who wait for the end.
 fn edit(
     calls: &watch::Sender<Calls>,
-    change: impl FnOnce(&mut HashMap<u64, Deliver>) -> Option<Deliver>,
-) -> Option<Deliver> {
+    change: impl FnOnce(&mut HashMap<u64, Waiting>) -> Option<Waiting>,
+) -> Option<Waiting> {
     let mut taken = None;
     calls.send_if_modified(|calls| {
         taken = calls.as_mut().ok().and_then(change);
@@ -128,8 +197,13 @@ async fn send_all(
     mut writer: impl AsyncWrite + Unpin,
     mut queued: mpsc::Receiver<Vec<u8>>,
 ) -> Result<Infallible> {
-    while let Some(line) = queued.recv().await {
-        framing::write_line(&mut writer, &line).await?;
+    while let Some(mut lines) = queued.recv().await {
+        while lines.len() < BATCH_BYTES
+            && let Ok(next) = queued.try_recv()
+        {
+            lines.extend(next);
+        }
+        framing::write_line(&mut writer, &lines).await?;
     }
     Err(Error::new(ErrorKind::Closed, "the stream was closed"))
 }
@@ -139,15 +213,68 @@ async fn receive_all(
     calls: &watch::Sender<Calls>,
 ) -> Result<Infallible> {
     let mut reader = BufReader::with_capacity(32 << 10, reader);
+    let room = Arc::new(Semaphore::new(MAX_MESSAGE_BYTES));
     loop {
         let line = framing::read_line(&mut reader).await?;
         let answer: Answer =
             serde_json::from_slice(&line).map_err(|cause| framing::malformed(&line, &cause))?;
-        let deliver = edit(calls, |calls| calls.remove(&answer.id))
+        let Waiting { needs_room, deliver } = edit(calls, |calls| calls.remove(&answer.id))
             .ok_or_else(|| Error::new(ErrorKind::Malformed, "an answer came to no call"))?;
-        deliver(match answer.error {
+        let bytes = match needs_room {
+            true => room.clone().acquire_many_owned(line.len() as u32).await.ok(),
+            false => None,
+        };
+        let result = match answer.error {
             Some(failure) => Err(Error::from_code(failure.code, failure.message)),
             None => Ok(answer.result.unwrap_or(RawValue::NULL)),
+        };
+        deliver(result, Room { _bytes: bytes });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt},
+        time::timeout,
+    };
+
+    use super::*;
+
+    /// A client whose peer answers every call with `result`.
+    fn answered_with(result: String) -> Client {
+        let (near, far) = tokio::io::duplex(1 << 20);
+        let ((reader, writer), (calls, mut answers)) =
+            (tokio::io::split(near), tokio::io::split(far));
+        tokio::spawn(async move {
+            let mut calls = BufReader::new(calls).lines();
+            while let Ok(Some(call)) = calls.next_line().await {
+                let id = &serde_json::from_str::<serde_json::Value>(&call).unwrap()["id"];
+                if !id.is_null() {
+                    let answer = format!("{{\"id\":{id},\"result\":{result}}}\n");
+                    answers.write_all(answer.as_bytes()).await.unwrap();
+                }
+            }
         });
+        Client::new(reader, writer)
+    }
+
+    #[tokio::test]
+    async fn answers_wait_unread_until_there_is_room() {
+        let client = answered_with(format!("1{}", " ".repeat(MAX_MESSAGE_BYTES / 2)));
+        let (_, room) = client.call_within_room::<u8>("first", ()).await.unwrap();
+        let mut second = client.call_within_room::<u8>("second", ()).boxed();
+        assert!(timeout(Duration::from_secs(2), &mut second).await.is_err());
+        drop(room);
+        assert_eq!(second.await.unwrap().0, 1);
+    }
+
+    #[tokio::test]
+    async fn a_notification_expects_no_answer() {
+        let client = answered_with("1".into());
+        client.notify("first", ()).await.unwrap();
+        assert_eq!(client.call::<u8>("second", ()).await, Ok(1));
     }
 }
