@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by scripts/cluster and scripts/podman, which run a command beside an engine that leaves
-# nothing behind. The engine's daemons get PID, mount and cgroup namespaces of their own, so the
-# kernel ends every process and drops every mount when the first process there dies.
+# nothing behind. The engine's daemons get PID, mount, network and cgroup namespaces of their own,
+# so the kernel ends every process and drops every mount when the first process there dies.
 #
 # A script that sources this defines `serve`, which runs as that first process and starts the
 # daemons, and `main`, which runs outside. It ends with `dispatch "$@"`.
@@ -97,47 +97,29 @@ await() {
 
 # --- Outside
 
-# Runs `serve` in new namespaces, and in any others that the arguments name as options of unshare.
+# Runs `serve` in new namespaces, with the host's network open as descriptor 9.
 # Sets $first to the id of the first process in them.
 start_engine() {
   # A session of its own keeps the engine from Ctrl-C, so that the command can still clean up.
   setpriv --pdeathsig KILL setsid env -i PATH="$PATH" HOME="$scratch" THROWAWAY_SCRATCH="$scratch" \
-    unshare --pid --kill-child --mount-proc --propagation slave "$@" "scripts/$ENGINE" --enter \
-    </dev/null >&2 &
+    unshare --pid --kill-child --mount-proc --propagation slave --net "scripts/$ENGINE" --enter \
+    </dev/null >&2 9</proc/$$/ns/net &
   keeper=$!
   until [[ -e $scratch/started ]]; do
-    kill -0 "$keeper" 2>/dev/null || fail "the $ENGINE did not start."
+    kill -0 "$keeper" 2>/dev/null || fail "the engine did not start."
     sleep 0.2
   done
   first=$(pgrep --parent "$keeper")
 }
 
-# Runs the command after $1 in the engine's namespace of the kind $1 (net or mnt), and exits with its code.
-run_in() {
-  # Held open, the namespace keeps its identity even if the engine dies.
-  exec 8<"/proc/$first/ns/$1"
-  [[ ! /proc/$$/fd/8 -ef /proc/$$/ns/$1 ]] || fail "the engine has no $1 namespace of its own."
-  shared_kind=$1
-  nsenter "--${1/mnt/mount}=/proc/$$/fd/8" env --chdir="$CALLERS_FOLDER" --default-signal=INT,QUIT -- "${@:2}" <&0 8<&- &
+# Runs the command, in the background so that signals are handled meanwhile, and exits with its code.
+run_command() {
+  env --chdir="$CALLERS_FOLDER" --default-signal=INT,QUIT -- "$@" <&0 &
   command=$!
   local code=0
   wait "$command" || code=$?
   command=''
   exit "$code"
-}
-
-# Ends the command, and whatever it left running in the namespace that it shared with the engine.
-stop_command() {
-  if [[ -n $command ]] && kill -TERM "$command" 2>/dev/null; then
-    timeout 10 tail --pid="$command" --sleep-interval=0.1 -f /dev/null
-  fi
-  local process
-  for process in /proc/[0-9]*; do
-    if [[ $process/ns/$shared_kind -ef /proc/$$/fd/8 && $process/ns/pid -ef /proc/$$/ns/pid &&
-      ${process#/proc/} != "$keeper" ]]; then
-      kill -KILL "${process#/proc/}" 2>/dev/null
-    fi
-  done
 }
 
 # What a script has to undo outside the scratch folder.
@@ -146,7 +128,9 @@ undo() { :; }
 remove_everything() {
   set +e
   trap '' INT TERM HUP PIPE
-  [[ -z $shared_kind ]] || stop_command
+  if [[ -n $command ]] && kill -TERM "$command" 2>/dev/null; then
+    timeout 10 tail --pid="$command" --sleep-interval=0.1 -f /dev/null
+  fi
   if [[ -n $keeper ]]; then
     # unshare returns only once every process in the namespace is gone.
     local signal=KILL
@@ -171,6 +155,7 @@ dispatch() {
     --serve)
       scratch=$THROWAWAY_SCRATCH
       remount_cgroups
+      ip link set lo up
       serve
       trap 'exit 0' TERM
       touch "$scratch/started"
@@ -181,7 +166,7 @@ dispatch() {
     *)
       [[ $(uname) == Linux ]] || fail "scripts/$ENGINE needs Linux."
       ((EUID == 0)) || fail "scripts/$ENGINE makes namespaces and cgroups, which needs root."
-      keeper='' first='' command='' shared_kind=''
+      keeper='' first='' command=''
       scratch=$(mktemp -d "/var/tmp/drydock-$ENGINE-XXXXXX")
       trap remove_everything EXIT
       trap 'exit 129' HUP
