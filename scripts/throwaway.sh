@@ -20,7 +20,8 @@ has_cgroup_v2() { [[ -e $CGROUPS/cgroup.controllers ]]; }
 # The mount point, type and options of each hierarchy, one a line.
 hierarchies() { awk -v top="$CGROUPS" '$3 ~ /^cgroup2?$/ && index($2, top) == 1 { print $2, $3, $4 }' /proc/mounts; }
 
-# Moves this process to a new cgroup named $1, at the top of every hierarchy.
+# Moves this process to a new cgroup named $1, at the top of every hierarchy, which gets as much
+# CPU time as $2 busy processes would.
 enter_cgroup() {
   local top file
   while read -r top _; do
@@ -28,6 +29,8 @@ enter_cgroup() {
     for file in cpuset.cpus cpuset.mems; do
       [[ ! -e $top/$file ]] || cat "$top/$file" >"$top/$1/$file"
     done
+    [[ ! -e $top/$1/cpu.shares ]] || echo $(($2 * 1024)) >"$top/$1/cpu.shares"
+    [[ ! -e $top/$1/cpu.weight ]] || echo $(($2 * 100)) >"$top/$1/cpu.weight"
     echo 0 >"$top/$1/cgroup.procs"
   done < <(hierarchies)
 }
@@ -40,13 +43,12 @@ remount_cgroups() {
     umount --lazy "$top"
     mount -t "$type" -o "$options" "$type" "$top"
   done <<<"$mounts"
-  enter_cgroup daemons
   # Busy containers must not starve the daemons.
+  enter_cgroup daemons 100
   if has_cgroup_v2; then
+    # Only now that the top holds no process can its children have controllers.
     sed 's/[^ ]\+/+&/g' "$CGROUPS/cgroup.controllers" >"$CGROUPS/cgroup.subtree_control"
     echo 10000 >"$CGROUPS/daemons/cpu.weight"
-  else
-    echo 262144 >"$CGROUPS/cpu/daemons/cpu.shares"
   fi
 }
 
@@ -149,7 +151,7 @@ dispatch() {
     -h | --help) usage 0 ;;
     --enter)
       scratch=$THROWAWAY_SCRATCH
-      enter_cgroup "${scratch##*/}"
+      enter_cgroup "${scratch##*/}" 6
       exec unshare --cgroup "scripts/$ENGINE" --serve
       ;;
     --serve)

@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        suite: [kubernetes]
+        suite: [podman, kubernetes]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:

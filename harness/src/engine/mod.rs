@@ -88,6 +88,8 @@ pub struct ContainerSpec {
     pub limits: Limits,
     pub storage_mb: Option<u64>,
     pub online: bool,
+    /// It may be put online later.
+    pub online_later: bool,
     pub configure: Configure,
     pub compose: Option<Composition>,
 }

@@ -40,6 +40,8 @@ pub struct Setup<'a> {
     pub limits: Limits,
     pub storage_mb: Option<u64>,
     pub online: bool,
+    /// It may be put online later.
+    pub online_later: bool,
     /// In place of the image's.
     pub workdir: Option<&'a str>,
     pub env: BTreeMap<String, String>,
@@ -56,6 +58,7 @@ impl<'a> Setup<'a> {
             limits,
             storage_mb: None,
             online: false,
+            online_later: false,
             workdir: None,
             env: BTreeMap::new(),
             confined: false,
@@ -108,6 +111,7 @@ impl Sandbox {
             limits,
             storage_mb,
             online,
+            online_later: setup.online_later,
             configure,
             compose: setup.compose,
         };

@@ -38,10 +38,20 @@ impl Trial<'_> {
         let environment = &self.task.environment;
         let limits = self.settings.limits(environment.limits);
         let both = |engine| async move {
-            let task = start(&engine, environment, &self.cast.task, network, limits);
+            let task =
+                start(&engine, environment, &self.cast.task, network, self.goes_online(), limits);
             tokio::try_join!(task, self.berth(&engine, agent))
         };
         self.engine.together(self.events, |engine| Box::pin(both(engine))).await
+    }
+
+    /// Whether the task's container is online in any phase.
+    fn goes_online(&self) -> bool {
+        self.task.steps.iter().any(|step| {
+            let verifier = self.settings.verifier_network.apply(&step.verifier.network);
+            self.settings.network.apply(&step.agent.network) == Policy::Public
+                || (step.separate.is_none() && verifier == Policy::Public)
+        })
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
@@ -53,7 +63,7 @@ impl Trial<'_> {
         };
         let network = self.settings.verifier_network.apply(&step.verifier.network);
         let limits = self.settings.limits(environment.limits);
-        start(self.engine, environment, images, &network, limits).await.map(Some)
+        start(self.engine, environment, images, &network, false, limits).await.map(Some)
     }
 }
 
@@ -72,12 +82,14 @@ pub async fn start(
     environment: &Environment,
     images: &Company,
     network: &Policy,
+    online_later: bool,
     limits: Limits,
 ) -> Result<Sandbox> {
     let Environment { workdir, env, compose, .. } = environment;
     let setup = Setup {
         storage_mb: environment.storage_mb,
         online: *network == Policy::Public,
+        online_later,
         workdir: workdir.as_deref(),
         env: env.clone(),
         compose: compose.as_ref().map(|compose| Composition {

@@ -99,7 +99,7 @@ fn a_shell_is_where_the_agent_would_be_or_was() {
     project.run("-a oracle --keep").exits(0);
     let kept = shell(&project, "results/job/t__1", script);
     let image = project.record("t__1")["kept_image"].take();
-    Command::new("docker").args(["rmi", image.as_str().unwrap()]).output().unwrap();
+    crate::support::engine_command().args(["rmi", image.as_str().unwrap()]).output().unwrap();
     assert_eq!(kept.exits(7).stdout, "nobody /work x \"y 1\n2 0 left\n");
     shell(&project, "results/job/t__1", "").exits(2).says("is gone");
     shell(&project, "results/job", "").exits(2).says("no trial's");

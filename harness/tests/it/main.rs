@@ -9,6 +9,7 @@ mod bad_input;
 mod baseagent_tools;
 mod challenges;
 mod conformance;
+mod engines;
 mod faults;
 mod harbor_models;
 mod jobs;

@@ -115,7 +115,7 @@ impl Listener {
 
     fn address(&self) -> String {
         docker(&format!(
-            "inspect --format {{{{.NetworkSettings.Networks.bridge.IPAddress}}}} {}",
+            "inspect --format {{{{range.NetworkSettings.Networks}}}}{{{{.IPAddress}}}}{{{{end}}}} {}",
             self.0
         ))
     }
@@ -128,7 +128,7 @@ impl Drop for Listener {
 }
 
 fn docker(arguments: &str) -> String {
-    let output = std::process::Command::new("docker").args(arguments.split(' ')).output().unwrap();
+    let output = crate::support::engine_command().args(arguments.split(' ')).output().unwrap();
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 

@@ -26,13 +26,18 @@ impl Daemon {
     pub async fn build(&self, build: &Build<'_>) -> Result<()> {
         let mut command = self.command()?;
         command.args(["build", "--force-rm", "--tag", build.tag]);
+        if self.program()? == "podman" {
+            // In its default format it drops `SHELL`, and runs later steps with `sh`.
+            command.arg("--format=docker");
+        }
         command.args(build.offline.then_some("--network=none"));
         command.args(build.fresh.then_some("--no-cache")).args(build.flags);
         host::run(command.arg(std::path::absolute(build.context)?), build.timeout).await
     }
 
     pub async fn pull(&self, name: &str) -> Result<()> {
-        host::run(self.command()?.args(["pull", "--quiet", "--", name]), TRANSFER_TIMEOUT).await
+        let name = if self.is_podman { with_registry(name) } else { name.to_owned() };
+        host::run(self.command()?.args(["pull", "--quiet", "--", &name]), TRANSFER_TIMEOUT).await
     }
 
     /// Makes an image of a root filesystem's tar archive.
@@ -44,11 +49,7 @@ impl Daemon {
 
     /// The program that builds and pulls for this engine.
     pub fn program(&self) -> Result<&'static str> {
-        let order = if self.about.product.starts_with("Podman") {
-            ["podman", "docker"]
-        } else {
-            ["docker"; 2]
-        };
+        let order = if self.is_podman { ["podman", "docker"] } else { ["docker"; 2] };
         let found = order.into_iter().find(|program| host::has(program));
         found.with_context(|| {
             format!("the `{}` command is not on PATH, and builds need it", order[0])
@@ -64,5 +65,29 @@ impl Daemon {
             command.env("DOCKER_HOST", &endpoint.host);
         }
         Ok(command)
+    }
+}
+
+/// An image's name as Docker understands it. Podman has no default registry.
+fn with_registry(name: &str) -> String {
+    let is_host = |first: &str| first == "localhost" || first.contains(['.', ':']);
+    match name.split_once('/') {
+        Some((first, _)) if is_host(first) => name.to_owned(),
+        _ => format!("docker.io/{name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_registry;
+
+    #[test]
+    fn only_a_short_name_gets_a_registry() {
+        for short in ["python:3.13", "someone/task:1.0", "debian@sha256:00"] {
+            assert_eq!(with_registry(short), format!("docker.io/{short}"));
+        }
+        for full in ["localhost/a", "host:5000/a", "registry.example/a/b:1"] {
+            assert_eq!(with_registry(full), full);
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! One container's life: created, attached, started,  removed.
+//! One container's life: created, attached, started, removed.
 
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bollard::{
     container::LogOutput,
     models::{
@@ -15,13 +15,14 @@ use bollard::{
     },
 };
 use drydock_bridge::rpc;
-
 use futures_util::TryStreamExt;
-
 use tokio_util::io::StreamReader;
 
 use super::{Daemon, api, sweep};
 use crate::engine::{ContainerSpec, guest};
+
+const BRIDGE: &str = "bridge";
+const NO_NETWORK: &str = "none";
 
 /// A container that is removed, in the background, when this is dropped.
 pub struct Container {
@@ -34,6 +35,11 @@ pub struct Container {
 impl Daemon {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
+        // It ignores the option that keeps the host itself off the services' networks.
+        ensure!(
+            !self.is_podman || spec.compose.is_none(),
+            "Podman cannot isolate a multi-container task; run this one on Docker"
+        );
         let (engine, (sender, started)) = (self.clone(), tokio::sync::oneshot::channel());
         let start = async move {
             engine.ensure_guest(&spec.image).await?;
@@ -64,6 +70,10 @@ impl Daemon {
             api("attaching", self.docker.attach_container(&container.name, Some(options))).await?;
         if spec.compose.is_none() {
             api("starting a container", self.docker.start_container(&container.name, None)).await?;
+            // Nothing but the guest runs until it is configured.
+            if self.starts_online(spec) && !spec.online {
+                container.leave(BRIDGE).await?;
+            }
         }
 
         let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
@@ -81,12 +91,17 @@ impl Daemon {
         Ok(container)
     }
 
+    /// Podman cannot connect a container that started without a network.
+    fn starts_online(&self, spec: &ContainerSpec) -> bool {
+        spec.online || (self.is_podman && spec.online_later)
+    }
+
     fn body(&self, spec: &ContainerSpec) -> ContainerCreateBody {
         let memory = Some((spec.limits.memory_mb as i64).saturating_mul(1 << 20));
         let cpus = spec.limits.cpus.min(self.about.cpus.into());
         let names = |names: &[&str]| Some(names.iter().map(|name| (*name).to_owned()).collect());
         let mut host = HostConfig {
-            network_mode: Some(network(spec.online).to_owned()),
+            network_mode: Some(if self.starts_online(spec) { BRIDGE } else { NO_NETWORK }.into()),
             mounts: Some(vec![self.guest.mount(true)]),
             // The engine would otherwise write the whole stream to the host's disk.
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
@@ -138,16 +153,20 @@ impl Container {
     }
 
     pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
-        let (container, repo, tag) =
-            (Some(self.name.clone()), Some(repository.to_owned()), Some(tag.to_owned()));
-        let options =
-            CommitContainerOptions { container, repo, tag, pause: true, ..Default::default() };
+        // Podman leaves the image unnamed if the name has no registry.
+        let registry = if self.engine.is_podman { "localhost/" } else { "" };
         // Containers of the image would inherit the owner's label, and be swept.
-        let config =
-            ContainerConfig { labels: Some(sweep::no_owner()), ..ContainerConfig::default() };
-        api("saving a container", self.engine.docker.commit_container(options, config))
-            .await
-            .map(drop)
+        let labels = sweep::no_owner().into_iter().map(|(key, value)| format!(" {key}={value:?}"));
+        let options = CommitContainerOptions {
+            container: Some(self.name.clone()),
+            repo: Some(format!("{registry}{repository}")),
+            tag: Some(tag.to_owned()),
+            changes: Some(format!("LABEL{}", labels.collect::<String>())),
+            pause: true,
+            ..Default::default()
+        };
+        let saved = self.engine.docker.commit_container(options, ContainerConfig::default());
+        api("saving a container", saved).await.map(drop)
     }
 
     /// Moves the running container on to the network, or off it.
@@ -155,11 +174,26 @@ impl Container {
         if let Some(uplink) = &self.uplink {
             return self.engine.switch_project(&self.name, uplink, online).await;
         }
-        let (docker, container) = (&self.engine.docker, self.name.clone());
-        let leave = NetworkDisconnectRequest { container: container.clone(), force: Some(true) };
-        api("leaving a network", docker.disconnect_network(network(!online), leave)).await?;
-        let join = NetworkConnectRequest { container, ..Default::default() };
-        api("joining a network", docker.connect_network(network(online), join)).await
+        match (self.engine.is_podman, online) {
+            // To Podman, `none` is no network that a container is on.
+            (true, true) => self.join(BRIDGE).await,
+            (true, false) => self.leave(BRIDGE).await,
+            (false, _) => {
+                let (from, to) = if online { (NO_NETWORK, BRIDGE) } else { (BRIDGE, NO_NETWORK) };
+                self.leave(from).await?;
+                self.join(to).await
+            }
+        }
+    }
+
+    async fn leave(&self, network: &str) -> Result<()> {
+        let leave = NetworkDisconnectRequest { container: self.name.clone(), force: Some(true) };
+        api("leaving a network", self.engine.docker.disconnect_network(network, leave)).await
+    }
+
+    async fn join(&self, network: &str) -> Result<()> {
+        let join = NetworkConnectRequest { container: self.name.clone(), ..Default::default() };
+        api("joining a network", self.engine.docker.connect_network(network, join)).await
     }
 }
 
@@ -176,8 +210,4 @@ impl Drop for Container {
             });
         });
     }
-}
-
-fn network(online: bool) -> &'static str {
-    if online { "bridge" } else { "none" }
 }

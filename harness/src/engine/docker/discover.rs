@@ -5,12 +5,18 @@ use std::{env, path::PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use crate::digest;
+use crate::{digest, host};
 
 const HOW_TO_START: &str = if cfg!(target_os = "macos") {
     "start Docker Desktop (`open -a Docker`), or install it with `brew install --cask docker`"
 } else {
     "start Docker with `sudo systemctl start docker`, or install it with `sudo apt-get install docker.io`"
+};
+
+const HOW_TO_START_PODMAN: &str = if cfg!(target_os = "macos") {
+    "start Podman with `podman machine start`"
+} else {
+    "start Podman's service with `systemctl --user start podman.socket` (as root, without `--user`)"
 };
 
 pub struct Endpoint {
@@ -24,7 +30,9 @@ pub struct Endpoint {
 impl Endpoint {
     pub(super) fn unreachable(&self, cause: &anyhow::Error) -> anyhow::Error {
         let cause = cause.root_cause().to_string();
-        let mend = if cause.contains("ermission denied") {
+        let mend = if self.host.ends_with("/podman.sock") {
+            HOW_TO_START_PODMAN
+        } else if cause.contains("ermission denied") {
             "run `sudo usermod -aG docker $USER` and log in again"
         } else {
             HOW_TO_START
@@ -67,7 +75,8 @@ pub(super) fn endpoint() -> Result<Endpoint> {
             is_dockers_choice: false,
         }),
         None => bail!(
-            "no container engine was found: there is no Docker or Podman socket\nTo mend it, {HOW_TO_START}."
+            "no container engine was found: there is no Docker or Podman socket\nTo mend it, {}.",
+            if host::has("podman") { HOW_TO_START_PODMAN } else { HOW_TO_START }
         ),
     }
 }

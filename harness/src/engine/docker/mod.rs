@@ -29,6 +29,7 @@ use super::{About, Image};
 pub struct Daemon {
     docker: Docker,
     pub about: Arc<About>,
+    is_podman: bool,
     endpoint: Arc<Endpoint>,
     guest: Arc<volume::Volume>,
     /// Starts and removals, which run to their end even if nobody waits for them.
@@ -80,6 +81,7 @@ impl Daemon {
         Ok(Self {
             docker,
             about: Arc::new(about),
+            is_podman: podman,
             endpoint: Arc::new(endpoint),
             guest,
             chores: TaskTracker::new(),

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use bollard::{
-    models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions},
+    models::{
+        ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest,
+    },
     query_parameters::UploadToContainerOptions,
 };
 use tokio::sync::OnceCell;
@@ -27,9 +29,11 @@ impl Volume {
     }
 
     pub(super) fn mount(&self, read_only: bool) -> Mount {
-        let labels = HashMap::from([(sweep::LABEL.to_owned(), String::new())]);
-        let options =
-            MountVolumeOptions { no_copy: Some(true), labels: Some(labels), ..Default::default() };
+        let options = MountVolumeOptions {
+            no_copy: Some(true),
+            labels: Some(labels()),
+            ..Default::default()
+        };
         Mount {
             typ: Some(MountType::VOLUME),
             source: Some(self.name.clone()),
@@ -39,6 +43,10 @@ impl Volume {
             ..Mount::default()
         }
     }
+}
+
+fn labels() -> HashMap<String, String> {
+    HashMap::from([(sweep::LABEL.to_owned(), String::new())])
 }
 
 impl Daemon {
@@ -58,6 +66,10 @@ impl Daemon {
     /// drydock left half written.
     pub(super) async fn fill_guest(&self, image: &str) -> Result<()> {
         let fill = || async {
+            // The mount would make it too, but Podman would leave out the labels.
+            let (name, labels) = (Some(self.guest.name.clone()), Some(labels()));
+            let volume = VolumeCreateRequest { name, labels, ..Default::default() };
+            api("making the guest's volume", self.docker.create_volume(volume)).await?;
             let mounts = Some(vec![self.guest.mount(false)]);
             let container = self
                 .create(ContainerCreateBody {

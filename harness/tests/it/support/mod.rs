@@ -140,10 +140,30 @@ impl Run {
     }
 }
 
-/// One field of each container of the drydock with this process id. With no engine, none.
+/// Whether this runs under `scripts/podman`.
+pub fn on_podman() -> bool {
+    std::env::var_os("PODMAN_NETWORK").is_some()
+}
+
+/// The command of the engine that the tests run on.
+pub fn engine_command() -> Command {
+    let mut command = Command::new(if on_podman() { "podman" } else { "docker" });
+    command.args(on_podman().then_some("--remote"));
+    command
+}
+
+/// One field of each container of the drydock with this process id. With no Docker, none.
 pub fn containers_of(pid: u32, field: &str) -> Vec<String> {
-    let format = format!("{{{{.Label \"drydock.owner\"}}}} {field}");
-    let listed = Command::new("docker").args(["ps", "--all", "--format", &format]).output();
+    let format = if on_podman() {
+        // Its `.State` is a sentence; the field beneath has Docker's words.
+        let field = field.replace(".State", ".ListContainer.State");
+        format!("{{{{index .Labels \"drydock.owner\"}}}} {field}")
+    } else {
+        format!("{{{{.Label \"drydock.owner\"}}}} {field}")
+    };
+    let listed = engine_command().args(["ps", "--all", "--format", &format]).output();
+    let answered = listed.as_ref().is_ok_and(|listed| listed.status.success());
+    assert!(answered || !on_podman(), "{listed:?}");
     let listed = String::from_utf8(listed.map(|listed| listed.stdout).unwrap_or_default()).unwrap();
     let own = |line: &str| Some(line.split_once(&format!("/{pid} "))?.1.to_owned());
     listed.lines().filter_map(own).collect()

@@ -1,0 +1,173 @@
+//! Finding the engine, and where Docker and Podman differ.
+
+use std::{
+    io,
+    os::unix::net::{UnixListener, UnixStream},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::support::{Project, Run, engine_command};
+
+/// What the engine's own command prints.
+fn engine(arguments: &[&str]) -> String {
+    let output = engine_command().args(arguments).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// The engine under another address, and how many connections have been made to that.
+fn relay(project: &Project) -> (String, Arc<AtomicUsize>) {
+    let said = project.drydock("doctor").stdout;
+    let (_, rest) = said.split_once(" at unix://").expect(&said);
+    let (real, _) = rest.split_once(" (").unwrap();
+    let (real, path) = (real.to_owned(), project.path("relay.sock"));
+    let (listener, connections) =
+        (UnixListener::bind(&path).unwrap(), Arc::<AtomicUsize>::default());
+    let counter = connections.clone();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            counter.fetch_add(1, Ordering::Relaxed);
+            let server = UnixStream::connect(&real).unwrap();
+            let back = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            for (mut from, mut to) in [(client, server), back] {
+                thread::spawn(move || {
+                    drop(io::copy(&mut from, &mut to));
+                    drop(to.shutdown(std::net::Shutdown::Write));
+                });
+            }
+        }
+    });
+    (format!("unix://{}", path.display()), connections)
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_job_goes_where_docker_host_or_else_the_context_points() {
+    let project = Project::new();
+    let (host, connections) = relay(&project);
+    let point_context_at = |host: &str| {
+        // The folder's name is the SHA-256 of "test".
+        let folder = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08";
+        let meta = json!({"Name": "test", "Endpoints": {"docker": {"Host": host}}});
+        project.write(&format!("docker/contexts/meta/{folder}/meta.json"), meta.to_string());
+    };
+    project.task("t", "").write("docker/config.json", r#"{"currentContext": "test"}"#);
+    let nowhere = format!("unix://{}", project.path("no.sock").display());
+    for (variable, context) in [(host.as_str(), &nowhere), ("", &host)] {
+        point_context_at(context);
+        let mut job = project.job("-a oracle");
+        job.env("DOCKER_HOST", variable).env("DOCKER_CONFIG", project.path("docker"));
+        Run::of(job.env_remove("DOCKER_CONTEXT")).exits(0).ends(&["graded finished 1.0"]);
+        assert_ne!(connections.swap(0, Ordering::Relaxed), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_image_of_another_architecture_gets_a_warning() {
+    // Only its label is foreign, so that it runs without an emulator.
+    let project = Project::new();
+    let name = format!("drydock-test-foreign:{}", std::process::id());
+    project.task("t", &format!("[environment]\ndocker_image = \"{name}\""));
+    std::fs::remove_file(project.path("tasks/t/environment/Dockerfile")).unwrap();
+
+    let layer = archive(&[("bin/sh", &std::fs::read("/bin/busybox").unwrap())]);
+    let digest = format!("sha256:{:x}", Sha256::digest(&layer));
+    let rootfs = json!({"type": "layers", "diff_ids": [digest]});
+    let config = json!({"os": "linux", "architecture": "s390x", "config": {}, "rootfs": rootfs});
+    let manifest = json!([{"Config": "config.json", "Layers": ["layer.tar"], "RepoTags": [name]}]);
+    let image = archive(&[
+        ("layer.tar", &layer),
+        ("config.json", config.to_string().as_bytes()),
+        ("manifest.json", manifest.to_string().as_bytes()),
+    ]);
+    engine(&[
+        "load",
+        "--input",
+        project.write("image.tar", image).path("image.tar").to_str().unwrap(),
+    ]);
+    let run = project.run("-a nop");
+    engine(&["rmi", &name]);
+    run.exits(0).says("the image of t is s390x").says("emulation is slow");
+}
+
+fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o755);
+        archive.append_data(&mut header, name, *content).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_dockerfile_s_shell_is_obeyed() {
+    let project = Project::new();
+    let dockerfile =
+        "FROM drydock-base\nSHELL [\"bash\", \"-c\"]\nRUN mkdir /app && touch /app/{done,x}\n";
+    project.task("t", "").write("tasks/t/environment/Dockerfile", dockerfile);
+    project.run("-a nop").exits(0).ends(&["graded finished 1.0"]);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
+    let project = Project::new();
+    let dockerfile = "FROM drydock-base\n\
+        ENTRYPOINT [\"sh\", \"-c\", \"ls /sys/class/net > /tmp/seen; exec \\\"$@\\\"\", \"-\"]\n";
+    project.task("t", "").write("tasks/t/environment/Dockerfile", dockerfile);
+    project.write(
+        "tasks/t/solution/solve.sh",
+        "until [ -s /tmp/seen ]; do sleep 0.1; done; cat /tmp/seen",
+    );
+    project.run("-a oracle --verifier-network public").exits(0);
+    assert_eq!(project.read("results/job/t__1/agent/oracle.txt"), "lo\n");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
+    let project = Project::new();
+    project.task("t", "").run("-a nop --keep").exits(0);
+    let kept = project.record("t__1")["kept_image"].take();
+    let kept = kept.as_str().unwrap();
+    let owner = "{{index .Config.Labels \"drydock.owner\"}}";
+    let owner = engine(&["image", "inspect", "--format", owner, kept]);
+    engine(&["rmi", kept]);
+    assert_eq!(owner, "");
+    assert!(
+        engine(&["volume", "ls", "--quiet", "--filter", "label=drydock"])
+            .contains("drydock-guest-")
+    );
+}
+
+/// What only `scripts/test podman` runs.
+mod podman {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs scripts/podman"]
+    fn is_found_unprompted_and_builds_without_docker() {
+        let doctor = Project::new().drydock("doctor");
+        doctor.exits(0).says("engine      Podman").says("(Podman's socket)").says("with `podman`");
+    }
+
+    #[test]
+    #[ignore = "needs scripts/podman"]
+    fn refuses_a_multi_container_task_by_name() {
+        let project = Project::new();
+        let compose = "services:\n  main: {}\n  web: { image: drydock-base }\n";
+        project.task("t", "").write("tasks/t/environment/docker-compose.yaml", compose);
+        project.run("-a oracle").says("Podman cannot isolate a multi-container task");
+    }
+}
