@@ -10,12 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from . import cluster
 from .bench import FULL, QUICK, Bench
 from .harnesses import BenchError, Drydock, Harbor
 from .rows import ROWS
-from .table import render
+from .table import Figure, render
+from .task import write_task
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -23,6 +26,8 @@ ROOT = Path(__file__).resolve().parents[2]
 def main() -> int:
     """Prints the chosen rows. The exit code is 1 if any of them did not do its work."""
     arguments = _parse()
+    if arguments.kubernetes and cluster.AUDIT_LOG not in os.environ:
+        return _in_a_cluster(arguments.drydock)
     scratch = Path(tempfile.mkdtemp(prefix="drydock-bench-"))
     try:
         program = arguments.drydock or _build()
@@ -32,7 +37,7 @@ def main() -> int:
         sizes = QUICK if arguments.quick else FULL
         baseagent = str(Path(program).with_name("baseagent"))
         bench = Bench(drydock, peers, scratch, sizes, baseagent, arguments.swerex)
-        succeeded = _measure(bench, arguments.rows or list(ROWS))
+        succeeded = _measure(bench, arguments.rows)
     except (BenchError, OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         succeeded = False
@@ -46,20 +51,33 @@ def main() -> int:
     return 0 if succeeded else 1
 
 
-def _measure(bench: Bench, names: list[str]) -> bool:
+def _in_a_cluster(program: str | None) -> int:
+    """Runs this command again under scripts/cluster, where nothing can be downloaded."""
+    try:
+        again = [ROOT / "scripts/bench", *sys.argv[1:], "--drydock", program or _build()]
+        subprocess.run([ROOT / "scripts/setup", "kubernetes"], check=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            Drydock(str(again[-1]), Path(scratch)).run(write_task(Path(scratch)), agent="oracle")
+    except (BenchError, subprocess.CalledProcessError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    os.execv(ROOT / "scripts/cluster", ["scripts/cluster", *again])
+
+
+def _measure(bench: Bench, rows: Mapping[str, Callable[[Bench], list[Figure]]]) -> bool:
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, load {os.getloadavg()[0]:.1f}. Figures are medians.", flush=True)
     if bench.sizes is QUICK:
         print("--quick: the sizes are far below those in the headings.", flush=True)
     bench.warm_up()
     succeeded = True
-    for name in names:
-        print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    for name, row in rows.items():
+        print(f"\n{name}: {row.__doc__}", flush=True)
         began = time.monotonic()
         try:
-            print(render(ROWS[name](bench)))
+            print(render(row(bench)))
             print(f"  (measured in {time.monotonic() - began:.0f} s)", flush=True)
-        except (BenchError, OSError) as error:
+        except (BenchError, OSError, subprocess.CalledProcessError) as error:
             print(f"  FAILED: {error}", flush=True)
             succeeded = False
     return succeeded
@@ -77,11 +95,14 @@ def _parse() -> argparse.Namespace:
     add("--drydock", type=_program, metavar="PATH", help="use this and the baseagent beside it")
     add("--harbor", type=_program, metavar="PATH", help="measure Harbor too; it needs Compose v2")
     add("--swerex", type=_program, metavar="PATH", help="measure this swerex-remote's exec too")
+    add("--kubernetes", action="store_true", help="exec, trials and waiting on a throwaway cluster")
     add("--quick", action="store_true", help="tiny sizes, only to see that the rows work")
     arguments = parser.parse_args()
+    rows = cluster.ROWS if arguments.kubernetes else ROWS
     for name in arguments.rows:
-        if name not in ROWS:
-            parser.error(f"there is no row {name!r}; choose from {', '.join(ROWS)}")
+        if name not in rows:
+            parser.error(f"there is no row {name!r}; choose from {', '.join(rows)}")
+    arguments.rows = {name: rows[name] for name in arguments.rows or rows}
     return arguments
 
 

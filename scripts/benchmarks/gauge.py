@@ -26,6 +26,9 @@ class Gauge:
     def resident_bytes(self) -> int:
         return self._size("VmRSS:")
 
+    def sockets(self) -> int:
+        return sum(file.is_socket() for file in (self._folder / "fd").iterdir())
+
     def peaks(self) -> tuple[int, int]:
         """Waits for its end, and gives the most bytes that it held and the most files seen open."""
         size = files = 0

@@ -20,6 +20,7 @@ _SETTLE_SEC = 1.0
 
 class _Idle(NamedTuple):
     resident_bytes: int
+    sockets: int
     # Each as a share of one core.
     cpu: float
     machine_cpu: float
@@ -34,6 +35,7 @@ def waiting(bench: Bench, label: str, agent: str | None) -> list[Figure]:
     sizes = f"{many.resident_bytes / 1e6:.0f} MB in all, {one.resident_bytes / 1e6:.0f} MB with one"
     return [
         Figure(f"{label}: a trial", each, "MB", sizes),
+        Figure(f"{label}: sockets", (many.sockets - one.sockets) / (count - 1), "", "a trial"),
         Figure(f"{label}: idle CPU", many.cpu, "%", "of one core, in drydock"),
         Figure(f"{label}: the machine's", many.machine_cpu, "%", "with the engine and all else"),
     ]
@@ -51,7 +53,7 @@ def _idle(bench: Bench, agent: str | None, trials: int, seconds: float) -> _Idle
             time.sleep(seconds)
             ours, machine = gauge.cpu_seconds() - ours, machine_cpu_seconds() - machine
             span = time.perf_counter() - began
-            found.append(_Idle(gauge.resident_bytes(), ours / span, machine / span))
+            found.append(_Idle(gauge.resident_bytes(), gauge.sockets(), ours / span, machine / span))
         finally:
             model.answer.set()
 
