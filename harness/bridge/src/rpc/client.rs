@@ -216,6 +216,9 @@ async fn receive_all(
     let room = Arc::new(Semaphore::new(MAX_MESSAGE_BYTES));
     loop {
         let line = framing::read_line(&mut reader).await?;
+        if !line.ends_with(b"\n") {
+            return Err(Error::new(ErrorKind::Closed, "the stream ended within a message"));
+        }
         let answer: Answer =
             serde_json::from_slice(&line).map_err(|cause| framing::malformed(&line, &cause))?;
         let Waiting { needs_room, deliver } = edit(calls, |calls| calls.remove(&answer.id))

@@ -23,6 +23,16 @@ fn a_dropped_stream_is_retried() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn a_stream_dropped_within_a_message_is_retried() {
+    let (project, proxy) = (Project::new(), Proxy::start());
+    project.task("t", "").write("tasks/t/solution/solve.sh", "seq 1000000; touch done");
+    proxy.set(Mode::CutAfter(1 << 20));
+    Job::start(&project, &mut proxy.job(&project, "-a oracle"))
+        .recovers_from("the engine dropped the container's stream");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn an_engine_that_is_away_for_longer_than_the_retries_is_waited_for() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut job = Job::start(&project, &mut proxy.job(&project, "-a oracle"));

@@ -20,6 +20,8 @@ pub enum Mode {
     Away,
     /// Takes connections, and passes nothing on.
     Hung,
+    /// Cuts the first connection on which the engine has sent this many bytes, and is open again.
+    CutAfter(usize),
 }
 
 #[derive(Default)]
@@ -109,11 +111,17 @@ impl Shared {
     }
 
     fn carry(&self, mut from: &UnixStream, mut to: &UnixStream, is_answer: bool) {
-        let mut buffer = vec![0; 1 << 20];
+        let (mut buffer, mut carried) = (vec![0; 1 << 20], 0);
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
             drop(self.changed.wait_while(self.mode.lock().unwrap(), |mode| *mode == Mode::Hung));
             if length == 0 || to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+            carried += length;
+            let mut mode = self.mode.lock().unwrap();
+            if is_answer && matches!(*mode, Mode::CutAfter(bytes) if carried >= bytes) {
+                *mode = Mode::Open;
                 break;
             }
         }
