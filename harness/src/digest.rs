@@ -56,13 +56,13 @@ fn of_part(root: &Path, counts: impl Fn(&walkdir::DirEntry) -> bool) -> Result<S
     Ok(format!("{:x}", tree.finalize()))
 }
 
-/// The hash of a build context, where modes and empty folders do count.
-pub fn of_context(root: &Path) -> Result<String> {
+/// The hash of a build context, where empty folders and these bits of the `modes` do count.
+pub fn of_context(root: &Path, modes: u32) -> Result<String> {
     let mut context = Sha256::new_with_prefix(of_tree(root)?);
     for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
         let entry = entry?;
         context.update(entry.file_name().as_bytes());
-        context.update(entry.metadata()?.mode().to_be_bytes());
+        context.update((entry.metadata()?.mode() & modes).to_be_bytes());
     }
     Ok(format!("{:x}", context.finalize()))
 }

@@ -176,6 +176,9 @@ fn of_daemon(daemon: &Daemon) -> Vec<Finding> {
         ));
     }
     findings.push(match compose_command() {
+        _ if !daemon.isolates_services() => {
+            (Limited, "compose", "multi-container tasks need Docker".into())
+        }
         Ok(_) => (Good, "compose", "found, for multi-container tasks".into()),
         Err(error) => (Limited, "compose", error.to_string()),
     });

@@ -79,18 +79,27 @@ pub async fn connect(placement: &Placement, tasks: &[Task], keep: bool) -> Resul
     if placement.is_cluster() {
         Registry::of(placement)?;
         ensure!(!keep, "--keep is not supported on Kubernetes, which cannot save a container");
-        let has_services = |task: &&Task| {
-            let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
-            verifiers.chain([&task.environment]).any(|environment| environment.compose.is_some())
-        };
-        let names: Vec<_> = tasks.iter().filter(has_services).map(|task| &*task.name).collect();
-        ensure!(
-            names.is_empty(),
-            "Docker Compose is not supported on Kubernetes, and these tasks use it: {}",
-            names.join(", ")
-        );
+        refuse_compose(tasks, "Kubernetes")?;
     }
-    Ok(Engine::connect(placement).await.map_err(NoEngine)?)
+    let engine = Engine::connect(placement).await.map_err(NoEngine)?;
+    if matches!(&engine, Engine::Docker(daemon) if !daemon.isolates_services()) {
+        refuse_compose(tasks, "Podman")?;
+    }
+    Ok(engine)
+}
+
+fn refuse_compose(tasks: &[Task], engine: &str) -> Result<()> {
+    let has_services = |task: &&Task| {
+        let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
+        verifiers.chain([&task.environment]).any(|environment| environment.compose.is_some())
+    };
+    let names: Vec<_> = tasks.iter().filter(has_services).map(|task| &*task.name).collect();
+    ensure!(
+        names.is_empty(),
+        "Docker Compose is not supported on {engine}, and these tasks use it: {}",
+        names.join(", ")
+    );
+    Ok(())
 }
 
 /// Loads every task, reporting all that are wrong at once, and fills in their variables.

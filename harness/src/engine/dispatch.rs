@@ -2,7 +2,7 @@
 
 use std::{process::ExitStatus, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use drydock_bridge::rpc;
 
 use super::{
@@ -77,6 +77,11 @@ impl Engine {
         let Some(registry) = self.registry() else { return Ok(image.clone()) };
         let name = registry.name_of(tag);
         let push = async {
+            let (own, wanted) = (&image.architecture, self.architecture());
+            ensure!(
+                own == wanted,
+                "it is {own} and the nodes are {wanted}; build on such a machine, or set DOCKER_DEFAULT_PLATFORM=linux/{wanted}"
+            );
             self.builder().await?.push(&image.id, &name).await?;
             registry.own(tag).await?.context("the registry does not have it afterwards")
         };

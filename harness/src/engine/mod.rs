@@ -99,7 +99,8 @@ pub enum Fate {
     /// The engine, or somebody outside the container, is to blame.
     Infrastructure(anyhow::Error),
     OutOfMemory,
-    OutOfStorage,
+    /// The engine ended it for what it had written, in these words.
+    OutOfStorage(String),
     /// Something inside it killed or wedged the guest.
     Wrecked,
 }

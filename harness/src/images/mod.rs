@@ -24,6 +24,7 @@ use crate::{
 /// Every image that drydock builds is a tag of this.
 pub const REPOSITORY: &str = "drydock-built";
 const BUILDS_AT_ONCE: usize = 2;
+const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 /// Where an image comes from. With both, the folder is built if the name cannot be had.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -118,7 +119,7 @@ impl Images {
     /// A named image as its registry has it, else the builder's own, pushed.
     async fn remote(&self, registry: &Registry, name: &str) -> Result<Image> {
         if name == BASE {
-            return match self.engine.image(BASE).await? {
+            return match self.ready_made(BASE).await? {
                 Some(image) => Ok(image),
                 None => self.publish(&self.local(BASE).await?, BASE, BASE).await,
             };
@@ -173,9 +174,11 @@ impl Images {
         let parents = parents(&String::from_utf8_lossy(&recipe));
         let flags =
             [source.flags.as_slice(), &[format!("--file={}", dockerfile.display())]].concat();
-        let folder = context.to_owned();
+        // A volume in a cluster changes the other bits, and its drydock must find the same tag.
+        let (folder, modes) =
+            (context.to_owned(), self.engine.registry().map_or(u32::MAX, |_| 0o100));
         let mut identity =
-            tokio::task::spawn_blocking(move || digest::of_context(&folder)).await??;
+            tokio::task::spawn_blocking(move || digest::of_context(&folder, modes)).await??;
         identity += &(digest::of_bytes(recipe) + &source.flags.join("\n"));
         if parents.iter().any(|parent| base::in_full(parent) == BASE) {
             identity += &self.named(BASE).await.map_err(Unavailable)?.id;
@@ -206,12 +209,9 @@ impl Images {
                 fresh: self.force_build,
                 flags: &flags,
             };
-            // With no network, a second try would end as the first did.
-            if offline {
-                builder.build(&build).await?
-            } else {
-                thrice(|| builder.build(&build)).await?
-            }
+            // With no network, only a restart of the engine could make another try end otherwise.
+            retried(if offline { &[Duration::ZERO] } else { &PAUSES }, || builder.build(&build))
+                .await?;
             self.made(&tag).await
         };
         once(&outcome, Box::pin(build))
@@ -243,8 +243,12 @@ impl Images {
     /// The tag for an image of this identity, and the image if it was built already.
     pub async fn remembered(&self, identity: &str) -> Result<(String, Option<Image>)> {
         let tag = format!("{REPOSITORY}:{:.32}", digest::of_bytes(identity));
-        let image = self.engine.image(&tag).await?.filter(|_| !self.force_build);
+        let image = self.ready_made(&tag).await?.filter(|_| !self.force_build);
         Ok((tag, image))
+    }
+
+    async fn ready_made(&self, tag: &str) -> Result<Option<Image>> {
+        thrice(|| self.engine.image(tag)).await
     }
 
     /// The image that the builder has just given this tag, ready to run.
@@ -283,7 +287,14 @@ async fn once(
 
 /// Registries and package mirrors fail now and then. Layers that were done are not done again.
 async fn thrice<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for pause in [Duration::from_millis(500), Duration::from_secs(2)] {
+    retried(&PAUSES, attempt).await
+}
+
+async fn retried<T, F: Future<Output = Result<T>>>(
+    pauses: &[Duration],
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    for &pause in pauses {
         match attempt().await {
             Err(error) if !error.is::<host::TimedOut>() => {}
             outcome => return outcome,

@@ -91,9 +91,13 @@ async fn relay(stream: DuplexStream, hosts: Option<&[Host]>) -> io::Result<()> {
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
-/// Whether an address means this machine, or the link on which a cloud hands out its credentials.
+/// Whether an address means this machine, or the service from which a cloud hands out credentials.
 fn is_local(address: IpAddr) -> bool {
+    const ALIBABA: [u8; 4] = [100, 100, 100, 200];
+    const AMAZON: [u16; 2] = [0xfd00, 0xec2];
     match address.to_canonical() {
+        IpAddr::V4(v4) if v4.octets() == ALIBABA => true,
+        IpAddr::V6(v6) if v6.segments().starts_with(&AMAZON) => true,
         IpAddr::V4(v4) => v4.is_loopback() || v4.octets()[0] == 0 || v4.is_link_local(),
         IpAddr::V6(v6) => v6.is_loopback() || v6.is_unspecified() || v6.is_unicast_link_local(),
     }

@@ -197,10 +197,6 @@ impl Sandbox {
         self.call(MakeDir { path, mode: Some(0o777), user }).await
     }
 
-    fn outgrown(&self) -> Trouble {
-        Trouble::Wrecked(format!("the container outgrew its storage of {} MB", self.storage_mb))
-    }
-
     /// Waits for the container's stream to end.
     pub async fn closed(&self) {
         self.client.closed().await;
@@ -243,7 +239,9 @@ impl Sandbox {
         match self.container.fate(ended).await {
             Fate::Infrastructure(error) => Trouble::Infrastructure(error),
             Fate::OutOfMemory => Trouble::OutOfMemory,
-            Fate::OutOfStorage => self.outgrown(),
+            Fate::OutOfStorage(how) => {
+                Trouble::Wrecked(format!("the container outgrew its storage: {how}"))
+            }
             Fate::Wrecked => Trouble::Wrecked(symptom.to_owned()),
         }
     }

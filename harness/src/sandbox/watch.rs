@@ -35,7 +35,8 @@ impl Sandbox {
                         sleep(GRACE).await;
                     }
                 }
-                Ok(None) => {}
+                // An agent can keep the guest from telling.
+                Ok(None) => room = 0,
                 Err(trouble) => return trouble,
             }
             let began = Instant::now();
@@ -44,7 +45,10 @@ impl Sandbox {
             }
             let written = self.container.written_bytes().await.unwrap_or(0);
             if written >= limit {
-                return self.outgrown();
+                return Trouble::Wrecked(format!(
+                    "the container outgrew its storage of {} MB",
+                    self.storage_mb
+                ));
             }
             // The slower it is to measure, the less often that is done.
             let took = began.elapsed();

@@ -168,6 +168,6 @@ mod podman {
         let project = Project::new();
         let compose = "services:\n  main: {}\n  web: { image: drydock-base }\n";
         project.task("t", "").write("tasks/t/environment/docker-compose.yaml", compose);
-        project.run("-a oracle").says("Podman cannot isolate a multi-container task");
+        project.run("-a oracle").exits(2).says("Docker Compose is not supported on Podman");
     }
 }

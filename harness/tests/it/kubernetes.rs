@@ -25,7 +25,9 @@ fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
         let record: Value = serde_json::from_str(&project.read(&record)).unwrap();
         let image = record["drydock"]["image"].as_str().unwrap();
         assert_eq!(image.starts_with(&variable("DRYDOCK_REGISTRY")), engine == "kubernetes");
-        job["leaderboard"].clone()
+        let mut board = job["leaderboard"].clone();
+        board.as_array_mut().unwrap().iter_mut().for_each(|row| drop(row["seconds"].take()));
+        board
     });
     assert_eq!(cluster, docker);
     assert_eq!(
@@ -76,6 +78,9 @@ fn the_shipped_job_scores_a_challenge_with_no_docker() {
     docker(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
     docker(&["push", &image]);
     Command::new("chown").args(["-R", "65532"]).arg(project.path("")).status().unwrap();
+
+    // As `fsGroup` does to a real volume.
+    Command::new("chmod").args(["-R", "g+rws"]).arg(project.path("")).status().unwrap();
 
     let volume = json!({
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "work"},

@@ -45,6 +45,8 @@ fn serve() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
+        // Otherwise the image's RUST_MIN_STACK would decide.
+        .thread_stack_size(2 << 20)
         .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
         .build()?;
     // One thread for file work starts now and stays, since a fork bomb leaves room for none later.

@@ -6,7 +6,11 @@
 
 use std::{
     fs,
-    io::{self, IoSlice, IoSliceMut, Read},
+    io::{
+        self,
+        ErrorKind::{Interrupted, WouldBlock},
+        IoSlice, IoSliceMut, Read, Write,
+    },
     mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
@@ -29,7 +33,10 @@ const STREAM: &str = "drydock-stream";
 /// The link's PID 1 listens here, and lasts as long as the guest stays connected.
 const LIFELINE: &str = "drydock-lifeline";
 /// A pod whose drydock has not come by now ends by itself.
-const ABANDONED_AFTER: Duration = Duration::from_secs(300);
+const ABANDONED_AFTER: Duration = Duration::from_secs(180);
+/// The link writes a blank line this often, which shows drydock that the whole way is open, and
+/// keeps load balancers from closing it.
+const BEAT: Duration = Duration::from_secs(10);
 
 /// Copies this program to where the pod's other container finds it.
 pub fn install(path: &str) -> io::Result<()> {
@@ -38,8 +45,8 @@ pub fn install(path: &str) -> io::Result<()> {
 
 /// The link's PID 1.
 pub fn hold() -> io::Result<()> {
-    let (guest, _) = UnixListener::bind_addr(&address(LIFELINE)?)?.accept()?;
-    await_end(guest)
+    let (mut guest, _) = UnixListener::bind_addr(&address(LIFELINE)?)?.accept()?;
+    guest.read_to_end(&mut Vec::new()).map(drop)
 }
 
 /// Takes the pod off the network if it is to be `offline`, and hands over the stream.
@@ -56,7 +63,14 @@ pub fn link(offline: bool) -> io::Result<()> {
     rights.push(SendAncillaryMessage::ScmRights(&ends));
     rustix::net::sendmsg(&guest, &[IoSlice::new(&[0])], &mut rights, SendFlags::empty())?;
     // The runtime keeps the stream open only while this process lives.
-    await_end(guest)
+    guest.set_read_timeout(Some(BEAT))?;
+    while (&guest)
+        .read(&mut [0])
+        .is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted))
+    {
+        io::stderr().write_all(b"\n")?;
+    }
+    Ok(())
 }
 
 /// Makes the link's stream this process's own. The link lasts until the result is dropped.
@@ -96,8 +110,4 @@ fn connect(name: &str) -> io::Result<UnixStream> {
         }
     }
     UnixStream::connect_addr(&address)
-}
-
-fn await_end(mut peer: UnixStream) -> io::Result<()> {
-    peer.read_to_end(&mut Vec::new()).map(drop)
 }

@@ -47,7 +47,7 @@ pub async fn shell(Args { path, filter, env_file, yes }: Args) -> Result<Exit> {
     let task = execute::load_tasks(&[folder], &sources, yes)?.remove(0);
 
     let how = execute::Args::default();
-    let session = Session::open(&how, &[], None).await?;
+    let session = Session::open(&how, std::slice::from_ref(&task), None).await?;
     let started = session.watch(Some(0), async |Conditions { engine, events, cancel, .. }| {
         let images = Images::new(engine.clone(), events, false);
         let start = async {

@@ -45,6 +45,11 @@ pub fn compose_command() -> Result<&'static [&'static str]> {
 }
 
 impl Daemon {
+    /// Podman ignores the option that keeps the host itself off the services' networks.
+    pub fn isolates_services(&self) -> bool {
+        !self.is_podman
+    }
+
     pub(super) async fn compose_up(
         &self,
         composition: &Composition,

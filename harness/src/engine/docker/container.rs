@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bollard::{
     container::LogOutput,
     models::{
@@ -35,11 +35,6 @@ pub struct Container {
 impl Daemon {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
-        // It ignores the option that keeps the host itself off the services' networks.
-        ensure!(
-            !self.is_podman || spec.compose.is_none(),
-            "Podman cannot isolate a multi-container task; run this one on Docker"
-        );
         let (engine, (sender, started)) = (self.clone(), tokio::sync::oneshot::channel());
         let start = async move {
             engine.ensure_guest(&spec.image).await?;

@@ -77,7 +77,7 @@ impl Cluster {
             placement: placement.clone(),
             registry,
             run,
-            room: Room::default(),
+            room: Room::new(),
             builder: OnceCell::new(),
             chores: TaskTracker::new(),
         };

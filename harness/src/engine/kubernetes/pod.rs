@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     Cluster, Shared,
     api::Refusal,
-    room::{Seat, Stage},
+    room::{Party, Seat},
     spec::{LINK, LINK_PROGRAM, Template},
     stream,
     view::{DELETED, PodView, Progress, dropped},
@@ -29,7 +29,8 @@ use crate::engine::{ContainerSpec, Fate, PATIENCE, Unavailable, guest};
 const ROOM_PATIENCE: Duration = Duration::from_secs(900);
 /// From getting a node to running, which includes the pull.
 const START_PATIENCE: Duration = Duration::from_secs(1800);
-const PULL_PATIENCE: Duration = Duration::from_secs(60);
+/// From the first failure of a pull that the node tries again.
+const PULL_PATIENCE: Duration = Duration::from_secs(600);
 /// From the end of the stream to a status that says why.
 const STATUS_PATIENCE: Duration = Duration::from_secs(30);
 /// Between the tries of a call that is safe to repeat.
@@ -45,8 +46,7 @@ pub struct Pod {
     shared: Arc<Shared>,
     name: String,
     sight: watch::Receiver<Sight>,
-    /// The pod's own, and so counted as placed for as long as it lives.
-    seat: std::sync::OnceLock<Seat>,
+
     released: Once,
 }
 
@@ -58,13 +58,21 @@ struct Unfit(String);
 impl Cluster {
     /// Starts a pod, and returns once it is as isolated as asked and its guest is configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Arc<Pod>, rpc::Client)> {
-        let started = self.try_start(&spec).await;
+        let mut started = self.try_start(&spec, self.party.as_ref()).await;
+        // A node's passing trouble can look like a bad image, so only a second failure counts.
+        if started.as_ref().is_err_and(anyhow::Error::is::<Unfit>) {
+            started = self.try_start(&spec, None).await;
+        }
         started.map_err(|error| if error.is::<Unfit>() { error } else { Unavailable(error).into() })
     }
 
-    async fn try_start(&self, spec: &ContainerSpec) -> Result<(Arc<Pod>, rpc::Client)> {
+    async fn try_start(
+        &self,
+        spec: &ContainerSpec,
+        party: Option<&Party>,
+    ) -> Result<(Arc<Pod>, rpc::Client)> {
         let shared = &self.shared;
-        let mut seat = shared.room.seat(self.party.as_ref());
+        let seat = shared.room.seat(party).await;
         let template = Template {
             placement: &shared.placement,
             architecture: self.architecture(),
@@ -78,48 +86,35 @@ impl Cluster {
             shared: shared.clone(),
             sight: shared.watch.follow(&name),
             name,
-            seat: Default::default(),
+
             released: Once::new(),
         });
 
         let place = async {
-            pod.create(manifest, &seat, self.party.is_some()).await?;
-            seat.reach(Stage::Created);
+            pod.create(manifest, &seat).await?;
             pod.await_node(&seat).await
         };
-        match self.party {
+        match party {
             Some(_) => place.await?,
             None => timeout(ROOM_PATIENCE, place)
                 .await
                 .context("the cluster has no room for a pod")??,
         }
-        seat.reach(Stage::Scheduled);
-        pod.seat.get_or_init(|| seat);
+        seat.placed();
         timeout(START_PATIENCE, pod.await_running()).await.context("the pod does not start")??;
         let client = pod.link(spec.online).await?;
-        let is_closed = |error: &Error| error.kind == ErrorKind::Closed;
         match guest::configure(&client, &spec.configure).await {
             Ok(()) => Ok((pod, client)),
-            Err(error) => match pod.fate(error.downcast_ref().is_some_and(is_closed)).await {
-                Fate::Infrastructure(cause) => Err(cause),
-                _ => Err(Unfit(format!("{error:#}")).into()),
-            },
+            Err(error) => Err(pod.blame(error).await),
         }
     }
 }
 
 impl Pod {
-    async fn create(
-        self: &Arc<Self>,
-        manifest: Arc<Value>,
-        seat: &Seat,
-        is_new: bool,
-    ) -> Result<()> {
+    async fn create(self: &Arc<Self>, manifest: Arc<Value>, seat: &Seat<'_>) -> Result<()> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            if is_new {
-                self.shared.room.give_way().await;
-            }
+            seat.give_way().await;
             // As a chore it keeps the pod from being deleted between the request and its answer.
             let (pod, manifest) = (self.clone(), manifest.clone());
             let create = async move { pod.shared.api.create(&manifest).await };
@@ -127,8 +122,10 @@ impl Pod {
             let pause = match error.downcast_ref::<Refusal>() {
                 // An earlier try arrived after all.
                 Some(no) if no.reason == "AlreadyExists" => break,
-                Some(no) if is_quota(&no.message) => {
-                    seat.meet(no.message.split_once("forbidden: ").map_or(&no.message, |it| it.1));
+                Some(no) if is_full_quota(&no.message) => {
+                    seat.over_quota(
+                        no.message.split_once("forbidden: ").map_or(&no.message, |it| it.1),
+                    );
                     Duration::from_millis(500)
                 }
                 Some(no) if !is_passing(no) => return Err(error),
@@ -140,10 +137,10 @@ impl Pod {
         Ok(())
     }
 
-    async fn await_node(&self, seat: &Seat) -> Result<()> {
+    async fn await_node(&self, seat: &Seat<'_>) -> Result<()> {
         let mut sight = self.sight.clone();
         while let Progress::Unscheduled(obstacle) = progress(&mut sight) {
-            obstacle.inspect(|obstacle| seat.meet(obstacle));
+            obstacle.inspect(|obstacle| seat.unschedulable(obstacle));
             sight.changed().await?;
         }
         Ok(())
@@ -183,8 +180,8 @@ impl Pod {
             Err(error) => {
                 drop(client);
                 let complaint = complaint.await?;
-                let cause = if complaint.is_empty() { error.message } else { complaint };
-                bail!("the pod could not be linked: {cause}");
+                ensure!(complaint.is_empty(), "the pod could not be linked: {complaint}");
+                return Err(self.blame(error.into()).await);
             }
         };
         ensure!(
@@ -193,6 +190,15 @@ impl Pod {
             interfaces.join(", ")
         );
         Ok(client)
+    }
+
+    /// Says whose fault it is that the guest of a new pod failed a call.
+    async fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        let ended = error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed);
+        match self.fate(ended).await {
+            Fate::Infrastructure(cause) => cause,
+            _ => Unfit(format!("{error:#}")).into(),
+        }
     }
 
     /// Asks the cluster what became of a pod whose stream has `ended` or gone silent.
@@ -247,10 +253,31 @@ fn progress(sight: &mut watch::Receiver<Sight>) -> Progress {
     }
 }
 
-fn is_quota(message: &str) -> bool {
-    message.contains("exceeded quota") || message.contains("status unknown for quota")
+/// Whether waiting can help. It cannot if the pod alone is over a quota that is open and unused.
+fn is_full_quota(message: &str) -> bool {
+    let Some((used, limited)) =
+        message.split_once(", used: ").and_then(|it| it.1.split_once(", limited: "))
+    else {
+        return message.contains("status unknown for quota");
+    };
+    let mut amounts = used.split(',').zip(limited.split(','));
+    !amounts.any(|(used, limit)| used.ends_with("=0") && !limit.ends_with("=0"))
 }
 
 fn is_passing(refusal: &Refusal) -> bool {
     refusal.code >= 500 || [409, 429].contains(&refusal.code)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_quota_is_waited_for_unless_the_pod_can_never_fit() {
+        let waits = |used, limited| {
+            let start = "pods \"p\" is forbidden: exceeded quota: q, requested: cpu=4,pods=1";
+            super::is_full_quota(&format!("{start}, used: {used}, limited: {limited}"))
+        };
+        assert!(waits("cpu=10,pods=3", "cpu=12,pods=3") && waits("pods=0", "pods=0"));
+        assert!(!waits("cpu=0,pods=3", "cpu=2,pods=3"));
+        assert!(!super::is_full_quota("failed quota: q: must specify limits.hugepages"));
+    }
 }

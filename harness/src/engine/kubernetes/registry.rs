@@ -3,7 +3,7 @@
 use std::{io::Write, net::IpAddr};
 
 use anyhow::{Context, Result, anyhow};
-use docker_credential::DockerCredential;
+use docker_credential::{DockerCredential, get_credential, get_podman_credential};
 use oci_client::{
     Client, Reference,
     client::{ClientConfig, ClientProtocol, Config, ImageLayer},
@@ -84,7 +84,12 @@ impl Registry {
 
     /// The image of drydock's making with this tag, if it has been pushed.
     pub async fn own(&self, tag: &str) -> Result<Option<Image>> {
-        self.find(&self.name_of(tag)).await.map_err(|error| Unavailable(error).into())
+        let found = match self.find(&self.name_of(tag)).await {
+            // Some registries deny a repository that does not exist. The guest proves the login.
+            Err(error) if error.is::<Denied>() => Box::pin(self.guest()).await.map(|_| None),
+            found => found,
+        };
+        found.map_err(|error| Unavailable(error).into())
     }
 
     /// The image `name` as its registry has it now.
@@ -107,12 +112,12 @@ impl Registry {
     pub async fn guest(&self) -> Result<&Image> {
         let find_or_push = || async {
             let program = Program::for_architecture(&self.architecture)?;
-            let tag = format!("drydock-guest:{}", program.version);
-            if let Some(image) = self.own(&tag).await? {
+            let name = self.name_of(&format!("drydock-guest:{}", program.version));
+            if let Ok(Some(image)) = self.find(&name).await {
                 return Ok(image);
             }
-            self.push_layer(&reference(&self.name_of(&tag))?, program.archive()?).await?;
-            self.own(&tag).await?.context("the registry does not have the guest after the push")
+            self.push_layer(&reference(&name)?, program.archive()?).await?;
+            self.find(&name).await?.context("the registry does not have the guest after the push")
         };
         self.guest.get_or_try_init(find_or_push).await
     }
@@ -157,7 +162,7 @@ impl Registry {
         let server =
             if host == "docker.io" { "https://index.docker.io/v1/" } else { host }.to_owned();
         let load = move || {
-            let login = match docker_credential::get_credential(&server) {
+            let login = match get_credential(&server).or_else(|_| get_podman_credential(&server)) {
                 Ok(DockerCredential::UsernamePassword(user, word)) => {
                     RegistryAuth::Basic(user, word)
                 }
@@ -191,14 +196,29 @@ fn is_absence(error: &RegistryError) -> bool {
     }
 }
 
+/// A registry's "not for you".
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Denied(String);
+
 fn explain(error: RegistryError, image: &Reference, verb: &str) -> anyhow::Error {
-    let mend = match error {
-        RegistryError::UnauthorizedError { .. } | RegistryError::AuthenticationFailure(_) => {
-            format!("; try `docker login {}`", image.registry())
+    use OciErrorCode::{Denied as Forbidden, Unauthorized};
+    let (is_denial, is_of_image) = match &error {
+        RegistryError::UnauthorizedError { .. }
+        | RegistryError::AuthenticationFailure(_)
+        | RegistryError::ServerError { code: 401 | 403, .. } => (true, false),
+        RegistryError::RegistryError { envelope, .. } => {
+            (envelope.errors.iter().any(|it| matches!(it.code, Forbidden | Unauthorized)), false)
         }
-        _ => String::new(),
+        other => (false, matches!(other, RegistryError::ImageManifestNotFoundError(_))),
     };
-    anyhow!("{image} could not be {verb}: {}{mend}", anyhow::Error::from(error).root_cause())
+    let message =
+        format!("{image} could not be {verb}: {}", anyhow::Error::from(error).root_cause());
+    match (is_denial, is_of_image) {
+        (true, _) => Denied(format!("{message}; try `docker login {}`", image.registry())).into(),
+        (_, true) => anyhow!(message),
+        _ => Unavailable(anyhow!(message)).into(),
+    }
 }
 
 #[cfg(test)]

@@ -1,55 +1,64 @@
 //! Waiting for room without deadlock.
 //!
 //! A trial needs its pods at the same time. If each of many trials held one pod of a full quota or
-//! cluster, none would ever get its second. So trials ask in turn, one that stays half placed lets
-//! go and asks again, and a trial that is under way comes before any that is not.
+//! cluster, none would ever get its second. So a new trial asks for its first pod only while no
+//! other trial lacks a further one, and one that stays half placed lets go and asks again.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    collections::HashSet,
+    future::pending,
+    sync::{Mutex as SyncMutex, PoisonError},
     time::Duration,
 };
 
-use tokio::sync::{Mutex, watch};
+use tokio::{
+    sync::{Mutex, Semaphore, watch},
+    time::{sleep, timeout},
+};
 
 use crate::event::{Event, Events};
 
-/// How long a trial may hold a pod while another of its pods has no room.
-const HALF_PLACED: Duration = Duration::from_secs(30);
+/// How long a trial may head the line, or hold a pod while another of its pods has no room.
+const TURN: Duration = Duration::from_secs(30);
+/// Once a further pod has waited this long, first pods that could take its room are withdrawn.
+const DEFERENCE: Duration = Duration::from_secs(10);
+/// The first pods that may be without a node: enough for an autoscaler to go by.
+const MAX_UNSCHEDULED: usize = 32;
 
-#[derive(Default)]
 pub(super) struct Room {
     line: Mutex<()>,
-    /// The pods of trials that are under way.
-    under_way: Party,
-    announced: AtomicBool,
+    unscheduled: Semaphore,
+    /// How many pods that are not their trial's first have no node.
+    needy: watch::Sender<u32>,
+    announced: SyncMutex<HashSet<String>>,
 }
 
-/// Pods that are wanted together.
+/// The pods that a trial starts with. The first to ask is placed first.
 #[derive(Clone, Default)]
 pub(super) struct Party(watch::Sender<Tally>);
 
 #[derive(Default)]
 struct Tally {
-    /// How many are at each [`Stage`].
-    counts: [u32; 3],
-    /// Why one of them has no room.
+    members: u32,
+    placed: u32,
+    /// The first pod exists, and no node has room for it.
+    is_unschedulable: bool,
     obstacle: Option<String>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    Asking,
-    Created,
-    Scheduled,
-}
-
-/// One pod's place in a party, until this is dropped.
-pub(super) struct Seat {
-    party: Party,
-    stage: Stage,
+/// One pod's wait for room.
+pub(super) struct Seat<'a> {
+    room: &'a Room,
+    party: Option<&'a Party>,
+    is_needy: bool,
 }
 
 impl Room {
+    pub(super) fn new() -> Self {
+        let (line, needy, announced) = Default::default();
+        Self { line, unscheduled: Semaphore::new(MAX_UNSCHEDULED), needy, announced }
+    }
+
     /// Runs `start`, which starts a trial's first pods, as often as it takes to place them all.
     pub(super) async fn together<F: Future>(
         &self,
@@ -57,77 +66,120 @@ impl Room {
         start: impl Fn(Party) -> F,
     ) -> F::Output {
         loop {
+            let permit = self.unscheduled.acquire().await;
             let (turn, party) = (self.line.lock().await, Party::default());
+            let all_placed = |tally: &Tally| tally.placed == tally.members;
             let oversee = async {
-                let leave_line = async {
-                    party.until(|tally| matches!(tally.counts, [0, a, b] if a + b > 0)).await;
-                    drop(turn);
-                };
-                tokio::join!(leave_line, self.announce(&party, events));
-                std::future::pending().await
+                let settled = party.until(|tally| all_placed(tally) || tally.is_unschedulable);
+                timeout(TURN, settled).await.ok()?;
+                drop(turn);
+                tokio::select! {
+                    () = party.until(all_placed) => drop(permit),
+                    () = self.give_up(&party) => return None,
+                }
+                pending::<Option<()>>().await
             };
             tokio::select! {
                 biased;
                 started = start(party.clone()) => return started,
-                () = party.stuck() => {}
-                () = oversee => {}
+                () = self.announce(&party, events) => {}
+                _ = oversee => {}
             }
         }
     }
 
-    /// A seat in `party`, or among the pods of trials that are under way.
-    pub(super) fn seat(&self, party: Option<&Party>) -> Seat {
-        let party = party.unwrap_or(&self.under_way).clone();
-        party.0.send_modify(|tally| tally.counts[Stage::Asking as usize] += 1);
-        Seat { party, stage: Stage::Asking }
+    /// Completes when a party that waits outside the line is in the way of others.
+    async fn give_up(&self, party: &Party) {
+        let in_the_way = async {
+            loop {
+                drop(self.needy.subscribe().wait_for(|needy| *needy > 0).await);
+                if timeout(DEFERENCE, self.give_way()).await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            // Trials that were half placed at one moment must not all let go at one moment.
+            () = party.until(|tally| tally.placed > 0) => sleep(TURN + jitter()).await,
+            () = in_the_way => {}
+        }
     }
 
-    /// Waits until no trial that is under way is asking for a pod.
-    pub(super) async fn give_way(&self) {
-        self.under_way.until(|tally| tally.counts[Stage::Asking as usize] == 0).await;
+    /// Waits until a pod of `party`, or of a trial that is under way, may be asked for.
+    pub(super) async fn seat<'a>(&'a self, party: Option<&'a Party>) -> Seat<'a> {
+        let mut is_first = false;
+        if let Some(party) = party {
+            party.0.send_modify(|tally| {
+                is_first = tally.members == 0;
+                tally.members += 1;
+            });
+            party.until(|tally| is_first || tally.placed > 0).await;
+        }
+        self.needy.send_modify(|needy| *needy += u32::from(!is_first));
+        Seat { room: self, party, is_needy: !is_first }
     }
 
+    async fn give_way(&self) {
+        drop(self.needy.subscribe().wait_for(|needy| *needy == 0).await);
+    }
+
+    /// Tells of each kind of obstacle once. It never completes.
     async fn announce(&self, party: &Party, events: &Events) {
-        party.until(|tally| tally.obstacle.is_some()).await;
-        if !self.announced.swap(true, Ordering::Relaxed) {
-            let obstacle = party.0.borrow().obstacle.clone().unwrap_or_default();
-            events.send(Event::Preparing(format!("waiting for room in the cluster: {obstacle}")));
+        let mut tally = party.0.subscribe();
+        while tally.changed().await.is_ok() {
+            let Some(obstacle) = tally.borrow().obstacle.clone() else { continue };
+            let kind = obstacle.replace(|c: char| c.is_ascii_digit(), "");
+            if self.announced.lock().unwrap_or_else(PoisonError::into_inner).insert(kind) {
+                events
+                    .send(Event::Preparing(format!("waiting for room in the cluster: {obstacle}")));
+            }
         }
     }
 }
 
-impl Party {
-    async fn stuck(&self) {
-        let is_split = |tally: &Tally| tally.counts.iter().filter(|count| **count > 0).count() > 1;
-        loop {
-            self.until(is_split).await;
-            if tokio::time::timeout(HALF_PLACED, self.until(|it| !is_split(it))).await.is_err() {
-                return;
-            }
-        }
-    }
+/// Up to ten seconds.
+fn jitter() -> Duration {
+    Duration::from_millis(u64::from(uuid::Uuid::new_v4().as_bytes()[0]) * 40)
+}
 
+impl Party {
     async fn until(&self, holds: impl Fn(&Tally) -> bool) {
         drop(self.0.subscribe().wait_for(holds).await);
     }
 }
 
-impl Seat {
-    pub(super) fn reach(&mut self, stage: Stage) {
-        let before = std::mem::replace(&mut self.stage, stage);
-        self.party.0.send_modify(|tally| {
-            tally.counts[before as usize] -= 1;
-            tally.counts[stage as usize] += 1;
+impl Seat<'_> {
+    /// Waits, if this is a trial's first pod, until no further pod of any trial lacks room.
+    pub(super) async fn give_way(&self) {
+        if !self.is_needy {
+            self.room.give_way().await;
+        }
+    }
+
+    pub(super) fn over_quota(&self, why: &str) {
+        self.note(|tally| tally.obstacle = Some(why.to_owned()));
+    }
+
+    pub(super) fn unschedulable(&self, why: &str) {
+        self.note(|tally| {
+            tally.obstacle = Some(why.to_owned());
+            tally.is_unschedulable |= !self.is_needy;
         });
     }
 
-    pub(super) fn meet(&self, obstacle: &str) {
-        self.party.0.send_modify(|tally| tally.obstacle = Some(obstacle.to_owned()));
+    pub(super) fn placed(self) {
+        self.note(|tally| tally.placed += 1);
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Tally)) {
+        if let Some(party) = self.party {
+            party.0.send_modify(change);
+        }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        self.party.0.send_modify(|tally| tally.counts[self.stage as usize] -= 1);
+        self.room.needy.send_modify(|needy| *needy -= u32::from(self.is_needy));
     }
 }

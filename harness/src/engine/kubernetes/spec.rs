@@ -15,7 +15,7 @@ pub(super) const LINK: &str = "link";
 pub(super) const LINK_PROGRAM: &str = "/guest";
 pub(super) const ARCHITECTURE: &str = "kubernetes.io/arch";
 /// What is asked of a node for a container that declares no storage.
-const STORAGE_REQUEST_MB: u64 = 256;
+pub(super) const STORAGE_REQUEST_MB: u64 = 256;
 
 /// What one drydock's pods have in common.
 pub(super) struct Template<'a> {

@@ -6,8 +6,20 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::spec::{LINK, MAIN};
-use crate::engine::Fate;
+use super::spec::{LINK, MAIN, STORAGE_REQUEST_MB};
+use crate::engine::{Fate, guest};
+
+/// Why a sound image may not start. The guest is missing if the link started late.
+const NODE_TROUBLES: [&str; 6] = [
+    guest::PROGRAM,
+    "deadline exceeded",
+    "context canceled",
+    "failed to reserve",
+    "no space left",
+    "Unavailable",
+];
+/// A container with no declared storage that holds this much is why its node's disk is full.
+const GREEDY_KIB: u64 = 4 << 20;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -87,12 +99,14 @@ impl PodView {
                 continue;
             };
             let cause = format!("{reason}: {message}");
-            let is_final =
-                ["not found", "denied", "nauthorized"].iter().any(|it| cause.contains(it));
+            let mentions = |words: &[&str]| words.iter().any(|it| cause.contains(it));
+            let is_final = mentions(&["not found", "denied", "nauthorized"]);
             return match reason.as_str() {
                 "ContainerCreating" | "PodInitializing" => continue,
                 "ErrImagePull" | "ImagePullBackOff" if !is_final => Progress::PullFailing(cause),
-                "CreateContainerError" | "RunContainerError" | "StartError" if name == MAIN => {
+                "CreateContainerError" | "RunContainerError" | "StartError" | "Error"
+                    if name == MAIN && !mentions(&NODE_TROUBLES) =>
+                {
                     Progress::Unfit(cause)
                 }
                 _ => Progress::Failed(format!("the pod's {name} container did not start: {cause}")),
@@ -130,8 +144,11 @@ impl PodView {
     /// Whose fault it is that the pod stopped serving, once its status tells.
     pub(super) fn fate(&self) -> Option<Fate> {
         let Status { reason, message, .. } = &self.status;
-        if reason == "Evicted" && message.contains("ephemeral") && message.contains("limit") {
-            return Some(Fate::OutOfStorage);
+        if reason == "Evicted"
+            && message.contains("ephemeral")
+            && (message.contains("limit") || is_greedy(message))
+        {
+            return Some(Fate::OutOfStorage(message.trim_end().to_owned()));
         }
         if let Some(cause) = self.disruption() {
             return Some(Fate::Infrastructure(anyhow!(cause)));
@@ -171,6 +188,16 @@ impl PodView {
     }
 }
 
+fn is_greedy(eviction: &str) -> bool {
+    let used =
+        eviction.split_once(&format!("Container {MAIN} was using ")).and_then(|(_, rest)| {
+            let amount = rest.split_once(&format!("i, request is {STORAGE_REQUEST_MB}Mi"))?.0;
+            let (number, unit) = amount.split_at_checked(amount.len().checked_sub(1)?)?;
+            Some(number.parse::<u64>().ok()? << (10 * "KMG".find(unit)?))
+        });
+    used.is_some_and(|kib| kib >= GREEDY_KIB)
+}
+
 pub(super) const DELETED: &str = "the pod was deleted from outside";
 
 pub(super) fn dropped() -> Fate {
@@ -197,15 +224,20 @@ mod tests {
     fn only_what_nothing_inside_could_cause_is_the_infrastructure_s_fault() {
         let (failed, well, killed) =
             (json!({"phase": "Failed"}), ended(0, "Completed"), ended(137, "Error"));
-        let evicted = |message| json!({"phase": "Failed", "reason": "Evicted", "message": message});
+        let evicted =
+            |message: String| json!({"phase": "Failed", "reason": "Evicted", "message": message});
         let own_limit = "Container main exceeded its local ephemeral storage limit \"1Mi\". ";
-        let pressure = "The node was low on resource: ephemeral-storage. Container main was using \
-                        1Ki, request is 0, has larger consumption of ephemeral-storage. ";
+        let pressure = |used| {
+            evicted(format!(
+                "The node was low on resource: ephemeral-storage. Container main was using {used}, request is 256Mi."
+            ))
+        };
         let silent = json!({"conditions": [{"type": "Ready", "status": "False"}]});
         let running = json!({"running": {}});
         for (status, link, main, expected) in [
-            (&evicted(own_limit), &killed, &killed, "storage"),
-            (&evicted(pressure), &killed, &killed, "infrastructure"),
+            (&evicted(own_limit.into()), &killed, &killed, "storage"),
+            (&pressure("900000Ki"), &killed, &killed, "infrastructure"),
+            (&pressure("9000Mi"), &killed, &killed, "storage"),
             (&silent, &running, &running, "infrastructure"),
             (&failed, &killed, &killed, "infrastructure"),
             (&failed, &killed, &well, "infrastructure"),
@@ -218,12 +250,24 @@ mod tests {
             let found = match pod(status.clone(), link.clone(), main.clone()).fate() {
                 Some(Fate::Infrastructure(_)) => "infrastructure",
                 Some(Fate::OutOfMemory) => "memory",
-                Some(Fate::OutOfStorage) => "storage",
+                Some(Fate::OutOfStorage(_)) => "storage",
                 Some(Fate::Wrecked) => "wrecked",
                 None => "not yet known",
             };
             assert_eq!(found, expected, "{status} {link} {main}");
         }
+    }
+
+    #[test]
+    fn an_image_is_not_blamed_for_its_node() {
+        let failing = |message| {
+            let main = json!({"terminated": {"reason": "StartError", "message": message}});
+            matches!(pod(json!({}), json!({"running": {}}), main).progress(), Progress::Unfit(_))
+        };
+        assert!(failing("error mounting to rootfs at /.drydock: not a directory"));
+        assert!(
+            !failing("stat /.drydock/guest: no such file") && !failing("context deadline exceeded")
+        );
     }
 
     #[test]

@@ -71,7 +71,7 @@ fn an_agent_that_gets_its_pod_evicted_earns_no_retry() {
     project.task("t", "[environment]\nstorage_mb = 20");
     project.agent("a", "await environment.exec('head -c 50M /dev/zero > /app/big; sleep 600')");
     let run = project.run(&format!("-a a {}", namespace.flag()));
-    run.exits(0).says("outgrew its storage of 20 MB").ends(&["sandbox_lost crashed 0.0"]);
+    run.exits(0).says("outgrew its storage").ends(&["sandbox_lost crashed null"]);
     assert_eq!(project.record("t__1")["retries"], 0);
     namespace.await_empty();
 }
