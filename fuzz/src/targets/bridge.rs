@@ -29,7 +29,7 @@ pub fn check(input: &[u8]) {
     assert!(matches!(cause.kind, ErrorKind::Closed | ErrorKind::Malformed), "{cause}");
     assert!(cause.message.len() < 2000, "a cause is short: {cause}");
 
-    let requests = messages(stream);
+    let Some(requests) = messages(stream) else { return };
     // A server with room for more reads ahead of a line that it is about to refuse.
     assert!(served < requests.len() + concurrency, "only JSON objects are served");
     let id = |request| serde_json::from_str(member(request, "id")).unwrap_or_default();

@@ -27,9 +27,10 @@ pub fn check(input: &[u8]) {
 }
 
 async fn answer_calls(stream: &[u8], size: u8) {
+    let Some(messages) = messages(stream) else { return };
     let (start, started) = oneshot::channel::<()>();
     let client = rpc::Client::new(in_chunks(stream, size, started), tokio::io::sink());
-    let (environment, messages) = (&Environment::new(client.clone()), messages(stream));
+    let environment = &Environment::new(client.clone());
     // Calls are numbered from 0, in the order that they are first polled.
     let answer = |id: &str| messages.iter().find(|message| member(message, "id") == id);
     let mut calls = pin!(join_all([

@@ -44,9 +44,7 @@ pub fn check(input: &[u8]) {
     let stored = serde_json::to_string(&total).expect("usage is JSON");
     assert_eq!(serde_json::from_str(&stored).ok(), Some(total));
 
-    if serde_json::from_str::<IgnoredAny>(&text.replace("$serde_json::private::RawValue", ""))
-        .is_ok()
-    {
+    if serde_json::from_str::<IgnoredAny>(&text).is_ok() {
         does_not_hide_the_usage(format, &text.replace(['\r', '\n'], " "));
     }
     if let Ok(value) = json::parse(body) {

@@ -31,11 +31,13 @@ fn in_chunks(bytes: &[u8], size: u8, ready: impl Future + Send + 'static) -> Dup
 /// A message's members, read without the code under test.
 type Message = BTreeMap<String, Box<RawValue>>;
 
-/// The lines of a stream that are not blank, up to the first that is not a JSON object.
-fn messages(stream: &[u8]) -> Vec<Message> {
+/// The lines of a stream that are not blank, up to the first that is not a JSON object. `None` if
+/// it holds serde_json's reserved key, which cannot be read this way.
+fn messages(stream: &[u8]) -> Option<Vec<Message>> {
     let text = String::from_utf8_lossy(stream);
     let lines = text.split('\n').filter(|line| !line.trim_ascii().is_empty());
-    lines.map_while(|line| serde_json::from_str(line).ok()).collect()
+    let messages = lines.map_while(|line| serde_json::from_str(line).ok());
+    (!text.contains("$serde_json")).then(|| messages.collect())
 }
 
 /// The JSON of a member, which is `null` if it is missing.

@@ -24,7 +24,7 @@ pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
 /// An answer repeats JSON that the agent chose, which must not hide the usage next to it.
 pub fn salvage(text: &str) -> Option<Value> {
     parse(text.as_bytes()).ok().or_else(|| {
-        // serde_json will not skip an object that starts with this key, so it is renamed.
+        // No `RawValue` may hold an object that starts with this key, so it is renamed.
         let text = text.replace("$serde_json::private::RawValue\"", "RawValue\"");
         let whole: &RawValue = serde_json::from_str(&text).ok()?;
         Some(salvage_parts(whole.get(), SALVAGE_DEPTH))
