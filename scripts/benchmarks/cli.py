@@ -54,13 +54,14 @@ def main() -> int:
 def _in_a_cluster(program: str | None) -> int:
     """Runs this command again under scripts/cluster, where nothing can be downloaded."""
     try:
-        again = [ROOT / "scripts/bench", *sys.argv[1:], "--drydock", program or _build()]
+        program = program or _build()
         subprocess.run([ROOT / "scripts/setup", "kubernetes"], check=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            Drydock(str(again[-1]), Path(scratch)).run(write_task(Path(scratch)), agent="oracle")
+        with tempfile.TemporaryDirectory() as scratch:  # This makes the base image.
+            Drydock(program, Path(scratch)).run(write_task(Path(scratch)), agent="oracle")
     except (BenchError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    again = [str(ROOT / "scripts/bench"), *sys.argv[1:], "--drydock", program]
     os.execv(ROOT / "scripts/cluster", ["scripts/cluster", *again])
 
 

@@ -53,7 +53,9 @@ def _idle(bench: Bench, agent: str | None, trials: int, seconds: float) -> _Idle
             time.sleep(seconds)
             ours, machine = gauge.cpu_seconds() - ours, machine_cpu_seconds() - machine
             span = time.perf_counter() - began
-            found.append(_Idle(gauge.resident_bytes(), gauge.sockets(), ours / span, machine / span))
+            found.append(
+                _Idle(gauge.resident_bytes(), gauge.sockets(), ours / span, machine / span)
+            )
         finally:
             model.answer.set()
 
