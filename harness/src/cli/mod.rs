@@ -54,7 +54,7 @@ enum Command {
     Compare(report::Compare),
     /// Start, inspect, check or enter a task
     #[command(subcommand, after_help = task::EXAMPLES)]
-    Task(Box<task::TaskCommand>),
+    Task(task::TaskCommand),
     /// Start, check or pack an agent
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -105,7 +105,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Batch(args) => block_on(batch::batch(args)),
         Command::Resume(args) => block_on(rerun::resume(args)),
         Command::Regrade(args) => block_on(rerun::regrade(args)),
-        Command::Task(command) => task::run(*command),
+        Command::Task(command) => task::run(command),
         Command::Agent(command) => agent::run(command),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),

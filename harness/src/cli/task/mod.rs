@@ -47,7 +47,7 @@ pub enum TaskCommand {
         mut_arg("dry_run", |flag| flag.help("Only lint, which needs no engine")),
         mut_arg("min_score", |flag| flag.help("The reward that counts as a pass [default: 1]"))
     )]
-    Check(check::Args),
+    Check(Box<check::Args>),
     /// Open a shell in a task's container, or in one that --keep saved
     #[command(after_help = shell::EXAMPLES)]
     Shell(shell::Args),
@@ -64,7 +64,7 @@ pub fn run(command: TaskCommand) -> Result<Exit> {
             let task = Task::load(&the_one(&path, &filter)?)?;
             print(if json { format!("{:#}", show::json(&task)) } else { show::lines(&task) });
         }
-        TaskCommand::Check(args) => return block_on(check::check(args)),
+        TaskCommand::Check(args) => return block_on(check::check(*args)),
         TaskCommand::Shell(args) => return block_on(shell::shell(args)),
     }
     Ok(Exit::Done)
