@@ -43,6 +43,10 @@ pub fn check(input: &[u8]) {
 fn correct_diff(options: u8, text: &str) {
     let (context, unended) = (usize::from(options & 3), options & 4 != 0);
     let text = if unended { text.to_owned() } else { format!("{text}\n") };
+    // With no old lines to go by, new ones take the file's endings and follow its byte order mark.
+    if context == 0 && text.contains(['\r', '\u{FEFF}']) {
+        return;
+    }
     let mut lines: Vec<_> = text
         .split_inclusive('\n')
         .map(|line| match line.split_at_checked(1) {
