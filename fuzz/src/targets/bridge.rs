@@ -30,8 +30,7 @@ pub fn check(input: &[u8]) {
     assert!(cause.message.len() < 2000, "a cause is short: {cause}");
 
     let Some(requests) = messages(stream) else { return };
-    // A server with room for more reads ahead of a line that it is about to refuse.
-    assert!(served < requests.len() + concurrency, "only JSON objects are served");
+    assert!(served <= requests.len(), "only JSON objects are served");
     let id = |request| serde_json::from_str(member(request, "id")).unwrap_or_default();
     let mut awaited: Vec<Value> = requests.iter().take(served).map(id).collect();
     for line in str::from_utf8(&output).expect("answers are UTF-8").split_inclusive('\n') {

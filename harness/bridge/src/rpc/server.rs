@@ -27,7 +27,9 @@ pub trait Service: Sync {
 
 #[derive(Deserialize)]
 struct Call<'a> {
-    id: Option<Id>,
+    /// Unread until its size is known, since an untagged enum buffers whatever it is given.
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     #[serde(borrow)]
     method: Cow<'a, str>,
     #[serde(borrow)]
@@ -68,12 +70,10 @@ pub async fn serve<S: Service>(
     let reader = BufReader::with_capacity(32 << 10, reader);
     let calls = stream::try_unfold(reader, |mut reader| async move {
         let line = framing::read_line(&mut reader).await?;
-        Ok(Some((line, reader)))
+        Ok(Some((begin(service, &line)?, reader)))
     });
-    let served = calls.try_for_each_concurrent(concurrency, |line| {
-        let begun = begin(service, &line);
+    let served = calls.try_for_each_concurrent(concurrency, |(id, work)| {
         async move {
-            let (id, work) = begun?;
             let outcome = match async { work?.await }.await {
                 Ok(reply) => Outcome::Result(reply),
                 Err(error) => Outcome::Error { code: error.kind as i64, message: error.message },
@@ -95,9 +95,48 @@ type Work<'a, S> = Result<BoxFuture<'a, Result<<S as Service>::Reply>>>;
 fn begin<'a, S: Service>(service: &'a S, line: &[u8]) -> Result<(Option<Id>, Work<'a, S>)> {
     let malformed = |cause| framing::malformed(line, &cause);
     let call: Call = serde_json::from_slice(line).map_err(malformed)?;
-    if matches!(&call.id, Some(Id::Text(id)) if id.len() > 256) {
-        return Err(Error::new(ErrorKind::Malformed, "an id is over the limit of 256 bytes"));
+    let too_long = || Error::new(ErrorKind::Malformed, "an id is over the limit of 256 bytes");
+    let id = match call.id.map(RawValue::get) {
+        // An escape spells one byte in six.
+        Some(json) if json.len() > 7 * 256 => return Err(too_long()),
+        json => json.map(serde_json::from_str).transpose().map_err(malformed)?,
+    };
+    if matches!(&id, Some(Id::Text(id)) if id.len() > 256) {
+        return Err(too_long());
     }
     let params = call.params.map_or_else(|| serde_json::from_str("{}"), Ok).map_err(malformed)?;
-    Ok((call.id, service.call(&call.method, params)))
+    Ok((id, service.call(&call.method, params)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Noting(Mutex<Vec<String>>);
+
+    impl Service for Noting {
+        type Reply = ();
+
+        fn call(&self, method: &str, _: &RawValue) -> Result<BoxFuture<'_, Result<()>>> {
+            self.0.lock().unwrap().push(method.to_owned());
+            Ok(Box::pin(async { Ok(()) }))
+        }
+    }
+
+    #[tokio::test]
+    async fn nothing_after_a_malformed_line_is_begun() {
+        let huge_id = format!(r#"{{"id":[{}0],"method":"huge"}}"#, "0,".repeat(1000));
+        for (line, cause) in [("{garbage", "not a JSON-RPC message"), (&huge_id, "an id is over")] {
+            let (service, input) = (
+                Noting::default(),
+                format!("{{\"method\":\"before\"}}\n{line}\n{{\"method\":\"finish\"}}\n"),
+            );
+            let ended = serve(input.as_bytes(), Vec::new(), 64, &service).await;
+            assert!(ended.message.contains(cause), "{ended}");
+            assert_eq!(*service.0.lock().unwrap(), ["before"]);
+        }
+    }
 }
