@@ -37,15 +37,18 @@ def baseagent_exec_row(bench: Bench) -> list[Figure]:
 def output_row(bench: Bench) -> list[Figure]:
     """time and the harness's peak memory while a command prints 1 GB"""
     task = write_task(bench.scratch, "flood", size=bench.sizes.flood_bytes)
-    times, peaks = [], []
+    times, peaks, floors = [], [], []
     for harness in (bench.drydock, *bench.peers):
         repeats = bench.sizes.repeats if harness is bench.drydock else 1
         jobs = [harness.run(task) for _ in range(repeats)]
         seconds = median(job.measured()["command"][0] for job in jobs)
         times.append(Figure(harness.label, seconds, "s"))
+        floors.append(median(job.measured()["floor"][0] for job in jobs))
         peak = median(job.peak_bytes for job in jobs)
         peaks.append(Figure(f"{harness.label}: memory", peak, "MB"))
-    return [*_against_first(times), *_against_first(peaks)]
+    floor = Figure("into wc -c", floors[0], "s", "in the same container")
+    ours, *peers = _against_first(times)
+    return [floor, ours.against(floor), *peers, *_against_first(peaks)]
 
 
 def gateway_row(bench: Bench) -> list[Figure]:

@@ -57,12 +57,15 @@ class Agent(BaseAgent):
         return figures
 
     async def flood(self, environment: BaseEnvironment, size: int) -> Figures:
-        """Runs one command that prints `size` bytes."""
+        """Runs one command that prints `size` bytes: to its caller, and to `wc` beside it."""
+        command = f"yes {'x' * 79} | head -c {size}"
         began = perf_counter()
-        output = await succeed(environment, f"yes {'x' * 79} | head -c {size} && echo END")
+        output = await succeed(environment, f"{command} && echo END")
         seconds = perf_counter() - began
+        assert int(await succeed(environment, f"{command} | wc -c")) == size
+        floor = perf_counter() - began - seconds
         assert output.startswith("xxx") and output.endswith("END\n"), "head or tail is missing"
-        return {"command": [seconds]}
+        return {"command": [seconds], "floor": [floor]}
 
     async def model(self, _: BaseEnvironment, calls: int, url: str | None = None) -> Figures:
         """Calls `url`, or else the gateway, over one connection: whole answers, then a stream."""
