@@ -12,7 +12,8 @@ use crate::engine::Fate;
 /// The guest reports this often even if nothing happens, so that its silence is noticed.
 const BEAT: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(2);
-/// A neighbour that frees space hides growth, so a container is measured this often regardless.
+/// A neighbour that frees space hides growth, so a container is also measured this often while
+/// the disk is in use.
 const MEASURE_EVERY: Duration = Duration::from_secs(30);
 
 impl Sandbox {
@@ -24,23 +25,24 @@ impl Sandbox {
     pub async fn outgrows(&self) -> Trouble {
         let limit = self.storage_mb.saturating_add(1).saturating_mul(1 << 20);
         let (mut room, mut free) = (limit, None::<u64>);
-        let mut due = Instant::now() + MEASURE_EVERY;
+        let (mut due, mut churn) = (Instant::now() + MEASURE_EVERY, 0_u64);
         loop {
             match self.free_bytes(free.map_or(u64::MAX, |free| free.saturating_sub(room))).await {
                 Ok(Some(now)) => {
                     let before = free.replace(now).unwrap_or(now);
                     room = room.saturating_sub(before.saturating_sub(now));
+                    churn = churn.saturating_add(before.abs_diff(now));
                     if now == 0 {
                         // The guest answers at once while the disk is full.
                         sleep(GRACE).await;
                     }
                 }
                 // An agent can keep the guest from telling.
-                Ok(None) => room = 0,
+                Ok(None) => churn = u64::MAX,
                 Err(trouble) => return trouble,
             }
             let began = Instant::now();
-            if room > 0 && began < due {
+            if room > 0 && (began < due || churn < limit / 4) {
                 continue;
             }
             let written = self.container.written_bytes().await.unwrap_or(0);
@@ -52,7 +54,7 @@ impl Sandbox {
             }
             // The slower it is to measure, the less often that is done.
             let took = began.elapsed();
-            room = (limit - written).max(limit / 16);
+            (room, churn) = ((limit - written).max(limit / 16), 0);
             due = Instant::now() + MEASURE_EVERY.max(took * 50);
             sleep((took * 4).min(BEAT)).await;
         }
