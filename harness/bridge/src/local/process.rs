@@ -22,10 +22,6 @@ const STREAM_WINDOW: u64 = 256 << 10;
 /// The most that a pipe can hold, and so the most left in it when its writer exits.
 const PIPE_CAPACITY: usize = 1 << 20;
 const READ_BYTES: usize = 64 << 10;
-/// A captured stream that has passed this much is read in batches.
-const FLOOD_BYTES: u64 = 4 << 20;
-/// tokio rounds a sleep up to the next millisecond.
-const NEXT_TICK: Duration = Duration::from_micros(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -120,7 +116,7 @@ impl Process {
 
     async fn pump(&self, stream: usize, pipe: &mut Option<pipe::Receiver>) {
         let mut state = self.state.subscribe();
-        let (mut buffer, mut widened) = (Vec::new(), None);
+        let mut buffer = Vec::new();
         while let Some(open) = pipe {
             drop(state.wait_for(|state| !state.is_stalled(stream)).await);
             buffer.clear();
@@ -129,18 +125,12 @@ impl Process {
                 *pipe = None;
                 break;
             };
-            let mut floods = false;
+
             // Only the first bytes, and a stall, end anybody's wait.
             self.state.send_if_modified(|state| {
                 state.streams[stream].push(&buffer);
-                let total = state.streams[stream].total();
-                floods = total > FLOOD_BYTES;
-                total == length as u64 || state.is_stalled(stream)
+                state.streams[stream].total() == length as u64 || state.is_stalled(stream)
             });
-            // Waking for each of a flood's small writes costs more than making them does.
-            if floods && length < READ_BYTES && *widened.get_or_insert_with(|| widen(open)) {
-                sleep(NEXT_TICK).await;
-            }
         }
     }
 
@@ -204,20 +194,6 @@ impl Process {
 /// Joins a lock's queue when first polled, which a task that has spent its budget would not.
 async fn in_turn<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     unconstrained(mutex.lock()).await
-}
-
-/// Makes a pipe as large as one may be, and says whether that worked.
-#[cfg_attr(target_os = "linux", expect(unsafe_code))]
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-fn widen(pipe: &pipe::Receiver) -> bool {
-    #[cfg(target_os = "linux")]
-    {
-        let (pipe, size) = (std::os::fd::AsRawFd::as_raw_fd(pipe), PIPE_CAPACITY as libc::c_int);
-        // SAFETY: the call takes plain numbers, and the pipe is open.
-        unsafe { libc::fcntl(pipe, libc::F_SETPIPE_SZ, size) >= 0 }
-    }
-    #[cfg(not(target_os = "linux"))]
-    false
 }
 
 async fn feed(stdin: &mut Option<pipe::Sender>, data: &[u8], close: bool) -> Result<()> {
