@@ -45,7 +45,7 @@ def trials_row(bench: Bench) -> list[Figure]:
 def waiting_row(bench: Bench) -> list[Figure]:
     """24 trials at once with a Python agent, each waiting on a slow model"""
     sizes = bench.sizes._replace(waiting_trials=min(bench.sizes.waiting_trials, MOST_WAITING))
-    small = bench._replace(drydock=bench.drydock.with_flags("drydock", *SMALL_AGENT), sizes=sizes)
+    small = bench._replace(drydock=bench.drydock.with_flags(*SMALL_AGENT), sizes=sizes)
     return load.waiting(small, "Python", None)
 
 

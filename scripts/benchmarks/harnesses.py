@@ -109,10 +109,10 @@ class Drydock(Harness):
         super().__init__("drydock", program, scratch, probe=str(PROBE))
         self._env["BENCH_API_KEY"] = "for-the-scripted-server"
 
-    def with_flags(self, label: str, *flags: str) -> Drydock:
+    def with_flags(self, *flags: str) -> Drydock:
         """The same program, given `flags` in every run."""
         other = copy.copy(self)
-        other.label, other._flags = label, [*self._flags, *flags]
+        other._flags = [*self._flags, *flags]
         return other
 
 

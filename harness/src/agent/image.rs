@@ -66,7 +66,6 @@ impl Agent {
             }
             submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
                 let context = Some(submission.root().to_owned());
-
                 let flags = if self.is_entrant {
                     ENTRANT_BUILD_LIMITS.map(String::from).into()
                 } else {
@@ -85,7 +84,7 @@ impl Agent {
         };
         match images.get(&source, label).await {
             Ok(image) => Ok(Readiness::Image(image)),
-            // An entrant's images were pulled above, and its build can print whatever it likes.
+            // An entrant's parents are pulled before its build, which can print whatever it likes.
             Err(error) if !self.is_entrant && is_registry_outage(&error) => Err(error),
             Err(error) if is_own(submission) => blame(images, error).await,
             Err(error) => Err(error),

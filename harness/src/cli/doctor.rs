@@ -226,7 +226,7 @@ async fn rehearse(engine: &Engine, image: &Image) -> Result<()> {
 
 pub async fn clean(args: Clean) -> Result<Exit> {
     args.placement.check()?;
-    let mut removed = Vec::new();
+    let (mut removed, mut local) = (Vec::new(), None);
     if args.placement.is_cluster() {
         let api = Api::connect(&args.placement).await.map_err(NoEngine)?;
         removed.push(count(api.sweep().await?, "pod"));
@@ -234,11 +234,15 @@ pub async fn clean(args: Clean) -> Result<Exit> {
         let daemon = Daemon::connect().await.map_err(NoEngine)?;
         removed.push(count(daemon.sweep().await?, "container"));
         removed.push(count(daemon.remove_old_guests().await?, "volume"));
+        local = Some(daemon);
     }
     if args.images {
         let is_built =
             |tag: &str| tag.trim_start_matches("localhost/").starts_with(&format!("{REPOSITORY}:"));
-        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        let daemon = match local {
+            Some(daemon) => daemon,
+            None => Daemon::connect().await.map_err(NoEngine)?,
+        };
         removed.push(count(daemon.remove_images(is_built).await?, "image"));
     }
     print(format!("Removed {}.", removed.join(", ")));

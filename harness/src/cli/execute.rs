@@ -34,7 +34,6 @@ pub struct Args {
     /// Show what would run, and run nothing
     #[arg(long)]
     pub dry_run: bool,
-
     /// Print the results as JSON
     #[arg(long)]
     pub json: bool,

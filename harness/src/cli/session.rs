@@ -167,7 +167,6 @@ fn on_interrupt() -> Result<CancellationToken> {
     let token = cancel.clone();
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-
         token.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         std::process::exit(Exit::Interrupted as i32);

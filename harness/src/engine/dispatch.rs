@@ -173,7 +173,10 @@ impl Container {
 
     /// The size of what it has written over its image. A pod's node keeps its own watch on that.
     pub async fn written_bytes(&self) -> Option<u64> {
-        self.docker("measuring").ok()?.written_bytes().await
+        match self {
+            Self::Docker(container) => container.written_bytes().await,
+            Self::Pod(_) => None,
+        }
     }
 
     /// Moves it on to the network or off it, and says whether it is on. A pod stays offline.

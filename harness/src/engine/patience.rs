@@ -2,11 +2,20 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::PATIENCE;
 
 const VARIABLE: &str = "DRYDOCK_ENGINE_TIMEOUT";
+
+/// For an engine's first answer, which a user is waiting for.
+pub(super) const GREETING: Duration = Duration::from_secs(20);
+
+/// What `call` gives, or an error once it has taken `limit`.
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(limit, call).await;
+    answer.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limit.as_secs())))
+}
 
 pub fn patience() -> Duration {
     static CHOSEN: LazyLock<Duration> = LazyLock::new(|| chosen_patience().unwrap_or(PATIENCE));

@@ -38,7 +38,6 @@ use crate::{
 };
 
 pub const AGENT_LOGS: &str = "/logs/agent";
-
 /// For each folder of logs.
 const LOG_ALLOWANCE: Allowance = Allowance { bytes: 100 << 20, entries: 2_000 };
 
@@ -278,7 +277,6 @@ impl Trial<'_> {
     fn verifier<'s>(&self, step: &'s Step) -> Verifier<'s> {
         Verifier {
             step,
-
             env: step.verifier.env.clone().into_iter().chain(self.verifier_env.clone()).collect(),
             timeout: self.scaled(step.verifier.timeout),
             network: self.settings.verifier_network.apply(&step.verifier.network),

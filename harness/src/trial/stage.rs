@@ -1,6 +1,6 @@
 //! The task's own doings around an agent's turn: starting up, setting up, health checks, hooks.
 
-use std::{path::Path, time::Duration};
+use std::{convert::identity, path::Path, time::Duration};
 
 use anyhow::Result;
 use drydock_bridge::Exec;
@@ -25,33 +25,31 @@ const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 impl Trial<'_> {
     /// Starts the task's container and the agent's.
     pub(super) async fn start_first(&self, agent: &Agent) -> Result<(Sandbox, Berth)> {
-        let is_online = |step: &Step| {
-            let verifier = self.settings.verifier_network.apply(&step.verifier.network);
-            self.settings.network.apply(&step.agent.network) == Policy::Public
-                && (step.separate.is_some() || verifier == Policy::Public)
-        };
-        let network = match self.engine.switches_networks() || self.task.steps.iter().all(is_online)
-        {
+        let (always, ever) =
+            (self.phases_online().all(identity), self.phases_online().any(identity));
+        let network = match always || self.engine.switches_networks() {
             true => &self.record.agent_network,
             false => &Policy::NoNetwork,
         };
         let environment = &self.task.environment;
         let limits = self.settings.limits(environment.limits);
         let both = |engine| async move {
-            let task =
-                start(&engine, environment, &self.cast.task, network, self.goes_online(), limits);
+            let task = start(&engine, environment, &self.cast.task, network, ever, limits);
             tokio::try_join!(task, self.berth(&engine, agent))
         };
         self.engine.together(self.events, |engine| Box::pin(both(engine))).await
     }
 
-    /// Whether the task's container is online in any phase.
-    fn goes_online(&self) -> bool {
-        self.task.steps.iter().any(|step| {
+    /// For each phase in the task's container, whether it is to have the network.
+    fn phases_online(&self) -> impl Iterator<Item = bool> {
+        let of_step = |step: &Step| {
             let verifier = self.settings.verifier_network.apply(&step.verifier.network);
-            self.settings.network.apply(&step.agent.network) == Policy::Public
-                || (step.separate.is_none() && verifier == Policy::Public)
-        })
+            [
+                Some(self.settings.network.apply(&step.agent.network)),
+                step.separate.is_none().then_some(verifier),
+            ]
+        };
+        self.task.steps.iter().flat_map(of_step).flatten().map(|policy| policy == Policy::Public)
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {

@@ -13,14 +13,7 @@ use std::{
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Project, Run, engine_command};
-
-/// What the engine's own command prints.
-fn engine(arguments: &[&str]) -> String {
-    let output = engine_command().args(arguments).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
+use crate::support::{Project, Run, engine};
 
 /// The engine under another address, and how many connections have been made to that.
 fn relay(project: &Project) -> (String, Arc<AtomicUsize>) {

@@ -16,12 +16,9 @@ use std::{
     time::Duration,
 };
 
-use crate::support::{Project, Run, wait_until};
+use crate::support::{Project, Run, WAITS, wait_until};
 
 const SOLVED: &str = "graded finished 1.0";
-/// Waits in the task container until the test lets it go on, and then solves the task.
-const WAITS: &str =
-    "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done; touch /app/done\n";
 
 /// A project whose one task, `t`, waits when `oracle` or the agent `a` works on it.
 fn waiting_project() -> Project {

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use self::cluster::{Namespace, SEPARATE, docker, kubectl, variable};
-use crate::support::{Project, Run, wait_until};
+use self::cluster::{Namespace, SEPARATE, kubectl, variable};
+use crate::support::{Project, Run, engine, wait_until};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -75,8 +75,8 @@ fn the_shipped_job_scores_a_challenge_with_no_docker() {
     std::fs::create_dir(project.path("program")).unwrap();
     std::fs::copy(env!("CARGO_BIN_EXE_drydock"), project.path("program/drydock")).unwrap();
     let recipe = format!("{REPOSITORY}/deploy/kubernetes/Dockerfile");
-    docker(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
-    docker(&["push", &image]);
+    engine(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
+    engine(&["push", &image]);
     Command::new("chown").args(["-R", "65532"]).arg(project.path("")).status().unwrap();
 
     // As `fsGroup` does to a real volume.

@@ -1,5 +1,5 @@
-//! Builds and pulls, through the engine's own command: it knows `.dockerignore`, BuildKit and
-//! credential helpers, and the API client does not.
+//! Builds, pulls and pushes, through the engine's own command: it knows `.dockerignore`, BuildKit
+//! and credential helpers, and the API client does not.
 
 use std::{path::Path, time::Duration};
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 
 use super::Daemon;
-use crate::host;
+use crate::{engine::PATIENCE, host};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -38,6 +38,15 @@ impl Daemon {
     pub async fn pull(&self, name: &str) -> Result<()> {
         let name = if self.is_podman { with_registry(name) } else { name.to_owned() };
         host::run(self.command()?.args(["pull", "--quiet", "--", &name]), TRANSFER_TIMEOUT).await
+    }
+
+    /// Pushes the image `id` as `name`, which it is not left with here.
+    pub async fn push(&self, id: &str, name: &str) -> Result<()> {
+        host::run(self.command()?.args(["tag", id, name]), PATIENCE).await?;
+        let pushed =
+            host::run(self.command()?.args(["push", "--quiet", name]), TRANSFER_TIMEOUT).await;
+        drop(host::run(self.command()?.args(["rmi", "--no-prune", name]), PATIENCE).await);
+        pushed
     }
 
     /// Makes an image of a root filesystem's tar archive.

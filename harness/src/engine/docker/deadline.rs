@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use tokio::time::{Instant, sleep, timeout};
+use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
+use tokio::time::{Instant, sleep};
 
 use super::ApiError;
-use crate::engine::patience;
+use crate::engine::patience::{patience, within};
 
 /// Gives a call its deadline, and says what was being done if it fails.
 pub(super) async fn api<T>(
     doing: &str,
     call: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T> {
-    let answer = match timeout(patience(), call).await {
-        Ok(answer) => answer.map_err(anyhow::Error::from),
-        Err(_) => Err(anyhow!("no answer within {} s", patience().as_secs())),
-    };
+    let answer = within(patience(), call.err_into()).await;
     answer.with_context(|| format!("the engine failed while {doing}"))
 }
 

@@ -63,7 +63,7 @@ impl Container {
 
     /// Podman may be set to keep none, and its containers outlive its service anyway.
     fn keeps_events(&self) -> bool {
-        self.engine.about.product.starts_with("Docker")
+        !self.engine.is_podman
     }
 
     async fn state(&self) -> Result<ContainerState> {

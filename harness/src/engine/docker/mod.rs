@@ -6,14 +6,14 @@ mod container;
 mod deadline;
 mod discover;
 mod fate;
-mod push;
+
 mod shell;
 mod sweep;
 mod volume;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bollard::{Docker, errors::Error as ApiError};
 pub use command::Build;
 pub use compose::{Composition, compose_command};
@@ -22,7 +22,10 @@ pub use shell::Shell;
 use tokio_util::task::TaskTracker;
 
 use self::{deadline::api, discover::Endpoint};
-use super::{About, Image};
+use super::{
+    About, Image,
+    patience::{GREETING, within},
+};
 
 /// A connection to an engine that answered. Clones share it.
 #[derive(Clone)]
@@ -44,10 +47,8 @@ impl Daemon {
             let (version, info) = tokio::try_join!(docker.version(), docker.info())?;
             anyhow::Ok((docker, version, info))
         };
-        let answer = tokio::time::timeout(Duration::from_secs(20), greeting).await;
-        let (docker, version, info) = answer
-            .unwrap_or_else(|_| Err(anyhow!("no answer within 20 s")))
-            .map_err(|cause| endpoint.unreachable(&cause))?;
+        let (docker, version, info) =
+            within(GREETING, greeting).await.map_err(|cause| endpoint.unreachable(&cause))?;
         if version.os.as_deref().is_some_and(|os| os != "linux") {
             anyhow::bail!(
                 "the engine at {} runs Windows containers; switch it to Linux",

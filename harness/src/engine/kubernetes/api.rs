@@ -1,9 +1,7 @@
-//! The calls that drydock makes to the API server. But for its version, all are on pods of one namespace.
-
-use std::time::Duration;
+//! The calls that drydock makes to the API server. All but one are on pods of one namespace.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryFutureExt};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
@@ -20,7 +18,10 @@ use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
 use super::view::{Metadata, PodView};
-use crate::engine::{Placement, patience};
+use crate::engine::{
+    Placement,
+    patience::{GREETING, patience, within},
+};
 
 #[derive(Clone)]
 pub struct Api {
@@ -52,11 +53,7 @@ impl Api {
             "{namespace:?} is not the name of a namespace"
         );
         let (client, url) = (client(&config)?, config.cluster_url.to_string());
-        let version = tokio::time::timeout(Duration::from_secs(20), client.apiserver_version());
-        let version = match version.await {
-            Ok(answer) => answer.map_err(plainly),
-            Err(_) => Err(anyhow!("no answer within 20 s")),
-        };
+        let version = within(GREETING, client.apiserver_version().map_err(plainly)).await;
         let version = version.with_context(|| format!("no cluster answers at {url}"))?.git_version;
         Ok(Self {
             client,
@@ -69,9 +66,9 @@ impl Api {
         call("pinging", self.client.apiserver_version()).await.is_ok()
     }
 
-    pub(super) async fn create(&self, pod: &Value) -> Result<PodView> {
+    pub(super) async fn create(&self, pod: &Value) -> Result<()> {
         let request = self.pods.create(&PostParams::default(), serde_json::to_vec(pod)?)?;
-        call("creating a pod", self.client.request(request)).await
+        call("creating a pod", self.client.request_text(request)).await.map(drop)
     }
 
     pub(super) async fn get(&self, name: &str) -> Result<Option<PodView>> {
@@ -155,10 +152,7 @@ fn plainly(error: kube::Error) -> anyhow::Error {
 
 /// Gives a call its deadline, and says what was being done if it fails.
 async fn call<T>(doing: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let answer = match tokio::time::timeout(patience(), call).await {
-        Ok(answer) => answer.map_err(plainly),
-        Err(_) => Err(anyhow!("no answer within {} s", patience().as_secs())),
-    };
+    let answer = within(patience(), call.map_err(plainly)).await;
     answer.with_context(|| format!("the cluster failed while {doing}"))
 }
 

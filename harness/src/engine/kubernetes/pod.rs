@@ -1,9 +1,6 @@
 //! One pod's life: created when there is room, awaited, linked, examined if it fails, deleted.
 
-use std::{
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_bridge::{Error, ErrorKind, rpc};
@@ -46,8 +43,6 @@ pub struct Pod {
     shared: Arc<Shared>,
     name: String,
     sight: watch::Receiver<Sight>,
-
-    released: Once,
 }
 
 /// A failure that the image's author answers for.
@@ -82,13 +77,7 @@ impl Cluster {
         };
         let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
         let manifest = Arc::new(template.pod(&name, spec));
-        let pod = Arc::new(Pod {
-            shared: shared.clone(),
-            sight: shared.watch.follow(&name),
-            name,
-
-            released: Once::new(),
-        });
+        let pod = Arc::new(Pod { shared: shared.clone(), sight: shared.watch.follow(&name), name });
 
         let place = async {
             pod.create(manifest, &seat).await?;
@@ -223,19 +212,17 @@ impl Pod {
 
     /// Gives the pod's room back. One that cannot be deleted ends with its stream all the same.
     pub fn release(&self) {
-        self.released.call_once(|| {
-            let (api, name) = (self.shared.api.clone(), self.name.clone());
-            self.shared.watch.forget(&name);
-            self.shared.chores.spawn(async move {
-                for pause in PAUSES {
-                    match api.delete(&name).await {
-                        Err(error) if error.downcast_ref().is_none_or(is_passing) => {
-                            sleep(pause).await
-                        }
-                        _ => break,
-                    }
+        if !self.shared.watch.forget(&self.name) {
+            return;
+        }
+        let (api, name) = (self.shared.api.clone(), self.name.clone());
+        self.shared.chores.spawn(async move {
+            for pause in PAUSES {
+                match api.delete(&name).await {
+                    Err(error) if error.downcast_ref().is_none_or(is_passing) => sleep(pause).await,
+                    _ => break,
                 }
-            });
+            }
         });
     }
 }

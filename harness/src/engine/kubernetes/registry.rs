@@ -203,21 +203,24 @@ struct Denied(String);
 
 fn explain(error: RegistryError, image: &Reference, verb: &str) -> anyhow::Error {
     use OciErrorCode::{Denied as Forbidden, Unauthorized};
-    let (is_denial, is_of_image) = match &error {
+    let is_denial = match &error {
         RegistryError::UnauthorizedError { .. }
         | RegistryError::AuthenticationFailure(_)
-        | RegistryError::ServerError { code: 401 | 403, .. } => (true, false),
+        | RegistryError::ServerError { code: 401 | 403, .. } => true,
         RegistryError::RegistryError { envelope, .. } => {
-            (envelope.errors.iter().any(|it| matches!(it.code, Forbidden | Unauthorized)), false)
+            envelope.errors.iter().any(|it| matches!(it.code, Forbidden | Unauthorized))
         }
-        other => (false, matches!(other, RegistryError::ImageManifestNotFoundError(_))),
+        _ => false,
     };
+    let lacks_platform = matches!(error, RegistryError::ImageManifestNotFoundError(_));
     let message =
         format!("{image} could not be {verb}: {}", anyhow::Error::from(error).root_cause());
-    match (is_denial, is_of_image) {
-        (true, _) => Denied(format!("{message}; try `docker login {}`", image.registry())).into(),
-        (_, true) => anyhow!(message),
-        _ => Unavailable(anyhow!(message)).into(),
+    if is_denial {
+        Denied(format!("{message}; try `docker login {}`", image.registry())).into()
+    } else if lacks_platform {
+        anyhow!(message)
+    } else {
+        Unavailable(anyhow!(message)).into()
     }
 }
 

@@ -47,8 +47,9 @@ impl Watch {
         receiver
     }
 
-    pub(super) fn forget(&self, name: &str) {
-        self.pods().remove(name);
+    /// Says whether the pod was still being followed.
+    pub(super) fn forget(&self, name: &str) -> bool {
+        self.pods().remove(name).is_some()
     }
 
     /// Notes that a pod exists, so that its absence from a later list means that it is gone.

@@ -120,7 +120,7 @@ fn a_container_removed_from_outside_is_retried() {
 #[ignore = "needs a container engine"]
 fn a_container_killed_from_outside_while_the_tests_run_is_retried() {
     let project = Project::new();
-    project.task("t", "").write("tasks/t/tests/test.sh", format!("{WAITS}{CHECKS_DONE}"));
+    project.task("t", "").write("tasks/t/tests/test.sh", format!("{WAITS}\n{CHECKS_DONE}"));
     let mut job = Job::start(&project, &mut project.job("-a oracle"));
     let container = job.waiting();
     job.docker(&["kill", &container]).unwrap();

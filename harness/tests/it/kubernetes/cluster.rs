@@ -12,9 +12,6 @@ use crate::support::wait_until;
 /// A task whose verifier gets a pod of its own.
 pub const SEPARATE: &str =
     "artifacts = [\"/app/done\"]\n[verifier]\nenvironment_mode = \"separate\"\n";
-/// A command that waits for [`Namespace::let_go`], and then solves the task.
-pub const WAITS: &str =
-    "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done; touch /app/done";
 
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("no {name}: run `scripts/test kubernetes`"))
@@ -30,11 +27,6 @@ pub fn kubectl(arguments: &str, input: &str) -> Result<String, String> {
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
-pub fn docker(arguments: &[&str]) {
-    let output = Command::new("docker").args(arguments).output().unwrap();
-    assert!(output.status.success(), "{arguments:?}: {output:?}");
 }
 
 /// A test's own namespace, in which drydock's service account has the shipped role.
@@ -79,7 +71,7 @@ impl Namespace {
         self.pods().into_iter().filter(runs).map(name).collect()
     }
 
-    /// Waits for a pod, other than those in `but`, to get to [`WAITS`], and names it.
+    /// Waits for a pod, other than those in `but`, to get to `WAITS`, and names it.
     pub fn waiting(&self, but: &[&str]) -> String {
         let waits = |pod: &String| {
             let test = format!("-n {} exec {pod} -c main -- test -e /tmp/waiting", self.0);

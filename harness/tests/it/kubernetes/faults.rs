@@ -9,8 +9,8 @@ use std::{
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::cluster::{Namespace, WAITS, kubectl};
-use crate::support::{Project, Run, wait_until};
+use super::cluster::{Namespace, kubectl};
+use crate::support::{Project, Run, WAITS, wait_until};
 
 #[test]
 #[ignore = "needs a cluster"]

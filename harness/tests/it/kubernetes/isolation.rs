@@ -4,8 +4,8 @@ use std::{io::Write, net::TcpListener};
 
 use serde_json::{Value, json};
 
-use super::cluster::{Namespace, WAITS, docker, kubectl, variable};
-use crate::support::{Project, Run, model::Model};
+use super::cluster::{Namespace, kubectl, variable};
+use crate::support::{Project, Run, WAITS, engine, model::Model};
 
 const LOOKS_AROUND: &str = "ls /sys/class/net; ls -d /var/run/secrets/* 2> /dev/null; true";
 
@@ -154,8 +154,8 @@ fn a_pod_that_keeps_its_network_runs_nothing() {
     project
         .write("fake/Dockerfile", recipe)
         .write("fake/guest", "#!/bin/bash\nexec /real \"${@/offline/online}\"");
-    docker(&["build", "--force-rm", "-t", &tag, project.path("fake").to_str().unwrap()]);
-    docker(&["push", &tag]);
+    engine(&["build", "--force-rm", "-t", &tag, project.path("fake").to_str().unwrap()]);
+    engine(&["push", &tag]);
     let run = project.run(&format!("-a oracle {flags}"));
     run.exits(3).says("still has eth0").ends(&["infra_error null null"]);
     namespace.await_empty();

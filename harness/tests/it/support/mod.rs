@@ -17,6 +17,10 @@ use serde_json::Value;
 pub const CHECKS_DONE: &str =
     "#!/bin/sh\nif [ -e /app/done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n";
 
+/// Waits in the task container until the test makes `/tmp/go`, and then solves the task.
+pub const WAITS: &str =
+    "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done; touch /app/done";
+
 pub struct Project(tempfile::TempDir);
 
 impl Project {
@@ -150,6 +154,13 @@ pub fn engine_command() -> Command {
     let mut command = Command::new(if on_podman() { "podman" } else { "docker" });
     command.args(on_podman().then_some("--remote"));
     command
+}
+
+/// What the engine's own command prints. It must succeed.
+pub fn engine(arguments: &[&str]) -> String {
+    let output = engine_command().args(arguments).output().unwrap();
+    assert!(output.status.success(), "{arguments:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
 /// One field of each container of the drydock with this process id. With no Docker, none.
