@@ -47,10 +47,14 @@ type Finding = (Health, &'static str, String);
 
 pub async fn doctor(Doctor { placement }: Doctor) -> Result<Exit> {
     placement.check()?;
-    let mut findings = match Engine::connect(&placement).await {
-        Ok(engine) => examine(&engine).await?,
-        Err(error) => vec![(Broken, "engine", format!("{error:#}"))],
+    let examined = async {
+        let engine = Engine::connect(&placement).await?;
+        let findings = examine(&engine).await;
+        engine.finish_chores().await;
+        findings
     };
+    let mut findings =
+        examined.await.unwrap_or_else(|error| vec![(Broken, "engine", format!("{error:#}"))]);
     let pip = host::run(
         tokio::process::Command::new("python3").args(["-m", "pip", "--version"]),
         Duration::from_secs(30),
@@ -102,7 +106,6 @@ async fn examine(engine: &Engine) -> Result<Vec<Finding>> {
             count_of(cluster.api().abandoned().await?.len(), "pod"),
         ),
     };
-    engine.finish_chores().await;
     findings.extend(
         abandoned
             .map(|left| (Limited, "leftovers", format!("{left} of killed jobs: drydock clean"))),

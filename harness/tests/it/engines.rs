@@ -157,6 +157,17 @@ mod podman {
 
     #[test]
     #[ignore = "needs scripts/podman"]
+    fn a_neighbour_in_a_state_that_docker_lacks_is_no_obstacle() {
+        let owner = "--label=drydock.owner=elsewhere/1";
+        let neighbour = engine(&["create", "--network=none", owner, "drydock-base", "true"]);
+        engine(&["init", &neighbour]);
+        let doctor = Project::new().drydock("doctor");
+        engine(&["rm", "--force", &neighbour]);
+        doctor.exits(0);
+    }
+
+    #[test]
+    #[ignore = "needs scripts/podman"]
     fn refuses_a_multi_container_task_by_name() {
         let project = Project::new();
         let compose = "services:\n  main: {}\n  web: { image: drydock-base }\n";

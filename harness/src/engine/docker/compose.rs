@@ -7,9 +7,7 @@ use std::{collections::BTreeMap, io::Write, process::Command, sync::OnceLock, ti
 use anyhow::{Context, Result};
 use bollard::{
     models::{NetworkConnectRequest, NetworkDisconnectRequest},
-    query_parameters::{
-        ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions,
-    },
+    query_parameters::{ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions},
 };
 use serde_json::{Map, Value, json};
 
@@ -123,12 +121,6 @@ impl Daemon {
         model
     }
 
-    async fn containers_of(&self, project: &str) -> Result<Vec<bollard::models::ContainerSummary>> {
-        let options =
-            ListContainersOptions { all: true, filters: of_project(project), ..Default::default() };
-        api("listing containers", self.docker.list_containers(Some(options))).await
-    }
-
     /// Moves every service at once, since one that stayed online could relay for the rest.
     pub(super) async fn switch_project(
         &self,
@@ -136,14 +128,12 @@ impl Daemon {
         uplink: &str,
         online: bool,
     ) -> Result<()> {
-        for found in self.containers_of(project).await? {
-            let container = found.id.unwrap_or_default();
-            let networks =
-                found.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
-            if online && networks.keys().any(|name| name.starts_with(project)) {
+        for found in self.containers(&label_of(project)).await? {
+            let container = found.id.clone();
+            if online && found.networks().any(|name| name.starts_with(project)) {
                 let join = NetworkConnectRequest { container, ..Default::default() };
                 api("joining a network", self.docker.connect_network(uplink, join)).await?;
-            } else if !online && networks.contains_key(uplink) {
+            } else if !online && found.networks().any(|name| name == uplink) {
                 let leave = NetworkDisconnectRequest { container, force: Some(true) };
                 api("leaving a network", self.docker.disconnect_network(uplink, leave)).await?;
             }
@@ -160,18 +150,19 @@ impl Daemon {
 
     /// The networks go last, so that a sweep can find a project that is half removed.
     pub(super) async fn remove_project_now(&self, project: &str) -> Result<()> {
-        for container in self.containers_of(project).await?.into_iter().filter_map(|found| found.id)
-        {
-            self.remove_now(&container).await?;
+        let label = label_of(project);
+        for container in self.containers(&label).await? {
+            self.remove_now(&container.id).await?;
         }
         let volumes =
-            self.docker.list_volumes(Some(ListVolumesOptions { filters: of_project(project) }));
+            self.docker.list_volumes(Some(ListVolumesOptions { filters: sweep::labelled(&label) }));
         for volume in api("listing volumes", volumes).await?.volumes.unwrap_or_default() {
             let removal = self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
             api("removing a volume", absent_is_none(removal)).await?;
         }
-        let networks =
-            self.docker.list_networks(Some(ListNetworksOptions { filters: of_project(project) }));
+        let networks = self
+            .docker
+            .list_networks(Some(ListNetworksOptions { filters: sweep::labelled(&label) }));
         for network in
             api("listing networks", networks).await?.into_iter().filter_map(|found| found.id)
         {
@@ -187,8 +178,8 @@ fn label(part: &mut Value) {
     members(&mut part["labels"]).extend(labels);
 }
 
-fn of_project(project: &str) -> Option<std::collections::HashMap<String, Vec<String>>> {
-    sweep::labelled(&format!("{PROJECT}={project}"))
+fn label_of(project: &str) -> String {
+    format!("{PROJECT}={project}")
 }
 
 /// An object's members. Anything else becomes an empty object first.

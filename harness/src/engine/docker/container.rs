@@ -9,10 +9,7 @@ use bollard::{
         ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig,
         NetworkConnectRequest, NetworkDisconnectRequest,
     },
-    query_parameters::{
-        AttachContainerOptions, CommitContainerOptions, CreateContainerOptions,
-        InspectContainerOptions,
-    },
+    query_parameters::{AttachContainerOptions, CommitContainerOptions, CreateContainerOptions},
 };
 use drydock_bridge::rpc;
 use futures_util::TryStreamExt;
@@ -140,11 +137,7 @@ impl Container {
 
     /// The size of what it has written over its image.
     pub async fn written_bytes(&self) -> Option<u64> {
-        let inspected = self
-            .engine
-            .docker
-            .inspect_container(&self.name, Some(InspectContainerOptions { size: true }));
-        api("measuring a container", inspected).await.ok()?.size_rw?.try_into().ok()
+        self.engine.inspect(&self.name, true).await.ok()??.size_rw?.try_into().ok()
     }
 
     pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {

@@ -3,11 +3,11 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use bollard::{models::ContainerState, query_parameters::EventsOptions};
+use bollard::query_parameters::EventsOptions;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
-use super::{Container, absent_is_none, api};
+use super::{Container, answers::State, api};
 use crate::engine::Fate;
 
 /// The exit code of a process that got SIGKILL.
@@ -31,7 +31,7 @@ impl Container {
         // The engine closes the stream a moment before it records the exit.
         for _ in 0..100 {
             let state = self.state().await?;
-            match (status(&state), state.exit_code) {
+            match (state.status.as_str(), state.exit_code) {
                 ("paused", _) => bail!("the container was paused from outside"),
                 ("removing" | "dead", _) => bail!(REMOVED),
                 ("running", _) if !ended => return Ok(Fate::Wrecked),
@@ -46,10 +46,10 @@ impl Container {
 
     /// A removal, a `docker kill`, the engine's shutdown and the kernel's OOM killer all leave the
     /// same exit code. The engine's events tell them apart, and a restart forgets those.
-    async fn cause_of_death(&self, state: &ContainerState) -> Result<Fate> {
+    async fn cause_of_death(&self, state: &State) -> Result<Fate> {
         let events = self.events(state).await?;
         let saw = |action: &str| events.iter().any(|event| event == action);
-        if matches!(status(&self.state().await?), "removing" | "dead") {
+        if matches!(self.state().await?.status.as_str(), "removing" | "dead") {
             bail!(REMOVED);
         } else if saw("kill") {
             bail!("the container was killed from outside");
@@ -66,14 +66,13 @@ impl Container {
         !self.engine.is_podman
     }
 
-    async fn state(&self) -> Result<ContainerState> {
-        let inspected = absent_is_none(self.engine.docker.inspect_container(&self.name, None));
-        let found = api("inspecting a container", inspected).await?;
-        Ok(found.ok_or_else(|| anyhow!(REMOVED))?.state.unwrap_or_default())
+    async fn state(&self) -> Result<State> {
+        let found = self.engine.inspect(&self.name, false).await?;
+        Ok(found.ok_or_else(|| anyhow!(REMOVED))?.state)
     }
 
     /// What the engine remembers of the container's life, up to a moment after its end.
-    async fn events(&self, state: &ContainerState) -> Result<Vec<String>> {
+    async fn events(&self, state: &State) -> Result<Vec<String>> {
         // By the engine's clock, which need not agree with this machine's.
         let ended = state.finished_at.as_deref().and_then(|time| time.parse::<Timestamp>().ok());
         let until = ended.unwrap_or_else(Timestamp::now).as_millisecond().max(0) + 500;
@@ -89,8 +88,4 @@ impl Container {
             actions => actions,
         }
     }
-}
-
-fn status(state: &ContainerState) -> &str {
-    state.status.as_ref().map_or("", AsRef::as_ref)
 }

@@ -1,12 +1,12 @@
 //! Docker, or Podman through the same API. No other module knows bollard.
 
+mod answers;
 mod command;
 mod compose;
 mod container;
 mod deadline;
 mod discover;
 mod fate;
-
 mod shell;
 mod sweep;
 mod volume;

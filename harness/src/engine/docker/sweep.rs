@@ -3,15 +3,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use bollard::{
-    models::ContainerSummary,
-    query_parameters::{
-        ListContainersOptions, ListImagesOptions, ListNetworksOptions, ListVolumesOptions,
-        RemoveContainerOptions, RemoveImageOptions, RemoveVolumeOptions,
-    },
+use bollard::query_parameters::{
+    ListImagesOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
+    RemoveImageOptions, RemoveVolumeOptions,
 };
 
-use super::{ApiError, Daemon, api, compose::PROJECT, deadline::persist};
+use super::{ApiError, Daemon, answers::Listed, api, compose::PROJECT, deadline::persist};
 use crate::engine::owner;
 
 pub(super) const LABEL: &str = "drydock";
@@ -30,11 +27,10 @@ pub(super) fn no_owner() -> HashMap<String, String> {
     HashMap::from([(OWNER.to_owned(), String::new())])
 }
 
-fn is_abandoned(container: &ContainerSummary) -> bool {
-    let label = container.labels.as_ref().and_then(|labels| labels.get(OWNER));
-    label.and_then(|label| owner::is_dead(label)).unwrap_or_else(|| {
+fn is_abandoned(container: &Listed) -> bool {
+    container.label(OWNER).and_then(owner::is_dead).unwrap_or_else(|| {
         let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
-        let stopped = container.state.is_some_and(|state| state.as_ref() != "running");
+        let stopped = container.state.as_ref().is_some_and(|state| state != "running");
         stopped && age > FOREIGN_AGE_SECONDS
     })
 }
@@ -72,12 +68,8 @@ impl Daemon {
         Ok(self.abandoned().await?.len())
     }
 
-    async fn abandoned(&self) -> Result<Vec<ContainerSummary>> {
-        let options =
-            ListContainersOptions { all: true, filters: labelled(OWNER), ..Default::default() };
-        let containers =
-            api("listing containers", self.docker.list_containers(Some(options))).await?;
-        Ok(containers.into_iter().filter(is_abandoned).collect())
+    async fn abandoned(&self) -> Result<Vec<Listed>> {
+        Ok(self.containers(OWNER).await?.into_iter().filter(is_abandoned).collect())
     }
 
     /// The Compose projects whose drydock is dead, found by their networks, which go last.
@@ -96,12 +88,9 @@ impl Daemon {
             tokio::try_join!(self.abandoned(), self.abandoned_projects())?;
         let mut outcome = Ok(abandoned.len());
         for container in abandoned {
-            match container.labels.and_then(|mut labels| labels.remove(PROJECT)) {
-                Some(project) => projects.push(project),
-                None => {
-                    let id = container.id.unwrap_or_default();
-                    outcome = self.remove_now(&id).await.and(outcome);
-                }
+            match container.label(PROJECT) {
+                Some(project) => projects.push(project.to_owned()),
+                None => outcome = self.remove_now(&container.id).await.and(outcome),
             }
         }
         projects.sort();
