@@ -16,6 +16,8 @@ pub const BASE: &str = "drydock-base:latest";
 const DEBIAN: &str = "debian:bookworm-slim";
 const PACKAGES: &str =
     "bash ca-certificates git procps python-is-python3 python3 python3-pip python3-pytest";
+/// Every command starts a shell, which otherwise looks for the locale in some thirty files.
+const PACK_LOCALE: &str = "localedef --add-to-archive /usr/lib/locale/C.utf8";
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// An image's name, with its tag if it is the base image's.
@@ -47,7 +49,8 @@ async fn from_registry(engine: &Daemon, context: &Path) -> Result<()> {
     }
     let dockerfile = format!(
         "FROM {DEBIAN}\n\
-         RUN apt-get update && apt-get install -y --no-install-recommends {PACKAGES} && rm -rf /var/lib/apt/lists/*\n\
+         RUN apt-get update && apt-get install -y --no-install-recommends {PACKAGES} \
+         && rm -rf /var/lib/apt/lists/* && {PACK_LOCALE}\n\
          ENV LANG=C.UTF-8\n"
     );
     fs_err::write(context.join("Dockerfile"), dockerfile)?;
@@ -71,6 +74,7 @@ async fn bootstrap(engine: &Daemon, scratch: &Path) -> Result<()> {
         ["doc", "info", "locale", "man"]
             .map(|part| format!("--dpkgopt=path-exclude=/usr/share/{part}/*")),
     );
+    command.arg(format!("--customize-hook=chroot \"$1\" {PACK_LOCALE}"));
     command.arg("bookworm").arg(&archive).args(debian_mirror().await);
     host::run(&mut command, TIMEOUT).await?;
     let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
