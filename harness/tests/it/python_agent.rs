@@ -37,6 +37,23 @@ fn files_make_the_round_trip() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn an_agent_reaches_its_own_server_as_localhost() {
+    let project = Project::new();
+    project.task("t", "").agent(
+        "a",
+        r#"
+        import socket
+        server = socket.create_server(("localhost", 0))
+        socket.create_connection(("localhost", server.getsockname()[1])).sendall(b"heard")
+        return server.accept()[0].recv(5).decode()
+        "#,
+    );
+    project.run("-a a").exits(0);
+    assert_eq!(project.record("t__1")["agent_message"], "heard");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn a_harbor_agent_runs_without_harbor() {
     let source = include_str!("python_agent/harbor_style.py");
     let record = kept(&Project::new(), source, "--ak turns=3 --ae COLOUR=teal");

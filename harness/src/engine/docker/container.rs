@@ -15,7 +15,7 @@ use drydock_bridge::rpc;
 use futures_util::TryStreamExt;
 use tokio_util::io::StreamReader;
 
-use super::{Daemon, api, sweep};
+use super::{Daemon, api, sweep, unplugged};
 use crate::engine::{ContainerSpec, guest};
 
 const BRIDGE: &str = "bridge";
@@ -71,6 +71,9 @@ impl Daemon {
         let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
         let client = rpc::Client::new(StreamReader::new(output), attached.input);
         guest::configure(&client, &spec.configure).await?;
+        if self.unplugs(spec) {
+            unplugged::set_up(&client).await?;
+        }
         Ok((container, client))
     }
 
@@ -119,6 +122,7 @@ impl Daemon {
             attach_stdout: Some(true),
             open_stdin: Some(true),
             stdin_once: Some(true),
+            network_disabled: self.unplugs(spec).then_some(true),
             host_config: Some(host),
             ..ContainerCreateBody::default()
         }

@@ -9,6 +9,7 @@ mod discover;
 mod fate;
 mod shell;
 mod sweep;
+mod unplugged;
 mod volume;
 
 use std::sync::Arc;
