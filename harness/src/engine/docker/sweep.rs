@@ -7,6 +7,7 @@ use bollard::query_parameters::{
     ListImagesOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
     RemoveImageOptions, RemoveVolumeOptions,
 };
+use futures_util::StreamExt;
 
 use super::{ApiError, Daemon, answers::Listed, api, compose::PROJECT, deadline::persist};
 use crate::engine::owner;
@@ -18,6 +19,8 @@ const OWNER: &str = "drydock.owner";
 const FOREIGN_AGE_SECONDS: i64 = 24 * 3600;
 /// The engine goes on creating a container after the request for it has been cut off.
 const CREATION_TIME: Duration = Duration::from_secs(3);
+/// A guest exits once its stream is closed, which saves the engine the work of killing it.
+const EXIT_TIME: Duration = Duration::from_millis(200);
 
 pub(super) fn labels() -> HashMap<String, String> {
     HashMap::from([(OWNER.to_owned(), owner::own())])
@@ -42,6 +45,8 @@ pub(super) fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
 impl Daemon {
     /// Removes one of this drydock's containers, even if the engine is away for a while.
     pub(super) async fn remove(&self, container: &str) -> Result<()> {
+        let mut exit = self.docker.wait_container(container, None);
+        drop(tokio::time::timeout(EXIT_TIME, exit.next()).await);
         if !persist(|| self.remove_now(container)).await? {
             tokio::time::sleep(CREATION_TIME).await;
             persist(|| self.remove_now(container)).await?;
