@@ -127,7 +127,10 @@ fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
 
     return_large_buffers();
-    let runtime = tokio::runtime::Runtime::new()?;
+    // An idle worker is woken for each message, and takes a core from the containers to find nothing.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(work);
     runtime.shutdown_background();
     exit

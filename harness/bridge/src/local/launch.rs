@@ -7,10 +7,11 @@ use std::{
     io,
     os::{
         fd::OwnedFd,
-        unix::{ffi::OsStrExt, process::CommandExt},
+        unix::{ffi::OsStrExt, fs::FileExt, process::CommandExt},
     },
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use rustix::process::Pid;
@@ -167,9 +168,12 @@ fn volunteer_for_the_oom_killer() {
 
 /// How many processes of this cgroup (v2, else v1) were killed for want of memory.
 pub(super) fn oom_kills() -> u64 {
-    ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
-        .into_iter()
-        .find_map(|path| std::fs::read_to_string(path).ok())
-        .and_then(|text| text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()))
-        .unwrap_or(0)
+    static EVENTS: LazyLock<Option<File>> = LazyLock::new(|| {
+        let paths = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+        paths.into_iter().find_map(|path| File::open(path).ok())
+    });
+    let mut text = [0; 512];
+    let length = EVENTS.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
+    let text = String::from_utf8_lossy(&text[..length]);
+    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
