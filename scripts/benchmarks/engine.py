@@ -11,6 +11,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from .harnesses import BenchError
@@ -26,19 +27,21 @@ _CONTAINER = {
         "LogConfig": {"Type": "none"},
     },
 }
+_AGENTS_CONTAINER = {**_CONTAINER, "NetworkDisabled": True}
 
 
-def floor_seconds(containers: int, at_once: int) -> float:
-    """How long the engine alone takes for that many containers."""
+def floor_seconds(trials: int, at_once: int, with_agents: bool) -> float:
+    """How long the engine alone takes for the containers of that many trials."""
     path = _socket_path()
+    each = [_CONTAINER, _AGENTS_CONTAINER] if with_agents else [_CONTAINER]
     began = time.perf_counter()
-    with ThreadPoolExecutor(at_once) as pool:
-        list(pool.map(_cycle, [path] * containers))
+    with ThreadPoolExecutor(at_once * len(each)) as pool:
+        list(pool.map(partial(_cycle, path), each * trials))
     return time.perf_counter() - began
 
 
-def _cycle(path: str) -> None:
-    container = _request(path, "POST", "/containers/create", _CONTAINER)["Id"]
+def _cycle(path: str, config: object) -> None:
+    container = _request(path, "POST", "/containers/create", config)["Id"]
     try:
         _request(path, "POST", f"/containers/{container}/start")
     finally:

@@ -15,6 +15,7 @@ from .task import write_task
 
 AT_ONCE = 4
 EXECS_A_ROUND = 20
+LINES = f"yes {'x' * 79}"
 
 
 def exec_row(bench: Bench) -> list[Figure]:
@@ -35,20 +36,14 @@ def baseagent_exec_row(bench: Bench) -> list[Figure]:
 
 
 def output_row(bench: Bench) -> list[Figure]:
-    """time and the harness's peak memory while a command prints 1 GB"""
-    task = write_task(bench.scratch, "flood", size=bench.sizes.flood_bytes)
-    times, peaks, floors = [], [], []
-    for harness in (bench.drydock, *bench.peers):
-        repeats = bench.sizes.repeats if harness is bench.drydock else 1
-        jobs = [harness.run(task) for _ in range(repeats)]
-        seconds = median(job.measured()["command"][0] for job in jobs)
-        times.append(Figure(harness.label, seconds, "s"))
-        floors.append(median(job.measured()["floor"][0] for job in jobs))
-        peak = median(job.peak_bytes for job in jobs)
-        peaks.append(Figure(f"{harness.label}: memory", peak, "MB"))
-    floor = Figure("into wc -c", floors[0], "s", "in the same container")
-    ours, *peers = _against_first(times)
-    return [floor, ours.against(floor), *peers, *_against_first(peaks)]
+    """time and the harness's peak memory while `yes | head` prints 1 GB"""
+    return _flood(bench, f"{LINES} | head -c {bench.sizes.flood_bytes}")
+
+
+def cat_output_row(bench: Bench) -> list[Figure]:
+    """the same from `cat`, whose writes are larger and cost it less"""
+    files = f"$(yes /tmp/lines | head -n {bench.sizes.flood_bytes // 10**6})"
+    return _flood(bench, f"{LINES} | head -c {10**6} >/tmp/lines; cat {files}")
 
 
 def gateway_row(bench: Bench) -> list[Figure]:
@@ -135,6 +130,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "exec": exec_row,
     "baseagent-exec": baseagent_exec_row,
     "output": output_row,
+    "cat-output": cat_output_row,
     "gateway": gateway_row,
     "trials": trials_row,
     "python-trials": python_trials_row,
@@ -159,14 +155,34 @@ def _beside_spawn(label: str, times: Mapping[str, list[float]]) -> list[Figure]:
     return [floor, Figure(label, median(times["exec"]), "ms").against(floor)]
 
 
+def _flood(bench: Bench, command: str) -> list[Figure]:
+    """A command's output counted where it is printed, and then delivered by each harness."""
+    size, scratch = f"{bench.sizes.flood_bytes}\n", bench.scratch
+    counted = write_task(scratch, "printing", command=f"{command} | wc -c", start=size, end=size)
+    whole = write_task(scratch, "printing", command=f"{command}; echo END", start="x", end="END\n")
+    floors, ours = [], []
+    for _ in range(bench.sizes.repeats):
+        floors += bench.drydock.run(counted).measured()["command"]
+        ours.append(bench.drydock.run(whole))
+    jobs = {bench.drydock.label: ours, **{peer.label: [peer.run(whole)] for peer in bench.peers}}
+
+    times, peaks = [], []
+    for label, runs in jobs.items():
+        times.append(Figure(label, median(job.measured()["command"][0] for job in runs), "s"))
+        peaks.append(Figure(f"{label}: memory", median(job.peak_bytes for job in runs), "MB"))
+    floor = Figure("into wc -c", median(floors), "s", "in such a container")
+    first, *peers = _against_first(times)
+    return [floor, first.against(floor), *peers, *_against_first(peaks)]
+
+
 def _jobs(bench: Bench, trials: int, agent: str | None, peer_repeats: int) -> list[Figure]:
     """Whole jobs, with the floor and each harness taking turns."""
     task = write_task(bench.scratch)
-    each, often = (1, "once") if agent else (2, "twice")
+    often = "once" if agent else "twice"
     floors = []
     times: dict[str, list[float]] = {}
     for repeat in range(bench.sizes.repeats):
-        floors.append(floor_seconds(each * trials, each * AT_ONCE))
+        floors.append(floor_seconds(trials, AT_ONCE, with_agents=agent is None))
         for harness in (bench.drydock, *(bench.peers if repeat < peer_repeats else ())):
             job = harness.run(task, "-n", str(AT_ONCE), agent=agent, trials=trials)
             times.setdefault(harness.label, []).append(job.seconds)

@@ -56,16 +56,15 @@ class Agent(BaseAgent):
             figures["spawn"] += map(float, times.split())
         return figures
 
-    async def flood(self, environment: BaseEnvironment, size: int) -> Figures:
-        """Runs one command that prints `size` bytes: to its caller, and to `wc` beside it."""
-        command = f"yes {'x' * 79} | head -c {size}"
+    async def printing(
+        self, environment: BaseEnvironment, command: str, start: str, end: str
+    ) -> Figures:
+        """Times one command, whose output must have this start and this end."""
         began = perf_counter()
-        output = await succeed(environment, f"{command} && echo END")
+        output = await succeed(environment, command)
         seconds = perf_counter() - began
-        assert int(await succeed(environment, f"{command} | wc -c")) == size
-        floor = perf_counter() - began - seconds
-        assert output.startswith("xxx") and output.endswith("END\n"), "head or tail is missing"
-        return {"command": [seconds], "floor": [floor]}
+        assert output.startswith(start) and output.endswith(end), "head or tail is missing"
+        return {"command": [seconds]}
 
     async def model(self, _: BaseEnvironment, calls: int, url: str | None = None) -> Figures:
         """Calls `url`, or else the gateway, over one connection: whole answers, then a stream."""
