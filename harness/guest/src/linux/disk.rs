@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use drydock_bridge::{Error, Result};
 use drydock_guest::WatchDisk;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
-const INTERVAL: Duration = Duration::from_millis(250);
+/// The next look comes when a writer this fast would reach the mark, within these bounds.
+const BYTES_A_MILLISECOND: u64 = 2 << 20;
+const SOONEST_MS: u64 = 250;
+const LATEST_MS: u64 = 1000;
 
 pub async fn watch(WatchDisk { below, within_ms }: WatchDisk) -> Result<u64> {
     let ends = Instant::now() + Duration::from_millis(within_ms.into());
@@ -17,6 +20,7 @@ pub async fn watch(WatchDisk { below, within_ms }: WatchDisk) -> Result<u64> {
         if free <= below || Instant::now() >= ends {
             return Ok(free);
         }
-        sleep(INTERVAL).await;
+        let pause = ((free - below) / BYTES_A_MILLISECOND).clamp(SOONEST_MS, LATEST_MS);
+        sleep_until(ends.min(Instant::now() + Duration::from_millis(pause))).await;
     }
 }
