@@ -32,21 +32,23 @@ const PIPE_BYTES: usize = 512 << 10;
 const READS_AT_ONCE: usize = 8;
 const UNCONFIRMED_BYTES: usize = 64 << 10;
 
+pub fn setup(image: &Image, limits: Limits) -> Setup<'_> {
+    Setup {
+        workdir: Some("/tmp"),
+        env: [("HOME".to_owned(), "/tmp".to_owned())].into(),
+        storage_mb: Some(STORAGE_MB),
+        confined: true,
+        ..Setup::offline(image, limits)
+    }
+}
+
 pub async fn start(
     engine: &Engine,
     image: &Image,
     submission: &Submission,
     limits: Limits,
 ) -> Result<Sandbox> {
-    let env = [("HOME".to_owned(), "/tmp".to_owned())].into();
-    let setup = Setup {
-        workdir: Some("/tmp"),
-        env,
-        storage_mb: Some(STORAGE_MB),
-        confined: true,
-        ..Setup::offline(image, limits)
-    };
-    let sandbox = Sandbox::start(engine, setup).await?;
+    let sandbox = Sandbox::start(engine, setup(image, limits)).await?;
     let (mut folders, mut files) = (vec![&DRIVER], Vec::new());
     while let Some(folder) =
         folders.pop().filter(|_| matches!(submission.kind, Kind::Python { .. }))

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
 
-use super::{Agent, Kind};
+use super::{Agent, Kind, contained};
 use crate::{
-    engine::{Build, Image},
+    engine::{Build, Image, Limits},
     images::{BASE, Images, Source},
     results::Settings,
     sandbox::{Sandbox, Setup},
@@ -25,6 +25,14 @@ pub enum Readiness {
     Image(Image),
     /// The submission is at fault, so its trials are graded as they stand and not retried.
     Unloadable(String),
+}
+
+impl Readiness {
+    /// The container that the agent runs in, if it has one.
+    pub fn setup(&self, limits: Limits) -> Option<Setup<'_>> {
+        let Self::Image(image) = self else { return None };
+        Some(contained::setup(image, limits))
+    }
 }
 
 /// Whether the submission, rather than whoever runs it, chose its image.

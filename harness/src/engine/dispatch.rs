@@ -102,6 +102,15 @@ impl Engine {
         }
     }
 
+    /// The engine for a trial that is next in line and will ask for these containers. A pod would
+    /// hold its room while it waited, so a cluster starts none early.
+    pub fn ahead(&self, specs: Vec<ContainerSpec>) -> Self {
+        match self {
+            Self::Docker(daemon) => Self::Docker(daemon.ahead(specs)),
+            Self::Kubernetes(_) => self.clone(),
+        }
+    }
+
     /// Runs `start`, which starts containers that are of no use apart. Where there is room for
     /// only some of them, it is dropped and run again.
     pub async fn together<F: Future>(

@@ -1,8 +1,9 @@
 //! Decides when a trial may start.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, pin::pin};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use futures_util::FutureExt;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::engine::{About, Limits};
 
@@ -10,14 +11,20 @@ use crate::engine::{About, Limits};
 const IN_A_CLUSTER: usize = 32;
 
 /// First come, first served, so a large trial is never starved by small ones.
-pub enum Admission {
+pub struct Admission {
+    room: Room,
+    /// Held by the trial that is next in line.
+    front: Mutex<()>,
+}
+
+enum Room {
     /// As many as the user asked for.
     Count(Semaphore),
     /// As many as the engine has the declared CPUs and memory for.
     Resources { centicpus: Pool, memory_mb: Pool },
 }
 
-pub struct Pool {
+struct Pool {
     free: Semaphore,
     total: u32,
 }
@@ -33,8 +40,32 @@ impl Pool {
     }
 }
 
+/// A trial's room, until this is dropped.
+pub type Held<'a> = [Option<SemaphorePermit<'a>>; 2];
+
 impl Admission {
     pub fn new(concurrency: Option<NonZeroU32>, machine: Option<&About>) -> Self {
+        Self { room: Room::new(concurrency, machine), front: Mutex::default() }
+    }
+
+    /// Waits for room. A trial that is next in line and must still wait first gets to `prepare`.
+    pub async fn admit<T>(
+        &self,
+        limits: Limits,
+        prepare: impl FnOnce() -> Option<T>,
+    ) -> (Held<'_>, Option<T>) {
+        let _front = self.front.lock().await;
+        let mut room = pin!(self.room.take(limits));
+        if let Some(held) = room.as_mut().now_or_never() {
+            return (held, None);
+        }
+        let prepared = prepare();
+        (room.await, prepared)
+    }
+}
+
+impl Room {
+    fn new(concurrency: Option<NonZeroU32>, machine: Option<&About>) -> Self {
         match (concurrency, machine) {
             (Some(count), _) => Self::Count(Semaphore::new(count.get() as usize)),
             (None, None) => Self::Count(Semaphore::new(IN_A_CLUSTER)),
@@ -45,8 +76,7 @@ impl Admission {
         }
     }
 
-    /// Waits for room, which is the trial's until the result is dropped.
-    pub async fn admit(&self, limits: Limits) -> [Option<SemaphorePermit<'_>>; 2] {
+    async fn take(&self, limits: Limits) -> Held<'_> {
         match self {
             Self::Count(seats) => [seats.acquire().await.ok(), None],
             Self::Resources { centicpus, memory_mb } => [

@@ -156,15 +156,16 @@ impl Runner {
                     .map_err(|cause| unloaded(blank(), plan.tasks[slot.task].idle_reward, cause))?,
                 None => None,
             };
-            let room = self.admission.admit(self.needs(slot, &cast)).await;
-            Ok((cast, (scout, room)))
+            let (room, engine) =
+                self.admission.admit(self.needs(slot, &cast), || self.ahead(slot, &cast)).await;
+            Ok((cast, engine.unwrap_or_else(|| self.images.engine.clone()), (scout, room)))
         };
         let ready = self.cancel.run_until_cancelled(ready).await;
         let record = match ready.filter(|_| !self.cancel.is_cancelled()) {
             None => return Ok(()),
             Some(Err(record)) => self.folder.begin_trial(&slot.name).map(|_| record)?,
-            Some(Ok((cast, _held))) => {
-                let record = Box::pin(self.with_retries(slot, &cast)).await?;
+            Some(Ok((cast, engine, _held))) => {
+                let record = Box::pin(self.with_retries(slot, &cast, &engine)).await?;
                 match loading.zip(record.agent_stop) {
                     Some((loading, AgentStop::LoadFailed)) => {
                         loading.settle(Err(record.agent_message.clone().unwrap_or_default()))
@@ -193,12 +194,19 @@ impl Runner {
         Limits { memory_mb: own.memory_mb.saturating_add(beside), ..own }
     }
 
-    async fn with_retries(&self, slot: &Slot, cast: &Cast) -> Result<Record> {
+    /// Starts a trial's containers before its turn, unless it is only to be graded again.
+    fn ahead(&self, slot: &Slot, cast: &Cast) -> Option<Engine> {
+        let Job { tasks, plan, earlier, .. } = &self.job;
+        let start = || trial::ahead(&self.images.engine, &tasks[slot.task], cast, &plan.settings);
+        earlier.is_none().then(start)
+    }
+
+    async fn with_retries(&self, slot: &Slot, cast: &Cast, engine: &Engine) -> Result<Record> {
         let mut retries = 0;
         loop {
             let folder = self.folder.begin_trial(&slot.name)?;
             let mut record = Record { retries, ..self.blank(slot, Some(cast)) };
-            self.try_once(slot, cast, &folder, &mut record).await?;
+            self.try_once(slot, cast, engine, &folder, &mut record).await?;
             let pause =
                 RETRY_PAUSES.get(retries as usize).filter(|_| record.status == Status::InfraError);
             let Some(pause) = pause.filter(|_| !self.cancel.is_cancelled()) else {
@@ -219,6 +227,7 @@ impl Runner {
         &self,
         slot: &Slot,
         cast: &Cast,
+        engine: &Engine,
         folder: &Path,
         record: &mut Record,
     ) -> Result<()> {
@@ -232,7 +241,7 @@ impl Runner {
         let (mut fault, lifetime) =
             (None, trial::lifetime(&self.job.tasks[slot.task], &plan.settings));
         let trial = Trial {
-            engine: &self.images.engine.lasting(lifetime),
+            engine: &engine.lasting(lifetime),
             events: &self.events,
             settings: &plan.settings,
             verifier_env: &self.job.verifier_env,

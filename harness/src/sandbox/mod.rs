@@ -1,20 +1,19 @@
 //! A running container, reached through its guest.
 
+mod setup;
 mod tunnel;
 mod watch;
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use drydock_bridge::{
-    Allowance, Defaults, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk,
-    rpc,
+    Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
 };
-use drydock_guest::{Configure, Control};
+use drydock_guest::Control;
 
-use crate::engine::{
-    Composition, Container, ContainerSpec, DEFAULT_STORAGE_MB, Engine, Fate, Image, Limits,
-};
+pub use self::setup::Setup;
+use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, Fate};
 
 pub const ROOT: &str = "root";
 /// The deadline of a call that should be answered at once.
@@ -33,38 +32,6 @@ pub struct Sandbox {
     pub container: Container,
     online: bool,
     storage_mb: u64,
-}
-
-pub struct Setup<'a> {
-    pub image: &'a Image,
-    pub limits: Limits,
-    pub storage_mb: Option<u64>,
-    pub online: bool,
-    /// It may be put online later.
-    pub online_later: bool,
-    /// In place of the image's.
-    pub workdir: Option<&'a str>,
-    pub env: BTreeMap<String, String>,
-    /// Run no entrypoint, and keep every capability from its processes.
-    pub confined: bool,
-    /// The services to start around it.
-    pub compose: Option<Composition>,
-}
-
-impl<'a> Setup<'a> {
-    pub fn offline(image: &'a Image, limits: Limits) -> Self {
-        Self {
-            image,
-            limits,
-            storage_mb: None,
-            online: false,
-            online_later: false,
-            workdir: None,
-            env: BTreeMap::new(),
-            confined: false,
-            compose: None,
-        }
-    }
 }
 
 /// Why work in a sandbox cannot go on.
@@ -88,34 +55,11 @@ impl From<std::io::Error> for Trouble {
 
 impl Sandbox {
     pub async fn start(engine: &Engine, setup: Setup<'_>) -> Result<Self> {
-        let Setup { image, limits, storage_mb, online, .. } = setup;
-        let workdir = setup.workdir.or(image.workdir.as_deref()).unwrap_or("/app").to_owned();
-        let user = image.user.clone().unwrap_or_else(|| ROOT.to_owned());
-        let folders = ["/app", &workdir, "/logs/agent", "/logs/verifier", "/logs/artifacts"];
-        let mut entrypoint = if setup.confined { Vec::new() } else { image.entrypoint.clone() };
-        if !entrypoint.is_empty() {
-            // As in Harbor, for entrypoints that end with `exec "$@"`.
-            entrypoint.extend(["sh", "-c", "sleep infinity"].map(String::from));
-        }
-        let env = image.env.clone().into_iter().chain(setup.env).collect();
-        let configure = Configure {
-            defaults: Defaults { workdir: workdir.clone(), user: Some(user.clone()), env },
-            folders: folders.map(String::from).into(),
-            entrypoint,
-            drop_capabilities: setup.confined,
-        };
+        let (workdir, user) = (setup.workdir(), setup.user());
         let services =
             setup.compose.iter().flat_map(|compose| compose.images.keys().cloned()).collect();
-        let spec = ContainerSpec {
-            image: image.id.clone(),
-            limits,
-            storage_mb,
-            online,
-            online_later: setup.online_later,
-            configure,
-            compose: setup.compose,
-        };
-        let (container, client) = engine.start(spec).await?;
+        let Setup { storage_mb, online, .. } = setup;
+        let (container, client) = engine.start(setup.into_spec()).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
             workdir,

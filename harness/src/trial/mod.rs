@@ -20,7 +20,7 @@ use drydock_bridge::Allowance;
 use drydock_guest::{Admit, Halt, Settle};
 use jiff::Timestamp;
 pub use script::Script;
-pub use stage::{lifetime, prepare, start};
+pub use stage::{ahead, lifetime, prepare, start};
 
 use self::verify::{Verdict, Verifier};
 use crate::{

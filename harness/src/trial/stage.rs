@@ -1,12 +1,12 @@
 //! The task's own doings around an agent's turn: starting up, setting up, health checks, hooks.
 
-use std::{convert::identity, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use drydock_bridge::Exec;
 use tokio::time::Instant;
 
-use super::{Script, Trial, cast::Company};
+use super::{Cast, Company, Script, Trial};
 use crate::{
     agent::{Agent, Berth},
     engine::{Composition, Engine, Limits},
@@ -25,31 +25,12 @@ const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 impl Trial<'_> {
     /// Starts the task's container and the agent's.
     pub(super) async fn start_first(&self, agent: &Agent) -> Result<(Sandbox, Berth)> {
-        let (always, ever) =
-            (self.phases_online().all(identity), self.phases_online().any(identity));
-        let network = match always || self.engine.switches_networks() {
-            true => &self.record.agent_network,
-            false => &Policy::NoNetwork,
-        };
-        let environment = &self.task.environment;
-        let limits = self.settings.limits(environment.limits);
         let both = |engine| async move {
-            let task = start(&engine, environment, &self.cast.task, network, ever, limits);
+            let setup = first_setup(&engine, self.task, self.cast, self.settings);
+            let task = start_as(&engine, &self.task.environment, setup);
             tokio::try_join!(task, self.berth(&engine, agent))
         };
         self.engine.together(self.events, |engine| Box::pin(both(engine))).await
-    }
-
-    /// For each phase in the task's container, whether it is to have the network.
-    fn phases_online(&self) -> impl Iterator<Item = bool> {
-        let of_step = |step: &Step| {
-            let verifier = self.settings.verifier_network.apply(&step.verifier.network);
-            [
-                Some(self.settings.network.apply(&step.agent.network)),
-                step.separate.is_none().then_some(verifier),
-            ]
-        };
-        self.task.steps.iter().flat_map(of_step).flatten().map(|policy| policy == Policy::Public)
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
@@ -61,7 +42,7 @@ impl Trial<'_> {
         };
         let network = self.settings.verifier_network.apply(&step.verifier.network);
         let limits = self.settings.limits(environment.limits);
-        start(self.engine, environment, images, &network, false, limits).await.map(Some)
+        start(self.engine, environment, images, &network, limits).await.map(Some)
     }
 }
 
@@ -74,20 +55,40 @@ pub fn lifetime(task: &Task, settings: &Settings) -> Duration {
     Duration::try_from_secs_f64(task.steps.iter().map(of_step).sum()).unwrap_or(Duration::MAX)
 }
 
-/// Starts a container of the task, and waits until it is healthy.
-pub async fn start(
+/// The engine for a trial that is next in line, with its first containers on their way.
+pub fn ahead(engine: &Engine, task: &Task, cast: &Cast, settings: &Settings) -> Engine {
+    let setups =
+        [Some(first_setup(engine, task, cast, settings)), cast.agent.setup(settings.agent_limits)];
+    engine.ahead(setups.into_iter().flatten().map(Setup::into_spec).collect())
+}
+
+/// The task's container, as a trial starts it.
+fn first_setup<'a>(
     engine: &Engine,
-    environment: &Environment,
-    images: &Company,
-    network: &Policy,
-    online_later: bool,
-    limits: Limits,
-) -> Result<Sandbox> {
+    task: &'a Task,
+    cast: &'a Cast,
+    settings: &Settings,
+) -> Setup<'a> {
+    let of_step = |step: &Step| {
+        let verifier = settings.verifier_network.apply(&step.verifier.network);
+        [
+            Some(settings.network.apply(&step.agent.network)),
+            step.separate.is_none().then_some(verifier),
+        ]
+    };
+    let phases = task.steps.iter().flat_map(of_step).flatten();
+    let online: Vec<_> = phases.map(|policy| policy == Policy::Public).collect();
+    Setup {
+        online: online[0] && (engine.switches_networks() || !online.contains(&false)),
+        online_later: online.contains(&true),
+        ..offline(&task.environment, &cast.task, settings.limits(task.environment.limits))
+    }
+}
+
+fn offline<'a>(environment: &'a Environment, images: &'a Company, limits: Limits) -> Setup<'a> {
     let Environment { workdir, env, compose, .. } = environment;
-    let setup = Setup {
+    Setup {
         storage_mb: environment.storage_mb,
-        online: *network == Policy::Public,
-        online_later,
         workdir: workdir.as_deref(),
         env: env.clone(),
         compose: compose.as_ref().map(|compose| Composition {
@@ -95,7 +96,22 @@ pub async fn start(
             images: images.services.clone(),
         }),
         ..Setup::offline(&images.main, limits)
-    };
+    }
+}
+
+/// Starts a container of the task that keeps to one network, and waits until it is healthy.
+pub async fn start(
+    engine: &Engine,
+    environment: &Environment,
+    images: &Company,
+    network: &Policy,
+    limits: Limits,
+) -> Result<Sandbox> {
+    let online = *network == Policy::Public;
+    start_as(engine, environment, Setup { online, ..offline(environment, images, limits) }).await
+}
+
+async fn start_as(engine: &Engine, environment: &Environment, setup: Setup<'_>) -> Result<Sandbox> {
     let sandbox = Sandbox::start(engine, setup).await?;
     if let Some(files) = &environment.files {
         sandbox.upload(files, &sandbox.workdir).await?;

@@ -91,8 +91,7 @@ async fn as_found(images: &Images, task: &Task) -> Result<Sandbox> {
     let (company, network) =
         (Company::gather(images, environment, &task.name).await?, &step.agent.network);
     let sandbox =
-        trial::start(&images.engine, environment, &company, network, false, environment.limits)
-            .await?;
+        trial::start(&images.engine, environment, &company, network, environment.limits).await?;
     trial::prepare(&sandbox, step, network, tempfile::tempdir()?.path()).await?;
     Ok(sandbox)
 }
@@ -112,7 +111,7 @@ async fn as_left(images: &Images, task: &Task, record: &Record) -> Result<Sandbo
     let environment =
         Environment { files: None, healthcheck: None, compose: None, ..task.environment.clone() };
     let company = Company { main, services: Default::default() };
-    trial::start(engine, &environment, &company, &record.agent_network, false, record.limits).await
+    trial::start(engine, &environment, &company, &record.agent_network, record.limits).await
 }
 
 /// Gives the shell's exit code, unless a signal ended it.

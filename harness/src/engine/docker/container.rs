@@ -32,7 +32,10 @@ pub struct Container {
 impl Daemon {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
-        let (engine, (sender, started)) = (self.clone(), tokio::sync::oneshot::channel());
+        if let Some(started) = self.take_spare(&spec).await {
+            return Ok(started);
+        }
+        let engine = self.clone();
         let start = async move {
             engine.ensure_guest(&spec.image).await?;
             if let Ok(started) = engine.try_start(&spec).await {
@@ -41,13 +44,17 @@ impl Daemon {
             engine.fill_guest(&spec.image).await?;
             engine.try_start(&spec).await
         };
-        // As a chore it cannot be dropped between a request and its answer, and a container that
-        // nobody waits for any more is let go before the chore ends.
-        self.chores.spawn(async { drop(sender.send(start.await)) });
-        started.await?
+        self.chore(start).await?
     }
 
     async fn try_start(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
+        let (container, client) = self.launch(spec).await?;
+        self.configure(&client, spec).await?;
+        Ok((container, client))
+    }
+
+    /// Starts a container in which nothing but the guest runs, until that is configured.
+    pub(super) async fn launch(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
         let container = match &spec.compose {
             Some(composition) => self.compose_up(composition, spec).await?,
             None => self.create(self.body(spec)).await?,
@@ -62,19 +69,21 @@ impl Daemon {
             api("attaching", self.docker.attach_container(&container.name, Some(options))).await?;
         if spec.compose.is_none() {
             api("starting a container", self.docker.start_container(&container.name, None)).await?;
-            // Nothing but the guest runs until it is configured.
             if self.starts_online(spec) && !spec.online {
                 container.leave(BRIDGE).await?;
             }
         }
 
         let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
-        let client = rpc::Client::new(StreamReader::new(output), attached.input);
-        guest::configure(&client, &spec.configure).await?;
+        Ok((container, rpc::Client::new(StreamReader::new(output), attached.input)))
+    }
+
+    pub(super) async fn configure(&self, client: &rpc::Client, spec: &ContainerSpec) -> Result<()> {
+        guest::configure(client, &spec.configure).await?;
         if self.unplugs(spec) {
-            unplugged::set_up(&client).await?;
+            unplugged::set_up(client).await?;
         }
-        Ok((container, client))
+        Ok(())
     }
 
     pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<Container> {
@@ -91,7 +100,7 @@ impl Daemon {
         spec.online || (self.is_podman && spec.online_later)
     }
 
-    fn body(&self, spec: &ContainerSpec) -> ContainerCreateBody {
+    pub(super) fn body(&self, spec: &ContainerSpec) -> ContainerCreateBody {
         let memory = Some((spec.limits.memory_mb as i64).saturating_mul(1 << 20));
         let cpus = spec.limits.cpus.min(self.about.cpus.into());
         let names = |names: &[&str]| Some(names.iter().map(|name| (*name).to_owned()).collect());

@@ -8,6 +8,7 @@ mod deadline;
 mod discover;
 mod fate;
 mod shell;
+mod spare;
 mod sweep;
 mod unplugged;
 mod volume;
@@ -20,6 +21,7 @@ pub use command::Build;
 pub use compose::{Composition, compose_command};
 pub use container::Container;
 pub use shell::Shell;
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use self::{deadline::api, discover::Endpoint};
@@ -36,6 +38,7 @@ pub struct Daemon {
     is_podman: bool,
     endpoint: Arc<Endpoint>,
     guest: Arc<volume::Volume>,
+    spares: spare::Spares,
     /// Starts and removals, which run to their end even if nobody waits for them.
     chores: TaskTracker,
 }
@@ -86,6 +89,7 @@ impl Daemon {
             is_podman: podman,
             endpoint: Arc::new(endpoint),
             guest,
+            spares: Arc::default(),
             chores: TaskTracker::new(),
         })
     }
@@ -109,6 +113,17 @@ impl Daemon {
 
     pub async fn is_answering(&self) -> bool {
         api("pinging", self.docker.ping()).await.is_ok()
+    }
+
+    /// Starts work that cannot be dropped between a request and its answer. A container that
+    /// nobody waits for any more is let go before the chore ends.
+    fn chore<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (sender, outcome) = oneshot::channel();
+        self.chores.spawn(async { drop(sender.send(work.await)) });
+        outcome
     }
 
     /// Waits until every container that was let go has been removed.

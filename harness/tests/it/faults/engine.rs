@@ -58,6 +58,31 @@ fn an_engine_that_hangs_is_not_the_agent_s_timeout() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn the_next_trial_s_container_waits_idle_and_its_loss_costs_nothing() {
+    for meddling in ["top", "pause", "kill"] {
+        let project = waiting_project();
+        let dockerfile = "FROM drydock-base\nENTRYPOINT [\"sh\", \"-c\", \"touch /tmp/entered\"]\n";
+        project.write("tasks/t/environment/Dockerfile", dockerfile);
+        let mut job = Job::start(&project, &mut project.job("-a oracle -k 3 -n 1"));
+        let first = job.waiting();
+        assert_eq!(job.container_with("/tmp/entered"), first);
+        wait_until("the next has started", || job.running().len() == 2);
+        let next = job.running().into_iter().find(|id| *id != first).unwrap();
+        assert_eq!(job.docker(&["exec", &next, "ls", "/tmp"]).unwrap(), "");
+
+        job.docker(&[meddling, &next]).unwrap();
+        job.docker(&["exec", &first, "touch", "/tmp/go"]);
+        wait_until("the first is gone", || !job.running().contains(&first));
+        assert_eq!(job.waiting() == next, meddling == "top");
+        job.release().exits(0).ends(&[SOLVED; 3]);
+        let trials = ["t__1", "t__2", "t__3"];
+        assert_eq!(trials.map(|trial| project.record(trial)["retries"].take()), [0; 3]);
+        assert_tidy(&project, &trials);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn an_engine_that_stays_away_stops_the_job_and_resume_finishes_it() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut first = proxy.job(&project, "-a oracle -k 2 -n 1");
