@@ -1,4 +1,6 @@
 //! What the rest of drydock asks of an engine, and which engine's code answers.
+//!
+//! An engine's futures are boxed here: they are large, and every caller's would hold a copy.
 
 use std::{process::ExitStatus, sync::Arc, time::Duration};
 
@@ -129,9 +131,9 @@ impl Engine {
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
         match self {
-            Self::Docker(daemon) => {
-                daemon.start(spec).await.map(|(it, client)| (Container::Docker(it), client))
-            }
+            Self::Docker(daemon) => Box::pin(daemon.start(spec))
+                .await
+                .map(|(it, client)| (Container::Docker(it), client)),
             Self::Kubernetes(cluster) => {
                 Box::pin(cluster.start(spec)).await.map(|(it, client)| (Container::Pod(it), client))
             }
@@ -175,7 +177,7 @@ impl Container {
     /// Asks the engine what became of a container whose stream has `ended` or gone silent.
     pub async fn fate(&self, ended: bool) -> Fate {
         match self {
-            Self::Docker(container) => container.fate(ended).await,
+            Self::Docker(container) => Box::pin(container.fate(ended)).await,
             Self::Pod(pod) => Box::pin(pod.fate(ended)).await,
         }
     }
@@ -183,7 +185,7 @@ impl Container {
     /// The size of what it has written over its image. A pod's node keeps its own watch on that.
     pub async fn written_bytes(&self) -> Option<u64> {
         match self {
-            Self::Docker(container) => container.written_bytes().await,
+            Self::Docker(container) => Box::pin(container.written_bytes()).await,
             Self::Pod(_) => None,
         }
     }
@@ -193,7 +195,8 @@ impl Container {
         if online && matches!(self, Self::Pod(_)) {
             return Ok(false);
         }
-        self.docker("leaving the network")?.switch_network(online).await.map(|()| online)
+        let container = self.docker("leaving the network")?;
+        Box::pin(container.switch_network(online)).await.map(|()| online)
     }
 
     /// Says that it has no more work, so that another container may have its room.

@@ -43,6 +43,17 @@ fn the_example_agents_solve_the_simplest_task() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn a_trial_needs_at_most_half_of_a_thread_s_stack() {
+    let project = Project::new();
+    project.task("t", "").agent("a", "await environment.exec('touch done')");
+    for agent in ["oracle", "a"] {
+        let mut job = project.job(&format!("-a {agent} -k 2 -n 1"));
+        Run::of(job.env("RUST_MIN_STACK", (1 << 20).to_string())).exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn the_json_and_the_gate() {
     let project = Project::new();
     project

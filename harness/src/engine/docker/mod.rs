@@ -122,6 +122,7 @@ impl Daemon {
         work: impl Future<Output = T> + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (sender, outcome) = oneshot::channel();
+        let work = Box::pin(work);
         self.chores.spawn(async { drop(sender.send(work.await)) });
         outcome
     }
