@@ -1,11 +1,12 @@
 //! Finding the engine, and where Docker and Podman differ.
 
 use std::{
-    io,
+    io::{self, BufRead, BufReader, Write},
     os::unix::net::{UnixListener, UnixStream},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
+        mpsc,
     },
     thread,
 };
@@ -145,6 +146,34 @@ fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
 }
 
 /// What only `scripts/test podman` runs.
+/// A real Podman shows these states only for a moment, so a scripted one stands in.
+#[test]
+fn a_container_in_a_state_that_docker_lacks_is_swept() {
+    let project = Project::new();
+    let listener = UnixListener::bind(project.path("engine.sock")).unwrap();
+    let (removal, removed) = mpsc::channel();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let request = head.first().map_or("", |line| line.split([' ', '?']).nth(1).unwrap());
+            let container = |state| json!({"Id": state, "State": state, "Created": 1, "Labels": {"drydock.owner": "elsewhere/1"}});
+            let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+            let answer = match request.rsplit('/').next().unwrap() {
+                "version" => json!({"ApiVersion": "1.41", "Arch": architecture}),
+                "info" | "volumes" => json!({}),
+                "networks" => json!([]),
+                "json" => json!(["stopped", "running", "configured"].map(container)),
+                id => json!(removal.send(id.to_owned()).is_ok()),
+            };
+            drop(write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{answer}"));
+        }
+    });
+    let host = format!("unix://{}", project.path("engine.sock").display());
+    Run::of(project.command("clean").env("DOCKER_HOST", host)).exits(0).says("2 containers");
+    assert_eq!(removed.try_iter().collect::<Vec<_>>(), ["stopped", "configured"]);
+}
+
 mod podman {
     use super::*;
 
@@ -153,17 +182,6 @@ mod podman {
     fn is_found_unprompted_and_builds_without_docker() {
         let doctor = Project::new().drydock("doctor");
         doctor.exits(0).says("engine      Podman").says("(Podman's socket)").says("with `podman`");
-    }
-
-    #[test]
-    #[ignore = "needs scripts/podman"]
-    fn a_neighbour_in_a_state_that_docker_lacks_is_no_obstacle() {
-        let owner = "--label=drydock.owner=elsewhere/1";
-        let neighbour = engine(&["create", "--network=none", owner, "drydock-base", "true"]);
-        engine(&["init", &neighbour]);
-        let doctor = Project::new().drydock("doctor");
-        engine(&["rm", "--force", &neighbour]);
-        doctor.exits(0);
     }
 
     #[test]
