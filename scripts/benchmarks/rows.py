@@ -78,17 +78,17 @@ def gateway_row(bench: Bench) -> list[Figure]:
 
 def trials_row(bench: Bench) -> list[Figure]:
     """16 trivial oracle trials, 4 at a time"""
-    return _jobs(bench, bench.sizes.trials, agent="oracle", peer_repeats=1)
+    return _jobs(bench, bench.sizes.trials, agent="oracle")
 
 
 def python_trials_row(bench: Bench) -> list[Figure]:
     """the same with a Python agent, which drydock gives a container of its own"""
-    return _jobs(bench, bench.sizes.trials, agent=None, peer_repeats=1)
+    return _jobs(bench, bench.sizes.trials, agent=None)
 
 
 def one_trial_row(bench: Bench) -> list[Figure]:
     """one trivial oracle trial, from start to exit"""
-    return _jobs(bench, trials=1, agent="oracle", peer_repeats=bench.sizes.repeats)
+    return _jobs(bench, trials=1, agent="oracle")
 
 
 def waiting_row(bench: Bench) -> list[Figure]:
@@ -175,15 +175,15 @@ def _flood(bench: Bench, command: str) -> list[Figure]:
     return [floor, first.against(floor), *peers, *_against_first(peaks)]
 
 
-def _jobs(bench: Bench, trials: int, agent: str | None, peer_repeats: int) -> list[Figure]:
-    """Whole jobs, with the floor and each harness taking turns."""
+def _jobs(bench: Bench, trials: int, agent: str | None) -> list[Figure]:
+    """Whole jobs, with the floor and each harness taking turns. Harbor as shipped has one."""
     task = write_task(bench.scratch)
     often = "once" if agent else "twice"
     floors = []
     times: dict[str, list[float]] = {}
     for repeat in range(bench.sizes.repeats):
         floors.append(floor_seconds(trials, AT_ONCE, with_agents=agent is None))
-        for harness in (bench.drydock, *(bench.peers if repeat < peer_repeats else ())):
+        for harness in (bench.drydock, *(bench.peers[-1:] if repeat else bench.peers)):
             job = harness.run(task, "-n", str(AT_ONCE), agent=agent, trials=trials)
             times.setdefault(harness.label, []).append(job.seconds)
     floor = Figure(
