@@ -16,7 +16,7 @@ pub const BASE: &str = "drydock-base:latest";
 const DEBIAN: &str = "debian:bookworm-slim";
 const PACKAGES: &str =
     "bash ca-certificates git procps python-is-python3 python3 python3-pip python3-pytest";
-/// Every command starts a shell, which otherwise looks for the locale in some thirty files.
+/// Every command starts a shell, which otherwise opens a file for each part of the locale.
 const PACK_LOCALE: &str = "localedef --add-to-archive /usr/lib/locale/C.utf8";
 const TIMEOUT: Duration = Duration::from_secs(3600);
 

@@ -145,7 +145,6 @@ fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
     );
 }
 
-/// What only `scripts/test podman` runs.
 /// A real Podman shows these states only for a moment, so a scripted one stands in.
 #[test]
 fn a_container_in_a_state_that_docker_lacks_is_swept() {
@@ -174,6 +173,7 @@ fn a_container_in_a_state_that_docker_lacks_is_swept() {
     assert_eq!(removed.try_iter().collect::<Vec<_>>(), ["stopped", "configured"]);
 }
 
+/// What only `scripts/test podman` runs.
 mod podman {
     use super::*;
 

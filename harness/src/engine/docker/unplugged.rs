@@ -1,9 +1,9 @@
 //! Containers that Docker's networking never touches.
 //!
 //! Putting a container on `none` can be nearly half of all that Docker does for it. One with its
-//! networking disabled has the same namespace of its own and the same loopback, but an empty
-//! `/etc/hosts`, and it can never be connected. A task's tests might notice, so only confined
-//! containers are made this way.
+//! networking disabled still has a namespace of its own with only loopback, but an empty
+//! `/etc/hosts` and perhaps IPv6, and it can never be connected.
+//! A task's tests might notice, so only confined containers are made this way.
 
 use anyhow::{Result, anyhow, ensure};
 use drydock_bridge::{Environment, WriteFile, rpc};
