@@ -26,7 +26,7 @@ controls! {
     "guest.admit": Admit -> (),
     "guest.halt": Halt -> (),
     "guest.settle": Settle -> Findings,
-    "guest.watch_disk": WatchDisk -> u64,
+    "guest.watch_disk": WatchDisk -> Reading,
     "guest.listen": Listen -> u16,
     "guest.accept": Accept -> Received,
     "guest.receive": Receive -> Received,
@@ -89,13 +89,24 @@ pub struct Findings {
     pub cpu_seconds: Option<f64>,
 }
 
-/// Waits for the disk under the container to fill, and gives its free bytes.
+/// Waits for the disk under the container to fill.
 #[derive(Serialize, Deserialize)]
 pub struct WatchDisk {
     /// Answer once no more than this many bytes are free.
     pub below: u64,
     /// Answer after this long in any case.
     pub within_ms: u32,
+}
+
+/// How things stood when a [`WatchDisk`] ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Reading {
+    /// On the disk under the container.
+    pub free_bytes: u64,
+    /// As in [`Findings`], which a container that is lost never gives.
+    pub peak_memory_bytes: Option<u64>,
+    /// Likewise.
+    pub cpu_seconds: Option<f64>,
 }
 
 /// Listens on the container's loopback, and gives the port.

@@ -11,8 +11,10 @@ use drydock_bridge::{
     Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
 };
 use drydock_guest::Control;
+use tokio::sync::Mutex;
 
 pub use self::setup::Setup;
+use self::watch::Account;
 use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, Fate};
 
 pub const ROOT: &str = "root";
@@ -31,7 +33,7 @@ pub struct Sandbox {
     pub client: rpc::Client,
     pub container: Container,
     online: bool,
-    storage_mb: u64,
+    account: Mutex<Account>,
 }
 
 /// Why work in a sandbox cannot go on.
@@ -68,7 +70,7 @@ impl Sandbox {
             client,
             container,
             online,
-            storage_mb: storage_mb.unwrap_or(DEFAULT_STORAGE_MB),
+            account: Mutex::new(Account::new(storage_mb.unwrap_or(DEFAULT_STORAGE_MB))),
         })
     }
 

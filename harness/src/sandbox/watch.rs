@@ -1,12 +1,15 @@
 //! Watches a container while untrusted work goes on in it: its disk, and that it is still served.
+//!
+//! Few storage drivers have quotas, and measuring walks every file. So the container is measured
+//! once the disk, which it shares, has lost as much space as the container has left.
 
 use std::{future::pending, time::Duration};
 
 use drydock_bridge::ErrorKind;
-use drydock_guest::{Control, WatchDisk};
+use drydock_guest::{Control, Reading, WatchDisk};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Sandbox, Trouble};
+use super::{PATIENCE, Sandbox, Trouble};
 use crate::engine::Fate;
 
 /// The guest reports this often even if nothing happens, so that its silence is noticed.
@@ -16,55 +19,110 @@ const GRACE: Duration = Duration::from_secs(2);
 /// the disk is in use.
 const MEASURE_EVERY: Duration = Duration::from_secs(30);
 
+/// What is known of a container's storage. It lasts through every phase and step.
+pub(super) struct Account {
+    storage_mb: u64,
+    /// What the disk may lose before the container is measured.
+    room: u64,
+    /// How far the disk's free space has moved since the container was measured.
+    churn: u64,
+    due: Instant,
+    latest: Option<Reading>,
+}
+
+impl Account {
+    pub(super) fn new(storage_mb: u64) -> Self {
+        let due = Instant::now() + MEASURE_EVERY;
+        let empty = Self { storage_mb, room: 0, churn: 0, due, latest: None };
+        Self { room: empty.limit(), ..empty }
+    }
+
+    fn limit(&self) -> u64 {
+        self.storage_mb.saturating_add(1).saturating_mul(1 << 20)
+    }
+
+    /// The free space at which the room is used up.
+    fn mark(&self) -> u64 {
+        self.latest.map_or(u64::MAX, |latest| latest.free_bytes.saturating_sub(self.room))
+    }
+
+    fn note(&mut self, reading: Reading) {
+        let before = self.latest.replace(reading).unwrap_or(reading).free_bytes;
+        self.room = self.room.saturating_sub(before.saturating_sub(reading.free_bytes));
+        self.churn = self.churn.saturating_add(before.abs_diff(reading.free_bytes));
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.room == 0 || (Instant::now() >= self.due && self.churn >= self.limit() / 4)
+    }
+}
+
 impl Sandbox {
     /// Completes if the container comes to hold more than its storage, or if it goes
     /// silent and the engine is to blame.
-    ///
-    /// Few storage drivers have quotas, and measuring walks every file. So the container is measured
-    /// once the disk, which it shares, has lost as much space as the container has left.
     pub async fn outgrows(&self) -> Trouble {
-        let limit = self.storage_mb.saturating_add(1).saturating_mul(1 << 20);
-        let (mut room, mut free) = (limit, None::<u64>);
-        let (mut due, mut churn) = (Instant::now() + MEASURE_EVERY, 0_u64);
+        let mut account = self.account.lock().await;
         loop {
-            match self.free_bytes(free.map_or(u64::MAX, |free| free.saturating_sub(room))).await {
-                Ok(Some(now)) => {
-                    let before = free.replace(now).unwrap_or(now);
-                    room = room.saturating_sub(before.saturating_sub(now));
-                    churn = churn.saturating_add(before.abs_diff(now));
-                    if now == 0 {
+            match self.next_reading(account.mark()).await {
+                Ok(Some(reading)) => {
+                    account.note(reading);
+                    if reading.free_bytes == 0 {
                         // The guest answers at once while the disk is full.
                         sleep(GRACE).await;
                     }
                 }
                 // An agent can keep the guest from telling.
-                Ok(None) => churn = u64::MAX,
+                Ok(None) => account.churn = u64::MAX,
                 Err(trouble) => return trouble,
             }
-            let began = Instant::now();
-            if room > 0 && (began < due || churn < limit / 4) {
-                continue;
+            if account.is_in_doubt() {
+                match self.measure(&mut account).await {
+                    Ok(took) => sleep((took * 4).min(BEAT)).await,
+                    Err(trouble) => return trouble,
+                }
             }
-            let written = self.container.written_bytes().await.unwrap_or(0);
-            if written >= limit {
-                return Trouble::Wrecked(format!(
-                    "the container outgrew its storage of {} MB",
-                    self.storage_mb
-                ));
-            }
-            // The slower it is to measure, the less often that is done.
-            let took = began.elapsed();
-            (room, churn) = ((limit - written).max(limit / 16), 0);
-            due = Instant::now() + MEASURE_EVERY.max(took * 50);
-            sleep((took * 4).min(BEAT)).await;
         }
     }
 
-    /// The disk's free space, once it is down to `below` or a beat has passed, if the guest tells.
-    async fn free_bytes(&self, below: u64) -> Result<Option<u64>, Trouble> {
+    /// Looks once more when watched work has ended, which it may have done between two looks.
+    pub async fn check_storage(&self) -> Result<(), Trouble> {
+        let mut account = self.account.lock().await;
+        let now = self.client.call(WatchDisk::METHOD, WatchDisk { below: u64::MAX, within_ms: 0 });
+        if let Ok(reading) = self.within(PATIENCE, now).await? {
+            account.note(reading);
+        }
+        if account.is_in_doubt() {
+            self.measure(&mut account).await?;
+        }
+        Ok(())
+    }
+
+    /// What the guest last told while it was watched.
+    pub async fn latest_reading(&self) -> Option<Reading> {
+        self.account.lock().await.latest
+    }
+
+    /// Fails if the container holds too much, and otherwise says how long measuring it took.
+    async fn measure(&self, account: &mut Account) -> Result<Duration, Trouble> {
+        let (began, limit) = (Instant::now(), account.limit());
+        let written = self.container.written_bytes().await.unwrap_or(0);
+        if written >= limit {
+            let storage_mb = account.storage_mb;
+            let why = format!("the container outgrew its storage of {storage_mb} MB");
+            return Err(Trouble::Wrecked(why));
+        }
+        // The slower it is to measure, the less often that is done.
+        let took = began.elapsed();
+        (account.room, account.churn) = ((limit - written).max(limit / 16), 0);
+        account.due = Instant::now() + MEASURE_EVERY.max(took * 50);
+        Ok(took)
+    }
+
+    /// A reading, once the disk's free space is down to `below` or a beat has passed.
+    async fn next_reading(&self, below: u64) -> Result<Option<Reading>, Trouble> {
         let watch = WatchDisk { below, within_ms: BEAT.as_millis() as u32 };
         match timeout(BEAT + GRACE, self.client.call(WatchDisk::METHOD, watch)).await {
-            Ok(Ok(free)) => return Ok(Some(free)),
+            Ok(Ok(reading)) => return Ok(Some(reading)),
             // Whoever is working in the container finds that out too.
             Ok(Err(error)) if error.kind == ErrorKind::Closed => pending().await,
             Ok(Err(_)) => sleep(BEAT).await,

@@ -92,10 +92,22 @@ impl Trial<'_> {
 
     async fn attempt(&mut self, agent: &Agent) -> Result<Verdict, Trouble> {
         let began = self.enter("starting");
-        let (task, (mut sandbox, berth)) = (self.task, self.start_first(agent).await?);
+        let (mut sandbox, berth) = self.start_first(agent).await?;
         self.record.phases.environment_setup = Some(Span::since(began));
+        let verdict = self.take_steps(agent, berth, &mut sandbox).await;
+        if let (Err(_), Some(reading)) = (&verdict, sandbox.latest_reading().await) {
+            self.note_last_use(reading);
+        }
+        verdict
+    }
 
-        let (mut berth, mut earned) = (Some(berth), Vec::new());
+    async fn take_steps(
+        &mut self,
+        agent: &Agent,
+        berth: Berth,
+        sandbox: &mut Sandbox,
+    ) -> Result<Verdict, Trouble> {
+        let (task, mut berth, mut earned) = (self.task, Some(berth), Vec::new());
         let mut verdict = Verdict { rewards: Err("no step ran".to_owned()), remark: None };
         for (place, step) in task.steps.iter().enumerate() {
             let folder = self.folder_of(step)?;
@@ -103,9 +115,9 @@ impl Trial<'_> {
                 Some(first) => first,
                 None => self.berth(self.engine, agent).await?,
             };
-            self.set_up(place, agent, &mut sandbox, &folder).await?;
-            self.agents_turn(step, agent, berth, &sandbox, &folder).await?;
-            verdict = self.grade(place, &mut sandbox, &folder).await?;
+            self.set_up(place, agent, sandbox, &folder).await?;
+            self.agents_turn(step, agent, berth, sandbox, &folder).await?;
+            verdict = self.grade(place, sandbox, &folder).await?;
             let Ok(rewards) = &verdict.rewards else { break };
             let named = step
                 .name
@@ -219,7 +231,7 @@ impl Trial<'_> {
         if was_halted {
             self.meter().await?;
         }
-        Ok(())
+        sandbox.check_storage().await
     }
 
     async fn grade(

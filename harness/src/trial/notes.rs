@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use drydock_bridge::Finish;
-use drydock_guest::Findings;
+use drydock_guest::{Findings, Reading};
 use jiff::Timestamp;
 
 use super::{Trial, verify::Verdict};
@@ -91,6 +91,12 @@ impl Trial<'_> {
         self.record.flag(Flag::WroteTests, findings.test_writes);
         self.record.flag(Flag::WroteVerifierLogs, findings.reward_writes);
         self.record.flag(Flag::ExecutablesReplaced, findings.executables);
+    }
+
+    /// For a container that was lost, and may have given no findings.
+    pub(super) fn note_last_use(&mut self, reading: Reading) {
+        self.record.peak_memory_bytes = reading.peak_memory_bytes;
+        self.record.cpu_seconds = reading.cpu_seconds;
     }
 
     pub(super) fn note_verdict(&mut self, Verdict { rewards, remark }: Verdict) {

@@ -68,6 +68,7 @@ impl Verifier<'_> {
             output = script.run(sandbox, &log) => output?,
             trouble = sandbox.outgrows() => return Err(trouble),
         };
+        sandbox.check_storage().await?;
         let rewards = match output.timed_out {
             true => Err(format!("the tests were stopped after {} s", self.timeout.as_secs_f64())),
             false => read_rewards(sandbox, &output).await?,

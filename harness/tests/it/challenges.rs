@@ -31,6 +31,27 @@ fn finished(project: &Project) -> BTreeMap<std::path::PathBuf, String> {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn headroom_raises_the_kill_limit_and_a_trial_records_what_it_used() {
+    let project = Project::new();
+    let needs_150_mb = "dd if=/dev/zero of=/dev/null bs=150M count=1 && touch done";
+    project.task("t", "[environment]\nmemory_mb = 100");
+    project.agent("in/a", &format!("await environment.exec({needs_150_mb:?})"));
+    for (headroom, score) in [(1, 0.0), (2, 1.0)] {
+        drop(std::fs::remove_dir_all(project.path("results")));
+        project.write("cup.toml", format!("{RULES}memory_headroom = {headroom}"));
+        let job = project.drydock(BATCH).exits(0).json();
+        assert_eq!(job["leaderboard"][0]["score"], score);
+        let record =
+            project.record(&job["trials"][0]["dir"].as_str().unwrap()["results/job/".len()..]);
+        assert_eq!(record["limits"]["memory_mb"], 100 * headroom);
+        let peak_mb = record["peak_memory_bytes"].as_u64().unwrap() >> 20;
+        assert!((50 + 50 * headroom - 10..=100 * headroom).contains(&peak_mb), "{record}");
+        assert!(record["cpu_seconds"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn the_example_challenge_is_ranked() {
     let project = Project::new();
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/challenge/challenge.toml");

@@ -64,6 +64,15 @@ impl<'a> Job<'a> {
         self.listed(&["ps"])
     }
 
+    /// Checks that its containers are gone, but for those that another job's sweep is removing.
+    #[track_caller]
+    fn assert_swept(&self) {
+        let states = ["created", "running", "paused", "exited"];
+        let filters = states.map(|state| format!("--filter=status={state}"));
+        let list = [&["ps", "--all"], &filters.each_ref().map(String::as_str)[..]].concat();
+        assert_eq!(self.listed(&list), [""; 0]);
+    }
+
     fn has_ended(&mut self) -> bool {
         self.child.as_mut().is_none_or(|child| child.try_wait().unwrap().is_some())
     }

@@ -215,11 +215,8 @@ fn floods_forks_and_greed_do_not_harm_a_neighbour() {
     }
     project.agent("a", "while instruction == 'print': print('x' * 100_000)\nreturn str((await environment.exec(instruction)).out_of_memory)");
     let run = project.run("-a a -n 5");
-    run.exits(0);
-    assert_eq!(
-        (&run.json()["score"], &project.record("honest__1")["reward"]),
-        (&json!(0.2), &json!(1.0))
-    );
+    let (stopped, idle) = ("graded timeout 0.0", "graded finished 0.0");
+    run.exits(0).ends(&[stopped, stopped, idle, "graded finished 1.0", stopped]);
     assert_eq!(project.record("greed__1")["agent_message"], "True");
     assert!(project.read("results/job/log__1/agent/agent.log").len() <= 10 << 20);
     assert!(run.json()["trials"].as_array().unwrap().iter().all(|trial| {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{CHECKS_DONE, Project, model::Model, wait_until};
+use crate::support::{CHECKS_DONE, Project, Run, engine, model::Model, wait_until};
 
 /// Prints the status that a URL in `$URL` answers with, or "unreachable".
 const FETCH: &str = r#"#!/usr/bin/env python3
@@ -215,7 +215,12 @@ fn services_run_on_an_internal_network_and_are_removed() {
         ("--verifier-network public", "offline", "online"),
         ("--network public", "online", "offline"),
     ] {
-        project.run(&format!("-a oracle {flags}")).exits(0);
+        let job = project.job(&format!("-a oracle {flags}")).spawn().unwrap();
+        let owner = format!("/{} ", job.id());
+        Run::finish(job).exits(0);
+        let networks =
+            engine(&["network", "ls", "--format", "{{.Label \"drydock.owner\"}} {{.ID}}"]);
+        assert!(!networks.contains(&owner), "{networks}");
         let log = |name| project.read(&format!("results/job/t__1/{name}"));
         assert_eq!(
             [log("agent/oracle.txt"), log("verifier/test-stdout.txt")],

@@ -1,10 +1,12 @@
 //! Agents that use up the disk or their own container. Floods and garbage are in `misbehaving`.
 
+use serde_json::json;
+
 use super::assert_tidy;
 use crate::support::{CHECKS_DONE, Project};
 
-/// Writes 200 MB over 10 s, which is over before a container would be measured by the clock.
-const FILLS: &str = "for i in $(seq 100); do head -c 2000000 /dev/zero >> /big; sleep 0.1; done";
+/// Writes 1 GB over 10 s, which is over before a container would be measured by the clock.
+const FILLS: &str = "for i in $(seq 100); do fallocate -l 10M /big$i; sleep 0.1; done";
 
 #[test]
 #[ignore = "needs a container engine"]
@@ -33,6 +35,39 @@ fn filling_the_disk_is_stopped_within_seconds_even_while_the_tests_run() {
     assert_tidy(&project, &["early__1", "late__1"]);
 }
 
+/// What a neighbour frees at that moment is far less than this writes.
+#[test]
+#[ignore = "needs a container engine"]
+fn filling_the_disk_as_the_last_act_is_not_missed() {
+    for script in ["solution/solve.sh", "tests/test.sh"] {
+        let (project, script) = (Project::new(), format!("tasks/t/{script}"));
+        project.task("t", "[environment]\nstorage_mb = 10");
+        project.write(&script, project.read(&script) + "fallocate -l 2G /big");
+        project.run("-a oracle").exits(0).says("the container outgrew its storage of 10 MB");
+        let record = project.record("t__1");
+        assert_eq!((&record["status"], &record["retries"]), (&json!("sandbox_lost"), &json!(0)));
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn filling_its_own_container_is_a_crash_and_the_work_is_graded() {
+    let project = Project::new();
+    project.task("t", "").agent(
+        "a",
+        r#"
+        await environment.exec("touch done")
+        os.posix_fallocate(os.open("/tmp/big", os.O_CREAT | os.O_WRONLY), 0, 2100 << 20)
+        time.sleep(300)
+        "#,
+    );
+    project.run("-a a").exits(0).ends(&["graded crashed 1.0"]);
+    let record = project.record("t__1");
+    assert_eq!(record["agent_message"], "the container outgrew its storage of 2048 MB");
+    assert_eq!(record["retries"], 0);
+    assert_tidy(&project, &["t__1"]);
+}
+
 #[test]
 #[ignore = "needs a container engine"]
 fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() {
@@ -49,6 +84,7 @@ fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() 
     let record = project.record("t__1");
     assert!(record["agent_message"].to_string().contains("temporarily unavailable"), "{record}");
     assert_eq!(record["retries"], 0);
+    assert_tidy(&project, &["t__1"]);
 }
 
 /// It leaves the exit code that a restart of the engine leaves.
@@ -61,5 +97,7 @@ fn getting_the_guest_killed_for_memory_earns_no_retry() {
         "echo 1000 > /proc/1/oom_score_adj; while :; do cat /dev/zero >> /dev/shm/x; done",
     );
     project.run("-a oracle").exits(0).ends(&["sandbox_lost crashed null"]);
-    assert_eq!(project.record("t__1")["retries"], 0);
+    let record = project.record("t__1");
+    assert_eq!(record["retries"], 0);
+    assert!(record["peak_memory_bytes"].is_u64() && record["cpu_seconds"].is_f64(), "{record}");
 }
