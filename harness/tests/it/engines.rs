@@ -124,8 +124,11 @@ fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
         "tasks/t/solution/solve.sh",
         "until [ -s /tmp/seen ]; do sleep 0.1; done; cat /tmp/seen",
     );
-    project.run("-a oracle --verifier-network public").exits(0);
-    assert_eq!(project.read("results/job/t__1/agent/oracle.txt"), "lo\n");
+    // The second trial's container is started ahead.
+    project.run("-a oracle --verifier-network public -k 2 -n 1").exits(0);
+    for trial in ["t__1", "t__2"] {
+        assert_eq!(project.read(&format!("results/job/{trial}/agent/oracle.txt")), "lo\n");
+    }
 }
 
 #[test]
@@ -145,9 +148,10 @@ fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
     );
 }
 
-/// A real Podman shows these states only for a moment, so a scripted one stands in.
+/// A real Podman shows these states only for a moment, and these containers are years old, so a
+/// scripted engine stands in. The one with no owner is a user's own, of a kept image.
 #[test]
-fn a_container_in_a_state_that_docker_lacks_is_swept() {
+fn an_old_container_is_swept_in_any_idle_state_unless_it_has_no_owner() {
     let project = Project::new();
     let listener = UnixListener::bind(project.path("engine.sock")).unwrap();
     let (removal, removed) = mpsc::channel();
@@ -156,13 +160,14 @@ fn a_container_in_a_state_that_docker_lacks_is_swept() {
             let lines = BufReader::new(&stream).lines().map(Result::unwrap);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let request = head.first().map_or("", |line| line.split([' ', '?']).nth(1).unwrap());
-            let container = |state| json!({"Id": state, "State": state, "Created": 1, "Labels": {"drydock.owner": "elsewhere/1"}});
+            let container = |(state, owner)| json!({"Id": state, "State": state, "Created": 1, "Labels": {"drydock.owner": owner}});
+            let foreign = ["stopped", "running", "configured"].map(|state| (state, "elsewhere/1"));
             let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
             let answer = match request.rsplit('/').next().unwrap() {
                 "version" => json!({"ApiVersion": "1.41", "Arch": architecture}),
                 "info" | "volumes" => json!({}),
                 "networks" => json!([]),
-                "json" => json!(["stopped", "running", "configured"].map(container)),
+                "json" => foreign.into_iter().chain([("exited", "")]).map(container).collect(),
                 id => json!(removal.send(id.to_owned()).is_ok()),
             };
             drop(write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{answer}"));

@@ -48,7 +48,8 @@ fn a_trial_needs_at_most_half_of_a_thread_s_stack() {
     project.task("t", "").agent("a", "await environment.exec('touch done')");
     for agent in ["oracle", "a"] {
         let mut job = project.job(&format!("-a {agent} -k 2 -n 1"));
-        Run::of(job.env("RUST_MIN_STACK", (1 << 20).to_string())).exits(0);
+        let run = Run::of(job.env("RUST_MIN_STACK", (1 << 20).to_string()));
+        run.exits(0).ends(&["graded finished 1.0"; 2]);
     }
 }
 

@@ -15,11 +15,18 @@ use drydock_bridge::rpc;
 use futures_util::TryStreamExt;
 use tokio_util::io::StreamReader;
 
-use super::{Daemon, api, sweep, unplugged};
-use crate::engine::{ContainerSpec, guest};
+use super::{ApiError, Daemon, api, sweep, unplugged};
+use crate::engine::{ContainerSpec, Unavailable, guest};
 
 const BRIDGE: &str = "bridge";
 const NO_NETWORK: &str = "none";
+const EXHAUSTION: [&str; 5] = [
+    "no space left",
+    "cannot allocate memory",
+    "too many open files",
+    "resource temporarily unavailable",
+    "input/output error",
+];
 
 /// A container that is removed, in the background, when this is dropped.
 pub struct Container {
@@ -44,7 +51,9 @@ impl Daemon {
             engine.fill_guest(&spec.image).await?;
             engine.try_start(&spec).await
         };
-        self.chore(start).await?
+        let started = self.chore(start).await?;
+        started
+            .map_err(|error| if is_exhaustion(&error) { Unavailable(error).into() } else { error })
     }
 
     async fn try_start(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
@@ -136,6 +145,14 @@ impl Daemon {
             ..ContainerCreateBody::default()
         }
     }
+}
+
+/// Whether the engine refused a call for its own machine's sake, which is no fault of the image.
+fn is_exhaustion(error: &anyhow::Error) -> bool {
+    let Some(ApiError::DockerResponseServerError { message, .. }) = error.downcast_ref() else {
+        return false;
+    };
+    EXHAUSTION.iter().any(|words| message.contains(words))
 }
 
 impl Container {

@@ -31,7 +31,11 @@ pub(super) fn no_owner() -> HashMap<String, String> {
 }
 
 fn is_abandoned(container: &Listed) -> bool {
-    container.label(OWNER).and_then(owner::is_dead).unwrap_or_else(|| {
+    // With no owner, it is a user's own container of a kept image.
+    let Some(owner) = container.label(OWNER).filter(|owner| !owner.is_empty()) else {
+        return false;
+    };
+    owner::is_dead(owner).unwrap_or_else(|| {
         let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
         let stopped = container.state.as_ref().is_some_and(|state| state != "running");
         stopped && age > FOREIGN_AGE_SECONDS

@@ -59,7 +59,7 @@ fn an_engine_that_hangs_is_not_the_agent_s_timeout() {
 #[test]
 #[ignore = "needs a container engine"]
 fn the_next_trial_s_container_waits_idle_and_its_loss_costs_nothing() {
-    for meddling in ["top", "pause", "kill"] {
+    for meddling in [&["top"][..], &["pause"], &["kill"], &["rm", "--force"]] {
         let project = waiting_project();
         let dockerfile = "FROM drydock-base\nENTRYPOINT [\"sh\", \"-c\", \"touch /tmp/entered\"]\n";
         project.write("tasks/t/environment/Dockerfile", dockerfile);
@@ -70,10 +70,10 @@ fn the_next_trial_s_container_waits_idle_and_its_loss_costs_nothing() {
         let next = job.running().into_iter().find(|id| *id != first).unwrap();
         assert_eq!(job.docker(&["exec", &next, "ls", "/tmp"]).unwrap(), "");
 
-        job.docker(&[meddling, &next]).unwrap();
+        job.docker(&[meddling, &[&next]].concat()).unwrap();
         job.docker(&["exec", &first, "touch", "/tmp/go"]);
         wait_until("the first is gone", || !job.running().contains(&first));
-        assert_eq!(job.waiting() == next, meddling == "top");
+        assert_eq!(job.waiting() == next, meddling == ["top"]);
         job.release().exits(0).ends(&[SOLVED; 3]);
         let trials = ["t__1", "t__2", "t__3"];
         assert_eq!(trials.map(|trial| project.record(trial)["retries"].take()), [0; 3]);
@@ -101,7 +101,19 @@ fn an_engine_that_stays_away_stops_the_job_and_resume_finishes_it() {
     let resumed = Job::start(&project, &mut project.command("resume results/job --json"));
     resumed.release().exits(0).ends(&[SOLVED; 2]);
     assert_tidy(&project, &["t__1", "t__2"]);
-    wait_until("its container is swept", || first.listed(&["ps", "--all"]).is_empty());
+    first.assert_swept();
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_engine_s_full_disk_is_not_the_fault_of_a_submission_s_image() {
+    let (project, proxy) = (Project::new(), Proxy::start());
+    project.task("t", "").write("a/agent.toml", "command = [\"true\"]");
+    project.write("a/Dockerfile", "FROM drydock-base\n");
+    proxy.set(Mode::FullFor("no-new-privileges"));
+    let run = Run::of(&mut proxy.job(&project, "-a a"));
+    run.exits(3).ends(&["infra_error null null"]).says("no space left on device");
+    assert_tidy(&project, &["t__1"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::support::{Project, Run, wait_until};
 /// Kills the job once its agent is at work, and checks that its containers stop in time.
 fn kill(job: &mut Job, containers: usize) {
     job.waiting();
-    wait_until("the others are gone", || job.running().len() == containers);
+    wait_until("as many run as should", || job.running().len() == containers);
     let mut child = job.child.take().unwrap();
     child.kill().unwrap();
     child.wait().unwrap();
@@ -43,7 +43,17 @@ fn after_kill_9_nothing_runs_on_and_resume_sweeps_and_finishes() {
     resumed.release().exits(0).ends(&[SOLVED; 2]);
     assert_eq!(project.read("results/job/a__1/result.json"), finished);
     assert_tidy(&project, &["a__1", "b__1"]);
-    wait_until("all are swept", || job.listed(&["ps", "--all"]).is_empty());
+    job.assert_swept();
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn after_kill_9_the_next_trial_s_container_stops_too_and_clean_sweeps() {
+    let project = waiting_project();
+    let mut job = Job::start(&project, &mut project.job("-a oracle -k 2 -n 1"));
+    kill(&mut job, 2);
+    project.drydock("clean").exits(0);
+    job.assert_swept();
 }
 
 #[test]

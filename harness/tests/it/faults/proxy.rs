@@ -22,6 +22,8 @@ pub enum Mode {
     Hung,
     /// Cuts the first connection on which the engine has sent this many bytes, and is open again.
     CutAfter(usize),
+    /// Answers a request that has this text as an engine with a full disk does.
+    FullFor(&'static str),
 }
 
 #[derive(Default)]
@@ -115,6 +117,15 @@ impl Shared {
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
             drop(self.changed.wait_while(self.mode.lock().unwrap(), |mode| *mode == Mode::Hung));
+            let mode = *self.mode.lock().unwrap();
+            if let (Mode::FullFor(text), false) = (mode, is_answer)
+                && String::from_utf8_lossy(&buffer[..length]).contains(text)
+            {
+                let body = r#"{"message": "mkdir /var/lib/docker/x: no space left on device"}"#;
+                let head = format!("connection: close\r\ncontent-length: {}", body.len());
+                drop(write!(from, "HTTP/1.1 500 Error\r\n{head}\r\n\r\n{body}"));
+                break;
+            }
             if length == 0 || to.write_all(&buffer[..length]).is_err() {
                 break;
             }

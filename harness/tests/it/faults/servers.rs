@@ -78,7 +78,7 @@ fn recovers(failures: usize, mut fail: impl FnMut(TcpStream) + Send + 'static, c
             context.env["OPENAI_BASE_URL"] + "/chat/completions",
             json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": "hi"}]}).encode(),
             {"Authorization": "Bearer " + context.env["OPENAI_API_KEY"]},
-        ), timeout=3).read()
+        ), timeout=10).read()
         if b"Done." in answer:
             await environment.exec("touch done")
         "#,
