@@ -4,5 +4,3 @@ log:
 storage:
   filesystem: {rootdirectory: "@SCRATCH@/registry"}
   delete: {enabled: true}
-http:
-  addr: 127.0.0.1:@PORT@

@@ -128,6 +128,15 @@ impl Engine {
         }
     }
 
+    /// Waits, within [`Self::together`], until there is room for a container that is needed later.
+    /// On one machine, admission has set that aside.
+    pub async fn prove_room(&self, spec: ContainerSpec) -> Result<()> {
+        match self {
+            Self::Docker(_) => Ok(()),
+            Self::Kubernetes(cluster) => Box::pin(cluster.prove_room(spec)).await,
+        }
+    }
+
     /// Starts a container, and returns once its guest has been configured.
     pub async fn start(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
         match self {

@@ -134,12 +134,18 @@ impl Images {
             Ok(image) => return Ok(image),
             Err(cause) => cause,
         };
-        let Ok(builder) = self.engine.builder().await else { return Err(cause) };
+        // A drydock with no builder knows only the name, so that leads to the last one pushed.
+        let (alias, latest) = self.remembered(&format!("named {name}")).await?;
+        let Ok(builder) = self.engine.builder().await else { return latest.ok_or(cause) };
         let image = builder.image(name).await?.ok_or(cause)?;
-        match self.remembered(&image.id).await? {
-            (_, Some(pushed)) => Ok(pushed),
-            (tag, None) => self.publish(&image, &tag, name).await,
+        let pushed = match self.remembered(&image.id).await? {
+            (_, Some(pushed)) => pushed,
+            (tag, None) => self.publish(&image, &tag, name).await?,
+        };
+        if latest.is_none_or(|latest| latest.id != pushed.id) {
+            thrice(|| self.engine.publish(&image, &alias)).await?;
         }
+        Ok(pushed)
     }
 
     /// A named image as the builder has it: found, made or pulled.

@@ -28,9 +28,26 @@ impl Trial<'_> {
         let both = |engine| async move {
             let setup = first_setup(&engine, self.task, self.cast, self.settings);
             let task = start_as(&engine, &self.task.environment, setup);
-            tokio::try_join!(task, self.berth(&engine, agent))
+            let beside = async {
+                for verifier in self.early_verifiers() {
+                    engine.prove_room(verifier.into_spec()).await?;
+                }
+                self.berth(&engine, agent).await
+            };
+            tokio::try_join!(task, beside)
         };
         self.engine.together(self.events, |engine| Box::pin(both(engine))).await
+    }
+
+    /// Each size of verifier that will run while the task's container is still needed.
+    fn early_verifiers(&self) -> Vec<Setup<'_>> {
+        let steps = self.task.steps.iter().zip(&self.cast.verifiers).rev().skip(1);
+        let mut setups = Vec::from_iter(steps.filter_map(|(step, images)| {
+            let (environment, images) = step.separate.as_ref().zip(images.as_ref())?;
+            Some(offline(environment, images, self.settings.limits(environment.limits)))
+        }));
+        setups.dedup_by_key(|setup| (setup.limits, setup.storage_mb));
+        setups
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {

@@ -3,13 +3,14 @@
 mod cluster;
 mod faults;
 mod isolation;
+mod room;
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use self::cluster::{Namespace, SEPARATE, kubectl, variable};
-use crate::support::{Project, Run, engine, wait_until};
+use self::cluster::{Namespace, kubectl, variable};
+use crate::support::{Flavor, Project, Run, engine, wait_until};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -38,27 +39,34 @@ fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
-    let (project, namespace) = (Project::new(), Namespace::new("quota"));
-    let brief = "\n[agent]\ntimeout_sec = 10\n";
-    project.task("separate", &format!("{SEPARATE}{brief}")).task("shared", brief);
-    project.agent("a", "await environment.exec('touch /app/done')");
-    // An odd number leaves a trial with one pod of its two, and a verifier needs a third.
-    namespace.kubectl("create quota few --hard=pods=3");
-    for agent in ["a", "oracle"] {
-        let run = project.run(&format!("-a {agent} -k 3 -n 6 {}", namespace.flag()));
-        run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]);
-        assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
-    }
-    namespace.await_empty();
-}
-
-#[test]
-#[ignore = "needs a cluster"]
 fn doctor_passes_and_names_a_missing_right() {
     let project = Project::new();
     project.drydock("doctor").exits(0).says("ok    pods");
     project.drydock("doctor --namespace default").exits(1).says("cannot list resource \"pods\"");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
+    let (project, namespace) = (Project::new(), Namespace::new("locked"));
+    Flavor::BusyBox.write(&project.task("t", "").path("tasks/t/environment"));
+    let registry = variable("CLUSTER_LOCKED_REGISTRY");
+    let run = |flags: &str| {
+        let flags = format!("-a oracle --registry {registry} {} {flags}", namespace.flag());
+        Run::of(project.job(&flags).env("DOCKER_CONFIG", project.path("docker")))
+    };
+    project.write("docker/config.json", "{}");
+    run("").exits(3).says("docker login").ends(&["infra_error null null"]);
+
+    // In base 64, throwaway:throwaway.
+    let (host, login) = (registry.split('/').next().unwrap(), "dGhyb3dhd2F5OnRocm93YXdheQ==");
+    project.write("docker/config.json", json!({"auths": {host: {"auth": login}}}).to_string());
+    run("").exits(3).says("no basic auth credentials").ends(&["infra_error null null"]);
+
+    let user = "--docker-username throwaway --docker-password throwaway";
+    namespace.kubectl(&format!("create secret docker-registry key --docker-server {host} {user}"));
+    run("--pull-secret key").exits(0).ends(&["graded finished 1.0"]);
+    namespace.await_empty();
 }
 
 #[test]
@@ -68,7 +76,14 @@ fn the_shipped_job_scores_a_challenge_with_no_docker() {
     project.task("t", "").agent("challenge/in/one", "await environment.exec('touch /app/done')");
     let rules = "name = 'cup'\ntasks = ['../tasks']\nsubmissions = 'in'";
     project.write("challenge/challenge.toml", rules);
-    project.drydock("batch challenge/challenge.toml --build-only").exits(0);
+    // One task's image has never been pushed.
+    let local = format!("{}/only-here", variable("DRYDOCK_REGISTRY"));
+    project.task("u", &format!("[environment]\ndocker_image = '{local}'"));
+    std::fs::remove_dir_all(project.path("tasks/u/environment")).unwrap();
+    engine(&["tag", "drydock-base", &local]);
+    let built = project.drydock("batch challenge/challenge.toml --build-only");
+    engine(&["rmi", &local]);
+    built.exits(0);
     assert!(!project.path("results").exists());
 
     let image = format!("{}/drydock:test", variable("DRYDOCK_REGISTRY"));

@@ -2,6 +2,7 @@
 
 mod api;
 mod pod;
+mod quota;
 mod registry;
 mod room;
 mod spec;

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_bridge::{Error, ErrorKind, rpc};
 use drydock_guest::{Control, Interfaces};
+use kube::client::Connection;
 use serde_json::Value;
 use tokio::{
     sync::watch,
@@ -14,16 +15,21 @@ use tokio::{
 use super::{
     Cluster, Shared,
     api::Refusal,
+    quota,
     room::{Party, Seat},
     spec::{LINK, LINK_PROGRAM, Template},
     stream,
-    view::{DELETED, PodView, Progress, dropped},
+    view::{DELETED, Progress, dropped},
     watch::Sight,
 };
 use crate::engine::{ContainerSpec, Fate, PATIENCE, Unavailable, guest};
 
 /// How long a trial that is under way waits for room. Before it starts, it waits without end.
 const ROOM_PATIENCE: Duration = Duration::from_secs(900);
+/// For the scheduler to place a pod or say why it cannot.
+const SCHEDULER_PATIENCE: Duration = Duration::from_secs(20);
+/// A new node may run pods for a while before the API server can reach it.
+const EXEC_PATIENCE: Duration = Duration::from_secs(90);
 /// From getting a node to running, which includes the pull.
 const START_PATIENCE: Duration = Duration::from_secs(1800);
 /// From the first failure of a pull that the node tries again.
@@ -61,11 +67,30 @@ impl Cluster {
         started.map_err(|error| if error.is::<Unfit>() { error } else { Unavailable(error).into() })
     }
 
+    /// Waits until such a pod has room, and gives that room back.
+    pub async fn prove_room(&self, spec: ContainerSpec) -> Result<()> {
+        self.place(&spec, self.party.as_ref()).await.map(drop)
+    }
+
     async fn try_start(
         &self,
         spec: &ContainerSpec,
         party: Option<&Party>,
     ) -> Result<(Arc<Pod>, rpc::Client)> {
+        let pod = self.place(spec, party).await?;
+        timeout(START_PATIENCE, pod.await_running()).await.context("the pod does not start")??;
+        let client = pod.link(spec.online).await?;
+        match guest::configure(&client, &spec.configure).await {
+            Ok(()) => Ok((pod, client)),
+            Err(error) => Err(match pod.fate(is_closed(&error)).await {
+                Fate::Infrastructure(cause) => cause,
+                _ => Unfit(format!("{error:#}")).into(),
+            }),
+        }
+    }
+
+    /// Creates a pod, and returns once it has a node.
+    async fn place(&self, spec: &ContainerSpec, party: Option<&Party>) -> Result<Arc<Pod>> {
         let shared = &self.shared;
         let seat = shared.room.seat(party).await;
         let template = Template {
@@ -90,12 +115,7 @@ impl Cluster {
                 .context("the cluster has no room for a pod")??,
         }
         seat.placed();
-        timeout(START_PATIENCE, pod.await_running()).await.context("the pod does not start")??;
-        let client = pod.link(spec.online).await?;
-        match guest::configure(&client, &spec.configure).await {
-            Ok(()) => Ok((pod, client)),
-            Err(error) => Err(pod.blame(error).await),
-        }
+        Ok(pod)
     }
 }
 
@@ -111,7 +131,7 @@ impl Pod {
             let pause = match error.downcast_ref::<Refusal>() {
                 // An earlier try arrived after all.
                 Some(no) if no.reason == "AlreadyExists" => break,
-                Some(no) if is_full_quota(&no.message) => {
+                Some(no) if quota::is_full(&no.message) => {
                     seat.over_quota(
                         no.message.split_once("forbidden: ").map_or(&no.message, |it| it.1),
                     );
@@ -129,7 +149,12 @@ impl Pod {
     async fn await_node(&self, seat: &Seat<'_>) -> Result<()> {
         let mut sight = self.sight.clone();
         while let Progress::Unscheduled(obstacle) = progress(&mut sight) {
-            obstacle.inspect(|obstacle| seat.unschedulable(obstacle));
+            if obstacle.is_none() && timeout(SCHEDULER_PATIENCE, sight.changed()).await.is_ok() {
+                continue;
+            }
+            seat.unschedulable(
+                obstacle.as_deref().unwrap_or("there is no word from its scheduler"),
+            );
             sight.changed().await?;
         }
         Ok(())
@@ -153,8 +178,7 @@ impl Pod {
 
     /// Opens the pod's one stream.
     async fn link(&self, online: bool) -> Result<rpc::Client> {
-        let argv = [LINK_PROGRAM, "link", if online { "online" } else { "offline" }];
-        let connection = self.shared.api.exec(&self.name, LINK, &argv).await?;
+        let connection = self.exec_link(online).await?;
         let mut sight = self.sight.clone();
         let (client, complaint) = stream::open(connection, async move {
             let is_doomed = |sight: &Sight| match sight {
@@ -170,7 +194,12 @@ impl Pod {
                 drop(client);
                 let complaint = complaint.await?;
                 ensure!(complaint.is_empty(), "the pod could not be linked: {complaint}");
-                return Err(self.blame(error.into()).await);
+                // The guest has used nothing of the image yet, so that is not to blame.
+                let error = error.into();
+                return Err(match self.fate(is_closed(&error)).await {
+                    Fate::Infrastructure(cause) => cause,
+                    _ => error.context("the pod's guest did not start"),
+                });
             }
         };
         ensure!(
@@ -181,12 +210,19 @@ impl Pod {
         Ok(client)
     }
 
-    /// Says whose fault it is that the guest of a new pod failed a call.
-    async fn blame(&self, error: anyhow::Error) -> anyhow::Error {
-        let ended = error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed);
-        match self.fate(ended).await {
-            Fate::Infrastructure(cause) => cause,
-            _ => Unfit(format!("{error:#}")).into(),
+    /// An `exec` that was refused has carried nothing, so it can be asked for again.
+    async fn exec_link(&self, online: bool) -> Result<Connection> {
+        let argv = [LINK_PROGRAM, "link", if online { "online" } else { "offline" }];
+        let gives_up = Instant::now() + EXEC_PATIENCE;
+        loop {
+            match self.shared.api.exec(&self.name, LINK, &argv).await {
+                Err(error)
+                    if error.downcast_ref().is_some_and(is_passing)
+                        && Instant::now() < gives_up => {}
+                outcome => return outcome,
+            }
+            sleep(Duration::from_secs(2)).await;
+            self.await_running().await?;
         }
     }
 
@@ -204,9 +240,12 @@ impl Pod {
         }
         // The watch may be what has gone silent.
         match self.shared.api.get(&self.name).await {
-            Ok(pod) => judge(&pod.map_or(Sight::Gone, |pod: PodView| Sight::Seen(pod.into())))
-                .unwrap_or_else(|| if ended { dropped() } else { Fate::Wrecked }),
-            Err(error) => Fate::Infrastructure(error),
+            Ok(None) => Fate::Infrastructure(anyhow!(DELETED)),
+            Ok(Some(pod)) if ended => pod.fate_at_last().unwrap_or_else(dropped),
+            Ok(Some(pod)) => pod.fate().unwrap_or(Fate::Wrecked),
+            Err(error) if ended => Fate::Infrastructure(error),
+            // The link's heartbeat still arrives, or the stream would have ended.
+            Err(_) => Fate::Wrecked,
         }
     }
 
@@ -240,31 +279,10 @@ fn progress(sight: &mut watch::Receiver<Sight>) -> Progress {
     }
 }
 
-/// Whether waiting can help. It cannot if the pod alone is over a quota that is open and unused.
-fn is_full_quota(message: &str) -> bool {
-    let Some((used, limited)) =
-        message.split_once(", used: ").and_then(|it| it.1.split_once(", limited: "))
-    else {
-        return message.contains("status unknown for quota");
-    };
-    let mut amounts = used.split(',').zip(limited.split(','));
-    !amounts.any(|(used, limit)| used.ends_with("=0") && !limit.ends_with("=0"))
+fn is_closed(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed)
 }
 
 fn is_passing(refusal: &Refusal) -> bool {
     refusal.code >= 500 || [409, 429].contains(&refusal.code)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_quota_is_waited_for_unless_the_pod_can_never_fit() {
-        let waits = |used, limited| {
-            let start = "pods \"p\" is forbidden: exceeded quota: q, requested: cpu=4,pods=1";
-            super::is_full_quota(&format!("{start}, used: {used}, limited: {limited}"))
-        };
-        assert!(waits("cpu=10,pods=3", "cpu=12,pods=3") && waits("pods=0", "pods=0"));
-        assert!(!waits("cpu=0,pods=3", "cpu=2,pods=3"));
-        assert!(!super::is_full_quota("failed quota: q: must specify limits.hugepages"));
-    }
 }

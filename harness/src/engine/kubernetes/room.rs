@@ -2,7 +2,9 @@
 //!
 //! A trial needs its pods at the same time. If each of many trials held one pod of a full quota or
 //! cluster, none would ever get its second. So a new trial asks for its first pod only while no
-//! other trial lacks a further one, and one that stays half placed lets go and asks again.
+//! other trial lacks a further one, and one that stays half placed lets go and asks again. A trial
+//! that will need a further pod later first proves that there is room for it, so the newest trial
+//! can always go on.
 
 use std::{
     collections::HashSet,
@@ -18,7 +20,7 @@ use tokio::{
 
 use crate::event::{Event, Events};
 
-/// How long a trial may head the line, or hold a pod while another of its pods has no room.
+/// How long a trial that has no room may head the line, or hold a pod while another of its pods has no room.
 const TURN: Duration = Duration::from_secs(30);
 /// Once a further pod has waited this long, first pods that could take its room are withdrawn.
 const DEFERENCE: Duration = Duration::from_secs(10);
@@ -70,8 +72,16 @@ impl Room {
             let (turn, party) = (self.line.lock().await, Party::default());
             let all_placed = |tally: &Tally| tally.placed == tally.members;
             let oversee = async {
-                let settled = party.until(|tally| all_placed(tally) || tally.is_unschedulable);
-                timeout(TURN, settled).await.ok()?;
+                // A party that is slow for any other reason goes on to its own error.
+                let overdue = async {
+                    sleep(TURN).await;
+                    party.until(|tally| tally.obstacle.is_some()).await;
+                };
+                tokio::select! {
+                    biased;
+                    () = party.until(|tally| all_placed(tally) || tally.is_unschedulable) => {}
+                    () = overdue => return None,
+                }
                 drop(turn);
                 tokio::select! {
                     () = party.until(all_placed) => drop(permit),

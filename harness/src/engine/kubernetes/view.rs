@@ -7,16 +7,16 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::spec::{LINK, MAIN, STORAGE_REQUEST_MB};
-use crate::engine::{Fate, guest};
+use crate::engine::Fate;
 
-/// Why a sound image may not start. The guest is missing if the link started late.
-const NODE_TROUBLES: [&str; 6] = [
-    guest::PROGRAM,
-    "deadline exceeded",
-    "context canceled",
-    "failed to reserve",
-    "no space left",
-    "Unavailable",
+/// How an image keeps the guest from starting. Any other failure to start may be its node's.
+const IMAGE_FAULTS: [&str; 6] = [
+    "not a directory",
+    "is a directory",
+    "symbolic link",
+    "argument list too long",
+    "/etc/passwd",
+    "/etc/group",
 ];
 /// A container with no declared storage that holds this much is why its node's disk is full.
 const GREEDY_KIB: u64 = 4 << 20;
@@ -104,8 +104,8 @@ impl PodView {
             return match reason.as_str() {
                 "ContainerCreating" | "PodInitializing" => continue,
                 "ErrImagePull" | "ImagePullBackOff" if !is_final => Progress::PullFailing(cause),
-                "CreateContainerError" | "RunContainerError" | "StartError" | "Error"
-                    if name == MAIN && !mentions(&NODE_TROUBLES) =>
+                "CreateContainerError" | "RunContainerError" | "StartError"
+                    if name == MAIN && mentions(&IMAGE_FAULTS) =>
                 {
                     Progress::Unfit(cause)
                 }
@@ -154,7 +154,22 @@ impl PodView {
             return Some(Fate::Infrastructure(anyhow!(cause)));
         }
         // An eviction's reason comes with the last phase, later than the container's end.
-        let end = self.state(MAIN, "terminated").filter(|_| self.has_ended())?;
+        self.own_end().filter(|_| self.has_ended())
+    }
+
+    /// [`Self::fate`], once an eviction would have ended every container. One that the cluster has
+    /// added to the pod keeps the last phase from coming.
+    pub(super) fn fate_at_last(&self) -> Option<Fate> {
+        let runs_on = |it: &ContainerStatus| {
+            ![LINK, MAIN].contains(&it.name.as_str()) && it.state.contains_key("running")
+        };
+        let has_sidecar = self.status.container_statuses.iter().any(runs_on);
+        self.fate().or_else(|| self.own_end().filter(|_| has_sidecar))
+    }
+
+    /// What the ends of drydock's two containers tell.
+    fn own_end(&self) -> Option<Fate> {
+        let end = self.state(MAIN, "terminated")?;
         let link_failed = self.state(LINK, "terminated").is_some_and(|link| link.exit_code != 0);
         Some(match (end.exit_code, end.reason.as_str()) {
             (0 | 255, _) | (_, "Unknown" | "ContainerStatusUnknown") => dropped(),
@@ -265,9 +280,23 @@ mod tests {
             matches!(pod(json!({}), json!({"running": {}}), main).progress(), Progress::Unfit(_))
         };
         assert!(failing("error mounting to rootfs at /.drydock: not a directory"));
-        assert!(
-            !failing("stat /.drydock/guest: no such file") && !failing("context deadline exceeded")
-        );
+        for message in [
+            "stat /.drydock/guest: no such file",
+            "context deadline exceeded",
+            "fork/exec /usr/bin/runc: resource temporarily unavailable",
+            "words that nobody has seen before",
+        ] {
+            assert!(!failing(message), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_sidecar_that_runs_on_earns_no_retry() {
+        let mut pod = pod(json!({"phase": "Running"}), ended(0, ""), ended(137, "OOMKilled"));
+        assert!(pod.fate_at_last().is_none());
+        let sidecar = json!({"name": "logs", "state": {"running": {}}});
+        pod.status.container_statuses.push(serde_json::from_value(sidecar).unwrap());
+        assert!(pod.fate().is_none() && matches!(pod.fate_at_last(), Some(Fate::OutOfMemory)));
     }
 
     #[test]

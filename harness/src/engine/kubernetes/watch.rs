@@ -16,8 +16,8 @@ use super::{api::Api, view::PodView};
 
 /// The label that tells one drydock's pods from another's.
 pub(super) const RUN: &str = "drydock/run";
-/// The server ends a watch before this. One that goes on has lost its connection.
-const LONGEST_WATCH: Duration = Duration::from_secs(320);
+/// The server sends a bookmark about once a minute. A quieter watch may have lost its connection.
+const SILENCE: Duration = Duration::from_secs(90);
 
 pub(super) enum Sight {
     NotYet,
@@ -34,7 +34,7 @@ impl Watch {
         let own = watch.clone();
         tokio::spawn(async move {
             loop {
-                drop(tokio::time::timeout(LONGEST_WATCH, own.list_and_watch(&api, &labels)).await);
+                drop(own.list_and_watch(&api, &labels).await);
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         });
@@ -73,7 +73,7 @@ impl Watch {
         sights.into_iter().for_each(|(name, sight)| self.tell(&name, sight));
 
         let mut events = pin!(api.watch(labels, &listed.metadata.resource_version).await?);
-        while let Some(event) = events.try_next().await? {
+        while let Some(event) = tokio::time::timeout(SILENCE, events.try_next()).await?? {
             match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
                     self.tell(&pod.metadata.name.clone(), Sight::Seen(pod.into()));

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -36,6 +37,86 @@ fn a_pod_that_is_deleted_or_evicted_is_retried_and_counted_once() {
     run.exits(0).says("deleted from outside").says("was evicted").ends(&["graded finished 1.0"]);
     assert_eq!(project.record("t__1")["retries"], 2);
     namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_falls_silent_is_retried() {
+    let (project, namespace) = (Project::new(), Namespace::new("silent"));
+    project.task("t", "").write("tasks/t/solution/solve.sh", WAITS);
+    let job = project.job(&format!("-a oracle {}", namespace.flag())).spawn().unwrap();
+    let first = namespace.waiting(&[]);
+    // As on a node that hangs, neither the guest nor the link goes on.
+    let uid = namespace.kubectl(&format!("get pod {first} -o jsonpath={{.metadata.uid}}"));
+    for process in std::fs::read_dir("/proc").unwrap().flatten() {
+        let cgroups = std::fs::read_to_string(process.path().join("cgroup")).unwrap_or_default();
+        let pid = process.file_name().to_str().unwrap().parse().ok().and_then(Pid::from_raw);
+        if let Some(pid) = pid.filter(|_| cgroups.contains(&format!("/pod{uid}/"))) {
+            _ = kill_process(pid, Signal::STOP);
+        }
+    }
+    namespace.let_go(&namespace.waiting(&[&first]));
+    Run::finish(job).exits(0).says("dropped the pod's stream").ends(&["graded finished 1.0"]);
+    assert_eq!(project.record("t__1")["retries"], 1);
+    namespace.await_empty();
+}
+
+/// Runs a trial while the API server asks a webhook that never answers about each `operation`,
+/// until it has been asked this many `times`.
+fn with_a_deaf_webhook(
+    namespace: &Namespace,
+    operation: &str,
+    resource: &str,
+    times: usize,
+) -> Run {
+    let (project, name) = (Project::new(), namespace.0);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let rule = |operation, resource| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
+    let hook = json!({
+        "name": "deaf.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": format!("https://{}", listener.local_addr().unwrap())},
+        "timeoutSeconds": 5,
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+        "rules": [rule(operation, resource), rule("CREATE", "secrets")],
+    });
+    let hooks = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": name}, "webhooks": [hook],
+    });
+    kubectl("create -f -", &hooks.to_string()).unwrap();
+    wait_until("the webhook is in force", || {
+        kubectl(&format!("-n {name} create secret generic probe --dry-run=server"), "").is_err()
+    });
+    listener.set_nonblocking(true).unwrap();
+    while listener.accept().is_ok() {}
+
+    let job =
+        project.task("t", "").job(&format!("-a oracle {}", namespace.flag())).spawn().unwrap();
+    let mut held = Vec::new();
+    wait_until("the webhook has been asked", || {
+        held.extend(listener.accept());
+        held.len() >= times
+    });
+    kubectl(&format!("delete validatingwebhookconfiguration {name}"), "").unwrap();
+    let run = Run::finish(job);
+    run.exits(0).ends(&["graded finished 1.0"]);
+    namespace.await_empty();
+    run
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_creation_that_fails_slowly_is_named_and_retried() {
+    with_a_deaf_webhook(&Namespace::new("unborn"), "CREATE", "pods", 5)
+        .says("trying again")
+        .says("failed calling webhook");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_exec_that_is_refused_for_a_while_costs_no_try() {
+    let run = with_a_deaf_webhook(&Namespace::new("unreachable"), "CONNECT", "pods/exec", 2);
+    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
 }
 
 #[test]

@@ -1,0 +1,72 @@
+//! Quotas and nodes that have less room than a job asks for.
+
+use serde_json::json;
+
+use super::cluster::{Namespace, SEPARATE, kubectl};
+use crate::support::Project;
+
+const SOLVES: &str = "await environment.exec('touch /app/done')";
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
+    let (project, namespace) = (Project::new(), Namespace::new("quota"));
+    let brief = "\n[agent]\ntimeout_sec = 10\n";
+    project.task("separate", &format!("{SEPARATE}{brief}")).task("shared", brief);
+    project.agent("a", SOLVES);
+    // An odd number leaves a trial with one pod of its two, and a verifier needs a third.
+    namespace.kubectl("create quota few --hard=pods=3");
+    for agent in ["a", "oracle"] {
+        let run = project.run(&format!("-a {agent} -k 3 -n 6 {}", namespace.flag()));
+        run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]);
+        assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    }
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn trials_of_several_steps_do_not_fill_the_room_that_their_verifiers_need() {
+    let (project, namespace) = (Project::new(), Namespace::new("steps"));
+    project.task("t", &format!("{SEPARATE}[[steps]]\nname = 'a'\n[[steps]]\nname = 'b'"));
+    for step in ["a", "b"] {
+        project.write(&format!("tasks/t/steps/{step}/instruction.md"), step);
+    }
+    namespace.kubectl("create quota few --hard=pods=2");
+    let run = project.run(&format!("-a nop -k 2 -n 2 {}", namespace.flag()));
+    run.exits(0).ends(&["graded finished 0.0"; 2]);
+    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    namespace.await_empty();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_larger_than_a_quota_is_not_waited_for() {
+    let (project, namespace) = (Project::new(), Namespace::new("narrow"));
+    project.task("t", "[environment]\nmemory_mb = 100").agent("a", SOLVES);
+    namespace.kubectl("create quota small --hard=requests.memory=2Gi");
+    let run = project.run(&format!("-a a {}", namespace.flag()));
+    run.exits(3).says("exceeded quota").ends(&["infra_error null null"]);
+    namespace.await_empty();
+}
+
+/// The node is short of a resource that only this test's pods ask for, by their runtime class.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_full_node_is_waited_for() {
+    let (project, namespace) = (Project::new(), Namespace::new("crowded"));
+    project.task("t", "[agent]\ntimeout_sec = 10").agent("a", SOLVES);
+    let three = json!({"example.com/seat": "3"});
+    let status = json!({"status": {"capacity": three, "allocatable": three}});
+    kubectl(&format!("patch node localhost --subresource=status -p {status}"), "").unwrap();
+    let class = json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "seated"},
+        "handler": "runc", "overhead": {"podFixed": {"example.com/seat": "1"}},
+    });
+    kubectl("create -f -", &class.to_string()).unwrap();
+
+    let run = project.run(&format!("-a a -k 5 -n 5 --runtime-class seated {}", namespace.flag()));
+    run.exits(0).says("Insufficient example.com/seat").ends(&["graded finished 1.0"; 5]);
+    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    namespace.await_empty();
+}
