@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::event::{Event, Events};
 
-/// How long a trial that has no room may head the line, or hold a pod while another of its pods has no room.
+/// How long a trial that lacks room may head the line, or hold one pod without the next.
 const TURN: Duration = Duration::from_secs(30);
 /// Once a further pod has waited this long, first pods that could take its room are withdrawn.
 const DEFERENCE: Duration = Duration::from_secs(10);
