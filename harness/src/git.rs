@@ -172,7 +172,7 @@ impl Git<'_> {
 
     fn run(&self, command: &mut Command) -> Result<String> {
         let finished = subprocess::run(command, self.deadline)?;
-        let said = text::shorten(&text::printable(finished.stderr.trim()), 500);
+        let said = text::abridge(&text::printable(finished.stderr.trim()), 500);
         ensure!(finished.status.success(), "git failed: {said}");
         Ok(finished.stdout)
     }

@@ -75,6 +75,15 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
+/// `text` cut to `limit` characters around an ellipsis: an error's cause stands at its end.
+pub fn abridge(text: &str, limit: usize) -> String {
+    let Some(excess @ 1..) = text.chars().count().checked_sub(limit) else {
+        return text.to_owned();
+    };
+    let end: String = text.chars().skip(limit / 2 + excess).collect();
+    shorten(text, limit / 2) + &end
+}
+
 /// "1 task", "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -84,7 +93,32 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn last_lines(output: &[u8], lines: usize) -> Option<String> {
     let end = String::from_utf8_lossy(&output[output.len().saturating_sub(16 << 10)..]);
     let filled = end.lines().rev().filter(|line| !line.trim().is_empty());
-    let mut last: Vec<_> = filled.take(lines).map(|line| shorten(line.trim_end(), 300)).collect();
+    let mut last: Vec<_> = filled.take(lines).map(|line| abridge(line.trim_end(), 300)).collect();
     last.reverse();
     (!last.is_empty()).then(|| last.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_long_error_keeps_its_cause() {
+        assert_eq!(abridge("pull: a very long name: 401", 11), "pull:…e: 401");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn abridged_text_is_whole_or_its_two_ends(text in "[aé語🦀]{0,12}", limit in 0..12usize) {
+            let abridged = abridge(&text, limit);
+            let (start, end) = abridged.split_once('…').unwrap_or((&abridged, ""));
+            prop_assert!(text.starts_with(start) && text.ends_with(end));
+            prop_assert_eq!(start.chars().chain(end.chars()).count(), limit.min(text.chars().count()));
+            prop_assert_eq!(abridged == text, text.chars().count() <= limit);
+        }
+    }
 }

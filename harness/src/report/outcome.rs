@@ -6,7 +6,7 @@ use super::word;
 use crate::{
     results::{Record, Results, Trial},
     score::{AgentStop, Status},
-    text::shorten,
+    text::abridge,
 };
 
 /// A pass, the cause of a failure, or why there is neither yet.
@@ -102,7 +102,7 @@ fn gist(message: &str) -> String {
     let mut lines = message.lines().filter(|line| !line.trim().is_empty());
     let first = lines.next().unwrap_or_default();
     match lines.next_back() {
-        Some(last) => format!("{} … {}", shorten(first, 200), shorten(last.trim(), 200)),
-        None => shorten(first, 400),
+        Some(last) => format!("{} … {}", abridge(first, 200), abridge(last.trim(), 200)),
+        None => abridge(first, 400),
     }
 }

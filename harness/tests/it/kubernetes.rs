@@ -61,7 +61,7 @@ fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
     // In base 64, throwaway:throwaway.
     let (host, login) = (registry.split('/').next().unwrap(), "dGhyb3dhd2F5OnRocm93YXdheQ==");
     project.write("docker/config.json", json!({"auths": {host: {"auth": login}}}).to_string());
-    run("").exits(3).says("no basic auth credentials").ends(&["infra_error null null"]);
+    run("").exits(3).says("401 Unauthorized").ends(&["infra_error null null"]);
 
     let user = "--docker-username throwaway --docker-password throwaway";
     namespace.kubectl(&format!("create secret docker-registry key --docker-server {host} {user}"));

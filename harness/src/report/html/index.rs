@@ -16,7 +16,7 @@ use crate::{
         title, word,
     },
     results::{Results, Trial},
-    text::shorten,
+    text::abridge,
 };
 
 /// Once there are this many phrases, a new reason is left to its trial's detail.
@@ -92,7 +92,7 @@ fn lone_agent(results: &Results) -> Vec<Placing> {
 fn line(results: &Results, trial: &Trial, phrases: &mut Phrases) -> Line {
     let (slot, record) = (&trial.slot, trial.record.as_ref());
     let flags: Vec<_> = record.iter().flat_map(|record| record.flags.keys()).map(word).collect();
-    let reason = shorten(&record.and_then(why).unwrap_or_default(), 160);
+    let reason = abridge(&record.and_then(why).unwrap_or_default(), 160);
     let fits = phrases.0.len() < MOST_PHRASES || phrases.0.contains_key(&reason);
     let words = [
         Outcome::of(results, trial).label(),

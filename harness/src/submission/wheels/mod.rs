@@ -108,7 +108,7 @@ fn download(
         subprocess::run(python, Instant::now() + TIME_LIMIT)
     };
     let finished = run().map_err(|error| error.context("cannot fetch the agent's requirements"))?;
-    let lines = finished.stderr.lines().map(|line| text::printable(&text::shorten(line, 300)));
+    let lines = finished.stderr.lines().map(|line| text::printable(&text::abridge(line, 300)));
     let lines: Vec<_> = lines.collect();
     let last = lines.last().cloned().unwrap_or_else(|| finished.status.to_string());
     match finished.status.code() {
