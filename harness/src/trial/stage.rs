@@ -41,25 +41,28 @@ impl Trial<'_> {
 
     /// Each size of verifier that will run while the task's container is still needed.
     fn early_verifiers(&self) -> Vec<Setup<'_>> {
-        let steps = self.task.steps.iter().zip(&self.cast.verifiers).rev().skip(1);
-        let mut setups = Vec::from_iter(steps.filter_map(|(step, images)| {
-            let (environment, images) = step.separate.as_ref().zip(images.as_ref())?;
-            Some(offline(environment, images, self.settings.limits(environment.limits)))
+        let places = (0..self.task.steps.len()).rev().skip(1);
+        let mut setups = Vec::from_iter(places.filter_map(|place| {
+            let (environment, images, limits) = self.separate_verifier(place)?;
+            Some(offline(environment, images, limits))
         }));
         setups.dedup_by_key(|setup| (setup.limits, setup.storage_mb));
         setups
     }
 
     pub(super) async fn start_verifier(&self, place: usize) -> Result<Option<Sandbox>> {
-        let step = &self.task.steps[place];
-        let Some((environment, images)) =
-            step.separate.as_ref().zip(self.cast.verifiers[place].as_ref())
-        else {
+        let Some((environment, images, limits)) = self.separate_verifier(place) else {
             return Ok(None);
         };
+        let step = &self.task.steps[place];
         let network = self.settings.verifier_network.apply(&step.verifier.network);
-        let limits = self.settings.limits(environment.limits);
         start(self.engine, environment, images, &network, limits).await.map(Some)
+    }
+
+    fn separate_verifier(&self, place: usize) -> Option<(&Environment, &Company, Limits)> {
+        let environment = self.task.steps[place].separate.as_ref()?;
+        let images = self.cast.verifiers[place].as_ref()?;
+        Some((environment, images, self.settings.limits(environment.limits)))
     }
 }
 
