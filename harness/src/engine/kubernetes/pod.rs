@@ -82,10 +82,9 @@ impl Cluster {
         let client = pod.link(spec.online).await?;
         match guest::configure(&client, &spec.configure).await {
             Ok(()) => Ok((pod, client)),
-            Err(error) => Err(match pod.fate(is_closed(&error)).await {
-                Fate::Infrastructure(cause) => cause,
-                _ => Unfit(format!("{error:#}")).into(),
-            }),
+            Err(error) => {
+                Err(pod.outage(&error).await.unwrap_or_else(|| Unfit(format!("{error:#}")).into()))
+            }
         }
     }
 
@@ -196,10 +195,10 @@ impl Pod {
                 ensure!(complaint.is_empty(), "the pod could not be linked: {complaint}");
                 // The guest has used nothing of the image yet, so that is not to blame.
                 let error = error.into();
-                return Err(match self.fate(is_closed(&error)).await {
-                    Fate::Infrastructure(cause) => cause,
-                    _ => error.context("the pod's guest did not start"),
-                });
+                let outage = self.outage(&error).await;
+                return Err(
+                    outage.unwrap_or_else(|| error.context("the pod's guest did not start"))
+                );
             }
         };
         ensure!(
@@ -223,6 +222,15 @@ impl Pod {
             }
             sleep(Duration::from_secs(2)).await;
             self.await_running().await?;
+        }
+    }
+
+    /// The cluster's fault, if one is why the guest of a new pod failed a call.
+    async fn outage(&self, error: &anyhow::Error) -> Option<anyhow::Error> {
+        let ended = error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed);
+        match self.fate(ended).await {
+            Fate::Infrastructure(cause) => Some(cause),
+            _ => None,
         }
     }
 
@@ -277,10 +285,6 @@ fn progress(sight: &mut watch::Receiver<Sight>) -> Progress {
         Sight::Seen(pod) => pod.progress(),
         _ => Progress::Failed(DELETED.to_owned()),
     }
-}
-
-fn is_closed(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed)
 }
 
 fn is_passing(refusal: &Refusal) -> bool {
