@@ -115,8 +115,8 @@ fn a_creation_that_fails_slowly_is_named_and_retried() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_exec_that_is_refused_for_a_while_costs_no_try() {
-    let run = with_a_deaf_webhook(&Namespace::new("unreachable"), "CONNECT", "pods/exec", 2);
-    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    with_a_deaf_webhook(&Namespace::new("unreachable"), "CONNECT", "pods/exec", 2)
+        .retries_nothing();
 }
 
 #[test]

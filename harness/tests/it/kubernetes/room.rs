@@ -18,8 +18,7 @@ fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
     namespace.kubectl("create quota few --hard=pods=3");
     for agent in ["a", "oracle"] {
         let run = project.run(&format!("-a {agent} -k 3 -n 6 {}", namespace.flag()));
-        run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]);
-        assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+        run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]).retries_nothing();
     }
     namespace.await_empty();
 }
@@ -34,8 +33,7 @@ fn trials_of_several_steps_do_not_fill_the_room_that_their_verifiers_need() {
     }
     namespace.kubectl("create quota few --hard=pods=2");
     let run = project.run(&format!("-a nop -k 2 -n 2 {}", namespace.flag()));
-    run.exits(0).ends(&["graded finished 0.0"; 2]);
-    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    run.exits(0).ends(&["graded finished 0.0"; 2]).retries_nothing();
     namespace.await_empty();
 }
 
@@ -66,7 +64,9 @@ fn a_full_node_is_waited_for() {
     kubectl("create -f -", &class.to_string()).unwrap();
 
     let run = project.run(&format!("-a a -k 5 -n 5 --runtime-class seated {}", namespace.flag()));
-    run.exits(0).says("Insufficient example.com/seat").ends(&["graded finished 1.0"; 5]);
-    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+    run.exits(0)
+        .says("Insufficient example.com/seat")
+        .ends(&["graded finished 1.0"; 5])
+        .retries_nothing();
     namespace.await_empty();
 }

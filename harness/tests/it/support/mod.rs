@@ -127,6 +127,12 @@ impl Run {
     }
 
     #[track_caller]
+    pub fn retries_nothing(&self) -> &Self {
+        assert!(!self.stderr.contains("trying again"), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
     }
