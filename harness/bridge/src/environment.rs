@@ -80,7 +80,7 @@ macro_rules! operations {
 
         impl rpc::Client {
             /// Carries out a request whose reply is to be passed on to a peer that may not read it.
-            pub async fn relay(&self, request: Request) -> Result<(Reply, rpc::Room)> {
+            pub async fn relay(&self, request: Request) -> Result<(Reply, rpc::BufferPermit)> {
                 match request {
                     $(Request::$name(params) => {
                         let (output, room) = self.call_within_room($method, params).boxed().await?;

@@ -4,7 +4,7 @@ use drydock_bridge::{Data, Defaults};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A method of the guest: its parameters are `Self`.
-pub trait Control: Serialize + DeserializeOwned {
+pub trait GuestMethod: Serialize + DeserializeOwned {
     /// Its name on the wire.
     const METHOD: &str;
     /// Its result.
@@ -13,7 +13,7 @@ pub trait Control: Serialize + DeserializeOwned {
 
 macro_rules! controls {
     ($($method:literal: $name:ident -> $output:ty,)*) => {$(
-        impl Control for $name {
+        impl GuestMethod for $name {
             const METHOD: &str = $method;
             type Output = $output;
         }
@@ -23,10 +23,10 @@ macro_rules! controls {
 controls! {
     "guest.interfaces": Interfaces -> Vec<String>,
     "guest.configure": Configure -> (),
-    "guest.admit": Admit -> (),
-    "guest.halt": Halt -> (),
-    "guest.settle": Settle -> Findings,
-    "guest.watch_disk": WatchDisk -> Reading,
+    "guest.admit": BeginTurn -> (),
+    "guest.halt": StopCommands -> (),
+    "guest.settle": EndTurn -> Findings,
+    "guest.watch_disk": WatchDisk -> ResourceReading,
     "guest.listen": Listen -> u16,
     "guest.accept": Accept -> Received,
     "guest.receive": Receive -> Received,
@@ -52,22 +52,22 @@ pub struct Configure {
 
 /// Marks the agent's arrival: what starts or changes from here on is the agent's doing.
 #[derive(Serialize, Deserialize)]
-pub struct Admit {
+pub struct BeginTurn {
     /// Who the agent acts as.
     pub user: String,
     /// Variables for the agent's commands alone.
     pub env: std::collections::BTreeMap<String, String>,
-    /// Note the state of what could sway a verifier, for [`Settle`] to compare.
+    /// Note the state of what could sway a verifier, for [`EndTurn`] to compare.
     pub watch: bool,
 }
 
 /// Ends the commands in flight, and closes any listener.
 #[derive(Serialize, Deserialize)]
-pub struct Halt {}
+pub struct StopCommands {}
 
-/// Marks the agent's departure: does what [`Halt`] does, and looks at what is left.
+/// Marks the agent's departure: does what [`StopCommands`] does, and looks at what is left.
 #[derive(Serialize, Deserialize)]
-pub struct Settle {
+pub struct EndTurn {
     /// Also end the processes that it left running.
     pub end_leftovers: bool,
 }
@@ -100,7 +100,7 @@ pub struct WatchDisk {
 
 /// How things stood when a [`WatchDisk`] ended.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Reading {
+pub struct ResourceReading {
     /// On the disk under the container.
     pub free_bytes: u64,
     /// As in [`Findings`], which a container that is lost never gives.

@@ -67,7 +67,7 @@ pub enum Answer {
 pub struct Relayed {
     reply: Reply,
     #[serde(skip)]
-    _room: rpc::Room,
+    _room: rpc::BufferPermit,
 }
 
 impl<'a> Bridge<'a> {

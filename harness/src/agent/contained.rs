@@ -4,7 +4,7 @@ use std::{collections::VecDeque, future::pending, io, path::Path, time::Duration
 
 use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
-use drydock_guest::{Admit, Settle};
+use drydock_guest::{BeginTurn, EndTurn};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
@@ -68,7 +68,11 @@ pub async fn start(
     tokio::try_join!(
         sandbox.upload(submission.root(), CODE),
         try_join_all(driver),
-        sandbox.control(Admit { user: NOBODY.to_owned(), env: Default::default(), watch: false }),
+        sandbox.control(BeginTurn {
+            user: NOBODY.to_owned(),
+            env: Default::default(),
+            watch: false
+        }),
     )?;
     Ok(sandbox)
 }
@@ -93,9 +97,9 @@ pub async fn run(
     };
     stopped.explain_with(last_line);
     // Commands in flight must not run on while the logs are fetched.
-    let quiet = turn.sandbox.control(drydock_guest::Halt {});
+    let quiet = turn.sandbox.control(drydock_guest::StopCommands {});
     let logs = async {
-        own.control(Settle { end_leftovers: true }).await?;
+        own.control(EndTurn { end_leftovers: true }).await?;
         trial::keep_logs(own, AGENT_LOGS, &turn.folder.join("agent")).await
     };
     match tokio::join!(quiet, logs) {

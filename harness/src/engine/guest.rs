@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
 use drydock_bridge::rpc;
-use drydock_guest::{Configure, Control};
+use drydock_guest::{Configure, GuestMethod};
 
 use super::patience;
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use drydock_bridge::{
     Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
 };
-use drydock_guest::Control;
+use drydock_guest::GuestMethod;
 use tokio::sync::Mutex;
 
 pub use self::setup::Setup;
@@ -93,7 +93,7 @@ impl Sandbox {
     }
 
     /// Calls one of the guest's own methods.
-    pub async fn control<C: Control>(&self, control: C) -> Result<C::Output, Trouble> {
+    pub async fn control<C: GuestMethod>(&self, control: C) -> Result<C::Output, Trouble> {
         self.insist(PATIENCE, self.client.call(C::METHOD, control)).await
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drydock_bridge::{Data, rpc};
-use drydock_guest::{Accept, Control, Listen, Receive, Received, Transmit};
+use drydock_guest::{Accept, GuestMethod, Listen, Receive, Received, Transmit};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
     sync::Semaphore,
@@ -22,7 +22,7 @@ struct Connection {
 }
 
 impl Sandbox {
-    /// Listens on the container's loopback until [`drydock_guest::Halt`], and hands each connection
+    /// Listens on the container's loopback until [`drydock_guest::StopCommands`], and hands each connection
     /// to `serve`. Gives the port, which is `port` unless that is 0.
     pub async fn offer<F>(
         &self,

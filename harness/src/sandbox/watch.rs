@@ -6,7 +6,7 @@
 use std::{future::pending, time::Duration};
 
 use drydock_bridge::ErrorKind;
-use drydock_guest::{Control, Reading, WatchDisk};
+use drydock_guest::{GuestMethod, ResourceReading, WatchDisk};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{PATIENCE, Sandbox, Trouble};
@@ -27,7 +27,7 @@ pub(super) struct Account {
     /// How far the disk's free space has moved since the container was measured.
     churn: u64,
     due: Instant,
-    latest: Option<Reading>,
+    latest: Option<ResourceReading>,
 }
 
 impl Account {
@@ -46,7 +46,7 @@ impl Account {
         self.latest.map_or(u64::MAX, |latest| latest.free_bytes.saturating_sub(self.room))
     }
 
-    fn note(&mut self, reading: Reading) {
+    fn note(&mut self, reading: ResourceReading) {
         let before = self.latest.replace(reading).unwrap_or(reading).free_bytes;
         self.room = self.room.saturating_sub(before.saturating_sub(reading.free_bytes));
         self.churn = self.churn.saturating_add(before.abs_diff(reading.free_bytes));
@@ -98,7 +98,7 @@ impl Sandbox {
     }
 
     /// What the guest last told while it was watched.
-    pub async fn latest_reading(&self) -> Option<Reading> {
+    pub async fn latest_reading(&self) -> Option<ResourceReading> {
         self.account.lock().await.latest
     }
 
@@ -119,7 +119,7 @@ impl Sandbox {
     }
 
     /// A reading, once the disk's free space is down to `below` or a beat has passed.
-    async fn next_reading(&self, below: u64) -> Result<Option<Reading>, Trouble> {
+    async fn next_reading(&self, below: u64) -> Result<Option<ResourceReading>, Trouble> {
         let watch = WatchDisk { below, within_ms: BEAT.as_millis() as u32 };
         match timeout(BEAT + GRACE, self.client.call(WatchDisk::METHOD, watch)).await {
             Ok(Ok(reading)) => return Ok(Some(reading)),

@@ -17,7 +17,7 @@ use std::{
 use anyhow::Result;
 pub use cast::{Cast, Company};
 use drydock_bridge::Allowance;
-use drydock_guest::{Admit, Halt, Settle};
+use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use jiff::Timestamp;
 pub use script::Script;
 pub use stage::{ahead, lifetime, prepare, start};
@@ -167,7 +167,7 @@ impl Trial<'_> {
         let ready = async {
             if place > 0 {
                 // The step before has left its tests and logs, and perhaps a proxy.
-                sandbox.control(Halt {}).await?;
+                sandbox.control(StopCommands {}).await?;
                 for leftovers in ["/tests", "/logs/verifier", AGENT_LOGS] {
                     sandbox.empty(leftovers).await?;
                 }
@@ -177,7 +177,7 @@ impl Trial<'_> {
             let user = step.agent.user.as_ref().unwrap_or(&sandbox.user).clone();
             let env = network::open_proxy(sandbox, &network).await?;
             sandbox
-                .control(Admit {
+                .control(BeginTurn {
                     user,
                     env,
                     watch: step.separate.is_none() && agent.is_autonomous(),
@@ -226,7 +226,7 @@ impl Trial<'_> {
         // Hooks may need the services that the agent started. Nothing else does, in separate mode.
         let end_leftovers =
             if step.separate.is_some() { step.collect.is_empty() } else { self.end_leftovers };
-        let findings = sandbox.control(Settle { end_leftovers }).await?;
+        let findings = sandbox.control(EndTurn { end_leftovers }).await?;
         self.note_findings(step, findings);
         if was_halted {
             self.meter().await?;

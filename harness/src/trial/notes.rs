@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use drydock_bridge::Finish;
-use drydock_guest::{Findings, Reading};
+use drydock_guest::{Findings, ResourceReading};
 use jiff::Timestamp;
 
 use super::{Trial, verify::Verdict};
@@ -94,7 +94,7 @@ impl Trial<'_> {
     }
 
     /// For a container that was lost, and may have given no findings.
-    pub(super) fn note_last_use(&mut self, reading: Reading) {
+    pub(super) fn note_last_use(&mut self, reading: ResourceReading) {
         self.record.peak_memory_bytes = reading.peak_memory_bytes;
         self.record.cpu_seconds = reading.cpu_seconds;
     }

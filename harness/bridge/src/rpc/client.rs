@@ -40,12 +40,12 @@ struct Waiting {
 }
 
 /// Parses a result where it lies in the line, so that a large one is never copied.
-type Deliver = Box<dyn FnOnce(Result<&RawValue>, Room) + Send + Sync>;
+type Deliver = Box<dyn FnOnce(Result<&RawValue>, BufferPermit) + Send + Sync>;
 
-type Answered<R> = oneshot::Receiver<Result<(R, Room)>>;
+type Answered<R> = oneshot::Receiver<Result<(R, BufferPermit)>>;
 
 /// The memory that an answer to [`Client::call_within_room`] takes up, until this is dropped.
-pub struct Room {
+pub struct BufferPermit {
     _bytes: Option<OwnedSemaphorePermit>,
 }
 
@@ -118,7 +118,7 @@ impl Client {
         &self,
         method: &str,
         params: impl Serialize,
-    ) -> Result<(R, Room)>
+    ) -> Result<(R, BufferPermit)>
     where
         R: DeserializeOwned + Send + 'static,
     {
@@ -156,7 +156,7 @@ impl Client {
         Ok(receiver)
     }
 
-    async fn receive<R>(&self, answer: Answered<R>) -> Result<(R, Room)> {
+    async fn receive<R>(&self, answer: Answered<R>) -> Result<(R, BufferPermit)> {
         match answer.await {
             Ok(result) => result,
             Err(_) => Err(Error::new(ErrorKind::Closed, self.closed().await)),
@@ -231,7 +231,7 @@ async fn receive_all(
             Some(failure) => Err(Error::from_code(failure.code, failure.message)),
             None => Ok(answer.result.unwrap_or(RawValue::NULL)),
         };
-        deliver(result, Room { _bytes: bytes });
+        deliver(result, BufferPermit { _bytes: bytes });
     }
 }
 

@@ -6,7 +6,7 @@ mod server;
 
 use std::os::fd::AsFd;
 
-pub use client::{Client, Room};
+pub use client::{BufferPermit, Client};
 pub use framing::{Encoding, MAX_MESSAGE_BYTES};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;

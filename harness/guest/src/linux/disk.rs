@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drydock_bridge::{Error, Result};
-use drydock_guest::{Reading, WatchDisk};
+use drydock_guest::{ResourceReading, WatchDisk};
 use tokio::time::{Instant, sleep_until};
 
 use super::usage;
@@ -13,14 +13,14 @@ const BYTES_A_MILLISECOND: u64 = 2 << 20;
 const SOONEST_MS: u64 = 250;
 const LATEST_MS: u64 = 1000;
 
-pub async fn watch(WatchDisk { below, within_ms }: WatchDisk) -> Result<Reading> {
+pub async fn watch(WatchDisk { below, within_ms }: WatchDisk) -> Result<ResourceReading> {
     let ends = Instant::now() + Duration::from_millis(within_ms.into());
     loop {
         let disk =
             rustix::fs::statvfs("/").map_err(|error| Error::io("the disk", &error.into()))?;
         let free = disk.f_bfree.saturating_mul(disk.f_frsize);
         if free <= below || Instant::now() >= ends {
-            return Ok(Reading {
+            return Ok(ResourceReading {
                 free_bytes: free,
                 peak_memory_bytes: usage::peak_memory_bytes(),
                 cpu_seconds: usage::cpu_seconds(),

@@ -13,8 +13,8 @@ use drydock_bridge::{
     Result, Spawn, rpc,
 };
 use drydock_guest::{
-    Accept, Admit, Configure, Control, Findings, Halt, Interfaces, Listen, Receive, Settle,
-    Transmit, WatchDisk,
+    Accept, BeginTurn, Configure, EndTurn, Findings, GuestMethod, Interfaces, Listen, Receive,
+    StopCommands, Transmit, WatchDisk,
 };
 use futures_util::future::BoxFuture;
 use rustix::{process, thread::CapabilitySet};
@@ -71,7 +71,7 @@ struct Guest {
 enum Answer {
     Operation(Reply),
     Received(drydock_guest::Received),
-    Control(Box<RawValue>),
+    GuestMethod(Box<RawValue>),
 }
 
 type Work<'a> = Result<BoxFuture<'a, Result<Answer>>>;
@@ -84,9 +84,9 @@ impl rpc::Service for Guest {
         match method {
             Interfaces::METHOD => control(params, |Interfaces {}| live_interfaces(), plain),
             Configure::METHOD => control(params, |configure| self.configure(configure), plain),
-            Admit::METHOD => control(params, |admit| self.admit(admit), plain),
-            Halt::METHOD => control(params, |Halt {}| self.halt(), plain),
-            Settle::METHOD => control(params, |settle| self.settle(settle), plain),
+            BeginTurn::METHOD => control(params, |admit| self.admit(admit), plain),
+            StopCommands::METHOD => control(params, |StopCommands {}| self.halt(), plain),
+            EndTurn::METHOD => control(params, |settle| self.settle(settle), plain),
             WatchDisk::METHOD => control(params, disk::watch, plain),
             Listen::METHOD => control(params, |Listen { port }| tunnel.listen(port), plain),
             Accept::METHOD => {
@@ -104,7 +104,7 @@ impl rpc::Service for Guest {
     }
 }
 
-fn control<'a, C: Control, F: Future<Output = Result<C::Output>> + Send + 'a>(
+fn control<'a, C: GuestMethod, F: Future<Output = Result<C::Output>> + Send + 'a>(
     params: &RawValue,
     handler: impl FnOnce(C) -> F,
     wrap: fn(C::Output) -> Result<Answer>,
@@ -114,7 +114,7 @@ fn control<'a, C: Control, F: Future<Output = Result<C::Output>> + Send + 'a>(
 }
 
 fn plain(output: impl Serialize) -> Result<Answer> {
-    to_raw_value(&output).map(Answer::Control).map_err(|error| Error::new(ErrorKind::Io, error))
+    to_raw_value(&output).map(Answer::GuestMethod).map_err(|error| Error::new(ErrorKind::Io, error))
 }
 
 async fn live_interfaces() -> Result<Vec<String>> {
@@ -151,7 +151,7 @@ impl Guest {
         Ok(())
     }
 
-    async fn admit(&self, admit: Admit) -> Result<()> {
+    async fn admit(&self, admit: BeginTurn) -> Result<()> {
         let (local, defaults) = self.configured()?;
         let env = defaults.env.clone().into_iter().chain(admit.env).collect();
         local.set_defaults(Defaults { user: Some(admit.user), env, ..defaults.clone() });
@@ -168,7 +168,7 @@ impl Guest {
         Ok(())
     }
 
-    async fn settle(&self, settle: Settle) -> Result<Findings> {
+    async fn settle(&self, settle: EndTurn) -> Result<Findings> {
         self.halt().await?;
         let processes = leftovers::describe();
         if settle.end_leftovers {

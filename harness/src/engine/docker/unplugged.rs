@@ -7,7 +7,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use drydock_bridge::{Environment, WriteFile, rpc};
-use drydock_guest::{Control, Interfaces};
+use drydock_guest::{GuestMethod, Interfaces};
 
 use super::Daemon;
 use crate::engine::{

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_bridge::{Error, ErrorKind, rpc};
-use drydock_guest::{Control, Interfaces};
+use drydock_guest::{GuestMethod, Interfaces};
 use kube::client::Connection;
 use serde_json::Value;
 use tokio::{
