@@ -26,7 +26,7 @@ mod http;
 mod mcp;
 mod model;
 mod nearest;
-mod patch;
+pub mod patch;
 mod picture;
 mod registry;
 mod tools;

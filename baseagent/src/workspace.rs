@@ -32,7 +32,10 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub(crate) async fn open(
+    /// Opens a workspace whose working directory starts at `workdir`. With a `base_dir`, which may
+    /// be relative to `workdir`, [`Self::resolve`] refuses every path outside that folder. Both
+    /// folders must exist.
+    pub async fn open(
         environment: Environment,
         variables: BTreeMap<String, String>,
         workdir: &str,

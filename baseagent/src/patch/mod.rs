@@ -1,4 +1,7 @@
-//! Patches. Parsing and matching touch no file; `transaction` alone writes.
+//! Applies a patch to the files of a [`Workspace`].
+//!
+//! A patch is a unified diff or the `*** Begin Patch` form. Parsing and matching work in memory,
+//! and only `transaction` writes files.
 
 mod envelope;
 mod headers;
@@ -39,8 +42,8 @@ enum Mode {
     Link,
 }
 
-/// Applies all of `patch` or none of it, and lists what changed.
-pub(crate) async fn apply(patch: &str, workspace: &Workspace) -> Result<String, ToolError> {
+/// Applies all of `patch` or none of it. Returns one line for each change, such as `Updated a.c`.
+pub async fn apply(patch: &str, workspace: &Workspace) -> Result<String, ToolError> {
     let untouched = |error: ToolError| match error.fatal {
         true => error,
         false => ToolError::new(format!("no file was changed: {error}")),
