@@ -1,130 +1,82 @@
-//! A Harbor task folder, checked and with every default filled in.
+//! `drydock task new|show|check|shell`: the commands of a task's author.
 
-mod compose;
-mod config;
-mod dataset;
-mod discover;
-mod environment;
-pub mod lint;
-pub mod show;
-mod step;
+mod check;
+mod shell;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use include_dir::{Dir, include_dir};
+
+use super::{Exit, agent::shell_word, block_on, print, say};
+use drydock_core::text;
+use drydock_inputs::{
+    submission::Template,
+    task::{self, Task, show},
 };
 
-use anyhow::{Context, Result, ensure};
-use compose::Compose;
-pub use config::{Artifact, Healthcheck, Hook, RewardStrategy, VerifierMode};
-pub use discover::{Filter, discover, name_of};
-use drydock_bridge::McpServer;
-pub use environment::Environment;
-pub use step::Step;
+static TEMPLATE: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates/task");
 
-use crate::{digest, text};
+pub const EXAMPLES: &str = "Examples:
+  drydock task new tasks/my-task
+  drydock task shell tasks/my-task                    try a solution by hand
+  drydock task check tasks/my-task                    lint it, then run oracle and nop
+  drydock task show tasks/my-task --json              its settings, with defaults filled in";
 
-pub type Variables = BTreeMap<String, String>;
-
-#[derive(Clone)]
-pub struct Task {
-    /// The folder's name.
-    pub name: String,
-    pub path: PathBuf,
-    pub hash: String,
-    pub category: Option<String>,
-    pub environment: Environment,
-    pub mcp_servers: Vec<McpServer>,
-    pub skills_dir: Option<String>,
-    /// At least one.
-    pub steps: Vec<Step>,
-    pub reward_strategy: RewardStrategy,
+#[derive(clap::Subcommand)]
+pub enum TaskCommand {
+    /// Write a working task to start from
+    New {
+        /// The folder to write it in, which is also its name
+        dir: PathBuf,
+    },
+    /// Print a task's settings, with every default filled in
+    Show {
+        /// A task's folder, or a git URL
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        #[command(flatten)]
+        filter: task::Filter,
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Lint tasks, then see that oracle passes them and nop does not
+    #[command(
+        after_help = check::EXAMPLES,
+        mut_arg("dry_run", |flag| flag.help("Only lint, which needs no engine")),
+        mut_arg("min_score", |flag| flag.help("The reward that counts as a pass [default: 1]"))
+    )]
+    Check(Box<check::Args>),
+    /// Open a shell in a task's container, or in one that --keep saved
+    #[command(after_help = shell::EXAMPLES)]
+    Shell(shell::Args),
 }
 
-impl Task {
-    pub fn load(folder: &Path) -> Result<Self> {
-        let toml = folder.join("task.toml");
-        Self::resolve(folder, text::read_toml(&toml)?).with_context(|| toml.display().to_string())
-    }
-
-    fn resolve(folder: &Path, mut file: config::File) -> Result<Self> {
-        let path = fs_err::canonicalize(folder)?;
-        let environment =
-            Environment::resolve(&file.environment, &path.join("environment"), "environment")?;
-        ensure!(
-            environment.has_image(),
-            "the task has no image: add environment/Dockerfile, or docker_image under [environment]"
-        );
-        let mut names = BTreeSet::new();
-        for config::Step { name, .. } in &file.steps {
-            ensure!(
-                !name.trim_matches('.').is_empty() && !name.contains(['/', '\\']),
-                "the step name {name:?} is no folder's name"
-            );
-            ensure!(names.insert(name.to_lowercase()), "two steps are named {name:?}");
+pub fn run(command: TaskCommand) -> Result<Exit> {
+    match command {
+        TaskCommand::New { dir } => {
+            Template::of(&TEMPLATE).write(&dir)?;
+            let next = format!("drydock task check {}", shell_word(&dir));
+            say(format!("Wrote a task in {}. Check it with: {next}", dir.display()));
         }
-        if file.steps.is_empty() {
-            file.steps.push(config::Step::default());
+        TaskCommand::Show { path, filter, json } => {
+            let task = Task::load(&the_one(&path, &filter)?)?;
+            print(if json { format!("{:#}", show::json(&task)) } else { show::lines(&task) });
         }
-        Ok(Self {
-            hash: digest::of_task(&path)?,
-            name: name_of(folder)?,
-            category: file
-                .metadata
-                .get("category")
-                .and_then(|value| value.as_str())
-                .map(str::to_owned),
-            steps: file
-                .steps
-                .iter()
-                .map(|step| Step::resolve(step, &file, &path, &environment))
-                .collect::<Result<_>>()?,
-            environment,
-            mcp_servers: file
-                .environment
-                .mcp_servers
-                .into_iter()
-                .map(McpServer::try_from)
-                .collect::<Result<_>>()?,
-            skills_dir: file.environment.skills_dir,
-            reward_strategy: file.multi_step_reward_strategy,
-            path,
-        })
+        TaskCommand::Check(args) => return block_on(check::check(*args)),
+        TaskCommand::Shell(args) => return block_on(shell::shell(args)),
     }
-
-    /// Separate only if every step's is.
-    pub fn verifier_mode(&self) -> VerifierMode {
-        if self.steps.iter().all(|step| step.separate.is_some()) {
-            VerifierMode::Separate
-        } else {
-            VerifierMode::Shared
-        }
-    }
-
-    /// Whether its saved artifacts are all that its tests need.
-    pub fn is_regradable(&self) -> bool {
-        matches!(self.steps.as_slice(), [Step { name: None, separate: Some(_), .. }])
-    }
-
-    /// Every table of variables, for `${NAME}` in their values to be filled in.
-    pub fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variables> {
-        let of_steps = self.steps.iter_mut().flat_map(|step| {
-            let separate = step.separate.as_mut().map(|environment| &mut environment.env);
-            [&mut step.agent.env, &mut step.verifier.env].into_iter().chain(separate)
-        });
-        of_steps.chain([&mut self.environment.env])
-    }
-
-    /// Reads the Compose files, once variables are filled in, and says what in them needs consent.
-    pub fn read_compose_files(&mut self) -> Result<BTreeSet<String>> {
-        let mut hazards = BTreeSet::new();
-        let separate = self.steps.iter_mut().filter_map(|step| step.separate.as_mut());
-        for environment in separate.chain([&mut self.environment]) {
-            hazards.extend(environment.read_compose()?);
-        }
-        Ok(hazards)
-    }
+    Ok(Exit::Done)
 }
 
-#[cfg(test)]
-mod tests;
+/// The folder of the only task at `path`.
+fn the_one(path: &Path, filter: &task::Filter) -> Result<PathBuf> {
+    match task::discover(&[path.to_owned()], filter)?.as_slice() {
+        [folder] => Ok(folder.clone()),
+        several => bail!(
+            "there are {} there; name one's folder, or pick it with -i NAME",
+            text::count(several.len(), "task")
+        ),
+    }
+}

@@ -1,0 +1,152 @@
+//! Which model, at which provider, at what price and within what limits.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::usage::Price;
+
+/// A challenge's `[model]` table. It holds no secret, and is saved with the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelConfig {
+    /// The model's name at the provider.
+    pub name: String,
+    pub provider: Option<KnownProvider>,
+    pub base_url: Option<String>,
+    pub api_key_name: Option<String>,
+    pub api_format: Option<String>,
+    pub cost_limit_usd: Option<f64>,
+    pub job_cost_limit_usd: Option<f64>,
+    pub call_limit: Option<u64>,
+    pub input_usd_per_mtok: Option<f64>,
+    pub cached_usd_per_mtok: Option<f64>,
+    pub output_usd_per_mtok: Option<f64>,
+}
+
+impl ModelConfig {
+    /// The model that `-m` names, with no price or limits: `PROVIDER/NAME`, or any name that the
+    /// server at `base_url` knows.
+    pub fn named(model: &str, base_url: Option<String>) -> Result<Self> {
+        if base_url.is_some() {
+            return Ok(Self { name: model.to_owned(), base_url, ..Self::default() });
+        }
+        let (prefix, name) = model.split_once('/').unwrap_or_default();
+        let Ok(provider) = prefix.parse() else {
+            bail!(
+                "`{model}` names no known provider; write openai/NAME, anthropic/NAME, \
+                 openrouter/NAME or deepseek/NAME, or give --base-url"
+            );
+        };
+        Ok(Self { name: name.to_owned(), provider: Some(provider), ..Self::default() })
+    }
+
+    /// The model as `-m` names it.
+    pub fn label(&self) -> String {
+        match self.provider {
+            Some(provider) => format!("{provider}/{}", self.name),
+            None => self.name.clone(),
+        }
+    }
+
+    /// The variable that holds the provider's key, or `None` for a server that needs no key.
+    pub fn key_name(&self) -> Option<&str> {
+        self.api_key_name.as_deref().or(self.provider.map(KnownProvider::key_name))
+    }
+
+    /// Checks that the settings make sense together. No message repeats a value that could be a
+    /// key put in the wrong place.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(
+            !self.name.trim().is_empty() && !self.name.contains(char::is_control),
+            "the model's name must be one line, and not empty"
+        );
+        self.url()?;
+        ensure!(
+            self.key_name().is_none_or(is_variable_name),
+            "--api-key-name (`api_key_name`) takes the name of a variable, such as \
+             PROVIDER_API_KEY, and not the key itself"
+        );
+        let prices = [self.input_usd_per_mtok, self.cached_usd_per_mtok, self.output_usd_per_mtok];
+        ensure!(
+            prices.iter().flatten().all(|price| price.is_finite() && *price >= 0.0),
+            "a price must be zero or more"
+        );
+        ensure!(
+            self.price().is_some() || prices == [None; 3],
+            "a price needs both `input_usd_per_mtok` and `output_usd_per_mtok`"
+        );
+        for limit in [self.cost_limit_usd, self.job_cost_limit_usd].into_iter().flatten() {
+            ensure!(limit.is_finite() && limit > 0.0, "a cost limit must be more than zero");
+            ensure!(
+                self.price().is_some(),
+                "a cost limit needs a price; give --price IN,CACHED,OUT \
+                 (`input_usd_per_mtok` and `output_usd_per_mtok` in a challenge)"
+            );
+        }
+        ensure!(self.call_limit != Some(0), "a call limit must be at least 1");
+        Ok(())
+    }
+
+    pub fn url(&self) -> Result<Url> {
+        let text = self.base_url.as_deref().or(self.provider.map(KnownProvider::url)).context(
+            "the model needs a `base_url`, or a `provider`: openai, anthropic, openrouter or deepseek",
+        )?;
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| {
+            anyhow!("the base URL must be an HTTP address, such as http://127.0.0.1:8080/v1")
+        })?;
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        if has_login || url.query_pairs().any(|(name, _)| name != "api-version") {
+            bail!(
+                "the base URL is saved with the results, so it may hold no login and no query but \
+                 `api-version`; name the key's variable with --api-key-name (`api_key_name`)"
+            );
+        }
+        Ok(url)
+    }
+
+    /// Cached tokens with no price of their own cost as much as other input.
+    pub fn price(&self) -> Option<Price> {
+        let (input, output) = self.input_usd_per_mtok.zip(self.output_usd_per_mtok)?;
+        Some(Price { input, cached: self.cached_usd_per_mtok.unwrap_or(input), output })
+    }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+}
+
+/// A provider whose address and key name need not be given.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum KnownProvider {
+    OpenAi,
+    Anthropic,
+    OpenRouter,
+    DeepSeek,
+}
+
+impl KnownProvider {
+    fn url(self) -> &'static str {
+        match self {
+            Self::OpenAi => "https://api.openai.com/v1",
+            Self::Anthropic => "https://api.anthropic.com/v1",
+            Self::OpenRouter => "https://openrouter.ai/api/v1",
+            Self::DeepSeek => "https://api.deepseek.com/v1",
+        }
+    }
+
+    fn key_name(self) -> &'static str {
+        match self {
+            Self::OpenAi => "OPENAI_API_KEY",
+            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::OpenRouter => "OPENROUTER_API_KEY",
+            Self::DeepSeek => "DEEPSEEK_API_KEY",
+        }
+    }
+}

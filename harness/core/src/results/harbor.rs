@@ -1,0 +1,154 @@
+//! The fields that Harbor's models and viewer read. They are derived, and never read back.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::{Value, json};
+
+use super::{Entry, JobResults, Plan, PlannedTrial, StepRecord, TrialRecord};
+use crate::score::{AgentStop, Status};
+
+pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
+    json!({
+        "job_name": folder.file_name().map(|name| name.to_string_lossy()),
+        "jobs_dir": folder.parent().map(Path::to_string_lossy),
+        "n_attempts": plan.attempts,
+        "timeout_multiplier": plan.settings.timeout_multiplier,
+        "agents": plan.entries.iter().map(|entry| agent_config(plan, entry)).collect::<Value>(),
+        "tasks": plan.tasks.iter().map(|task| json!({"path": task.path.to_string_lossy()})).collect::<Value>(),
+        "drydock": plan,
+    })
+}
+
+fn agent_config(plan: &Plan, entry: &Entry) -> Value {
+    json!({"name": entry.name, "model_name": plan.settings.model.as_ref().map(|model| model.label())})
+}
+
+pub(super) fn trial_result(
+    plan: &Plan,
+    slot: &PlannedTrial,
+    record: &TrialRecord,
+    folder: &Path,
+) -> Value {
+    let task = json!({"path": plan.tasks[slot.task].path.to_string_lossy()});
+    let step = |step: &StepRecord| json!({"step_name": step.name, "verifier_result": {"rewards": step.rewards}});
+    let exception = exception_type(record).map(|kind| {
+        let message =
+            if record.status == Status::Graded { &record.agent_message } else { &record.reason };
+        json!({
+            "exception_type": kind,
+            "exception_message": message.as_deref().unwrap_or_default(),
+            "exception_traceback": "",
+            "occurred_at": record.time.finished_at,
+        })
+    });
+    json!({
+        "id": uuid::Uuid::new_v4(),
+        "task_name": record.task,
+        "trial_name": record.name,
+        "trial_uri": url::Url::from_file_path(folder).map(String::from).unwrap_or_default(),
+        "task_id": task,
+        "task_checksum": record.hashes.task,
+        "config": {
+            "task": task,
+            "trial_name": record.name,
+            "job_id": plan.id,
+            "timeout_multiplier": plan.settings.timeout_multiplier,
+            "agent": agent_config(plan, &plan.entries[slot.entry]),
+        },
+        "agent_info": {
+            "name": record.agent,
+            "version": format!("{:.12}", record.hashes.agent),
+            "model_info": plan.settings.model.as_ref().map(|model| json!({"name": model.name})),
+        },
+        "agent_result": {
+            "n_input_tokens": record.usage.input_tokens,
+            "n_cache_tokens": record.usage.cached_tokens,
+            "n_output_tokens": record.usage.output_tokens,
+            "cost_usd": record.usage.cost_usd,
+            "metadata": record.agent_metadata,
+        },
+        "verifier_result": record.reward.map(|_| json!({"rewards": record.rewards})),
+        "verifier_environment_mode": record.verifier_mode,
+        "exception_info": exception,
+        "started_at": record.time.started_at,
+        "finished_at": record.time.finished_at,
+        "environment_setup": record.phases.environment_setup,
+        "agent_setup": record.phases.agent_setup,
+        "agent_execution": record.phases.agent_execution,
+        "verifier": record.phases.verifier,
+        "step_results": (!record.steps.is_empty()).then(|| record.steps.iter().map(step).collect::<Value>()),
+        "drydock": record,
+    })
+}
+
+/// Harbor's name for what went wrong. Its reward stands under the two `Agent` names.
+fn exception_type(record: &TrialRecord) -> Option<&'static str> {
+    match (record.status, record.agent_stop) {
+        (Status::Graded, None | Some(AgentStop::Finished | AgentStop::Budget)) => None,
+        (Status::Graded, Some(AgentStop::Timeout)) => Some("AgentTimeoutError"),
+        (Status::Graded, Some(_)) => Some("NonZeroAgentExitCodeError"),
+        (Status::NoReward, _) => Some("RewardFileNotFoundError"),
+        (Status::SandboxLost, _) => Some("SandboxLostError"),
+        (Status::InfraError, _) => Some("InfrastructureError"),
+        (Status::Cancelled, _) => Some("CancelledError"),
+    }
+}
+
+pub(super) fn job_result(results: &JobResults) -> Value {
+    let count =
+        |is: fn(&TrialRecord) -> bool| results.records().filter(|record| is(record)).count();
+    let total =
+        |of: fn(&TrialRecord) -> u64| results.records().map(of).fold(0, u64::saturating_add);
+    let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
+    let evals = results.trials.chunk_by(|a, b| a.planned.entry == b.planned.entry).map(|trials| {
+        let agent = &results.plan.entries[trials[0].planned.entry].name;
+        let score = results.score_of(trials);
+        let records: Vec<_> = trials.iter().filter_map(|trial| trial.record.as_ref()).collect();
+        (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, score))
+    });
+    let finished_at = results.records().map(|record| record.time.finished_at).max();
+    json!({
+        "id": results.plan.id,
+        "started_at": results.plan.started_at,
+        "finished_at": finished_at.filter(|_| results.records().count() == results.trials.len()),
+        "n_total_trials": results.trials.len(),
+        "stats": {
+            "n_completed_trials": count(|_| true),
+            "n_errored_trials": count(|record| exception_type(record).is_some()),
+            "n_cancelled_trials": count(|record| record.status == Status::Cancelled),
+            "n_pending_trials": results.trials.len() - count(|_| true),
+            "n_retries": total(|record| record.retries.into()),
+            "n_input_tokens": total(|record| record.usage.input_tokens),
+            "n_cache_tokens": total(|record| record.usage.cached_tokens),
+            "n_output_tokens": total(|record| record.usage.output_tokens),
+            "cost_usd": results.cost_usd(),
+            "evals": evals.collect::<serde_json::Map<_, _>>(),
+        },
+        "drydock": {"format": super::FORMAT, "complete": results.is_complete(), "score": results.score()},
+    })
+}
+
+fn eval(records: &[&TrialRecord], score: Option<f64>) -> Value {
+    let mut rewards = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
+    let mut exceptions = BTreeMap::<&str, Vec<&str>>::new();
+    for record in records {
+        for (name, value) in &record.rewards {
+            rewards
+                .entry(name)
+                .or_default()
+                .entry(format!("{value:?}"))
+                .or_default()
+                .push(&record.name);
+        }
+        if let Some(kind) = exception_type(record) {
+            exceptions.entry(kind).or_default().push(&record.name);
+        }
+    }
+    json!({
+        "n_trials": records.iter().filter(|record| record.reward.is_some()).count(),
+        "n_errors": exceptions.values().map(Vec::len).sum::<usize>(),
+        "metrics": score.map(|mean| json!({"mean": mean})).into_iter().collect::<Value>(),
+        "reward_stats": rewards,
+        "exception_stats": exceptions,
+    })
+}

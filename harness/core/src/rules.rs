@@ -1,0 +1,141 @@
+//! What an organizer allows: a challenge's `[rules]` table.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+const MIB: u64 = 1 << 20;
+pub const BASE_IMAGE: &str = "drydock-base";
+const ANY_IMAGE: &str = "*";
+
+/// The limits for each kind of submission, and the images that programs may start from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    /// Allowed besides the base image. `"*"` allows any.
+    pub images: Vec<String>,
+    #[serde(deserialize_with = "python_limits")]
+    pub python: SizeLimits,
+    #[serde(deserialize_with = "program_limits")]
+    pub program: SizeLimits,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { images: Vec::new(), python: SizeLimits::PYTHON, program: SizeLimits::PROGRAM }
+    }
+}
+
+impl Rules {
+    /// For people running their own agent: any image, and limits that only stop an accident.
+    pub fn own() -> Self {
+        Self {
+            images: vec![ANY_IMAGE.to_owned()],
+            python: SizeLimits::ROOMY,
+            program: SizeLimits::ROOMY,
+        }
+    }
+
+    pub fn allows_any_image(&self) -> bool {
+        self.images.iter().any(|image| image == ANY_IMAGE)
+    }
+}
+
+pub fn is_base_image(image: &str) -> bool {
+    same_image(image, BASE_IMAGE)
+}
+
+/// Whether two names differ only in the parts that an engine fills in.
+pub fn same_image(one: &str, other: &str) -> bool {
+    fn short(name: &str) -> &str {
+        let name = name
+            .strip_prefix("docker.io/library/")
+            .filter(|rest| !rest.contains('/'))
+            .unwrap_or(name);
+        name.strip_suffix(":latest").unwrap_or(name)
+    }
+    short(one) == short(other)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SizeLimits {
+    pub max_zip_bytes: u64,
+    pub max_unpacked_bytes: u64,
+    pub max_files: usize,
+    /// Parts of a path, the file's own name included.
+    pub max_depth: usize,
+    /// Characters in one part of a path.
+    pub max_name_length: usize,
+    /// Unpacked size over packed size, for each file of a ZIP.
+    pub max_ratio: u64,
+    pub allow_nested_archives: bool,
+}
+
+impl SizeLimits {
+    /// The Agent Challenge's.
+    const PYTHON: Self = Self {
+        max_zip_bytes: MIB,
+        max_unpacked_bytes: 20 * MIB,
+        max_files: 200,
+        max_depth: 12,
+        max_name_length: 180,
+        max_ratio: 100,
+        allow_nested_archives: false,
+    };
+
+    /// Room for a static binary or a JAR.
+    const PROGRAM: Self = Self {
+        max_zip_bytes: 64 * MIB,
+        max_unpacked_bytes: 256 * MIB,
+        max_files: 2000,
+        allow_nested_archives: true,
+        ..Self::PYTHON
+    };
+
+    const ROOMY: Self = Self {
+        max_zip_bytes: 1024 * MIB,
+        max_unpacked_bytes: 2048 * MIB,
+        max_files: 50_000,
+        max_depth: 64,
+        max_name_length: 255,
+        max_ratio: 2000,
+        allow_nested_archives: true,
+    };
+
+    pub fn allows_ratio(&self, unpacked: u64, packed: u64) -> bool {
+        unpacked <= packed.saturating_mul(self.max_ratio)
+    }
+}
+
+/// Limits as they are written: a key that is left out keeps the default of its kind.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    max_zip_bytes: Option<u64>,
+    max_unpacked_bytes: Option<u64>,
+    max_files: Option<usize>,
+    max_depth: Option<usize>,
+    max_name_length: Option<usize>,
+    max_ratio: Option<u64>,
+    allow_nested_archives: Option<bool>,
+}
+
+impl Changes {
+    fn to(self, base: SizeLimits) -> SizeLimits {
+        SizeLimits {
+            max_zip_bytes: self.max_zip_bytes.unwrap_or(base.max_zip_bytes),
+            max_unpacked_bytes: self.max_unpacked_bytes.unwrap_or(base.max_unpacked_bytes),
+            max_files: self.max_files.unwrap_or(base.max_files),
+            max_depth: self.max_depth.unwrap_or(base.max_depth),
+            max_name_length: self.max_name_length.unwrap_or(base.max_name_length),
+            max_ratio: self.max_ratio.unwrap_or(base.max_ratio),
+            allow_nested_archives: self.allow_nested_archives.unwrap_or(base.allow_nested_archives),
+        }
+    }
+}
+
+fn python_limits<'de, D: Deserializer<'de>>(table: D) -> Result<SizeLimits, D::Error> {
+    Ok(Changes::deserialize(table)?.to(SizeLimits::PYTHON))
+}
+
+fn program_limits<'de, D: Deserializer<'de>>(table: D) -> Result<SizeLimits, D::Error> {
+    Ok(Changes::deserialize(table)?.to(SizeLimits::PROGRAM))
+}

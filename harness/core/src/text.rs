@@ -1,0 +1,129 @@
+//! Text on its way in from users' files, and on its way out to a terminal.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+
+/// Reads a UTF-8 file as people save it: a byte order mark is dropped and lines end in LF.
+pub fn read(path: &Path) -> Result<String> {
+    let text = String::from_utf8(fs_err::read(path)?)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    Ok(text.trim_start_matches('\u{feff}').replace(line_end, "\n"))
+}
+
+/// Reads a TOML file. An error gives the file, the line and, for a typo, the name likely meant.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read(path)?;
+    toml::from_str(&text).map_err(|error| {
+        let line = error.span().map(|span| text[..span.start].matches('\n').count() + 1);
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        anyhow!("{}{line}: {}", path.display(), with_suggestion(error.message().trim()))
+    })
+}
+
+/// Shortens serde's "unknown field `a`, expected one of `b`, ..." where one name is close.
+fn with_suggestion(message: &str) -> String {
+    let message = message
+        .replace("unknown field", "unknown key")
+        .replace("unknown variant", "unknown value")
+        .replace("expected f64", "expected a number");
+    let mut names = message.split('`').skip(1).step_by(2);
+    let unknown = names.next().filter(|_| message.starts_with("unknown "));
+    match (unknown.and_then(|unknown| closest(unknown, names)), message.split_once(", expected")) {
+        (Some(meant), Some((start, _))) => format!("{start}; did you mean `{meant}`?"),
+        _ => message,
+    }
+}
+
+/// The name that `typed` most likely stands for, if any is near.
+pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored =
+        names.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));
+    scored
+        .filter(|(score, _)| *score > 0.82)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Makes untrusted text safe for a terminal: control and direction characters are spelled out.
+/// Newlines stay.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\n' => safe.push('\n'),
+            '\t' => safe.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                safe.extend(character.escape_default())
+            }
+            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// `text` cut to `limit` characters, with an ellipsis if it was longer.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// `text` cut to `limit` characters around an ellipsis: an error's cause stands at its end.
+pub fn abridge(text: &str, limit: usize) -> String {
+    let Some(excess @ 1..) = text.chars().count().checked_sub(limit) else {
+        return text.to_owned();
+    };
+    let end: String = text.chars().skip(limit / 2 + excess).collect();
+    shorten(text, limit / 2) + &end
+}
+
+/// An enum's value as the JSON spells it.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+/// "1 task", "2 tasks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The last lines of some output that are not blank, each of a readable length.
+pub fn last_lines(output: &[u8], lines: usize) -> Option<String> {
+    let end = String::from_utf8_lossy(&output[output.len().saturating_sub(16 << 10)..]);
+    let filled = end.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut last: Vec<_> = filled.take(lines).map(|line| abridge(line.trim_end(), 300)).collect();
+    last.reverse();
+    (!last.is_empty()).then(|| last.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_long_error_keeps_its_cause() {
+        assert_eq!(abridge("pull: a very long name: 401", 11), "pull:…e: 401");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn abridged_text_is_whole_or_its_two_ends(text in "[aé語🦀]{0,12}", limit in 0..12usize) {
+            let abridged = abridge(&text, limit);
+            let (start, end) = abridged.split_once('…').unwrap_or((&abridged, ""));
+            prop_assert!(text.starts_with(start) && text.ends_with(end));
+            prop_assert_eq!(start.chars().chain(end.chars()).count(), limit.min(text.chars().count()));
+            prop_assert_eq!(abridged == text, text.chars().count() <= limit);
+        }
+    }
+}

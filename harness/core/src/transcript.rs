@@ -1,0 +1,90 @@
+//! What an agent did in a trial: its model calls, in a form that is the same for every wire format,
+//! and its commands.
+
+use std::{
+    io::{BufRead, BufReader, ErrorKind},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::usage::Usage;
+
+/// The name of the record of model calls in a trial's folder, one to a line.
+pub const MODEL_CALLS_FILE: &str = "model-calls.jsonl";
+
+/// Reads a [`MODEL_CALLS_FILE`]. The gateway provides this, since only it knows the wire formats.
+pub type ReadExchanges = fn(&Path) -> Result<Vec<Exchange>>;
+
+/// A call that the model answered, wholly or in part.
+pub struct Exchange {
+    /// When the agent made the call.
+    pub started_at: Timestamp,
+    /// What the model had not been told before.
+    pub prompts: Vec<Prompt>,
+    /// What the model wrote.
+    pub text: String,
+    /// What the provider showed of its reasoning.
+    pub reasoning: String,
+    /// The tools that it asked for.
+    pub tool_calls: Vec<ToolCall>,
+    /// What the call used.
+    pub usage: Usage,
+}
+
+/// Something that the model was told.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Prompt {
+    /// Standing instructions.
+    System(String),
+    /// A message in the user's name.
+    User(String),
+    /// What a tool gave: the [`ToolCall::id`] and the output.
+    ToolResult(String, String),
+}
+
+/// A tool that the model asked for.
+#[derive(Debug, Default, PartialEq)]
+pub struct ToolCall {
+    /// What the tool's result will refer to.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// JSON, unless the model wrote it badly.
+    pub arguments: String,
+}
+
+/// The name of the log of [`Command`]s in a trial's folder, one to a line.
+pub const COMMANDS_FILE: &str = "commands.jsonl";
+
+/// A command that the agent ran in the task's container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    /// When the agent asked for it.
+    pub started_at: Timestamp,
+    /// How long it ran.
+    pub duration_ms: u64,
+    /// The shell command.
+    pub command: String,
+    /// `None` if it did not exit by itself.
+    pub exit_code: Option<i32>,
+    /// It was stopped at its time limit.
+    pub timed_out: bool,
+    /// As much of its output as was kept.
+    pub output: String,
+}
+
+/// Reads a file of one JSON value a line. A file that is absent has no lines.
+pub fn read_lines<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let file = match fs_err::File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        file => BufReader::new(file?),
+    };
+    let parse = |(number, line): (usize, std::io::Result<String>)| {
+        serde_json::from_str(&line?)
+            .with_context(|| format!("{}:{number} is damaged", path.display()))
+    };
+    (1..).zip(file.lines()).map(parse).collect()
+}

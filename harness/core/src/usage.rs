@@ -1,0 +1,86 @@
+//! Tokens and what they cost.
+
+use std::{fmt, ops::AddAssign, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// What some model calls used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The calls that the provider took on. One that it refused does not count.
+    pub calls: u64,
+    /// Input tokens, the cached ones included.
+    pub input_tokens: u64,
+    /// Input tokens read from the provider's cache.
+    pub cached_tokens: u64,
+    /// Output tokens, reasoning included.
+    pub output_tokens: u64,
+    /// `None` where the price is unknown.
+    pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    /// The same tokens at `price`.
+    pub fn priced(self, price: Option<Price>) -> Self {
+        let cost = |price: Price| {
+            let fresh = self.input_tokens.saturating_sub(self.cached_tokens);
+            let millionths = fresh as f64 * price.input
+                + self.cached_tokens as f64 * price.cached
+                + self.output_tokens as f64 * price.output;
+            // JSON has no infinity: it would be stored as an unknown cost.
+            (millionths / 1e6).min(f64::MAX)
+        };
+        Self { cost_usd: price.map(cost), ..self }
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        let costs = self.cost_usd.into_iter().chain(other.cost_usd);
+        self.cost_usd = costs.reduce(|a, b| (a + b).min(f64::MAX));
+    }
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Price {
+    pub input: f64,
+    pub cached: f64,
+    pub output: f64,
+}
+
+impl FromStr for Price {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers: Result<Vec<f64>, _> = text.split(',').map(|it| it.trim().parse()).collect();
+        match numbers.as_deref() {
+            Ok(&[input, cached, output]) => Ok(Self { input, cached, output }),
+            _ => Err("give the dollars for a million input, cached and output tokens: 0.5,0.05,2"),
+        }
+    }
+}
+
+impl fmt::Display for Price {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{},{},{}", self.input, self.cached, self.output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_saturates_as_the_counts_do() {
+        let price = Price { input: 1e300, cached: 0.0, output: 0.0 };
+        let mut usage = Usage { input_tokens: u64::MAX, ..Usage::default() }.priced(Some(price));
+        assert_eq!(usage.cost_usd, Some(f64::MAX));
+        usage += usage;
+        assert_eq!((usage.input_tokens, usage.cost_usd), (u64::MAX, Some(f64::MAX)));
+    }
+}

@@ -1,0 +1,147 @@
+//! Answers from an earlier trial's record.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use hyper::StatusCode;
+use serde_json::{Value, value::RawValue};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    format::Format,
+    json,
+    record::{self, Call, Ending, Reply},
+    request::Request,
+    sink::ResponseSink,
+};
+use drydock_core::text;
+
+/// The recorded calls that have not been asked for yet.
+pub struct Replay {
+    recorded: usize,
+    unused: Mutex<Vec<(Asked, Reply)>>,
+}
+
+/// A request as a value, so that spacing and the order of keys do not count.
+#[derive(PartialEq)]
+struct Asked {
+    format: Format,
+    settings: Arc<Value>,
+    messages: Vec<Arc<Value>>,
+}
+
+impl Replay {
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut calls: Vec<(Asked, Reply)> = Vec::new();
+        for call in drydock_core::transcript::read_lines::<Call>(path)? {
+            let damaged = || format!("{}:{} is damaged", path.display(), calls.len() + 1);
+            calls.push((Asked::recorded(&call, &calls).with_context(damaged)?, call.reply));
+        }
+        Ok(Self { recorded: calls.len(), unused: Mutex::new(calls) })
+    }
+
+    /// The reply to the first unused call that asked the same, since concurrent calls may come in
+    /// any order. An error says where the request departs from the next call of the record.
+    pub fn take(&self, request: &Request) -> Result<Reply, String> {
+        let asked = Asked::live(request).ok_or("the request cannot be compared with the record")?;
+        let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == asked) {
+            return Ok(unused.remove(index).1);
+        }
+        let departure = match unused.first() {
+            Some((recorded, _)) => asked.departure(recorded),
+            None => format!("it holds only {}", text::count(self.recorded, "call")),
+        };
+        let number = self.recorded - unused.len() + 1;
+        Err(text::printable(&format!("model call {number} departs from the record: {departure}")))
+    }
+}
+
+/// Sends a recorded reply. One that outlasted its trial does so again.
+pub async fn play(reply: &Reply, mut outlet: ResponseSink, closed: &CancellationToken) {
+    let status = reply.status.and_then(|status| StatusCode::from_u16(status).ok());
+    if reply.streamed {
+        outlet.send_events(&reply.body);
+    } else if let Some(status) = status.filter(|_| reply.ending != Ending::Abandoned) {
+        outlet.send_whole(status, &reply.body, None);
+    }
+    if reply.ending == Ending::Abandoned {
+        closed.cancelled().await;
+    }
+}
+
+impl Asked {
+    fn live(request: &Request) -> Option<Self> {
+        let (settings, messages) = record::split(request).ok()?;
+        let messages = messages.into_iter().map(parse).collect::<Option<_>>()?;
+        Some(Self { format: request.format, settings: parse(&settings)?, messages })
+    }
+
+    fn recorded(call: &Call, earlier: &[(Self, Reply)]) -> Option<Self> {
+        let settings = match &call.settings {
+            Some(settings) => parse(settings)?,
+            None => earlier.last()?.0.settings.clone(),
+        };
+        let mut messages = Vec::new();
+        if let Some(beginning) = call.continues {
+            let (source, _) = earlier.get(beginning.line.checked_sub(1)?)?;
+            messages.extend_from_slice(source.messages.get(..beginning.messages)?);
+        }
+        for message in &call.messages {
+            messages.push(parse(message)?);
+        }
+        Some(Self { format: call.format, settings, messages })
+    }
+
+    fn departure(&self, recorded: &Self) -> String {
+        if self.format != recorded.format {
+            return format!("it uses {}, recorded {}", self.format.name(), recorded.format.name());
+        }
+        difference("", Some(&self.to_value()), Some(&recorded.to_value()))
+    }
+
+    fn to_value(&self) -> Value {
+        let mut request = self.settings.as_object().cloned().unwrap_or_default();
+        let messages = self.messages.iter().map(|message| Value::clone(message)).collect();
+        request.insert(self.format.conversation_field().into(), messages);
+        request.into()
+    }
+}
+
+fn parse(raw: &RawValue) -> Option<Arc<Value>> {
+    json::parse(raw.get().as_bytes()).ok().map(Arc::new)
+}
+
+/// Describes the first place under `path` at which two unequal values differ.
+fn difference(path: &str, sent: Option<&Value>, recorded: Option<&Value>) -> String {
+    let inner = match (sent, recorded) {
+        (Some(Value::Object(a)), Some(Value::Object(b))) => {
+            let key = a.keys().chain(b.keys()).find(|key| a.get(*key) != b.get(*key));
+            key.map(|key| (format!("{path}.{}", text::shorten(key, 40)), a.get(key), b.get(key)))
+        }
+        (Some(Value::Array(a)), Some(Value::Array(b))) => {
+            let index = (0..a.len().max(b.len())).find(|index| a.get(*index) != b.get(*index));
+            index.map(|index| (format!("{path}[{index}]"), a.get(index), b.get(index)))
+        }
+        _ => None,
+    };
+    if let Some((path, sent, recorded)) = inner {
+        return difference(&path, sent, recorded);
+    }
+    let [sent, recorded] =
+        [sent, recorded].map(|value| value.map_or("nothing".into(), Value::to_string));
+    let shared = sent.chars().zip(recorded.chars()).take_while(|(a, b)| a == b).count();
+    let [sent, recorded] = [sent, recorded].map(|value| excerpt(&value, shared));
+    format!("at {} the agent sent {sent}, recorded {recorded}", path.trim_start_matches('.'))
+}
+
+/// The part of `value` around its character number `around`.
+fn excerpt(value: &str, around: usize) -> String {
+    match value.char_indices().nth(around.saturating_sub(30)) {
+        Some((start @ 1.., _)) => format!("…{}", text::shorten(&value[start..], 100)),
+        _ => text::shorten(value, 100),
+    }
+}

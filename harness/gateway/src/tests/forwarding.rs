@@ -1,0 +1,93 @@
+use serde_json::json;
+
+use super::rig::*;
+use crate::{format::Format, session::Metered};
+
+#[tokio::test]
+async fn every_format_passes_unchanged_and_is_metered() {
+    for (format, whole, events) in SAMPLES {
+        for streamed in [false, true] {
+            let script = move |_: &Seen| if streamed { stream(events) } else { reply(200, whole) };
+            let provider = Provider::start(script).await;
+            let agent = provider.agent("").await;
+            let body = json!({"stream": streamed, "stream_options": {"include_usage": true}});
+            let expected = if streamed { events } else { whole };
+            assert_eq!(agent.call(format, body).await, (200, expected.into()));
+            assert_eq!(agent.tap.close().await, Metered { usage: USED, ..Metered::default() });
+            let seen = provider.seen();
+            assert_eq!(seen.len(), 1);
+            assert!(seen[0].head.starts_with(&format!("POST /v1{} ", format.path())));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_chat_stream_is_metered_without_the_agent_asking_or_seeing() {
+    let provider = Provider::start(|_| stream(CHAT_STREAM)).await;
+    let agent = provider.agent("").await;
+    let body = json!({"stream": true, "stream_options": {"include_usage": false}});
+    let (_, events) = agent.call(Format::Chat, body).await;
+    assert!(!events.contains("usage") && events.ends_with("data: [DONE]\n\n"));
+    assert_eq!(parse(&provider.seen()[0].body)["stream_options"]["include_usage"], true);
+    assert_eq!(agent.tap.close().await.usage, USED);
+}
+
+#[tokio::test]
+async fn events_pass_as_they_come_and_hanging_up_does_not_dodge_the_meter() {
+    let provider = Provider::start(|_| paused_stream(1)).await;
+    let agent = provider.agent("").await;
+    let mut response = agent.open_stream().await;
+    assert_eq!(response.chunk().await.unwrap().unwrap(), split_stream(1).0);
+    drop(response);
+    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    provider.proceed();
+    assert_eq!(agent.tap.close().await.usage, USED);
+}
+
+#[tokio::test]
+async fn only_listed_headers_cross_either_way() {
+    let headers = "set-cookie: a=b\r\nretry-after: 7\r\n";
+    let provider = Provider::start(move |_| reply_with(429, headers, "{}")).await;
+    let agent = provider.agent("").await;
+    let request = agent.client.post(format!("{}/messages?beta=true", agent.url)).body("{}");
+    let request = request.header("x-api-key", &agent.token).header("openai-project", "other");
+    let betas = "mcp-client-2025-04-04, interleaved-thinking-2025-05-14";
+    let response = request.header("anthropic-beta", betas).send().await.unwrap();
+    assert_eq!(response.headers()["retry-after"], "7");
+    assert!(!response.headers().contains_key("set-cookie"));
+    let head = &provider.seen()[0].head;
+    assert!(head.contains(&format!("x-api-key: {KEY}\r\n")));
+    assert!(head.contains("anthropic-beta: interleaved-thinking-2025-05-14\r\n"));
+    assert!(["?", "other", &agent.token].iter().all(|text| !head.contains(text)), "{head}");
+}
+
+#[tokio::test]
+async fn a_token_works_for_its_own_trial_while_that_lasts() {
+    let provider = Provider::start(|_| reply(200, CHAT)).await;
+    let gateway = provider.gateway("");
+    let (mut agent, other) =
+        (Agent::start(&gateway, None).await, Agent::start(&gateway, None).await);
+    for token in [other.token.clone(), agent.token[..9].into(), KEY.into()] {
+        agent.token = token;
+        assert_eq!(agent.chat("hi").await.0, 401);
+    }
+    other.tap.close().await;
+    assert!(other.post("/v1/chat/completions", "{}").send().await.is_err());
+    assert!(provider.seen().is_empty() && !other.record_path().exists());
+}
+
+#[tokio::test]
+async fn the_gateway_answers_for_itself_in_the_format_asked_for() {
+    let provider = Provider::start(|_| reply(200, CHAT)).await;
+    let agent = provider.agent("").await;
+    for path in ["/v1/embeddings", "/v1/responses/resp_1/cancel", "/v1/messages/batches", "/"] {
+        assert_eq!(agent.post(path, "{}").send().await.unwrap().status(), 404, "{path}");
+    }
+    let models = agent.client.get(format!("{}/v1/models", agent.url)).bearer_auth(&agent.token);
+    let models = models.send().await.unwrap().text().await.unwrap();
+    assert_eq!(parse(&models)["data"][0]["id"], "m");
+    let (status, body) = agent.call(Format::Messages, "nonsense").await;
+    assert_eq!((status, &parse(&body)["type"]), (400, &json!("error")));
+    assert_eq!(agent.call(Format::Chat, " ".repeat((16 << 20) + 1)).await.0, 413);
+    assert!(provider.seen().is_empty());
+}

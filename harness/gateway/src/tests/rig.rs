@@ -1,0 +1,217 @@
+//! A scripted provider and an agent, both on loopback, with a tap between them.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+};
+
+use crate::{Gateway, GatewaySession, MODEL_CALLS_FILE, format::Format};
+use drydock_core::{model::ModelConfig, usage::Usage};
+
+pub const KEY: &str = "sk-real/key+0123456789";
+
+/// One answer of llama.cpp's in each format, whole and streamed.
+pub const SAMPLES: [(Format, &str, &str); 3] = [
+    (Format::Chat, CHAT, CHAT_STREAM),
+    (
+        Format::Responses,
+        include_str!("samples/responses.json"),
+        include_str!("samples/responses.sse"),
+    ),
+    (Format::Messages, include_str!("samples/messages.json"), include_str!("samples/messages.sse")),
+];
+pub const CHAT: &str = include_str!("samples/chat.json");
+pub const CHAT_STREAM: &str = include_str!("samples/chat.sse");
+
+/// What each of the samples used.
+pub const USED: Usage =
+    Usage { calls: 1, input_tokens: 193, cached_tokens: 192, output_tokens: 31, cost_usd: None };
+
+/// A step of a provider's reply. After the last one it hangs up.
+pub enum Step {
+    Write(String),
+    /// Waits for [`Provider::proceed`].
+    Wait,
+}
+
+pub fn reply(status: u16, body: &str) -> Vec<Step> {
+    reply_with(status, "", body)
+}
+
+pub fn reply_with(status: u16, headers: &str, body: &str) -> Vec<Step> {
+    vec![Step::Write(format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n{body}"))]
+}
+
+pub fn stream(events: &str) -> Vec<Step> {
+    reply_with(200, "content-type: text/event-stream\r\n", events)
+}
+
+/// The first `events` events of the chat sample, and the rest.
+pub fn split_stream(events: usize) -> (&'static str, &'static str) {
+    CHAT_STREAM.split_at(CHAT_STREAM.split_inclusive("\n\n").take(events).map(str::len).sum())
+}
+
+/// A stream that waits after its first `events` events.
+pub fn paused_stream(events: usize) -> Vec<Step> {
+    let (first, rest) = split_stream(events);
+    stream(first).into_iter().chain([Step::Wait, Step::Write(rest.into())]).collect()
+}
+
+/// A request as the provider got it.
+#[derive(Clone)]
+pub struct Seen {
+    pub head: String,
+    pub body: String,
+}
+
+impl Seen {
+    pub fn is_probe(&self) -> bool {
+        self.body.contains("Say OK.")
+    }
+}
+
+pub struct Provider {
+    pub url: String,
+    seen: Arc<Mutex<Vec<Seen>>>,
+    gate: Arc<Semaphore>,
+}
+
+impl Provider {
+    pub async fn start(script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let provider = Self { url, seen: Arc::default(), gate: Arc::new(Semaphore::new(0)) };
+        let (seen, gate) = (provider.seen.clone(), provider.gate.clone());
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let request = read_request(&mut socket).await;
+                let (steps, gate) = (script(&request), gate.clone());
+                seen.lock().unwrap().push(request);
+                tokio::spawn(async move {
+                    for step in steps {
+                        match step {
+                            Step::Write(text) => drop(socket.write_all(text.as_bytes()).await),
+                            Step::Wait => drop(gate.acquire().await),
+                        }
+                    }
+                });
+            }
+        });
+        provider
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().unwrap().clone()
+    }
+
+    pub async fn until_seen(&self, requests: usize) {
+        while self.seen().len() < requests {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    /// Ends every [`Step::Wait`], now and later.
+    pub fn proceed(&self) {
+        self.gate.close();
+    }
+
+    /// A model at this provider, with more lines of a `[model]` table.
+    pub fn config(&self, more: &str) -> ModelConfig {
+        toml::from_str(&format!(
+            "name = 'm'\nbase_url = '{}'\napi_key_name = 'K'\n{more}",
+            self.url
+        ))
+        .unwrap()
+    }
+
+    pub fn gateway(&self, more: &str) -> Gateway {
+        Gateway::new(self.config(more), Some(KEY.into()), 0.0).unwrap()
+    }
+
+    pub async fn agent(&self, more: &str) -> Agent {
+        Agent::start(&self.gateway(more), None).await
+    }
+}
+
+async fn read_request(socket: &mut TcpStream) -> Seen {
+    let (mut socket, mut head) = (BufReader::new(socket), String::new());
+    while socket.read_line(&mut head).await.unwrap() > 2 {}
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    socket.read_exact(&mut body).await.unwrap();
+    Seen { head, body: String::from_utf8(body).unwrap() }
+}
+
+/// The agent's end of a trial.
+pub struct Agent {
+    pub tap: GatewaySession,
+    pub dir: TempDir,
+    pub url: String,
+    pub token: String,
+    pub client: reqwest::Client,
+}
+
+impl Agent {
+    pub async fn start(gateway: &Gateway, replay_from: Option<PathBuf>) -> Self {
+        let dir = TempDir::new().unwrap();
+        let tap = gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let variables = tap.variables(listener.local_addr().unwrap().port());
+        let served = tap.clone();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(served.clone().serve(socket));
+            }
+        });
+        let [url, token] = ["ANTHROPIC_BASE_URL", "OPENAI_API_KEY"].map(|it| variables[it].clone());
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        Self { tap, dir, url, token, client: client.build().unwrap() }
+    }
+
+    pub fn post(&self, path: &str, body: impl ToString) -> reqwest::RequestBuilder {
+        let request = self.client.post(format!("{}{path}", self.url));
+        request.bearer_auth(&self.token).body(body.to_string())
+    }
+
+    /// The status and body of the reply to a call.
+    pub async fn call(&self, format: Format, body: impl ToString) -> (u16, String) {
+        let response = self.post(&format!("/v1{}", format.path()), body).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    pub async fn chat(&self, text: &str) -> (u16, String) {
+        self.call(Format::Chat, json!({"messages": [user(text)]})).await
+    }
+
+    /// Starts a streamed chat that asks for its usage.
+    pub async fn open_stream(&self) -> reqwest::Response {
+        let body =
+            json!({"messages": [], "stream": true, "stream_options": {"include_usage": true}});
+        self.post("/v1/chat/completions", body).send().await.unwrap()
+    }
+
+    pub fn record_path(&self) -> PathBuf {
+        self.dir.path().join(MODEL_CALLS_FILE)
+    }
+
+    pub fn record(&self) -> String {
+        fs_err::read_to_string(self.record_path()).unwrap()
+    }
+}
+
+pub fn user(text: &str) -> Value {
+    json!({"role": "user", "content": text})
+}
+
+pub fn parse(body: &str) -> Value {
+    serde_json::from_str(body).unwrap()
+}

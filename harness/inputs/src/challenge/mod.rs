@@ -1,0 +1,153 @@
+//! A challenge: an organizer's rules, and the job that they make of a folder of submissions.
+
+mod intake;
+mod selection;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+pub use intake::{Entrant, intake};
+pub use selection::Selection;
+use serde::Deserialize;
+
+use crate::git;
+use drydock_core::{
+    limits::Limits,
+    model::ModelConfig,
+    network::{Host, NetworkOverride, OverrideMode},
+    results::{Flag, Settings, Verdict},
+    rules::Rules,
+    text,
+};
+
+/// `challenge.toml`. Once loaded, its paths no longer depend on where it is.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Challenge {
+    pub name: String,
+    pub tasks: Vec<PathBuf>,
+    pub submissions: PathBuf,
+    #[serde(default = "one")]
+    pub attempts: u32,
+    network: Option<OverrideMode>,
+    verifier_network: Option<OverrideMode>,
+    #[serde(default)]
+    allow_agent_hosts: Vec<Host>,
+    #[serde(default)]
+    allow_verifier_hosts: Vec<Host>,
+    #[serde(default)]
+    gateway_in_task: bool,
+    timeout_multiplier: Option<f64>,
+    memory_headroom: Option<f64>,
+    reward_range: Option<[f64; 2]>,
+    #[serde(default = "reward_tampering")]
+    pub hold_on: Vec<Flag>,
+    pub selection: Option<Selection>,
+    model: Option<ModelConfig>,
+    #[serde(default)]
+    agent: AgentContainer,
+    #[serde(default)]
+    pub rules: Rules,
+    #[serde(default)]
+    rulings: Vec<Ruling>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentContainer {
+    image: Option<String>,
+    cpus: Option<f64>,
+    memory_mb: Option<u64>,
+    processes: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Ruling {
+    participant: String,
+    /// Without it, all of the participant's.
+    submission: Option<String>,
+    verdict: Verdict,
+    reason: String,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn reward_tampering() -> Vec<Flag> {
+    vec![Flag::WroteVerifierLogs]
+}
+
+impl Challenge {
+    pub fn load(file: &Path) -> Result<Self> {
+        let mut challenge: Self = text::read_toml(file)?;
+        challenge.check().with_context(|| file.display().to_string())?;
+        let folder = file.parent().unwrap_or(Path::new(""));
+        for path in challenge.tasks.iter_mut().chain([&mut challenge.submissions]) {
+            if !path.to_str().is_some_and(git::is_url) {
+                *path = folder.join(&*path);
+            }
+        }
+        Ok(challenge)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { timeout_multiplier, memory_headroom, reward_range, agent_limits, .. } =
+            self.settings();
+        ensure!(!self.name.trim().is_empty(), "name is empty");
+        ensure!(!self.tasks.is_empty(), "tasks names no folder");
+        ensure!((1..=1000).contains(&self.attempts), "attempts must be from 1 to 1000");
+        ensure!(
+            (0.001..=1000.0).contains(&timeout_multiplier),
+            "timeout_multiplier must be from 0.001 to 1000"
+        );
+        ensure!((1.0..=100.0).contains(&memory_headroom), "memory_headroom must be from 1 to 100");
+        let is_range = |[low, high]: [f64; 2]| low.is_finite() && high.is_finite() && low < high;
+        ensure!(
+            reward_range.is_some_and(is_range),
+            "reward_range must be two numbers, the lower first"
+        );
+        ensure!(
+            (0.01..=1000.0).contains(&agent_limits.cpus)
+                && agent_limits.memory_mb >= 16
+                && agent_limits.processes >= 16,
+            "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes"
+        );
+        for ruling in &self.rulings {
+            ensure!(
+                !ruling.reason.trim().is_empty(),
+                "the ruling on {:?} gives no reason",
+                ruling.participant
+            );
+        }
+        self.model.as_ref().map_or(Ok(()), ModelConfig::validate).context("[model]")
+    }
+
+    pub fn settings(&self) -> Settings {
+        let standard = Settings::AGENT_LIMITS;
+        Settings {
+            timeout_multiplier: self.timeout_multiplier.unwrap_or(1.0),
+            memory_headroom: self.memory_headroom.unwrap_or(1.0),
+            // An online agent could call a model behind the gateway's back.
+            network: NetworkOverride {
+                mode: self.network.unwrap_or(OverrideMode::NoNetwork),
+                hosts: self.allow_agent_hosts.clone(),
+            },
+            verifier_network: NetworkOverride {
+                mode: self.verifier_network.unwrap_or(OverrideMode::Task),
+                hosts: self.allow_verifier_hosts.clone(),
+            },
+            gateway_in_task: self.gateway_in_task,
+            end_leftovers: false,
+            reward_range: Some(self.reward_range.unwrap_or([0.0, 1.0])),
+            verifier_env: Default::default(),
+            agent_limits: Limits {
+                cpus: self.agent.cpus.unwrap_or(standard.cpus),
+                memory_mb: self.agent.memory_mb.unwrap_or(standard.memory_mb),
+                processes: self.agent.processes.unwrap_or(standard.processes),
+            },
+            model: self.model.clone(),
+        }
+    }
+}

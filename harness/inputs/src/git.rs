@@ -1,0 +1,208 @@
+//! The files of one commit of a git repository. Nothing in the repository gets to run.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use drydock_core::host::{Command, Stderr};
+
+use drydock_core::{digest, host, text};
+
+const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// A small repository can describe an enormous tree, so the tree is measured before it is written.
+const MAX_FILES: usize = 200_000;
+const MAX_BYTES: u64 = 8 << 30;
+
+/// Whether `text` reads as a git URL: `https://host/path`, `user@host:path` and the like.
+pub fn is_url(text: &str) -> bool {
+    Address::parse(text).is_some()
+}
+
+/// The repository's own name: `repo` for `https://host/owner/repo.git@v1`.
+pub fn name(url: &str) -> Option<&str> {
+    let path = Address::parse(url)?.repository.trim_end_matches('/');
+    path.trim_end_matches(".git").trim_end_matches('/').rsplit(['/', ':']).next()
+}
+
+/// Writes the files of `url` into `dest`, with no `.git` folder. The URL may end in `@ref` or
+/// `#ref`, for a branch, a tag or a commit. Submodules are not fetched and nothing prompts.
+pub fn checkout(url: &str, dest: &Path) -> Result<()> {
+    let shown = host::hosts_only(url);
+    let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
+    let store = tempfile::tempdir()?;
+    let git = Git { store: store.path(), deadline: Instant::now() + TIME_LIMIT };
+    let commit = git.fetch(&address).with_context(|| format!("cannot fetch {shown}"))?;
+    git.write(&commit, dest).with_context(|| format!("cannot check out {shown}"))
+}
+
+/// Like [`checkout`], into a folder below `cache` that is written once for each commit. The server
+/// is asked where a branch or a tag is now; a full hash that is cached needs no server.
+pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
+    let shown = host::hosts_only(url);
+    let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
+    let home = cache.join(&digest::of_bytes(url)[..16]);
+    let name = name(url).filter(|name| !name.trim_matches('.').is_empty()).unwrap_or("repository");
+    let folder_of = |commit: &str| home.join(commit).join(name);
+    let is_hash = address.reference.chars().all(|c| c.is_ascii_hexdigit());
+    if is_hash && folder_of(address.reference).is_dir() {
+        return Ok(folder_of(address.reference));
+    }
+    let store = home.join("store.git");
+    fs_err::create_dir_all(&store)?;
+    let lock = fs_err::File::create(home.join("store.lock"))?;
+    lock.file().lock()?;
+    let git = Git { store: &store, deadline: Instant::now() + TIME_LIMIT };
+    let commit = git.fetch(&address).with_context(|| format!("cannot fetch {shown}"))?;
+    if !folder_of(&commit).is_dir() {
+        // The ref tells the next fetch what it need not send.
+        git.run(&mut git.command(&["update-ref", "refs/cached", &commit]))?;
+        let partial = tempfile::tempdir_in(&home)?;
+        git.write(&commit, &partial.path().join(name))
+            .with_context(|| format!("cannot check out {shown}"))?;
+        fs_err::rename(partial.path(), home.join(&commit))?;
+    }
+    Ok(folder_of(&commit))
+}
+
+#[derive(Debug, PartialEq)]
+struct Address<'a> {
+    repository: &'a str,
+    reference: &'a str,
+}
+
+impl<'a> Address<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let text = text.strip_prefix("git+").unwrap_or(text);
+        let path = match text.split_once("://") {
+            Some((scheme, rest)) if PROTOCOLS.contains(&scheme) => &rest[rest.find('/')?..],
+            Some(_) => return None,
+            None => {
+                let (login, path) = text.split_once(':')?;
+                let plain = |c: char| c.is_ascii_alphanumeric() || "@._-".contains(c);
+                let is_login = login.contains('@') && login.chars().all(plain);
+                (is_login && !login.starts_with('-') && !path.starts_with(':')).then_some(path)?
+            }
+        };
+        Some(match path.find('#').or_else(|| path.find('@')) {
+            Some(mark) => Self {
+                repository: &text[..text.len() - path.len() + mark],
+                reference: &path[mark + 1..],
+            },
+            None => Self { repository: text, reference: "HEAD" },
+        })
+    }
+}
+
+/// A scratch repository.
+struct Git<'a> {
+    store: &'a Path,
+    deadline: Instant,
+}
+
+impl Git<'_> {
+    /// Fetches what `address` names, and returns the commit's hash.
+    fn fetch(&self, address: &Address) -> Result<String> {
+        let Address { repository, reference } = *address;
+        let plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
+        ensure!(
+            reference.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+                && reference.chars().all(plain),
+            "`{}` is not the name of a branch, a tag or a commit",
+            text::printable(reference)
+        );
+        self.run(&mut self.command(&["init", "--quiet", "--bare", "--template="]))?;
+        let fetch = |arguments: &[&str]| {
+            self.run(self.command(&["fetch", "--quiet", "--no-recurse-submodules"]).args(arguments))
+        };
+        let found = match fetch(&["--depth=1", "--", repository, reference]) {
+            Ok(_) => "FETCH_HEAD",
+            // Servers do not look up a shortened hash, so that takes the whole history.
+            Err(_) if reference.chars().all(|c| c.is_ascii_hexdigit()) => {
+                fetch(&["--tags", "--", repository, "+refs/heads/*:refs/remotes/origin/*"])?;
+                reference
+            }
+            Err(error) => return Err(error),
+        };
+        let commit = self
+            .run(&mut self.command(&["rev-parse", "--verify", &format!("{found}^{{commit}}")]))
+            .with_context(|| format!("it has no commit {reference}"))?;
+        Ok(commit.trim().to_owned())
+    }
+
+    fn write(&self, commit: &str, dest: &Path) -> Result<()> {
+        let listing = self
+            .run(&mut self.command(&["ls-tree", "-r", "-t", "--long", commit]))
+            .context("its files are too many or too deep to list")?;
+        let sizes = listing.lines().filter_map(|line| line.split_whitespace().nth(3)?.parse().ok());
+        ensure!(
+            listing.lines().count() <= MAX_FILES && sizes.fold(0, u64::saturating_add) <= MAX_BYTES,
+            "it holds more than {MAX_FILES} files or {} GiB",
+            MAX_BYTES >> 30
+        );
+        fs_err::create_dir_all(dest)?;
+        // With no user settings there is no filter program for .gitattributes to call on,
+        // and line endings come out the same for everyone.
+        self.run(
+            self.command(&["read-tree", "--reset", "-u", commit])
+                .env("GIT_WORK_TREE", std::path::absolute(dest)?)
+                .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]),
+        )?;
+        Ok(())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        command
+            .args(["-c", "core.hooksPath=/dev/null", "-c", "maintenance.auto=false"])
+            .args(arguments)
+            .env("GIT_DIR", self.store)
+            .env("GIT_ALLOW_PROTOCOL", PROTOCOLS.join(":"))
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_ASKPASS", ""), ("GCM_INTERACTIVE", "never")])
+            .envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]);
+        // These are set when drydock is itself started from a git hook.
+        for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    fn run(&self, command: &mut Command) -> Result<String> {
+        let finished = host::output_blocking(
+            command,
+            Stderr::Capture,
+            self.deadline.saturating_duration_since(Instant::now()),
+        )?;
+        let said = text::abridge(&text::printable(finished.stderr.trim()), 500);
+        ensure!(finished.status.success(), "git failed: {said}");
+        Ok(finished.stdout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ref_is_told_from_a_login() {
+        for (url, repository, reference) in [
+            ("https://me@host/a/repo.git", "https://me@host/a/repo.git", "HEAD"),
+            ("git+https://me:pw@host/repo/@fix/x", "https://me:pw@host/repo/", "fix/x"),
+            ("git@host:repo.git@v1", "git@host:repo.git", "v1"),
+            ("ssh://git@host:22/@a/repo#v1", "ssh://git@host:22/@a/repo", "v1"),
+        ] {
+            assert_eq!(Address::parse(url), Some(Address { repository, reference }));
+            assert_eq!(name(url), Some("repo"));
+        }
+    }
+
+    #[test]
+    fn paths_classes_and_remote_helpers_are_not_urls() {
+        for text in ["a/b", "a.b:Class", "./a@b:c", "ext::true", "a@b::c", "-a@b:c", "ftp://h/x"] {
+            assert!(!is_url(text), "{text}");
+        }
+    }
+}

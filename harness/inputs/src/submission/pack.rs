@@ -1,0 +1,125 @@
+//! Packs an agent's folder into the ZIP that is handed in. The same files give the same bytes.
+
+use std::{
+    fs::Permissions,
+    io::{Cursor, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use super::{Kind, LoadError, Rules, Submission, cargo};
+use drydock_core::rules::SizeLimits;
+
+/// The comment of every ZIP written here. No file without it is ever replaced.
+const MARK: &str = "drydock agent pack";
+
+/// A ZIP that was written, and that the rules accept.
+#[derive(Debug)]
+pub struct Packed {
+    pub path: PathBuf,
+    /// The submission's hash, which is not that of the ZIP's bytes.
+    pub hash: String,
+}
+
+/// Packs `folder` into `output`, by default a ZIP of its name beside it. A Rust agent is built
+/// first, for `target` if there is one.
+pub fn pack(
+    folder: &Path,
+    output: Option<&Path>,
+    target: Option<&str>,
+    rules: &Rules,
+) -> Result<Packed, LoadError> {
+    let path = destination(folder, output)?;
+    let built = cargo::build(folder, target)?;
+    let files = built.as_ref().map_or(folder, |built| built.path());
+    let submission = Submission::load(utf8(files)?, rules, None)?;
+    let limits = match submission.kind {
+        Kind::Python { .. } => &rules.python,
+        Kind::Program { .. } => &rules.program,
+    };
+
+    let mut draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(parent(&path))?;
+    draft.write_all(&zip_tree(submission.root(), limits)?)?;
+    let hash = Submission::load(utf8(draft.path())?, rules, None)?.hash;
+    draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(Packed { path, hash })
+}
+
+fn destination(folder: &Path, output: Option<&Path>) -> Result<PathBuf> {
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    let real = fs_err::canonicalize(folder)?;
+    let path = output.map(Path::to_owned).unwrap_or_else(|| {
+        let named = if folder.file_name().is_some() { folder } else { &real };
+        let mut name = named.file_name().unwrap_or_default().to_owned();
+        name.push(".zip");
+        named.with_file_name(name)
+    });
+    let (shown, place) = (path.display(), parent(&path));
+    ensure!(place.is_dir(), "there is no folder {} to write the ZIP in", place.display());
+    ensure!(
+        !fs_err::canonicalize(place)?.starts_with(&real),
+        "{shown} is within the agent's folder and would become part of it; choose a place outside"
+    );
+    ensure!(
+        path.symlink_metadata().is_err() || was_packed_here(&path),
+        "{shown} already exists and drydock did not pack it; move it, or name another with -o"
+    );
+    Ok(path)
+}
+
+fn was_packed_here(path: &Path) -> bool {
+    let file = path.is_file().then(|| fs_err::File::open(path).ok()).flatten();
+    let zip = file.and_then(|file| ZipArchive::new(file).ok());
+    zip.is_some_and(|zip| zip.comment() == MARK.as_bytes())
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
+}
+
+fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("the path {} is not UTF-8", path.display()))
+}
+
+fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.set_comment(MARK);
+    for found in WalkDir::new(root).sort_by_file_name() {
+        let found = found?;
+        if found.file_type().is_file() {
+            let name = utf8(found.path().strip_prefix(root)?)?;
+            let content = fs_err::read(found.path())?;
+            let mode = found.metadata()?.permissions().mode();
+            let mut single = zip_file(name, &content, mode, CompressionMethod::Deflated)?;
+            // A file that shrinks so well that it would be taken for a bomb is stored as it is.
+            if !limits.allows_ratio(content.len() as u64, single.by_index(0)?.compressed_size()) {
+                single = zip_file(name, &content, mode, CompressionMethod::Stored)?;
+            }
+            zip.merge_archive(single)?;
+        }
+    }
+    Ok(zip.finish()?.into_inner())
+}
+
+/// A ZIP of one file.
+fn zip_file(
+    name: &str,
+    content: &[u8],
+    mode: u32,
+    method: CompressionMethod,
+) -> Result<ZipArchive<Cursor<Vec<u8>>>> {
+    let options = SimpleFileOptions::default()
+        .compression_method(method)
+        .last_modified_time(DateTime::default())
+        .unix_permissions(mode);
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file(name, options)?;
+    zip.write_all(content)?;
+    Ok(zip.finish_into_readable()?)
+}

@@ -1,0 +1,145 @@
+//! A submission in any language: agent.toml names a command and where it runs.
+
+use std::{io::Read, path::Path};
+
+use serde::Deserialize;
+
+use super::{
+    Code, Image, Kind, LoadError, Rules, cargo, dockerfile, left_out,
+    refusal::excerpt,
+    rules::admit_image,
+    snapshot::{self, Snapshot},
+};
+use drydock_core::{rules::is_base_image, text};
+
+pub const MANIFEST: &str = "agent.toml";
+
+/// Where the submission is in its container.
+const MOUNT: &str = "/workspace/agent/";
+
+/// How programs for other systems begin.
+const FOREIGN: [(&[u8], &str); 3] =
+    [(b"MZ\x90", "Windows"), (b"\xcf\xfa\xed\xfe", "macOS"), (b"\xca\xfe\xba\xbe", "macOS")];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    command: Vec<String>,
+    image: Option<String>,
+}
+
+/// Checks agent.toml and the image, and leaves the program fit to start.
+pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
+    let Manifest { mut command, image } =
+        snapshot.parse(MANIFEST, Code::InvalidManifest, text::read_toml)?;
+    if command.first().is_none_or(|program| program.trim().is_empty())
+        || command.iter().any(|word| word.contains('\0'))
+    {
+        return Err(invalid("`command` must list a program and its arguments, like [\"./run\"]"));
+    }
+    let image = choose_image(snapshot, image, rules)?;
+    for path in command.iter().filter_map(|word| own_path(word)).filter(|path| snapshot.has(path)) {
+        repair_script(&snapshot.root().join(path))?;
+    }
+
+    let program = &mut command[0];
+    match own_path(program) {
+        Some(path) if snapshot.has(&path) => {
+            make_runnable(snapshot, &path)?;
+            *program = format!("./{path}");
+        }
+        // A bare name is looked up on the image's PATH.
+        Some(path) if program.contains(['/', '\\']) => return Err(missing(snapshot, &path)),
+        _ if program.contains(' ') && !program.starts_with('/') => {
+            return Err(invalid(
+                "give each word of `command` its own quotes: [\"sh\", \"run.sh\"]",
+            ));
+        }
+        _ => {}
+    }
+    Ok(Kind::Program { command, image })
+}
+
+/// The path of the program that the agent.toml in `folder` starts, if there is no such file yet.
+pub fn unbuilt(folder: &Path) -> Option<String> {
+    let Manifest { command, .. } = text::read_toml(&folder.join(MANIFEST)).ok()?;
+    let path = own_path(command.first().filter(|program| program.contains('/'))?)?;
+    (!folder.join(&path).is_file()).then_some(path)
+}
+
+fn invalid(fault: &str) -> LoadError {
+    Code::InvalidManifest.because(format!("{MANIFEST}: {fault}"))
+}
+
+fn choose_image(
+    snapshot: &Snapshot,
+    named: Option<String>,
+    rules: &Rules,
+) -> Result<Image, LoadError> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c))
+            && !name.contains("..")
+    };
+    match (named, snapshot.has(dockerfile::FILE)) {
+        (Some(_), true) => Err(invalid("it has an `image` and there is a Dockerfile; keep one")),
+        (Some(name), _) if !is_name(&name) => {
+            Err(invalid(&format!("`{}` is not the name of an image", excerpt(&name))))
+        }
+        (Some(name), _) if is_base_image(&name) => Ok(Image::Base),
+        (Some(name), _) => admit_image(rules, MANIFEST, &name).map(|()| Image::Named(name)),
+        (None, true) => dockerfile::inspect(snapshot, rules).map(|()| Image::Dockerfile),
+        (None, false) => Ok(Image::Base),
+    }
+}
+
+/// The path within the submission that a word of the command would name.
+fn own_path(word: &str) -> Option<String> {
+    snapshot::clean_path(word.strip_prefix(MOUNT).unwrap_or(word)).ok()
+}
+
+fn missing(snapshot: &Snapshot, path: &str) -> LoadError {
+    let hint = if left_out::covers(path, |_| false) {
+        "; that place is left out of submissions, so move it"
+    } else if snapshot.has(cargo::MANIFEST) {
+        "; `drydock agent pack` builds a Rust agent into a ZIP that can be checked and run"
+    } else if path.contains(' ') {
+        "; give each word of `command` its own quotes"
+    } else {
+        ""
+    };
+    Code::MissingProgram
+        .because(format!("{MANIFEST} starts {}, which is not there{hint}", excerpt(path)))
+}
+
+fn make_runnable(snapshot: &Snapshot, path: &str) -> Result<(), LoadError> {
+    let file = snapshot.root().join(path);
+    let start = first_bytes(&file)?;
+    if let Some((_, system)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
+        return Err(Code::InvalidEntrypoint
+            .because(format!("{path} is built for {system}, and agents run on Linux")));
+    }
+    Ok(snapshot::set_mode(&file, true)?)
+}
+
+/// Undoes what Windows does to a `#!` script: a byte order mark before it, CRLF within it.
+fn repair_script(file: &Path) -> Result<(), LoadError> {
+    let is_script = String::from_utf8_lossy(&first_bytes(file)?)
+        .trim_start_matches('\u{feff}')
+        .starts_with("#!");
+    // A script with binary data after it is left as it is.
+    if is_script && let Ok(script) = String::from_utf8(fs_err::read(file)?) {
+        let script = script.trim_start_matches('\u{feff}');
+        let from_windows = script.split('\n').next().is_some_and(|line| line.ends_with('\r'));
+        let lines = script.split('\n');
+        let lines = lines.map(|line| if from_windows { line.trim_end_matches('\r') } else { line });
+        fs_err::write(file, lines.collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(())
+}
+
+fn first_bytes(file: &Path) -> Result<Vec<u8>, LoadError> {
+    let mut start = Vec::new();
+    fs_err::File::open(file)?.take(8).read_to_end(&mut start)?;
+    Ok(start)
+}

@@ -1,0 +1,210 @@
+//! The private copy of a submission, and the limits on what goes into it.
+
+use std::{
+    collections::HashSet,
+    fs::Permissions,
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use super::{
+    Code, LoadError,
+    refusal::{excerpt, size},
+};
+use drydock_core::rules::SizeLimits;
+use drydock_core::text;
+
+const ARCHIVE_ENDINGS: [&str; 4] = [".zip", ".jar", ".whl", ".egg"];
+
+/// What every file system in use can hold, with room for the snapshot's own path.
+const MAX_NAME_BYTES: usize = 255;
+pub const MAX_PATH_BYTES: usize = 800;
+
+/// For the files that drydock itself parses.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+
+/// A file that a submission means to bring.
+pub struct Entry {
+    /// Relative, with `/` between its parts, as [`clean_path`] gives it.
+    pub path: String,
+    pub size: u64,
+    pub executable: bool,
+}
+
+/// `name` with `/` for `\` and with no empty or `.` parts, provided that it stays below the root.
+pub fn clean_path(name: &str) -> Result<String, LoadError> {
+    let parts: Vec<_> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_drive = |part: &&str| matches!(part.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z', b':']);
+    if name.starts_with(['/', '\\']) || parts.first().is_some_and(is_drive) {
+        return Err(Code::AbsolutePath.because(format!("{} is an absolute path", excerpt(name))));
+    }
+    if parts.contains(&"..") {
+        return Err(Code::ParentPath.because(format!("{} has `..` in its path", excerpt(name))));
+    }
+    Ok(parts.join("/"))
+}
+
+/// The refusal for what is neither a file nor a folder.
+pub fn not_a_file(path: &str, is_link: bool) -> LoadError {
+    let path = excerpt(path);
+    if is_link {
+        Code::SymlinkEntry.because(format!("{path} is a symbolic link; put a copy in its place"))
+    } else {
+        Code::SpecialFile.because(format!("{path} is a pipe, a socket or a device; remove it"))
+    }
+}
+
+/// Holds a whole listing to the limits, before any of it is copied.
+pub fn admit<'a>(
+    entries: impl Iterator<Item = &'a Entry> + Clone,
+    limits: &SizeLimits,
+) -> Result<(), LoadError> {
+    if entries.clone().count() > limits.max_files {
+        let limit = text::count(limits.max_files, "file");
+        return Err(Code::TooManyFiles.because(format!("it has more than {limit}")));
+    }
+    let mut paths = HashSet::new();
+    for entry in entries.clone() {
+        admit_path(&entry.path, limits)?;
+        if !paths.insert(entry.path.as_str()) {
+            return Err(duplicate(&entry.path));
+        }
+    }
+    let mut folders = entries
+        .clone()
+        .flat_map(|entry| entry.path.match_indices('/').map(|(end, _)| &entry.path[..end]));
+    if let Some(both) = folders.find(|folder| paths.contains(folder)) {
+        return Err(duplicate(both));
+    }
+    let total = entries.clone().map(|entry| entry.size).fold(0, u64::saturating_add);
+    match entries.max_by_key(|entry| entry.size) {
+        Some(largest) if total > limits.max_unpacked_bytes => Err(Code::UncompressedSizeTooLarge
+            .because(format!(
+                "its files come to {} and the limit is {}; the largest is {}",
+                size(total),
+                size(limits.max_unpacked_bytes),
+                excerpt(&largest.path)
+            ))),
+        _ => Ok(()),
+    }
+}
+
+/// Holds one path to the limits.
+pub fn admit_path(path: &str, limits: &SizeLimits) -> Result<(), LoadError> {
+    let SizeLimits { max_depth, max_name_length, .. } = *limits;
+    let too_long =
+        |name: &str| name.chars().count() > max_name_length || name.len() > MAX_NAME_BYTES;
+    let lowercase = path.to_lowercase();
+    let is_archive = ARCHIVE_ENDINGS.iter().any(|ending| lowercase.ends_with(ending));
+    let (code, fault) = if path.is_empty() {
+        return Err(Code::UnsafePath.because("one of its files has no name"));
+    } else if path.contains(char::is_control) {
+        (Code::UnsafePath, "has a control character in its name".to_owned())
+    } else if path.split('/').count() > max_depth {
+        (Code::PathTooDeep, format!("is more than {max_depth} levels deep"))
+    } else if path.split('/').any(too_long) {
+        let limit = format!("{max_name_length} characters or {MAX_NAME_BYTES} bytes");
+        (Code::FilenameTooLong, format!("has a name of more than {limit}"))
+    } else if path.len() > MAX_PATH_BYTES {
+        (Code::FilenameTooLong, format!("is a path of more than {MAX_PATH_BYTES} bytes"))
+    } else if is_archive && !limits.allow_nested_archives {
+        (Code::NestedArchive, "is an archive; unpack it or take it out".to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(code.because(format!("{} {fault}", excerpt(path))))
+}
+
+pub fn duplicate(path: &str) -> LoadError {
+    Code::DuplicatePath.because(format!("{} is there twice", excerpt(path)))
+}
+
+/// A temporary folder that only this user can enter. The modes within it do not depend on the
+/// umask, since another user reads the files in the container.
+#[derive(Debug)]
+pub struct Snapshot {
+    root: PathBuf,
+    _parent: TempDir,
+}
+
+impl Snapshot {
+    pub fn new() -> io::Result<Self> {
+        let parent = tempfile::Builder::new()
+            .prefix("drydock-submission-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
+        let root = parent.path().join("agent");
+        make_folders(&root)?;
+        Ok(Self { root, _parent: parent })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.root.join(path).is_file()
+    }
+
+    /// Copies in an admitted entry, and never more than its stated size. `unreadable` says whose
+    /// fault it is if `content` fails or has another length.
+    pub fn add(
+        &self,
+        entry: &Entry,
+        mut content: impl Read,
+        unreadable: impl Fn(io::Error) -> LoadError,
+    ) -> Result<(), LoadError> {
+        let path = self.root.join(&entry.path);
+        let created = make_folders(path.parent().unwrap_or(&self.root))
+            .and_then(|()| fs_err::File::create_new(&path));
+        let mut file = created.map_err(|error| match error.kind() {
+            // Two names that this file system takes for one, as macOS does with A and a.
+            ErrorKind::AlreadyExists => duplicate(&entry.path),
+            _ => error.into(),
+        })?;
+        let wrong_size = || unreadable(io::Error::other("its size is not the stated one"));
+        let mut buffer = vec![0; 64 << 10];
+        let mut remaining = entry.size;
+        while let length @ 1.. = content.read(&mut buffer).map_err(&unreadable)? {
+            remaining = remaining.checked_sub(length as u64).ok_or_else(wrong_size)?;
+            file.write_all(&buffer[..length])?;
+        }
+        if remaining > 0 {
+            return Err(wrong_size());
+        }
+        Ok(set_mode(&path, entry.executable)?)
+    }
+
+    /// Parses one of the submission's own text files with `read`. A fault is refused under `code`.
+    pub fn parse<T>(
+        &self,
+        path: &str,
+        code: Code,
+        read: impl FnOnce(&Path) -> anyhow::Result<T>,
+    ) -> Result<T, LoadError> {
+        let file = self.root.join(path);
+        if fs_err::metadata(&file)?.len() > MAX_TEXT_BYTES {
+            return Err(code.because(format!("{path} is larger than {}", size(MAX_TEXT_BYTES))));
+        }
+        read(&file).map_err(|error| match error.downcast::<io::Error>() {
+            Ok(error) => error.into(),
+            Err(fault) => code.because(fault.to_string().replace(&*file.to_string_lossy(), path)),
+        })
+    }
+}
+
+/// Gives a file one of the two modes that a submission knows.
+pub fn set_mode(path: &Path, executable: bool) -> io::Result<()> {
+    fs_err::set_permissions(path, Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
+}
+
+fn make_folders(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
+    missing.into_iter().rev().try_for_each(|folder| {
+        fs_err::create_dir(folder)?;
+        set_mode(folder, true)
+    })
+}

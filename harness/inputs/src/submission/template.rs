@@ -1,0 +1,107 @@
+//! The agents that a participant starts from.
+
+use std::{
+    borrow::Cow,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use include_dir::{Dir, DirEntry, include_dir};
+
+use super::left_out;
+
+static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/python-agent");
+static TASK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/task");
+static RUST: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/rust-agent");
+
+// The crates are embedded part by part, so that a developer's .env in one of them never is.
+static RUST_FOLDERS: [(&str, Dir); 3] = [
+    ("baseagent/src", include_dir!("$CARGO_MANIFEST_DIR/../../baseagent/src")),
+    ("baseagent/prompts", include_dir!("$CARGO_MANIFEST_DIR/../../baseagent/prompts")),
+    ("bridge/src", include_dir!("$CARGO_MANIFEST_DIR/../bridge/src")),
+];
+const RUST_FILES: &[(&str, &str)] = &[
+    ("baseagent/Cargo.toml", include_str!("../../../../baseagent/Cargo.toml")),
+    (
+        "baseagent/baseagent.example.toml",
+        include_str!("../../../../baseagent/baseagent.example.toml"),
+    ),
+    ("bridge/Cargo.toml", include_str!("../../../bridge/Cargo.toml")),
+    ("Cargo.lock", include_str!("../../../../Cargo.lock")),
+    ("LICENSE", include_str!("../../../../LICENSE")),
+    ("clippy.toml", include_str!("../../../../clippy.toml")),
+    ("rustfmt.toml", include_str!("../../../../rustfmt.toml")),
+    (".gitignore", "/target/\n/results/\n.env\n"),
+];
+const WORKSPACE: &str = include_str!("../../../../Cargo.toml");
+
+/// The files of a new agent or task.
+pub struct Template {
+    files: Vec<(PathBuf, Cow<'static, [u8]>)>,
+}
+
+impl Template {
+    /// A small task that passes its own check.
+    pub fn task() -> Self {
+        let mut template = Self { files: Vec::new() };
+        template.add_folder("", &TASK);
+        template
+    }
+
+    /// One Python file with a tool loop.
+    pub fn python() -> Self {
+        let ignored = b"/results/\n.env\n.venv/\n__pycache__/\n";
+        let mut template = Self { files: vec![(".gitignore".into(), ignored.into())] };
+        template.add_folder("", &PYTHON);
+        template
+    }
+
+    /// A cargo workspace with the sources of baseagent and the bridge.
+    pub fn rust() -> Self {
+        let files = RUST_FILES.iter().map(|(path, text)| (path.into(), text.as_bytes().into()));
+        let workspace = ("Cargo.toml".into(), workspace_manifest().into_bytes().into());
+        let mut template = Self { files: files.chain([workspace]).collect() };
+        template.add_folder("", &RUST);
+        for (path, folder) in &RUST_FOLDERS {
+            template.add_folder(path, folder);
+        }
+        template
+    }
+
+    /// Writes the files into `folder`, or none of them if one is already there.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let mut paths = self.files.iter().map(|(path, _)| folder.join(path));
+        if let Some(taken) = paths.find(|path| path.symlink_metadata().is_ok()) {
+            bail!("{} already exists; choose another folder", taken.display());
+        }
+        for (path, content) in &self.files {
+            let path = folder.join(path);
+            fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
+            fs_err::File::create_new(path)?.write_all(content)?;
+        }
+        Ok(())
+    }
+
+    fn add_folder(&mut self, under: &str, folder: &'static Dir) {
+        for entry in folder.entries() {
+            match entry {
+                _ if left_out::covers(&entry.path().to_string_lossy(), |_| false) => {}
+                DirEntry::Dir(folder) => self.add_folder(under, folder),
+                DirEntry::File(file) => {
+                    self.files.push((Path::new(under).join(file.path()), file.contents().into()));
+                }
+            }
+        }
+    }
+}
+
+/// drydock's own workspace manifest, cut down to baseagent and the bridge.
+fn workspace_manifest() -> String {
+    let shared = WORKSPACE.split("\n\n").filter(|table| {
+        !table.lines().any(|line| ["[workspace]", "[profile.guest]"].contains(&line))
+    });
+    let head = "[workspace]\nresolver = \"3\"\nmembers = [\"baseagent\", \"bridge\"]";
+    let tables: Vec<_> = [head].into_iter().chain(shared.map(str::trim_end)).collect();
+    tables.join("\n\n").replace("harness/bridge", "bridge") + "\n"
+}

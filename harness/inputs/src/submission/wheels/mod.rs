@@ -1,0 +1,151 @@
+//! Fetches the wheels for a submission's requirements with the host's pip and its settings.
+//! Wheels are only unpacked, so nothing that the submission chose runs on the host.
+
+use std::{env, path::Path, time::Duration};
+
+use anyhow::anyhow;
+
+use drydock_core::{
+    host::{self, Command},
+    text,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(900);
+
+/// Starts pip, and tells the submission's faults from the host's.
+const LAUNCHER: &str = include_str!("pip_launcher.py");
+
+/// The launcher's exit code for a fault of the requirements.
+const UNSATISFIABLE: i32 = 65;
+
+/// The variables that find Python and configure pip. No other is passed on, so no provider key is.
+const SETTINGS: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "TMPDIR",
+    "LANG",
+    "NETRC",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "LD_LIBRARY_PATH",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+];
+const SETTING_PREFIXES: &[&str] =
+    &["PIP_", "PYTHON", "PYENV_", "ASDF_", "MISE_", "XDG_", "LC_", "SSL_CERT_"];
+
+/// The Python that the wheels are for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WheelTarget {
+    /// CPython's major and minor version.
+    pub python: (u32, u32),
+    /// `x86_64` or `aarch64`.
+    pub arch: String,
+    /// `None` for musl.
+    pub glibc: Option<(u32, u32)>,
+}
+
+/// Why there are no wheels.
+#[derive(Debug, thiserror::Error)]
+pub enum WheelError {
+    /// The submission's fault: the index answered, and has no wheels that meet the requirements.
+    #[error("{0}")]
+    Unsatisfiable(String),
+    /// The host's fault: no pip, or no answer from the index.
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
+/// Downloads into `dest` the wheels for the `requirements` of a [`super::Kind::Python`] and for
+/// everything that they depend on.
+pub fn fetch_wheels(
+    requirements: &str,
+    target: &WheelTarget,
+    dest: &Path,
+) -> Result<(), WheelError> {
+    let settings = env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy()));
+    download(Command::new("python3").env_clear().envs(settings), requirements, target, dest)
+}
+
+fn is_setting(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    SETTINGS.contains(&name.as_str())
+        || SETTING_PREFIXES.iter().any(|start| name.starts_with(start))
+}
+
+fn download(
+    python: &mut Command,
+    requirements: &str,
+    target: &WheelTarget,
+    dest: &Path,
+) -> Result<(), WheelError> {
+    let version = format!("{}.{}", target.python.0, target.python.1);
+    let mut run = || {
+        let scratch = tempfile::tempdir()?;
+        fs_err::write(scratch.path().join("requirements.txt"), requirements)?;
+        python
+            .current_dir(&scratch)
+            .env("PIP_REQUIRE_VIRTUALENV", "0")
+            .args(["-c", LAUNCHER, &version, &target.arch])
+            .args([
+                "download",
+                "--quiet",
+                "--no-input",
+                "--no-color",
+                "--disable-pip-version-check",
+            ])
+            .args(["--only-binary=:all:", "--implementation=cp", "--python-version", &version])
+            .args(target.platforms().iter().map(|platform| format!("--platform={platform}")))
+            .args(["--requirement=requirements.txt", "--dest"])
+            .arg(std::path::absolute(dest)?);
+        host::output_blocking(python, host::Stderr::Capture, TIME_LIMIT)
+    };
+    let finished = run().map_err(|error| error.context("cannot fetch the agent's requirements"))?;
+    let lines = finished.stderr.lines().map(|line| text::printable(&text::abridge(line, 300)));
+    let lines: Vec<_> = lines.collect();
+    let last = lines.last().cloned().unwrap_or_else(|| finished.status.to_string());
+    match finished.status.code() {
+        Some(0) => Ok(()),
+        Some(UNSATISFIABLE) => {
+            // When a package makes pip crash, the cause is at the end of a traceback.
+            let mut errors = lines.iter().filter_map(|line| line.strip_prefix("ERROR: "));
+            let error = errors.find(|error| !error.starts_with("Ignored"));
+            Err(WheelError::Unsatisfiable(format!(
+                "requirements.txt cannot be met with wheels for Python {version} on {}: {}",
+                target.arch,
+                error.filter(|error| *error != "Exception:").unwrap_or(&last)
+            )))
+        }
+        _ => Err(anyhow!("cannot fetch the agent's requirements: {last}").into()),
+    }
+}
+
+impl WheelTarget {
+    /// The platform tags that run there, best first. pip does not work out the older ones.
+    fn platforms(&self) -> Vec<String> {
+        let mut families = Vec::new();
+        match self.glibc {
+            Some((major, newest)) => {
+                for minor in (5..=newest.min(99)).rev() {
+                    families.push(format!("manylinux_{major}_{minor}"));
+                    families.extend(match minor {
+                        17 => Some("manylinux2014".to_owned()),
+                        12 => Some("manylinux2010".to_owned()),
+                        5 => Some("manylinux1".to_owned()),
+                        _ => None,
+                    });
+                }
+            }
+            None => families.extend(["musllinux_1_2", "musllinux_1_1"].map(String::from)),
+        }
+        families.iter().map(|family| format!("{family}_{}", self.arch)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

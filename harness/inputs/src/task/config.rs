@@ -1,0 +1,265 @@
+//! `task.toml` as it is written, in Harbor's old and new spellings.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use drydock_bridge::McpServer;
+pub use drydock_core::results::VerifierMode;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IgnoredAny},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    #[serde(rename = "schema_version")]
+    _schema_version: IgnoredAny,
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    #[serde(rename = "task")]
+    _package: IgnoredAny,
+    #[serde(rename = "source")]
+    _source: IgnoredAny,
+    pub metadata: toml::Table,
+    pub agent: Agent,
+    pub verifier: Verifier,
+    pub environment: Environment,
+    pub solution: Solution,
+    pub artifacts: Vec<Artifact>,
+    pub steps: Vec<Step>,
+    pub multi_step_reward_strategy: RewardStrategy,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<User>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Verifier {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<User>,
+    pub env: BTreeMap<String, String>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+    pub environment_mode: Option<VerifierMode>,
+    pub environment: Option<Environment>,
+    pub collect: Vec<Hook>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Environment {
+    pub docker_image: Option<String>,
+    pub build_timeout_sec: Option<Seconds>,
+    pub os: Option<String>,
+    pub cpus: Option<f64>,
+    pub memory_mb: Option<u64>,
+    pub memory: Option<Size>,
+    pub storage_mb: Option<u64>,
+    pub storage: Option<Size>,
+    pub gpus: u32,
+    #[serde(rename = "gpu_types")]
+    pub _gpu_types: IgnoredAny,
+    pub tpu: Option<IgnoredAny>,
+    pub workdir: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub allow_internet: Option<bool>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+    pub healthcheck: Option<Healthcheck>,
+    pub mcp_servers: Vec<Server>,
+    pub skills_dir: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Solution {
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetworkMode {
+    NoNetwork,
+    Public,
+    Allowlist,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub name: String,
+    #[serde(default)]
+    pub agent: Agent,
+    #[serde(default)]
+    pub verifier: Verifier,
+    pub min_reward: Option<Thresholds>,
+    pub healthcheck: Option<Healthcheck>,
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "min_reward is a number, or a table of numbers")]
+pub enum Thresholds {
+    One(f64),
+    Named(BTreeMap<String, f64>),
+}
+
+/// How the rewards of steps make a trial's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RewardStrategy {
+    #[default]
+    Mean,
+    Final,
+}
+
+/// A command that must succeed before the agent starts. Times are in seconds.
+#[derive(Clone, Debug, serde::Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Healthcheck {
+    pub command: String,
+    pub interval_sec: f64,
+    pub timeout_sec: f64,
+    pub start_period_sec: f64,
+    pub start_interval_sec: f64,
+    pub retries: u32,
+}
+
+impl Default for Healthcheck {
+    fn default() -> Self {
+        Self {
+            command: String::new(),
+            interval_sec: 5.0,
+            timeout_sec: 30.0,
+            start_period_sec: 0.0,
+            start_interval_sec: 5.0,
+            retries: 3,
+        }
+    }
+}
+
+/// A command that runs after the agent and before its artifacts are collected.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub command: String,
+    pub service: Option<String>,
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<User>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    name: String,
+    transport: Option<String>,
+    url: Option<String>,
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+}
+
+impl TryFrom<Server> for McpServer {
+    type Error = anyhow::Error;
+
+    fn try_from(
+        Server { name, transport, url, command, args, headers }: Server,
+    ) -> anyhow::Result<Self> {
+        let (transport, needed, given) = match transport.as_deref().unwrap_or("sse") {
+            "stdio" => ("stdio", "command", command.is_some()),
+            "sse" => ("sse", "url", url.is_some()),
+            "http" | "streamable-http" => ("streamable-http", "url", url.is_some()),
+            other => anyhow::bail!("the transport {other:?} is not stdio, sse or streamable-http"),
+        };
+        anyhow::ensure!(given, "the MCP server {name:?} needs a {needed}");
+        anyhow::ensure!(
+            headers.values().all(|value| !value.contains("${")),
+            "drydock does not support variables in the headers of an MCP server"
+        );
+        Ok(Self { name, transport: transport.to_owned(), url, command, args, headers })
+    }
+}
+
+/// A path to keep from the task container: a string, or a table with these keys.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct Artifact {
+    pub source: String,
+    pub destination: Option<String>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    pub service: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for Artifact {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(source) => Ok(Self { source, ..Self::default() }),
+            table => Self::deserialize(table).map_err(|error| D::Error::custom(error.message())),
+        }
+    }
+}
+
+/// A positive number of seconds.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(pub Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = String;
+
+    fn try_from(seconds: f64) -> Result<Self, String> {
+        if seconds > 0.0 && seconds <= 1e8 {
+            return Ok(Self(Duration::from_secs_f64(seconds)));
+        }
+        Err(format!("a timeout is a positive number of seconds, up to 100000000, not {seconds}"))
+    }
+}
+
+/// Megabytes, spelled like "2G" or "512M".
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub u64);
+
+impl TryFrom<String> for Size {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let spelled = text.trim().to_uppercase();
+        let megabytes =
+            [("G", 1024.0), ("M", 1.0), ("K", 1.0 / 1024.0)].iter().find_map(|(unit, factor)| {
+                Some(spelled.strip_suffix(unit)?.trim().parse::<f64>().ok()? * factor)
+            });
+        let megabytes = megabytes.filter(|size| size.is_finite() && *size >= 0.0);
+        megabytes
+            .map(|size| Self(size as u64))
+            .ok_or(format!("a size is spelled like \"2G\" or \"512M\", not {text:?}"))
+    }
+}
+
+/// A user's name or number.
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a user is a name or a number")]
+pub enum User {
+    Name(String),
+    Id(u32),
+}
+
+impl From<User> for String {
+    fn from(user: User) -> Self {
+        match user {
+            User::Name(name) => name,
+            User::Id(id) => id.to_string(),
+        }
+    }
+}

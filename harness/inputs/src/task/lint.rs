@@ -1,0 +1,249 @@
+//! The mistakes that show in a task's files, before anything runs.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::Task;
+use drydock_core::{
+    network::NetworkPolicy,
+    text::{self, word},
+};
+
+/// Larger files are data, and are not read.
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+/// Each folder's names that mean something.
+const LAYOUT: [(&str, &[&str]); 4] = [
+    ("", &["task.toml", "instruction.md", "environment", "tests", "solution", "steps"]),
+    ("environment", &["Dockerfile", "docker-compose.yaml"]),
+    ("tests", &["test.sh"]),
+    ("solution", &["solve.sh"]),
+];
+const INSTALLERS: [&str; 11] = [
+    "apt-get update",
+    "apt-get install",
+    "apt install",
+    "apk add",
+    "pip install",
+    "pip3 install",
+    "uv add",
+    "uvx",
+    "npm install",
+    "npm ci",
+    "cargo install",
+];
+const CLIENTS: [&str; 3] = ["curl", "wget", "git clone"];
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It fails the check.
+    Error,
+    Warning,
+}
+
+impl Finding {
+    pub fn error(message: String) -> Self {
+        Self { severity: Severity::Error, message }
+    }
+
+    pub fn warning(message: String) -> Self {
+        Self { severity: Severity::Warning, message }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", word(self.severity), self.message.replace('\n', "\n    "))
+    }
+}
+
+/// Errors first. Paths in the messages are relative to the task.
+pub fn lint(folder: &Path) -> Vec<Finding> {
+    let folder = &folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let mut findings = misnamed(folder);
+    findings.extend(windows_scripts(folder));
+    match Task::load(folder) {
+        Ok(task) => {
+            let lints = [missing_solutions, unlisted_steps, leaks, downloads];
+            findings.extend(lints.iter().flat_map(|lint| lint(&task)));
+        }
+        Err(error) => findings.push(Finding::error(format!("{error:#}"))),
+    }
+    let prefix = format!("{}/", folder.display());
+    let relative = |it: Finding| Finding { message: it.message.replace(&prefix, ""), ..it };
+    findings.into_iter().map(relative).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Files that are ignored, though their names are close to one that is missing.
+fn misnamed(task: &Path) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (below, known) in LAYOUT {
+        let present = names_in(&task.join(below));
+        for meant in known.iter().filter(|name| !present.contains(**name)) {
+            let is_near = |name: &&String| {
+                strsim::damerau_levenshtein(&name.to_lowercase(), &meant.to_lowercase()) <= 2
+                    || meant.ends_with(".yaml") && name.starts_with("compose.y")
+            };
+            let strangers = present.iter().filter(|name| !known.contains(&name.as_str()));
+            findings.extend(strangers.filter(is_near).map(|name| {
+                let path = Path::new(below).join(name);
+                Finding::warning(format!("{} is ignored; did you mean {meant}?", path.display()))
+            }));
+        }
+    }
+    findings
+}
+
+fn windows_scripts(task: &Path) -> impl Iterator<Item = Finding> {
+    let is_affected = |(path, content): &(PathBuf, Vec<u8>)| {
+        let is_script = content.starts_with(b"#!") || path.extension().is_some_and(|it| it == "sh");
+        let first_line = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        is_script && (first_line.ends_with(b"\r") || content.starts_with("\u{feff}".as_bytes()))
+    };
+    small_files(task).filter(is_affected).map(|(path, _)| {
+        Finding::warning(format!(
+            "{} has CRLF line ends or a byte order mark, which break a script on Linux",
+            path.display()
+        ))
+    })
+}
+
+fn missing_solutions(task: &Task) -> Vec<Finding> {
+    let scripts = task.steps.iter().map(|step| step.solution.join("solve.sh"));
+    let finding = |script: PathBuf| {
+        let script = script.display();
+        Finding::error(format!("{script} is missing, so nothing shows that the task can be solved"))
+    };
+    scripts.filter(|script| !script.is_file()).map(finding).collect()
+}
+
+fn unlisted_steps(task: &Task) -> Vec<Finding> {
+    let steps = task.path.join("steps");
+    let mut folders = names_in(&steps);
+    folders.retain(|name| {
+        steps.join(name).is_dir() && task.steps.iter().all(|it| it.name.as_ref() != Some(name))
+    });
+    let finding =
+        |name| Finding::warning(format!("steps/{name} is not among task.toml's [[steps]]"));
+    folders.iter().map(finding).collect()
+}
+
+/// Tests or a solution where the agent can read them. Data that both sides need is no leak.
+fn leaks(task: &Task) -> Vec<Finding> {
+    let environment = task.path.join("environment");
+    let is_code = |name: &str| name.starts_with("test") || name.starts_with("sol");
+    let mut secrets = Vec::new();
+    for folder in task.steps.iter().flat_map(|step| step.tests.iter().chain([&step.solution])) {
+        secrets.extend(small_files(folder).filter(|(path, content)| {
+            let is_script = path.extension().is_some_and(|it| it == "sh" || it == "py");
+            is_script && !content.is_empty() && is_code(&name(path))
+        }));
+    }
+    let mut findings = Vec::new();
+    let handed_over = task.steps.iter().filter_map(|step| step.files.as_ref());
+    for (copy, content) in handed_over.chain([&environment]).flat_map(|it| small_files(it)) {
+        for (secret, _) in secrets.iter().filter(|(_, secret)| *secret == content) {
+            let message = format!(
+                "{} is a copy of {}, where the agent may read it",
+                copy.display(),
+                secret.display()
+            );
+            // Some tasks show the agent a few of their tests on purpose.
+            let is_entry = ["test.sh", "solve.sh"].contains(&name(secret).as_str());
+            findings.push(if is_entry {
+                Finding::error(message)
+            } else {
+                Finding::warning(message)
+            });
+        }
+    }
+    let is_reserved = |path: &str| {
+        matches!(
+            path.trim_matches(['"', '[', ']']).split('/').collect::<Vec<_>>()[..],
+            ["", "tests" | "solution", ..]
+        )
+    };
+    for (place, words) in commands(&environment.join("Dockerfile")) {
+        let copies = ["COPY", "ADD"].contains(&words[0].to_uppercase().as_str());
+        if let Some(target) = words.last().filter(|target| copies && is_reserved(target)) {
+            findings.push(Finding::warning(format!(
+                "{place} bakes {target} into the image, where the agent can read it"
+            )));
+        }
+    }
+    findings
+}
+
+fn downloads(task: &Task) -> Vec<Finding> {
+    let offline =
+        task.steps.iter().filter(|step| step.verifier.network == NetworkPolicy::NoNetwork);
+    let scripts = offline.filter_map(|step| {
+        let in_image = step.separate.as_ref().and_then(|it| it.image.context.as_ref());
+        let folders = step.tests.iter().rev().chain(in_image.filter(|_| step.tests.is_empty()));
+        folders.map(|folder| folder.join("test.sh")).find(|script| script.is_file())
+    });
+    let first_download = |script: PathBuf| {
+        commands(&script).into_iter().find_map(|(place, words)| {
+            Some(Finding::warning(format!(
+                "{place} runs `{}`, and the verifier has no network; install that in the image, \
+                 or set network_mode under [verifier]",
+                downloader(&words)?
+            )))
+        })
+    };
+    scripts.filter_map(first_download).collect()
+}
+
+/// The program in a line that needs the internet, if any does.
+fn downloader(words: &[String]) -> Option<&'static str> {
+    let plain: Vec<_> = words.iter().filter(|word| !word.starts_with('-')).cloned().collect();
+    let line = format!(" {} ", plain.join(" "));
+    let runs = |program: &&str| line.contains(&format!(" {program} "));
+    let is_remote = |word: &String| {
+        let host = word.split_once("://").and_then(|(_, rest)| rest.split([':', '/']).next());
+        host.is_some_and(|host| host.contains('.') && host.contains(char::is_alphabetic))
+    };
+    if words.iter().any(|word| word == "--no-index" || word == "--offline") {
+        return None;
+    }
+    let client = CLIENTS.into_iter().find(runs).filter(|_| words.iter().any(is_remote));
+    INSTALLERS.into_iter().find(runs).or(client)
+}
+
+/// The words of each line that is not blank or a comment, with its `file:line`.
+fn commands(file: &Path) -> Vec<(String, Vec<String>)> {
+    let content = text::read(file).unwrap_or_default();
+    let lines = content.lines().zip(1..).map(|(line, number)| {
+        let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+        (format!("{}:{number}", file.display()), words.map(str::to_owned).collect::<Vec<_>>())
+    });
+    lines.filter(|(_, words)| !words.is_empty()).collect()
+}
+
+fn small_files(folder: &Path) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<> {
+    let entries = walkdir::WalkDir::new(folder).into_iter();
+    entries.filter_entry(|entry| entry.file_name() != ".git").flatten().filter_map(|entry| {
+        entry.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_SCRIPT_BYTES)?;
+        Some((entry.path().to_owned(), std::fs::read(entry.path()).ok()?))
+    })
+}
+
+fn names_in(folder: &Path) -> BTreeSet<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| name(&entry.path())).collect()
+}
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,209 @@
+//! Two agents' scores, paired by task.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::{
+    json::pretty,
+    sheet::{Sheet, bounds, figure, some_of},
+    summary::by_task,
+    table::{draw, lines, paragraphs},
+};
+use drydock_core::{
+    leaderboard::{TIE, leaderboard},
+    results::{IntakeResult, JobResults, Roster},
+    score::mean,
+    stats::{Interval, sign_test},
+    text::{closest, count},
+};
+
+/// One agent's trials in one job.
+pub struct Side<'a> {
+    name: String,
+    /// Each task's hash and, if all its attempts have ended, its score.
+    tasks: BTreeMap<&'a str, (&'a str, Option<f64>)>,
+}
+
+impl<'a> Side<'a> {
+    /// A plain job's agent, or the submission of a batch that `name` names.
+    pub fn of(results: &'a JobResults, name: Option<&str>) -> Result<Self> {
+        let job = results.path.display();
+        let (name, entry) = match (&results.plan.challenge, name) {
+            (None, None) => (job.to_string(), 0),
+            (Some(roster), Some(name)) => {
+                let (submission, entry) = find(results, roster, name)?;
+                (format!("{job}:{submission}"), entry)
+            }
+            (None, Some(name)) => bail!("{job} ran one agent, so leave out `:{name}`"),
+            (Some(roster), None) => bail!(
+                "{job} is a batch; write {job}:NAME, where NAME is one of {}",
+                participants(roster)
+            ),
+        };
+        let tasks = by_task(results.trials_of(entry)).map(|trials| {
+            let task = &results.plan.tasks[trials[0].planned.task];
+            (&*task.name, (&*task.hash, results.score_of(trials)))
+        });
+        Ok(Self { name, tasks: tasks.collect() })
+    }
+}
+
+/// The submission with this name, or else this participant's best, and its entry.
+fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a str, usize)> {
+    let named = |name: &str| roster.submissions.iter().find(|it| it.submission == name);
+    let best =
+        || named(&leaderboard(results).iter().find(|row| row.participant == name)?.submission);
+    let Some(listing) = named(name).or_else(best) else {
+        let names = roster.submissions.iter().flat_map(|it| [&*it.participant, &it.submission]);
+        let hint = closest(name, names).map_or_else(
+            || format!("it has {}", participants(roster)),
+            |meant| format!("did you mean `{meant}`?"),
+        );
+        bail!("{} has no participant or submission `{name}`; {hint}", results.path.display());
+    };
+    let entry = results.plan.entries.iter().position(|it| Some(&*it.hash) == listing.hash());
+    match (entry, &listing.admission) {
+        (Some(entry), _) => Ok((&listing.submission, entry)),
+        (None, IntakeResult::Rejected(why)) => bail!("{} was rejected: {why}", listing.submission),
+        (None, IntakeResult::Hash(_)) => bail!("{} was not run", listing.submission),
+    }
+}
+
+fn participants(roster: &Roster) -> String {
+    some_of(roster.submissions.iter().map(|listing| &*listing.participant), 10)
+}
+
+/// A against B. "Won" and "lost" are A's, and the difference is A's score less B's.
+#[derive(Serialize)]
+pub struct Comparison<'a> {
+    format: u32,
+    a: Scored,
+    b: Scored,
+    difference: f64,
+    interval: Option<Interval>,
+    sign_test_p: f64,
+    won: Vec<Pair<'a>>,
+    lost: Vec<Pair<'a>>,
+    tied: Vec<Pair<'a>>,
+    /// Tasks that one side lacks or has not finished.
+    left_out: Vec<&'a str>,
+    /// Tasks that were compared although their hashes differ.
+    changed: Vec<&'a str>,
+}
+
+/// A side's score on the tasks that both have.
+#[derive(Serialize)]
+struct Scored {
+    name: String,
+    score: f64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Pair<'a> {
+    task: &'a str,
+    a: f64,
+    b: f64,
+}
+
+impl Pair<'_> {
+    fn lead(&self) -> f64 {
+        let lead = (self.a - self.b).clamp(f64::MIN, f64::MAX);
+        if lead.abs() < TIE { 0.0 } else { lead }
+    }
+}
+
+impl<'a> Comparison<'a> {
+    pub fn of(a: Side<'a>, b: Side<'a>) -> Result<Self> {
+        let (mut pairs, mut left_out, mut changed) = (Vec::new(), Vec::new(), Vec::new());
+        for task in a.tasks.keys().chain(b.tasks.keys()).copied().collect::<BTreeSet<_>>() {
+            match (a.tasks.get(task), b.tasks.get(task)) {
+                (Some(&(hash_a, Some(a))), Some(&(hash_b, Some(b)))) => {
+                    pairs.push(Pair { task, a, b });
+                    changed.extend((hash_a != hash_b).then_some(task));
+                }
+                _ => left_out.push(task),
+            }
+        }
+        ensure!(!pairs.is_empty(), "{} and {} have no finished task in common", a.name, b.name);
+        pairs.sort_by(|x, y| y.lead().total_cmp(&x.lead()));
+        let each = |of: fn(&Pair<'a>) -> f64| pairs.iter().map(of).collect::<Vec<_>>();
+        let those = |is: fn(f64) -> bool| {
+            Vec::from_iter(pairs.iter().copied().filter(|pair| is(pair.lead())))
+        };
+        let (leads, won, lost) =
+            (each(Pair::lead), those(|lead| lead > 0.0), those(|lead| lead < 0.0));
+        Ok(Self {
+            format: 1,
+            a: Scored { name: a.name, score: mean(&each(|pair| pair.a)) },
+            b: Scored { name: b.name, score: mean(&each(|pair| pair.b)) },
+            difference: mean(&leads),
+            interval: Interval::student(&leads),
+            sign_test_p: sign_test(won.len(), lost.len()),
+            won,
+            lost,
+            tied: those(|lead| lead == 0.0),
+            left_out,
+            changed,
+        })
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let kinds = [
+            (&self.changed, "changed between the jobs, so the scores may not compare"),
+            (&self.left_out, "left out, as missing or unfinished on one side"),
+        ];
+        kinds.into_iter().filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, what)| {
+            format!("{} {what}: {}", count(tasks.len(), "task"), some_of(tasks.iter().copied(), 10))
+        })
+    }
+
+    pub fn json(&self) -> Result<String> {
+        pretty(self)
+    }
+
+    pub fn table(&self) -> String {
+        let sides = [("A", &self.a), ("B", &self.b)]
+            .map(|(letter, side)| format!("{letter}  {}  {}", figure(side.score), side.name));
+        let differing = [&self.won[..], &self.lost].concat();
+        let tasks = Sheet::default()
+            .text("task", &differing, |pair| Some(pair.task.to_owned()))
+            .number("A", &differing, |pair| Some(figure(pair.a)))
+            .number("B", &differing, |pair| Some(figure(pair.b)))
+            .number("A - B", &differing, |pair| Some(signed(pair.lead())));
+        let (won, lost, tied) = (self.won.len(), self.lost.len(), self.tied.len());
+        let interval = self.interval.map(|it| format!(", 95% interval {} (paired t)", bounds(it)));
+        let ending = [
+            format!(
+                "A - B is {} over {}{}.",
+                signed(self.difference),
+                count(won + lost + tied, "task"),
+                interval.unwrap_or_default()
+            ),
+            format!(
+                "A won {won}, lost {lost} and tied {tied} (sign test, p = {:.3}).",
+                self.sign_test_p
+            ),
+            self.conclusion().to_owned(),
+        ];
+        paragraphs([lines(sides), draw(&tasks), lines(ending)])
+    }
+
+    /// Both tests must agree, since a few equal differences give the interval no width.
+    fn conclusion(&self) -> &'static str {
+        match self.interval.filter(|_| self.sign_test_p < 0.05) {
+            Some(interval) if interval.low > 0.0 && self.won.len() > self.lost.len() => {
+                "A is better."
+            }
+            Some(interval) if interval.high < 0.0 && self.won.len() < self.lost.len() => {
+                "B is better."
+            }
+            _ => "These tasks do not show that either is better.",
+        }
+    }
+}
+
+fn signed(difference: f64) -> String {
+    format!("{}{}", if difference > 0.0 { "+" } else { "" }, figure(difference))
+}

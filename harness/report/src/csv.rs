@@ -1,0 +1,91 @@
+//! Trials and the leaderboard for a spreadsheet.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::{
+    json::{TrialRow, trial_rows},
+    one_line,
+    summary::Placing,
+    word,
+};
+use drydock_core::results::JobResults;
+
+/// A heading, and how to fill a row's cell under it.
+type Column<Row> = (&'static str, fn(&Row) -> String);
+
+pub fn trials(results: &JobResults) -> Result<String> {
+    let columns: [Column<TrialRow>; 15] = [
+        ("participant", |row| text(row.participant)),
+        ("submission", |row| text(row.submission)),
+        ("task", |row| text(Some(row.task))),
+        ("attempt", |row| row.attempt.to_string()),
+        ("status", |row| if row.dir.is_some() { word(row.status) } else { "pending".into() }),
+        ("agent_stop", |row| word(row.agent_stop)),
+        ("reward", |row| number(row.reward)),
+        ("flags", |row| row.flags.iter().map(word).collect::<Vec<_>>().join(" ")),
+        ("input_tokens", |row| row.input_tokens.to_string()),
+        ("cached_tokens", |row| row.cached_tokens.to_string()),
+        ("output_tokens", |row| row.output_tokens.to_string()),
+        ("cost_usd", |row| number(row.cost_usd)),
+        ("seconds", |row| number(row.seconds)),
+        ("reason", |row| text(row.reason.as_deref())),
+        ("dir", |row| text(row.dir.as_deref())),
+    ];
+    let columns = &columns[if results.plan.challenge.is_some() { 0 } else { 2 }..];
+    let rows = trial_rows(results).map(|row| columns.iter().map(|(_, cell)| cell(&row)).collect());
+    write(columns.iter().map(|(heading, _)| heading.to_string()).collect(), rows)
+}
+
+pub fn leaderboard(standings: &[Placing]) -> Result<String> {
+    let columns: [Column<Placing>; 13] = [
+        ("rank", |it| number(it.row.rank)),
+        ("participant", |it| text(Some(&it.row.participant))),
+        ("submission", |it| text(Some(&it.row.submission))),
+        ("status", |it| word(it.row.status)),
+        ("reason", |it| text(it.row.reason.as_deref())),
+        ("score", |it| number(it.row.score)),
+        ("interval_low", |it| number(it.summary.interval.map(|interval| interval.low))),
+        ("interval_high", |it| number(it.summary.interval.map(|interval| interval.high))),
+        ("input_tokens", |it| it.summary.input_tokens.to_string()),
+        ("cached_tokens", |it| it.summary.cached_tokens.to_string()),
+        ("output_tokens", |it| it.summary.output_tokens.to_string()),
+        ("cost_usd", |it| number(it.summary.cost_usd)),
+        ("seconds", |it| it.summary.seconds.to_string()),
+    ];
+    let summaries = || standings.iter().map(|placing| &placing.summary);
+    let ks: BTreeSet<_> = summaries().flat_map(|summary| summary.pass_at_k.keys()).collect();
+    let categories: BTreeSet<_> =
+        summaries().flat_map(|summary| summary.categories.keys()).collect();
+
+    let mut header = Vec::from(columns.map(|(heading, _)| heading.to_owned()));
+    header.extend(ks.iter().flat_map(|k| [format!("pass@{k}"), format!("pass^{k}")]));
+    header.extend(categories.iter().map(|name| format!("category:{}", one_line(name))));
+    let rows = standings.iter().map(|placing| {
+        let summary = &placing.summary;
+        let passes = ks.iter().flat_map(|k| [summary.pass_at_k.get(k), summary.pass_hat_k.get(k)]);
+        let figures = passes.chain(categories.iter().map(|name| summary.categories.get(*name)));
+        columns.iter().map(|(_, cell)| cell(placing)).chain(figures.map(number)).collect()
+    });
+    write(header, rows)
+}
+
+fn write(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    std::iter::once(header).chain(rows).try_for_each(|row| writer.write_record(row))?;
+    let mut written = String::from_utf8(writer.into_inner()?)?;
+    written.pop();
+    Ok(written)
+}
+
+/// A cell that no spreadsheet takes for a formula.
+fn text(untrusted: Option<&str>) -> String {
+    let line = one_line(untrusted.unwrap_or_default());
+    let is_formula = line.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula { format!("'{line}") } else { line }
+}
+
+fn number(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,213 @@
+//! One trial's facts, timeline and logs.
+//!
+//! The timeline comes from drydock's own records of model calls and commands. The trajectory in
+//! `agent/` is whatever the agent chose to write, so it would settle no appeal.
+
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::excerpt;
+use crate::duration;
+use drydock_core::{
+    results::{TimeSpan, TrialRecord},
+    text::{count, word},
+    transcript::{
+        COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ReadExchanges, read_lines,
+    },
+};
+
+const LOGS: [(&str, &str, &str); 3] = [
+    ("Verifier's log", "verifier", "test-stdout.txt"),
+    ("Agent's log", "agent", "agent.log"),
+    ("Reference solution's log", "agent", "oracle.txt"),
+];
+/// The fewest bytes that a step is cut to. Past that, steps are left out.
+const LEAST_STEP: usize = 600;
+
+#[derive(Serialize)]
+pub struct Detail<'a> {
+    name: &'a str,
+    /// What the agent, the verifier and the flags said, under headings.
+    messages: Vec<(String, String)>,
+    facts: Vec<(&'static str, String)>,
+    steps: Vec<Step>,
+    /// Under headings, the verifier's first.
+    logs: Vec<(String, String)>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    /// Seconds into the trial.
+    at: f64,
+    kind: Kind,
+    note: String,
+    text: String,
+    /// A command's output, or a model's tool calls.
+    output: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    System,
+    User,
+    ToolResult,
+    Reasoning,
+    Model,
+    Command,
+    FailedCommand,
+    /// Something is missing here.
+    Gap,
+}
+
+impl<'a> Detail<'a> {
+    /// The detail of the trial `name`, with about `limit` bytes of text at most.
+    pub fn read(
+        job: &Path,
+        name: &'a str,
+        record: &TrialRecord,
+        limit: usize,
+        read_exchanges: ReadExchanges,
+    ) -> Self {
+        let folder = job.join(name);
+        Self {
+            name,
+            messages: messages(record, limit / 16),
+            facts: facts(record),
+            steps: abridge(
+                timeline(&folder, record.time.started_at, read_exchanges),
+                limit * 3 / 4,
+            ),
+            logs: logs(&folder, record, limit / 4),
+        }
+    }
+}
+
+fn messages(record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
+    let rewards = record.rewards.iter().map(|(name, reward)| format!("{name}: {reward}\n"));
+    let said = [
+        ("agent's message", record.agent_message.clone()),
+        ("verdict", record.reason.clone()),
+        ("rewards", (record.rewards.len() > 1).then(|| rewards.collect())),
+    ];
+    let said = said.into_iter().filter_map(|(heading, text)| Some((heading.to_owned(), text?)));
+    let flags = record
+        .flags
+        .iter()
+        .map(|(flag, examples)| (format!("flagged {}", word(flag)), examples.join("\n")));
+    flags.chain(said).map(|(heading, text)| (heading, excerpt::of_text(text, limit))).collect()
+}
+
+fn facts(record: &TrialRecord) -> Vec<(&'static str, String)> {
+    let took = |phase: Option<TimeSpan>| phase.map(|span| duration(span.seconds()));
+    let TrialRecord { phases, usage, hashes, .. } = record;
+    let claimed = if record.usage_is_self_reported { ", by the agent's own account" } else { "" };
+    let tokens = format!("{} in, {} out{claimed}", usage.input_tokens, usage.output_tokens);
+    let facts = [
+        ("setup", took(phases.environment_setup)),
+        ("agent", took(phases.agent_execution)),
+        ("verifier", took(phases.verifier)),
+        ("tokens", (usage.input_tokens > 0 || usage.output_tokens > 0).then_some(tokens)),
+        ("peak memory", record.peak_memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20))),
+        ("retries", (record.retries > 0).then(|| record.retries.to_string())),
+        ("agent hash", Some(format!("{:.12}", hashes.agent))),
+        ("task hash", Some(format!("{:.12}", hashes.task))),
+    ];
+    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// The trial's logs. A task of several steps has a folder of them for each.
+fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
+    let steps = std::fs::read_dir(folder.join("steps")).into_iter().flatten().flatten();
+    let mut steps: Vec<_> =
+        steps.map(|step| step.file_name().to_string_lossy().into_owned()).collect();
+    // The last step to run may not have been graded.
+    steps.sort_by_key(|name| record.steps.iter().take_while(|graded| graded.name != *name).count());
+    let mut places = vec![(String::new(), folder.to_owned())];
+    places.extend(steps.iter().map(|name| (format!(": {name}"), folder.join("steps").join(name))));
+
+    let (mut logs, each) = (Vec::new(), limit / 2 / steps.len().max(1));
+    for (title, part, file) in LOGS {
+        logs.extend(places.iter().filter_map(|(step, place)| {
+            Some((format!("{title}{step}"), excerpt::of_file(&place.join(part), file, each)?))
+        }));
+    }
+    logs
+}
+
+fn timeline(folder: &Path, start: Timestamp, read_exchanges: ReadExchanges) -> Vec<Step> {
+    let since = |time: Timestamp| time.duration_since(start).as_millis() as f64 / 1e3;
+    let turns = read_exchanges(&folder.join(MODEL_CALLS_FILE)).map(|exchanges| {
+        exchanges.into_iter().flat_map(|it| model_steps(since(it.started_at), it)).collect()
+    });
+    let commands = read_lines::<Command>(&folder.join(COMMANDS_FILE)).map(|commands| {
+        commands.into_iter().map(|it| command_step(since(it.started_at), it)).collect()
+    });
+    let or_gap = |steps: Result<Vec<Step>>| {
+        steps.unwrap_or_else(|error| vec![Step::new(0.0, Kind::Gap, format!("{error:#}"))])
+    };
+    let mut steps: Vec<_> = [turns, commands].into_iter().flat_map(or_gap).collect();
+    steps.sort_by(|a, b| a.at.total_cmp(&b.at));
+    steps
+}
+
+impl Step {
+    fn new(at: f64, kind: Kind, text: String) -> Self {
+        Self { at, kind, note: String::new(), text, output: String::new() }
+    }
+}
+
+fn model_steps(at: f64, exchange: Exchange) -> impl Iterator<Item = Step> {
+    let Exchange { prompts, text, reasoning, tool_calls, usage, .. } = exchange;
+    let told = prompts.into_iter().map(move |prompt| match prompt {
+        Prompt::System(text) => Step::new(at, Kind::System, text),
+        Prompt::User(text) => Step::new(at, Kind::User, text),
+        Prompt::ToolResult(_, text) => Step::new(at, Kind::ToolResult, text),
+    });
+    let thought = (!reasoning.is_empty()).then(|| Step::new(at, Kind::Reasoning, reasoning));
+    let answer = Step {
+        note: format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
+        output: tool_calls
+            .iter()
+            .map(|call| format!("{} {}\n", call.name, call.arguments))
+            .collect(),
+        ..Step::new(at, Kind::Model, text)
+    };
+    told.chain(thought).chain([answer])
+}
+
+fn command_step(at: f64, command: Command) -> Step {
+    let Command { duration_ms, command, exit_code, timed_out, output, .. } = command;
+    let (kind, ending) = match exit_code {
+        _ if timed_out => (Kind::FailedCommand, "timed out".to_owned()),
+        Some(0) => (Kind::Command, "exit 0".to_owned()),
+        Some(code) => (Kind::FailedCommand, format!("exit {code}")),
+        None => (Kind::FailedCommand, "cut off".to_owned()),
+    };
+    let note = format!("{ending}, {}", duration(duration_ms as f64 / 1e3));
+    Step { note, output, ..Step::new(at, kind, command) }
+}
+
+/// Fits steps into about `limit` bytes: the longest texts lose their middles first, and then the
+/// timeline loses its own.
+fn abridge(mut steps: Vec<Step>, limit: usize) -> Vec<Step> {
+    let half = limit / LEAST_STEP / 2;
+    if steps.len() > 2 * half + 1 {
+        let middle = half..steps.len() - half;
+        let gap =
+            format!("{} left out; the trial's folder has them all.", count(middle.len(), "step"));
+        steps.splice(middle, [Step::new(steps[half].at, Kind::Gap, gap)]);
+    }
+    let mut texts: Vec<_> =
+        steps.iter_mut().flat_map(|step| [&mut step.text, &mut step.output]).collect();
+    texts.sort_by_key(|text| text.len());
+    let mut left = limit;
+    for (waiting, text) in (1..=texts.len()).rev().zip(texts) {
+        *text = excerpt::of_text(std::mem::take(text), left / waiting);
+        left = left.saturating_sub(text.len());
+    }
+    steps
+}

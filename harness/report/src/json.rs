@@ -1,0 +1,110 @@
+//! The JSON that `--json` prints. Programs depend on it: keys may be added, never changed.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    outcome::why,
+    owners,
+    summary::{Placing, Summary, standings},
+};
+use drydock_core::{
+    results::{Flag, JobResults},
+    score::{AgentStop, Status},
+};
+
+#[derive(Serialize)]
+struct Job<'a> {
+    format: u32,
+    job: String,
+    complete: bool,
+    score: Option<f64>,
+    #[serde(flatten)]
+    figures: Figures,
+    trials: Vec<TrialRow<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Figures {
+    Summary(Summary),
+    Leaderboard(Vec<Placing>),
+}
+
+#[derive(Serialize)]
+pub struct TrialRow<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub participant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission: Option<&'a str>,
+    pub task: &'a str,
+    pub attempt: u32,
+    pub status: Status,
+    pub agent_stop: Option<AgentStop>,
+    pub reward: Option<f64>,
+    pub flags: Vec<Flag>,
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_usd: Option<f64>,
+    pub seconds: Option<f64>,
+    pub reason: Option<String>,
+    pub dir: Option<String>,
+}
+
+pub fn json(results: &JobResults) -> Result<String> {
+    pretty(&Job {
+        format: 1,
+        job: results.path.display().to_string(),
+        complete: results.is_complete(),
+        score: results.score(),
+        figures: match results.plan.challenge {
+            Some(_) => Figures::Leaderboard(standings(results)),
+            None => Figures::Summary(Summary::of(results, &results.trials)),
+        },
+        trials: trial_rows(results).collect(),
+    })
+}
+
+pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
+    let owners = owners(results);
+    results.trials.iter().map(move |trial| {
+        let (owner, record) = (owners[trial.planned.entry], trial.record.as_ref());
+        let usage = record.map(|record| record.usage).unwrap_or_default();
+        TrialRow {
+            participant: owner.map(|owner| &*owner.participant),
+            submission: owner.map(|owner| &*owner.submission),
+            task: results.task_of(trial),
+            attempt: trial.planned.attempt,
+            status: record.map_or(Status::Cancelled, |record| record.status),
+            agent_stop: record.and_then(|record| record.agent_stop),
+            reward: record.and_then(|record| record.reward),
+            flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
+            input_tokens: usage.input_tokens,
+            cached_tokens: usage.cached_tokens,
+            output_tokens: usage.output_tokens,
+            cost_usd: usage.cost_usd,
+            seconds: record.map(|record| record.time.seconds()),
+            reason: record.map_or(Some("it has not ended".to_owned()), why),
+            dir: record.map(|_| results.path.join(&trial.planned.name).display().to_string()),
+        }
+    })
+}
+
+pub fn pretty(value: &impl Serialize) -> Result<String> {
+    Ok(defuse(&serde_json::to_string_pretty(value)?))
+}
+
+/// The same JSON, safe to print: serde leaves some control characters as they are.
+pub fn defuse(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                safe += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe
+}

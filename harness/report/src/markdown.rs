@@ -1,0 +1,57 @@
+//! A job as GitHub-flavoured Markdown.
+
+use super::{
+    one_line,
+    sheet::{self, Sheet},
+    summary::standings,
+    table::paragraphs,
+    title,
+};
+use drydock_core::results::JobResults;
+
+pub fn markdown(results: &JobResults) -> String {
+    let standings = standings(results);
+    let scores = match results.plan.challenge {
+        Some(_) => {
+            sheet::leaderboard(&standings, results.plan.attempts)
+                .text("reason", &standings, |it| it.row.reason.clone())
+        }
+        None => sheet::trials(results),
+    };
+    paragraphs([
+        format!("## {}", escape(&title(results))),
+        sheet::verdict(results),
+        draw(&scores),
+        draw(&sheet::causes(results)),
+    ])
+}
+
+fn draw(sheet: &Sheet) -> String {
+    if sheet.columns.is_empty() {
+        return String::new();
+    }
+    let columns = || sheet.columns.iter();
+    let head = [
+        columns().map(|column| column.heading.clone()).collect(),
+        columns().map(|column| if column.is_numeric { "---:" } else { "---" }.to_owned()).collect(),
+    ];
+    let rows = head.into_iter().chain(sheet.rows().map(|row| row.map(escape).collect::<Vec<_>>()));
+    rows.map(|cells| format!("| {} |", cells.join(" | "))).collect::<Vec<_>>().join("\n")
+}
+
+/// Text that makes no markup, link, formula or new cell.
+fn escape(untrusted: &str) -> String {
+    let mut safe = String::new();
+    for character in one_line(untrusted).chars() {
+        match character {
+            '<' => safe += "&lt;",
+            '>' => safe += "&gt;",
+            '&' => safe += "&amp;",
+            '\\' | '`' | '*' | '_' | '~' | '[' | ']' | '|' | '#' | '$' | '@' | ':' => {
+                safe.extend(['\\', character]);
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe.replace("www.", "www\\.")
+}

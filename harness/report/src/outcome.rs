@@ -1,0 +1,77 @@
+//! What became of a trial, in a word and in a line.
+
+use std::collections::BTreeMap;
+
+pub use drydock_core::results::why;
+use drydock_core::{
+    results::{JobResults, StoredTrial},
+    score::{AgentStop, Status},
+};
+
+/// A pass, the cause of a failure, or why there is neither yet.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Passed,
+    PartlyPassed,
+    TestsFailed,
+    /// The agent did not finish, and its work did not pass.
+    Stopped(AgentStop),
+    NoReward,
+    SandboxLost,
+    InfraError,
+    Unfinished,
+}
+
+impl Outcome {
+    pub fn of(results: &JobResults, trial: &StoredTrial) -> Self {
+        let Some(record) = &trial.record else { return Self::Unfinished };
+        let [least, full] = reward_range(results);
+        match (record.status, record.agent_stop) {
+            (Status::Cancelled, _) => Self::Unfinished,
+            (Status::InfraError, _) => Self::InfraError,
+            (Status::SandboxLost, _) => Self::SandboxLost,
+            (Status::Graded, _) if record.reward >= Some(full) => Self::Passed,
+            (_, Some(stop)) if stop != AgentStop::Finished => Self::Stopped(stop),
+            (Status::NoReward, _) => Self::NoReward,
+            (Status::Graded, _) if record.reward > Some(least) => Self::PartlyPassed,
+            (Status::Graded, _) => Self::TestsFailed,
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Passed | Self::Unfinished)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::PartlyPassed => "partial reward",
+            Self::TestsFailed | Self::Stopped(AgentStop::Finished) => "tests failed",
+            Self::Stopped(AgentStop::Timeout) => "agent timed out",
+            Self::Stopped(AgentStop::Crashed) => "agent crashed",
+            Self::Stopped(AgentStop::LoadFailed) => "agent did not load",
+            Self::Stopped(AgentStop::OutOfMemory) => "agent out of memory",
+            Self::Stopped(AgentStop::Budget) => "budget spent",
+            Self::NoReward => "no reward",
+            Self::SandboxLost => "sandbox lost",
+            Self::InfraError => "infrastructure fault",
+            Self::Unfinished => "unfinished",
+        }
+    }
+}
+
+/// The least reward, and the one that counts as a pass.
+pub fn reward_range(results: &JobResults) -> [f64; 2] {
+    results.plan.settings.reward_range.unwrap_or([0.0, 1.0])
+}
+
+/// The trials that failed, by cause, the commonest first.
+pub fn failures(results: &JobResults) -> Vec<(Outcome, Vec<&StoredTrial>)> {
+    let mut causes = BTreeMap::<_, Vec<_>>::new();
+    for trial in &results.trials {
+        causes.entry(Outcome::of(results, trial)).or_default().push(trial);
+    }
+    let mut causes: Vec<_> = causes.into_iter().filter(|(cause, _)| cause.is_failure()).collect();
+    causes.sort_by_key(|(_, trials)| std::cmp::Reverse(trials.len()));
+    causes
+}

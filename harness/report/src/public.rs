@@ -1,0 +1,24 @@
+//! The public form. It is made by removing text from the results, so that no format can leak it.
+
+use super::job_name;
+use drydock_core::results::{IntakeResult, JobResults};
+
+/// Removes all that an agent, a test or the host wrote. Names, outcomes and figures stay.
+pub fn redact(results: &mut JobResults) {
+    results.path = job_name(results).into();
+    for record in results.trials.iter_mut().filter_map(|trial| trial.record.as_mut()) {
+        (record.reason, record.agent_message, record.agent_metadata) = (None, None, None);
+        record.rewards.clear();
+        record.flags.values_mut().for_each(Vec::clear);
+    }
+    let Some(roster) = &mut results.plan.challenge else { return };
+    roster.file = roster.file.file_name().unwrap_or_default().into();
+    for listing in &mut roster.submissions {
+        if let IntakeResult::Rejected(reason) = &mut listing.admission {
+            reason.truncate(reason.find(':').unwrap_or(0));
+        }
+        if let Some(ruling) = &mut listing.ruling {
+            ruling.reason = "by the organizer's ruling".to_owned();
+        }
+    }
+}

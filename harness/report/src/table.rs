@@ -1,0 +1,113 @@
+//! The summary for a terminal: the scores, what failed, what to do next and where to look.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::{
+    PAGE, one_line,
+    outcome::{Outcome, why},
+    sheet::{self, Sheet},
+    summary::{Placing, standings},
+    word,
+};
+use drydock_core::{
+    leaderboard::Standing,
+    results::{JobResults, StoredTrial},
+    score::{AgentStop, Status},
+    text::{count, shorten},
+};
+
+/// How many trials are explained one by one.
+const MAX_NOTES: usize = 10;
+const MAX_CELL: usize = 100;
+
+pub fn table(results: &JobResults) -> String {
+    let standings = standings(results);
+    let ending =
+        lines([sheet::verdict(results)].into_iter().chain(next_steps(results, &standings)));
+    if results.plan.challenge.is_some() {
+        let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
+        let remarks = lines(standings.iter().filter_map(remark));
+        return paragraphs([board, remarks, draw(&sheet::causes(results)), ending]);
+    }
+    let mut notes =
+        results.trials.iter().map(|trial| note(results, trial)).filter(|it| !it.is_empty());
+    let mut shown: Vec<_> = notes.by_ref().take(MAX_NOTES).flatten().collect();
+    let mut causes = String::new();
+    if let more @ 1.. = notes.count() {
+        shown.push(format!("… and {more} more"));
+        causes = draw(&sheet::causes(results));
+    }
+    paragraphs([draw(&sheet::trials(results)), lines(shown), causes, ending])
+}
+
+pub fn draw(sheet: &Sheet) -> String {
+    if sheet.columns.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(sheet.columns.iter().map(|it| &it.heading));
+    for row in sheet.rows() {
+        table.add_row(row.map(|cell| shorten(&one_line(cell), MAX_CELL)));
+    }
+    for (drawn, column) in table.column_iter_mut().zip(&sheet.columns) {
+        drawn.set_padding((0, 2));
+        if column.is_numeric {
+            drawn.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn lines(untrusted: impl IntoIterator<Item = String>) -> String {
+    untrusted.into_iter().map(|line| one_line(&line)).collect::<Vec<_>>().join("\n")
+}
+
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn remark(Placing { row, .. }: &Placing) -> Option<String> {
+    Some(format!("{} ({}): {}", row.submission, word(row.status), row.reason.as_ref()?))
+}
+
+/// Why a trial fell short or was flagged, and the log that says more. Empty if there is no cause.
+fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
+    let ended = Outcome::of(results, trial) != Outcome::Unfinished;
+    let Some(record) = trial.record.as_ref().filter(|_| ended) else { return Vec::new() };
+    let flags = record.flags.iter().map(|(flag, examples)| {
+        format!("flagged {}: {}", word(flag), shorten(&examples.join(", "), 200))
+    });
+    let mut facts = why(record).into_iter().chain(flags);
+    let Some(first) = facts.next() else { return Vec::new() };
+    let folder = results.path.join(&trial.planned.name);
+    let logs: &[&str] = match (record.status, record.agent_stop) {
+        (Status::Graded | Status::NoReward, Some(AgentStop::Finished)) => {
+            &["verifier/test-stdout.txt"]
+        }
+        (Status::Graded, _) => &["agent/agent.log", "agent/oracle.txt", "agent"],
+        _ => &[],
+    };
+    let log = logs.iter().map(|log| folder.join(log)).find(|log| log.exists()).unwrap_or(folder);
+    let rest = facts.chain([format!("see {}", log.display())]).map(|line| format!("  {line}"));
+    [format!("{}: {first}", trial.planned.name)].into_iter().chain(rest).collect()
+}
+
+fn next_steps(results: &JobResults, standings: &[Placing]) -> Vec<String> {
+    let mut steps = Vec::new();
+    if !results.is_complete() {
+        let job = results.path.display();
+        steps
+            .push(format!("Unless the job is still running, finish it with: drydock resume {job}"));
+    }
+    let held = standings.iter().filter(|it| it.row.status == Standing::Held).count();
+    if let Some(roster) = results.plan.challenge.as_ref().filter(|_| held > 0) {
+        steps.push(format!(
+            "Clear or disqualify {} in {}, then run the batch again with this --job-name.",
+            count(held, "held submission"),
+            roster.file.display()
+        ));
+    }
+    let page = results.path.join(PAGE);
+    steps.extend(page.exists().then(|| format!("Report: {}", page.display())));
+    steps
+}

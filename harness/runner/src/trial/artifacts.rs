@@ -1,0 +1,63 @@
+//! Artifacts: out of the task container, into the trial's folder, and on to a separate verifier.
+
+use std::path::{Path, PathBuf};
+
+use drydock_bridge::{Allowance, Stat};
+use globset::{Glob, GlobSet};
+
+use drydock_sandbox::sandbox::{ROOT, Sandbox, SandboxError};
+use drydock_inputs::task::Artifact;
+
+/// For all the artifacts of one trial.
+const ALLOWANCE: Allowance = Allowance { bytes: 1 << 30, entries: 50_000 };
+
+/// Saves the artifacts that exist, and says what it had to leave out of them.
+pub async fn collect(
+    sandbox: &Sandbox,
+    artifacts: &[Artifact],
+    trial: &Path,
+) -> Result<Vec<String>, SandboxError> {
+    let (mut allowance, mut left_out) = (ALLOWANCE, Vec::new());
+    for artifact in artifacts {
+        let stat = Stat { user: Some(ROOT.into()), ..Stat::new(&artifact.source) };
+        if sandbox.try_call(stat, std::time::Duration::ZERO).await? == Ok(None) {
+            continue;
+        }
+        let patterns = artifact.exclude.iter().flat_map(|pattern| {
+            Glob::new(&format!("**/{}", pattern.trim_start_matches("./").trim_end_matches('/')))
+        });
+        let excluded = GlobSet::new(patterns).map_err(anyhow::Error::from)?;
+        let wanted = |path: &str| !excluded.is_match(path);
+        let skipped = sandbox
+            .download(&artifact.source, &saved_at(artifact, trial), &mut allowance, &wanted)
+            .await?;
+        left_out.extend(
+            skipped.into_iter().map(|skipped| format!("{}: {}", skipped.path, skipped.reason)),
+        );
+    }
+    Ok(left_out)
+}
+
+/// Puts each saved artifact back at its own path.
+pub async fn restore(
+    sandbox: &Sandbox,
+    artifacts: &[Artifact],
+    trial: &Path,
+) -> Result<(), SandboxError> {
+    for artifact in artifacts {
+        let saved = saved_at(artifact, trial);
+        if saved.is_dir() {
+            sandbox.reset_folder(&artifact.source).await?;
+        }
+        if saved.exists() {
+            sandbox.upload(&saved, &artifact.source).await?;
+        }
+    }
+    Ok(())
+}
+
+fn saved_at(artifact: &Artifact, trial: &Path) -> PathBuf {
+    trial
+        .join("artifacts")
+        .join(artifact.destination.as_deref().unwrap_or(artifact.source.trim_start_matches('/')))
+}

@@ -1,0 +1,44 @@
+//! Builds the guest as a static Linux program, for drydock to embed.
+
+use std::{env, error::Error, fs, path::PathBuf, process::Command};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=DRYDOCK_PREBUILT_GUEST");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let guest = match env::var("DRYDOCK_PREBUILT_GUEST") {
+        Ok(path) => {
+            println!("cargo::rerun-if-changed={path}");
+            PathBuf::from(path)
+        }
+        Err(_) => build(&out)?,
+    };
+    fs::copy(guest, out.join("guest"))?;
+    Ok(())
+}
+
+fn build(out: &std::path::Path) -> Result<PathBuf, Box<dyn Error>> {
+    for source in ["guest/src", "guest/Cargo.toml", "bridge/src", "bridge/Cargo.toml"] {
+        println!("cargo::rerun-if-changed=../{source}");
+    }
+    let mut flags = "-C target-feature=+crt-static -C relocation-model=static".to_owned();
+    let target = if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        env::var("TARGET")?
+    } else {
+        flags += " -C linker=rust-lld";
+        format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?)
+    };
+    // OUT_DIR is TARGET/PROFILE/build/CRATE/out. One folder above the profiles serves them all.
+    let target_dir = out.ancestors().nth(4).unwrap_or(out).join("guest-build");
+    let status = Command::new(env::var("CARGO")?)
+        .args(["build", "--package", "drydock-guest", "--profile", "guest", "--target", &target])
+        .arg("--target-dir")
+        .arg(&target_dir)
+        .env("RUSTFLAGS", flags)
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    if !status.success() {
+        return Err(format!("the guest did not build; try `rustup target add {target}`").into());
+    }
+    Ok(target_dir.join(target).join("guest/drydock-guest"))
+}

@@ -1,0 +1,84 @@
+//! What an engine is asked to start, and what can be done with a running container.
+
+use std::{collections::BTreeMap, process::ExitStatus};
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use drydock_core::limits::Limits;
+use drydock_guest::Configure;
+use serde_json::Value;
+
+/// The storage limit of a container that declares none.
+pub const DEFAULT_STORAGE_MB: u64 = 32 << 10;
+
+/// A running container. Dropping it removes the container, in the background.
+///
+/// Commands and files do not pass through this trait. They go to the guest inside the container.
+#[async_trait]
+pub trait Container: Send + Sync {
+    /// Asks the engine why the guest stopped serving. `ended` says that its stream closed;
+    /// otherwise it has only gone silent.
+    async fn exit_cause(&self, ended: bool) -> ExitCause;
+
+    /// How much the container has written over its image. `None` if the engine does not tell.
+    async fn written_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// Connects the container to the network or disconnects it. Only called if the engine has
+    /// [`Features::switch_network`](super::Features::switch_network).
+    async fn switch_network(&self, _online: bool) -> Result<()> {
+        bail!("this engine cannot change a running container's network")
+    }
+
+    /// Says that the container has no more work, so that another may have its resources.
+    fn release(&self) {}
+
+    /// Saves the container's files as an image. Only called if the engine has
+    /// [`Features::commit`](super::Features::commit).
+    async fn commit(&self, _repository: &str, _tag: &str) -> Result<()> {
+        bail!("this engine cannot save a container")
+    }
+
+    /// Runs an interactive shell on this process's standard streams, with no deadline.
+    async fn shell(&self, _shell: Shell<'_>) -> Result<ExitStatus> {
+        bail!("this engine cannot open a shell")
+    }
+}
+
+/// A container to start.
+pub struct ContainerSpec {
+    pub image: String,
+    pub limits: Limits,
+    pub storage_mb: Option<u64>,
+    pub online: bool,
+    /// It may be put online later.
+    pub online_later: bool,
+    pub configure: Configure,
+    pub compose: Option<ComposeProject>,
+}
+
+/// A Compose file as `docker compose config` gives it, and the image of each service but `main`.
+pub struct ComposeProject {
+    pub model: Value,
+    pub images: BTreeMap<String, String>,
+}
+
+/// An interactive shell to run.
+pub struct Shell<'a> {
+    pub user: &'a str,
+    pub workdir: &'a str,
+    /// On top of the image's.
+    pub env: BTreeMap<String, String>,
+}
+
+/// Why a container stopped serving.
+pub enum ExitCause {
+    /// The engine, or somebody outside the container, is to blame.
+    Infrastructure(anyhow::Error),
+    OutOfMemory,
+    /// The engine ended it for what it had written, in these words.
+    OutOfStorage(String),
+    /// Something inside it killed or wedged the guest.
+    Broken,
+}

@@ -1,0 +1,163 @@
+//! The calls that drydock makes to the API server. All but one are on pods of one namespace.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{Stream, StreamExt, TryFutureExt};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::{
+    Client, Config,
+    api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams},
+    client::{ConfigExt, Connection},
+    config::KubeConfigOptions,
+    core::Request,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tower::{BoxError, ServiceBuilder};
+
+use super::view::{Metadata, PodView};
+use crate::engine::timeout::{GREETING, engine_timeout, within};
+use drydock_core::placement::Placement;
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    pods: Request,
+    /// Such as "Kubernetes v1.34.1 at https://cluster.example, namespace drydock".
+    pub description: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Pods {
+    pub(super) metadata: Metadata,
+    pub(super) items: Vec<PodView>,
+}
+
+impl Api {
+    pub async fn connect(placement: &Placement) -> Result<Self> {
+        let config = match placement.kube_context.clone() {
+            None => Config::infer().await.map_err(|error| anyhow!("{error}")),
+            context => {
+                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+                Config::from_kubeconfig(&options).await.map_err(|error| anyhow!("{error}"))
+            }
+        };
+        let config = config.context("no cluster is set up; see `kubectl config get-contexts`")?;
+        let namespace = placement.namespace.as_ref().unwrap_or(&config.default_namespace);
+        ensure!(
+            namespace.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')),
+            "{namespace:?} is not the name of a namespace"
+        );
+        let (client, url) = (client(&config)?, config.cluster_url.to_string());
+        let version = within(GREETING, client.apiserver_version().map_err(plainly)).await;
+        let version = version.with_context(|| format!("no cluster answers at {url}"))?.git_version;
+        Ok(Self {
+            client,
+            pods: Request::new(format!("/api/v1/namespaces/{namespace}/pods")),
+            description: format!("Kubernetes {version} at {url}, namespace {namespace}"),
+        })
+    }
+
+    pub async fn is_answering(&self) -> bool {
+        call("pinging", self.client.apiserver_version()).await.is_ok()
+    }
+
+    pub(super) async fn create(&self, pod: &Value) -> Result<()> {
+        let request = self.pods.create(&PostParams::default(), serde_json::to_vec(pod)?)?;
+        call("creating a pod", self.client.request_text(request)).await.map(drop)
+    }
+
+    pub(super) async fn get(&self, name: &str) -> Result<Option<PodView>> {
+        let request = self.pods.get(name, &GetParams::default())?;
+        absent_is_none(call("reading a pod", self.client.request(request)).await)
+    }
+
+    pub(super) async fn list(&self, labels: &str) -> Result<Pods> {
+        let request = self.pods.list(&ListParams::default().labels(labels))?;
+        call("listing pods", self.client.request(request)).await
+    }
+
+    /// The changes after `version`, for up to five minutes.
+    pub(super) async fn watch(
+        &self,
+        labels: &str,
+        version: &str,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<PodView>>> + use<>> {
+        let request = self.pods.watch(&WatchParams::default().labels(labels), version)?;
+        Ok(call("watching pods", self.client.request_events(request))
+            .await?
+            .map(|event| event.map_err(plainly)))
+    }
+
+    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+        let request = self.pods.delete(name, &DeleteParams::default())?;
+        absent_is_none(call("deleting a pod", self.client.request_text(request)).await).map(drop)
+    }
+
+    pub(super) async fn exec(
+        &self,
+        pod: &str,
+        container: &str,
+        argv: &[&str],
+    ) -> Result<Connection> {
+        let streams = AttachParams::default().container(container).stdin(true);
+        let request = self.pods.exec(pod, argv.iter().copied(), &streams)?;
+        call("connecting to a pod", self.client.connect(request)).await
+    }
+}
+
+/// kube's own client leaves Nagle's algorithm on, which holds a small message back for 40 ms.
+fn client(config: &Config) -> Result<Client> {
+    #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    if config.proxy_url.is_some() {
+        return Client::try_from(config.clone()).map_err(plainly);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(config.connect_timeout);
+    let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(
+            legacy::Client::builder(TokioExecutor::new()).pool_max_idle_per_host(16).build(tls),
+        );
+    Ok(Client::new(service, &config.default_namespace))
+}
+
+/// The API server's own "no".
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Refusal {
+    pub(super) code: u16,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+fn plainly(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => {
+            Refusal { code: status.code, reason: status.reason, message: status.message }.into()
+        }
+        other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
+    }
+}
+
+/// Gives a call its deadline, and says what was being done if it fails.
+async fn call<T>(doing: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = within(engine_timeout(), call.map_err(plainly)).await;
+    answer.with_context(|| format!("the cluster failed while {doing}"))
+}
+
+fn absent_is_none<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if error.downcast_ref().is_some_and(|no: &Refusal| no.code == 404) => Ok(None),
+        answer => answer.map(Some),
+    }
+}

@@ -1,0 +1,29 @@
+//! Containers for drydock's trials: engines, images and networks.
+//!
+//! An [`engine::Engine`] starts containers. [`images`] finds, pulls or builds what they run. A
+//! [`sandbox::Sandbox`] is one running container, reached through the guest inside it.
+
+mod docker;
+pub mod doctor;
+pub mod engine;
+pub mod images;
+mod kubernetes;
+mod proxy;
+pub mod sandbox;
+
+use anyhow::{Context, Result};
+use drydock_core::placement::Placement;
+pub use proxy::open_proxy;
+
+use self::engine::EngineKind;
+
+/// Every engine that `--env` can name. To add one, add its line here.
+pub static ENGINES: &[&dyn EngineKind] = &[&docker::DockerKind, &kubernetes::KubernetesKind];
+
+/// The engine that `placement` names, if its other settings suit that engine.
+pub fn engine_kind(placement: &Placement) -> Result<&'static dyn EngineKind> {
+    placement.check()?;
+    let name = placement.engine();
+    let found = ENGINES.iter().copied().find(|kind| kind.name() == name);
+    found.with_context(|| format!("there is no engine named {name:?}"))
+}

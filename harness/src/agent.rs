@@ -1,0 +1,163 @@
+//! `drydock agent new|check|pack`: from an empty folder to the ZIP that is handed in.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Exit, print, say};
+use drydock_core::{rules::Rules, text};
+use drydock_inputs::submission::{self, Image, Kind, LoadError, Submission, Template};
+
+#[derive(clap::Subcommand)]
+pub enum AgentCommand {
+    /// Write a working agent to start from
+    New {
+        /// The folder to write it in
+        dir: PathBuf,
+        /// Write a copy of baseagent, in Rust, in place of a small Python agent
+        #[arg(long)]
+        rust: bool,
+    },
+    /// Say whether a batch would accept an agent, without running any of it
+    Check {
+        /// A folder, a ZIP or a git URL
+        #[arg(default_value = ".")]
+        source: String,
+        #[command(flatten)]
+        rules: RulesOption,
+        /// Print the verdict as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write the ZIP to hand in and print its hash. A Rust agent is built first
+    Pack {
+        /// The agent's folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// The ZIP to write [default: DIR.zip]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// The Linux target to build a Rust agent for [default: one for this processor]
+        #[arg(long, value_name = "TRIPLE")]
+        target: Option<String>,
+        #[command(flatten)]
+        rules: RulesOption,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct RulesOption {
+    /// Apply this challenge's rules in place of the defaults
+    #[arg(long, value_name = "FILE")]
+    challenge: Option<PathBuf>,
+}
+
+impl RulesOption {
+    /// Reads the `[rules]` table alone: a participant has the file, but not what it points to.
+    fn read(&self) -> Result<Rules> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Challenge {
+            rules: Rules,
+        }
+        let challenge = self.challenge.as_deref().map(text::read_toml::<Challenge>).transpose()?;
+        Ok(challenge.unwrap_or_default().rules)
+    }
+}
+
+pub fn run(command: AgentCommand) -> Result<Exit> {
+    match command {
+        AgentCommand::New { dir, rust } => new(&dir, rust),
+        AgentCommand::Check { source, rules, json } => check(&source, &rules.read()?, json),
+        AgentCommand::Pack { dir, output, target, rules } => {
+            pack(&dir, output.as_deref(), target.as_deref(), &rules.read()?)
+        }
+    }
+}
+
+fn new(dir: &Path, rust: bool) -> Result<Exit> {
+    let word = shell_word(dir);
+    let (template, language, next) = if rust {
+        (Template::rust(), "Rust", format!("Build it with: drydock agent pack {word}"))
+    } else {
+        (Template::python(), "Python", how_to_run(dir))
+    };
+    template.write(dir)?;
+    say(format!("Wrote a {language} agent in {}. {next}", dir.display()));
+    Ok(Exit::Done)
+}
+
+fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
+    let verdict = match Submission::load(source, rules, None) {
+        Ok(submission) => Ok(submission),
+        Err(LoadError::Refused(refusal)) => Err(refusal),
+        Err(LoadError::Failed(error)) => return Err(error),
+    };
+    if json {
+        let (accepted, refusal) = (verdict.as_ref().ok(), verdict.as_ref().err());
+        let verdict = json!({
+            "format": 1,
+            "accepted": accepted.is_some(),
+            "name": accepted.map(|submission| &submission.name),
+            "hash": accepted.map(|submission| &submission.hash),
+            "kind": accepted.map(|submission| match submission.kind {
+                Kind::Python { .. } => "python",
+                Kind::Program { .. } => "program",
+            }),
+            "reason": refusal.map(|refusal| refusal.code),
+            "message": refusal.map(|refusal| &refusal.message),
+        });
+        print(format!("{verdict:#}"));
+    } else {
+        print(match &verdict {
+            Ok(Submission { name, hash, kind, .. }) => {
+                format!("accepted: {name} is {}\nhash: {hash}", describe(kind))
+            }
+            Err(refusal) => format!("refused: {refusal}"),
+        });
+    }
+    Ok(if verdict.is_ok() { Exit::Done } else { Exit::CheckFailed })
+}
+
+fn describe(kind: &Kind) -> String {
+    match kind {
+        Kind::Python { requirements, .. } => {
+            let count = requirements.as_deref().map_or(0, |lines| lines.lines().count());
+            format!("a Python agent with {}", text::count(count, "requirement"))
+        }
+        Kind::Program { image: Image::Base, .. } => "a program for the base image".to_owned(),
+        Kind::Program { image: Image::Named(name), .. } => format!("a program for {name}"),
+        Kind::Program { image: Image::Dockerfile, .. } => "a program with a Dockerfile".to_owned(),
+    }
+}
+
+fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) -> Result<Exit> {
+    match submission::pack(dir, output, target, rules) {
+        Ok(packed) => {
+            say(format!("Wrote {}. {}", packed.path.display(), how_to_run(&packed.path)));
+            print(packed.hash);
+            Ok(Exit::Done)
+        }
+        Err(LoadError::Refused(refusal)) => {
+            say(format!("No ZIP was written, since a batch would refuse it: {refusal}"));
+            Ok(Exit::CheckFailed)
+        }
+        Err(LoadError::Failed(error)) => Err(error),
+    }
+}
+
+fn how_to_run(agent: &Path) -> String {
+    format!("Run it with: drydock run TASKS -a {} -m PROVIDER/MODEL", shell_word(agent))
+}
+
+/// `path` as it is typed in a shell. The `./` keeps it apart from a built-in agent's name.
+pub fn shell_word(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let path = if path.starts_with(['.', '/']) { path.into() } else { format!("./{path}") };
+    if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        return path;
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}
