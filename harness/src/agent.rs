@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use drydock_core::{rules::Rules, text};
+use drydock_runner::inputs::submission::{self, Image, Kind, LoadError, Submission, Template};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Exit, print, say};
-use drydock_core::{rules::Rules, text};
-use drydock_inputs::submission::{self, Image, Kind, LoadError, Submission, Template};
+use crate::output::{Exit, print, say, shell_word};
 
 #[derive(clap::Subcommand)]
 pub enum AgentCommand {
@@ -55,7 +55,7 @@ pub struct RulesOption {
 }
 
 impl RulesOption {
-    /// Reads the `[rules]` table alone: a participant has the file, but not what it points to.
+    /// Reads only the `[rules]` table, since a participant does not have the tasks that the file names.
     fn read(&self) -> Result<Rules> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -86,7 +86,7 @@ fn new(dir: &Path, rust: bool) -> Result<Exit> {
     };
     template.write(dir)?;
     say(format!("Wrote a {language} agent in {}. {next}", dir.display()));
-    Ok(Exit::Done)
+    Ok(Exit::DONE)
 }
 
 fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
@@ -96,7 +96,8 @@ fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
         Err(LoadError::Failed(error)) => return Err(error),
     };
     if json {
-        let (accepted, refusal) = (verdict.as_ref().ok(), verdict.as_ref().err());
+        let accepted = verdict.as_ref().ok();
+        let refusal = verdict.as_ref().err();
         let verdict = json!({
             "format": 1,
             "accepted": accepted.is_some(),
@@ -118,7 +119,7 @@ fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
             Err(refusal) => format!("refused: {refusal}"),
         });
     }
-    Ok(if verdict.is_ok() { Exit::Done } else { Exit::CheckFailed })
+    Ok(Exit::of_check(verdict.is_ok()))
 }
 
 fn describe(kind: &Kind) -> String {
@@ -138,11 +139,11 @@ fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) 
         Ok(packed) => {
             say(format!("Wrote {}. {}", packed.path.display(), how_to_run(&packed.path)));
             print(packed.hash);
-            Ok(Exit::Done)
+            Ok(Exit::DONE)
         }
         Err(LoadError::Refused(refusal)) => {
             say(format!("No ZIP was written, since a batch would refuse it: {refusal}"));
-            Ok(Exit::CheckFailed)
+            Ok(Exit::CHECK_FAILED)
         }
         Err(LoadError::Failed(error)) => Err(error),
     }
@@ -150,14 +151,4 @@ fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) 
 
 fn how_to_run(agent: &Path) -> String {
     format!("Run it with: drydock run TASKS -a {} -m PROVIDER/MODEL", shell_word(agent))
-}
-
-/// `path` as it is typed in a shell. The `./` keeps it apart from a built-in agent's name.
-pub fn shell_word(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let path = if path.starts_with(['.', '/']) { path.into() } else { format!("./{path}") };
-    if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        return path;
-    }
-    format!("'{}'", path.replace('\'', r"'\''"))
 }

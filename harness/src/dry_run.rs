@@ -1,59 +1,48 @@
-//! `--dry-run`: what a job would do.
-
-use std::path::Path;
+//! `--dry-run`: prints what a job would do.
 
 use anyhow::Result;
-use serde_json::json;
-
-use super::{Exit, execute::Args, print};
 use drydock_core::{
     leaderboard::{Standing, leaderboard},
-    results::{JobResults, Plan},
-    text::{count, printable, word},
+    results::{JobResults, PlannedTrial},
+    text::{count, printable},
 };
+use serde_json::json;
 
-/// Shows the trials of `plan` that the job in `existing`, if any, does not have yet.
-pub fn dry_run(plan: Plan, existing: Option<&Path>, args: &Args) -> Result<Exit> {
-    // No trial's folder is below a file.
-    let results = JobResults::of(plan, existing.unwrap_or(Path::new("/dev/null")));
-    let (plan, missing) = (&results.plan, results.missing());
-    let mut left_out = leaderboard(&results);
+use crate::output::{Exit, print};
+
+/// Shows the trials that `job` has no result for, and the submissions that it leaves out.
+pub fn show(job: &JobResults, as_json: bool) -> Result<Exit> {
+    let plan = &job.plan;
+    let missing = job.missing();
+    let mut left_out = leaderboard(job);
     left_out.retain(|row| {
         matches!(row.status, Standing::Duplicate | Standing::Disqualified | Standing::Rejected)
     });
-    if args.json {
-        let trials = missing.iter().map(|slot| json!({"agent": plan.entries[slot.entry].name, "task": plan.tasks[slot.task].name, "attempt": slot.attempt}));
-        let shown = json!({"format": 1, "dry_run": true, "planned": results.trials.len(), "trials": Vec::from_iter(trials), "left_out": left_out});
-        print(serde_json::to_string_pretty(&shown)?);
-        return Ok(Exit::Done);
+    if as_json {
+        let trial = |trial: &PlannedTrial| {
+            let agent = &plan.entries[trial.entry].name;
+            json!({"agent": agent, "task": plan.tasks[trial.task].name, "attempt": trial.attempt})
+        };
+        let trials = Vec::from_iter(missing.iter().map(trial));
+        let planned = job.trials.len();
+        let shown = json!({"format": 1, "dry_run": true, "planned": planned, "trials": trials, "left_out": left_out});
+        print(format!("{shown:#}"));
+        return Ok(Exit::DONE);
     }
-    let mut lines = Vec::new();
-    for (place, entry) in plan.entries.iter().enumerate() {
-        let mut tasks: Vec<_> = results
-            .trials_of(place)
-            .iter()
-            .filter(|trial| trial.points().is_none())
-            .map(|trial| results.task_of(trial))
-            .collect();
+    let mut text = String::new();
+    for (index, entry) in plan.entries.iter().enumerate() {
+        let to_run = job.trials_of(index).iter().filter(|trial| trial.points().is_none());
+        let mut tasks: Vec<_> = to_run.map(|trial| job.task_of(trial)).collect();
         let trials = count(tasks.len(), "trial");
         tasks.dedup();
-        let tasks =
-            if tasks.is_empty() { String::new() } else { format!(" on {}", tasks.join(", ")) };
-        lines.push(format!("{} ({:.12}): {trials}{tasks}", entry.name, entry.hash));
+        let on = if tasks.is_empty() { "" } else { " on " };
+        text += &format!("{} ({:.12}): {trials}{on}{}\n", entry.name, entry.hash, tasks.join(", "));
     }
-    lines.extend(left_out.iter().map(|row| {
-        format!(
-            "{}: {}: {}",
-            row.submission,
-            word(row.status),
-            row.reason.as_deref().unwrap_or_default()
-        )
-    }));
-    lines.push(format!(
-        "\n{} of {} would run.",
-        missing.len(),
-        count(results.trials.len(), "trial")
-    ));
-    print(printable(&lines.join("\n")));
-    Ok(Exit::Done)
+    for row in &left_out {
+        let reason = row.reason.as_deref().unwrap_or_default();
+        text += &format!("{}: {}: {reason}\n", row.submission, row.status);
+    }
+    let planned = count(job.trials.len(), "trial");
+    print(printable(&format!("{text}\n{} of {planned} would run.", missing.len())));
+    Ok(Exit::DONE)
 }

@@ -1,23 +1,24 @@
-//! The command line. Data goes to standard output, and all else to standard error.
+//! The `drydock` command. It parses flags, calls [`drydock_runner::Harness`], and prints.
 
 mod agent;
-mod batch;
 mod doctor;
 mod dry_run;
-mod execute;
+mod flags;
+mod job;
+mod output;
 mod progress;
 mod report;
-mod rerun;
 mod run;
-mod session;
 mod task;
 
-use std::{fmt::Display, io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use drydock_core::log::OrLog;
+use rustix::process::{Resource, getrlimit, setrlimit};
 
-use drydock_core::text;
+use self::output::{Exit, print, say};
 
 /// Runs AI agents on tasks in offline containers and scores them
 #[derive(Parser)]
@@ -25,6 +26,9 @@ use drydock_core::text;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Print drydock's log on standard error, in place of the progress bar
+    #[arg(short, long, global = true, help_heading = "Log")]
+    verbose: bool,
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 complete, whatever the score; 1 a gate or check failed; \
@@ -40,12 +44,12 @@ enum Command {
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
     /// Score every submission of a challenge, and rank them
-    #[command(after_help = batch::EXAMPLES)]
-    Batch(batch::Args),
+    #[command(after_help = job::BATCH_EXAMPLES)]
+    Batch(job::BatchArgs),
     /// Finish a job: run the trials that are missing or met a fault of the infrastructure
-    Resume(rerun::Resume),
+    Resume(job::ResumeArgs),
     /// Grade a job's saved artifacts again with the current tests, as a new job
-    Regrade(rerun::Regrade),
+    Regrade(job::RegradeArgs),
     /// Print a job's results, finished or not, as a table, JSON, CSV, Markdown, JUnit or HTML
     #[command(after_help = report::REPORT_EXAMPLES)]
     Report(report::Report),
@@ -70,42 +74,22 @@ enum Command {
     },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    CheckFailed = 1,
-    BadInput = 2,
-    Incomplete = 3,
-    Interrupted = 130,
-}
-
-/// Runs the `drydock` command with this process's arguments.
-pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let exit = dispatch(command).unwrap_or_else(|error| {
-        say(format!("error: {error:#}"));
-        if error.is::<execute::NoEngine>() || is_full_disk(&error) {
-            Exit::Incomplete
-        } else {
-            Exit::BadInput
-        }
-    });
-    ExitCode::from(exit as u8)
-}
-
-fn is_full_disk(error: &anyhow::Error) -> bool {
-    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
-    causes.any(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
+fn main() -> ExitCode {
+    let Cli { command, verbose } = Cli::parse();
+    drydock_runner::log::install(verbose.then_some(|line: &str| say(line)));
+    if verbose {
+        progress::hide_bar();
+    }
+    ExitCode::from(dispatch(command).unwrap_or_else(Exit::of_error).0)
 }
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => block_on(run::run(*args)),
-        Command::Batch(args) => block_on(batch::batch(args)),
-        Command::Resume(args) => block_on(rerun::resume(args)),
-        Command::Regrade(args) => block_on(rerun::regrade(args)),
-        Command::Task(command) => task::run(command),
+        Command::Batch(args) => block_on(job::batch(args)),
+        Command::Resume(args) => block_on(job::resume(args)),
+        Command::Regrade(args) => block_on(job::regrade(args)),
+        Command::Task(command) => block_on(task::run(command)),
         Command::Agent(command) => agent::run(command),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),
@@ -115,19 +99,20 @@ fn dispatch(command: Command) -> Result<Exit> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "drydock", &mut script);
             print(String::from_utf8(script)?);
-            Ok(Exit::Done)
+            Ok(Exit::DONE)
         }
     }
 }
 
 fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
-    // Each trial holds a few files and sockets, and the usual soft limit is 256 or 1024.
-    let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    // Each trial holds a few files and sockets, and the usual soft limit is only 256 or 1024.
+    let mut files = getrlimit(Resource::Nofile);
     files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(10_240)));
-    _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    setrlimit(Resource::Nofile, files).or_log("raising the limit on open files");
 
     return_large_buffers();
-    // An idle worker is woken for each message, and takes a core from the containers to find nothing.
+    // Half as many workers as cores. Each message wakes an idle worker, which would otherwise take a
+    // core from the containers only to find that it has nothing to do.
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
@@ -136,8 +121,8 @@ fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     exit
 }
 
-/// Once glibc has seen a large buffer freed it keeps later ones, for each thread apart, so that a
-/// few big outputs would set drydock's size for good.
+/// Makes glibc give large buffers back to the system. By default it starts to keep them once one has
+/// been freed, so a few large outputs would raise drydock's memory use for good.
 #[allow(unsafe_code)]
 fn return_large_buffers() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -146,14 +131,4 @@ fn return_large_buffers() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
-}
-
-/// Writes data to standard output. A reader that has gone is no reason to fail a job.
-fn print(data: impl Display) {
-    drop(writeln!(std::io::stdout(), "{data}"));
-}
-
-/// Writes a message to standard error, with any control characters spelled out.
-fn say(message: impl Display) {
-    drop(writeln!(std::io::stderr(), "{}", text::printable(&message.to_string())));
 }

@@ -6,10 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use super::{Exit, say};
 use drydock_core::results::{JobFolder, JobResults};
-use drydock_report::{self, Comparison, Format, Side};
+use drydock_report::{Comparison, ReportFormat, Side};
+use drydock_runner::read_exchanges;
+
+use crate::{
+    flags::variant,
+    output::{Exit, say},
+};
 
 pub const REPORT_EXAMPLES: &str = "Examples:
   drydock report results/final --format junit > junit.xml
@@ -24,8 +28,8 @@ pub struct Report {
     /// The job's folder
     job: PathBuf,
     /// What to print
-    #[arg(short, long, value_enum, default_value = "table")]
-    format: Format,
+    #[arg(short, long, value_parser = variant::<ReportFormat>(), default_value = "table")]
+    format: ReportFormat,
     /// Leave out all that could reveal tests or code: logs, commands, messages and paths
     #[arg(long)]
     public: bool,
@@ -46,25 +50,25 @@ pub struct Compare {
 }
 
 pub fn report(args: &Report) -> Result<Exit> {
-    let lock = args.refresh && JobResults::is_at(&args.job);
-    let folder = lock.then(|| JobFolder::open(&args.job)).transpose()?;
+    let _lock = args.refresh.then(|| JobFolder::open(&args.job)).transpose()?;
     let results = JobResults::load(&args.job)?;
-    if folder.is_some() {
-        report::refresh_files(&results)?;
+    if args.refresh {
+        drydock_report::refresh_files(&results, read_exchanges)?;
     }
-    deliver(&report::render(results, args.format, args.public)?)
+    print_report(&drydock_report::render(results, args.format, args.public, read_exchanges)?)
 }
 
 pub fn compare(args: &Compare) -> Result<Exit> {
-    let ((job_a, name_a), (job_b, name_b)) = (split(&args.a), split(&args.b));
+    let (job_a, name_a) = split(&args.a);
+    let (job_b, name_b) = split(&args.b);
     let first = JobResults::load(job_a)?;
     let second = (job_a != job_b).then(|| JobResults::load(job_b)).transpose()?;
-    let (a, b) = (Side::of(&first, name_a)?, Side::of(second.as_ref().unwrap_or(&first), name_b)?);
-    let comparison = Comparison::of(a, b)?;
+    let second = second.as_ref().unwrap_or(&first);
+    let comparison = Comparison::of(Side::of(&first, name_a)?, Side::of(second, name_b)?)?;
     for warning in comparison.warnings() {
         say(format!("warning: {warning}"));
     }
-    deliver(&if args.json { comparison.json()? } else { comparison.table() })
+    print_report(&if args.json { comparison.json()? } else { comparison.table() })
 }
 
 /// Reads `JOB` or `JOB:NAME`, where either part may hold a colon.
@@ -75,12 +79,12 @@ fn split(argument: &str) -> (&Path, Option<&str>) {
     readings.find(|(job, _)| JobResults::is_at(job)).unwrap_or(whole)
 }
 
-/// Prints the command's whole product, so a full disk is an error. A reader that has gone is not.
-fn deliver(product: &str) -> Result<Exit> {
-    match writeln!(std::io::stdout(), "{product}") {
+/// Printing is this command's only job, so a full disk is an error. A closed pipe is not.
+fn print_report(report: &str) -> Result<Exit> {
+    match writeln!(std::io::stdout(), "{report}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write to standard output")
         }
-        _ => Ok(Exit::Done),
+        _ => Ok(Exit::DONE),
     }
 }

@@ -1,24 +1,21 @@
-//! `drydock run`: turns flags into a job.
+//! `drydock run`: turns flags into a request.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-
-use super::{Exit, dry_run::dry_run, execute, session::Session};
+use anyhow::{Result, ensure};
 use drydock_core::{
-    Variables,
     limits::Limits,
+    model::ModelConfig,
     network::{Host, NetworkOverride, OverrideMode},
-    results::{AgentSpec, JobFolder, JobResults, Plan, Settings},
+    results::{AgentSpec, Settings},
+    usage::Price,
 };
-use drydock_gateway::ModelArgs;
-use drydock_inputs::{
-    git, task,
-    variables::{self, VariableSources},
-};
-use drydock_runner::{
-    agent::{self, Agent},
-    job::Job,
+use drydock_runner::{Request, Run, api_formats};
+
+use crate::{
+    flags::{DestinationFlags, FilterFlags, JobFlags, one_of, pair, variant},
+    job,
+    output::Exit,
 };
 
 pub const EXAMPLES: &str = "Examples:
@@ -36,7 +33,7 @@ pub struct Args {
     #[arg(short, long)]
     path: Vec<PathBuf>,
     #[command(flatten)]
-    filter: task::Filter,
+    filter: FilterFlags,
     /// Attempts at each task
     #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     n_attempts: u32,
@@ -44,13 +41,13 @@ pub struct Args {
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
     timeout_multiplier: f64,
     /// The task container's network while the agent works
-    #[arg(long, value_name = "MODE", default_value = "task")]
+    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant::<OverrideMode>())]
     network: OverrideMode,
     /// Let the task container reach this host, *.domain or CIDR while the agent works (may be repeated)
     #[arg(long, value_name = "HOST")]
     allow_agent_host: Vec<Host>,
     /// The network while the tests run
-    #[arg(long, value_name = "MODE", default_value = "task")]
+    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant::<OverrideMode>())]
     verifier_network: OverrideMode,
     /// Let the tests reach this host (may be repeated)
     #[arg(long, value_name = "HOST")]
@@ -62,9 +59,9 @@ pub struct Args {
     #[arg(long)]
     end_leftovers: bool,
     #[command(flatten, next_help_heading = "Agent")]
-    agent: AgentArgs,
+    agent: AgentFlags,
     #[command(flatten, next_help_heading = "Model")]
-    model: ModelArgs,
+    model: ModelFlags,
     /// Offer the model in the task container too, for agents that run their program there
     #[arg(long, help_heading = "Model")]
     gateway_in_task: bool,
@@ -72,16 +69,16 @@ pub struct Args {
     #[arg(long, value_name = "JOB", help_heading = "Model")]
     replay: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Job")]
-    destination: execute::Destination,
+    destination: DestinationFlags,
     /// Get the images ready, and run nothing
     #[arg(long, conflicts_with = "dry_run")]
     build_only: bool,
     #[command(flatten)]
-    how: execute::Args,
+    flags: JobFlags,
 }
 
 #[derive(clap::Args)]
-struct AgentArgs {
+struct AgentFlags {
     /// oracle, nop, baseagent, a folder, a ZIP, a git URL, or module:Class
     #[arg(short, long)]
     agent: String,
@@ -105,40 +102,46 @@ struct AgentArgs {
     agent_cpus: f64,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
+#[derive(Default, PartialEq, clap::Args)]
+struct ModelFlags {
+    /// The model, as PROVIDER/NAME (openai, anthropic, openrouter, deepseek); with --base-url,
+    /// its name alone
+    #[arg(short, long)]
+    model: Option<String>,
+    /// The address of another provider or a local server, such as http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The variable that holds the provider's key [default: the provider's usual one; with
+    /// --base-url, no key]
+    #[arg(long, value_name = "NAME")]
+    api_key_name: Option<String>,
+    /// The API that agents are told to use [default: the provider's own; with --base-url, chat
+    /// completions]
+    #[arg(long, value_name = "FORMAT", value_parser = one_of(api_formats()))]
+    api_format: Option<String>,
+    /// US dollars for a million input, cached and output tokens
+    #[arg(long, value_name = "IN,CACHED,OUT")]
+    price: Option<Price>,
+    /// Refuse a trial's model calls once they have cost this much; needs --price
+    #[arg(long, value_name = "USD")]
+    cost_limit: Option<f64>,
+    /// Stop the job once its model calls have cost this much; needs --price
+    #[arg(long, value_name = "USD")]
+    job_cost_limit: Option<f64>,
+    /// Refuse a trial's model calls after this many
+    #[arg(long, value_name = "CALLS")]
+    call_limit: Option<u64>,
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|factor| (0.001..=1000.0).contains(factor))
-        .ok_or("expected a number from 0.001 to 1000")
+    let factor = text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor));
+    factor.ok_or("expected a number from 0.001 to 1000")
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let spec = args.agent.spec()?;
-    let sources = VariableSources::load(args.how.env_file.as_deref(), spec.config_folder())?;
-    let folders = task::discover(&[args.paths, args.path].concat(), &args.filter)?;
-    let tasks = execute::load_tasks(&folders, &sources, args.how.yes)?;
-
-    let replay_of = args.replay.as_deref().map(JobResults::load).transpose()?;
-    let model = match (args.model.resolve()?, &replay_of) {
-        (None, Some(job)) => Some(job.plan.settings.model.clone().with_context(|| {
-            format!("{} had no model, so there is nothing to replay", job.path.display())
-        })?),
-        (model, _) => model,
-    };
-    let agent = Agent::load(spec, sources.fill(&args.agent.agent_env.iter().cloned().collect())?)?;
-    agent.check(&tasks, model.is_some())?;
-
-    let verifier_env: Variables = args.verifier_env.into_iter().collect();
+    let AgentFlags { agent_cpus: cpus, agent_memory_mb: memory_mb, .. } = args.agent;
     let settings = Settings {
         timeout_multiplier: args.timeout_multiplier,
-        memory_headroom: 1.0,
-        reward_range: None,
         network: NetworkOverride { mode: args.network, hosts: args.allow_agent_host },
         verifier_network: NetworkOverride {
             mode: args.verifier_network,
@@ -146,102 +149,62 @@ pub async fn run(args: Args) -> Result<Exit> {
         },
         gateway_in_task: args.gateway_in_task,
         end_leftovers: args.end_leftovers,
-        verifier_env: variables::without_secrets(&verifier_env),
-        agent_limits: Limits {
-            cpus: args.agent.agent_cpus,
-            memory_mb: args.agent.agent_memory_mb,
-            ..Settings::AGENT_LIMITS
-        },
-        model,
+        verifier_env: args.verifier_env.into_iter().collect(),
+        agent_limits: Limits { cpus, memory_mb, ..Settings::AGENT_LIMITS },
+        model: args.model.into_config()?,
+        ..Settings::default()
     };
-    let mut plan = Plan::new(
-        args.n_attempts,
+    let request = Request::Run(Run {
+        tasks: [args.paths, args.path].concat(),
+        filter: args.filter.into(),
+        attempts: args.n_attempts,
+        agent: args.agent.into_spec()?,
         settings,
-        tasks.iter().map(Into::into).collect(),
-        vec![agent.entry.clone()],
-    );
-    if let Some(job) = replay_of {
-        for slot in plan.trials() {
-            ensure!(
-                job.records().any(|record| record.name == slot.name),
-                "{} has no trial {} to replay",
-                job.path.display(),
-                slot.name
-            );
-        }
-        plan.replay_of = Some(fs_err::canonicalize(job.path)?);
-    }
-    if args.how.dry_run {
-        return dry_run(plan, None, &args.how);
-    }
-    if args.build_only {
-        return Session::open(&args.how, &tasks, None).await?.build(&tasks, &[agent]).await;
-    }
-    let gateway = execute::gateway(&plan, &sources, 0.0)?;
-    let job = Job {
-        plan,
-        tasks,
-        agents: vec![agent],
-        gateway,
-        verifier_env: sources.fill(&verifier_env)?,
-        earlier: None,
-    };
-
-    let session = Session::open(&args.how, &job.tasks, None).await?;
-    let folder =
-        JobFolder::create(&args.destination.jobs_dir, args.destination.job_name.as_deref())?;
-    session.execute(job, folder).await
+        replay: args.replay,
+        destination: args.destination.into(),
+    });
+    job::execute(request, &args.flags, args.build_only).await
 }
 
-impl AgentArgs {
-    fn spec(&self) -> Result<AgentSpec> {
-        let (source, class) = locate(&self.agent)?;
-        let mut options = std::collections::BTreeMap::new();
-        for (name, value) in &self.agent_options {
-            let value = match (source.as_str(), name.as_str()) {
-                ("baseagent", "config") => std::path::absolute(value)?.to_string_lossy().into(),
-                _ => serde_json::from_str(value).unwrap_or_else(|_| value.as_str().into()),
-            };
-            options.insert(name.clone(), value);
-        }
-        let env = variables::without_secrets(&self.agent_env.iter().cloned().collect());
-        Ok(AgentSpec {
-            source,
-            class,
-            image: self.agent_image.clone(),
+impl AgentFlags {
+    fn into_spec(self) -> Result<AgentSpec> {
+        let mut spec = AgentSpec {
+            source: self.agent,
+            image: self.agent_image,
             on_host: self.agent_on_host,
-            env,
-            options,
-        })
+            env: self.agent_env.into_iter().collect(),
+            ..AgentSpec::default()
+        };
+        for (name, text) in self.agent_options {
+            let value = match (spec.source.as_str(), name.as_str()) {
+                // The path is made absolute, so that `resume` finds the file from any folder.
+                ("baseagent", "config") => std::path::absolute(text)?.to_string_lossy().into(),
+                _ => serde_json::from_str(&text).unwrap_or(text.into()),
+            };
+            spec.options.insert(name, value);
+        }
+        Ok(spec)
     }
 }
 
-/// Splits `-a` into a source that `resume` finds from any folder, and a Python class.
-fn locate(agent: &str) -> Result<(String, Option<String>)> {
-    let absolute = |path: &Path| {
-        anyhow::Ok(fs_err::canonicalize(path.join("."))?.to_string_lossy().into_owned())
-    };
-    let path = Path::new(agent);
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    if agent::BUILT_IN.contains(&agent) {
-        Ok((agent.to_owned(), None))
-    } else if path.is_file()
-        && path.file_name().is_some_and(|name| name == "agent.py" || name == "agent.toml")
-    {
-        Ok((absolute(path.parent().unwrap_or(path))?, None))
-    } else if path.exists() {
-        Ok((fs_err::canonicalize(path)?.to_string_lossy().into_owned(), None))
-    } else if let Some((module, class)) =
-        agent.rsplit_once(':').filter(|(_, class)| is_name(class) && !git::is_url(agent))
-    {
-        // The module is in the current folder, or in the one written before it.
-        let (folder, module) = module.rsplit_once('/').unwrap_or((".", module));
-        Ok((
-            absolute(Path::new(folder))?,
-            Some(format!("{}:{class}", module.trim_end_matches(".py"))),
-        ))
-    } else {
-        Ok((agent.to_owned(), None))
+impl ModelFlags {
+    fn into_config(self) -> Result<Option<ModelConfig>> {
+        let Some(model) = &self.model else {
+            ensure!(self == Self::default(), "a model's address, price or limits need -m MODEL");
+            return Ok(None);
+        };
+        let config = ModelConfig {
+            api_key_name: self.api_key_name,
+            api_format: self.api_format,
+            cost_limit_usd: self.cost_limit,
+            job_cost_limit_usd: self.job_cost_limit,
+            call_limit: self.call_limit,
+            input_usd_per_mtok: self.price.map(|price| price.input),
+            cached_usd_per_mtok: self.price.map(|price| price.cached),
+            output_usd_per_mtok: self.price.map(|price| price.output),
+            ..ModelConfig::named(model, self.base_url)?
+        };
+        config.validate()?;
+        Ok(Some(config))
     }
 }

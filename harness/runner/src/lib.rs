@@ -1,1 +1,47 @@
-//! Runs jobs.
+//! Runs drydock's jobs. This is the library behind the `drydock` command.
+//!
+//! A [`Harness`] takes a [`Request`], runs its trials in containers, writes the job's folder and
+//! returns the results. It prints nothing. It reports its progress as [`Event`]s.
+//!
+//! ```no_run
+//! use drydock_runner::{Harness, Request, Run, RunOptions};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let request = Request::Run(Run::new("tasks/hello-world", "oracle"));
+//! let job = Harness::default().run(request, RunOptions::default()).await?;
+//! assert_eq!(job.results.score(), Some(1.0));
+//! # Ok(())
+//! # }
+//! ```
+
+mod admission;
+mod agent;
+mod blocking;
+mod build_images;
+mod connection;
+mod harness;
+mod job;
+mod load;
+pub mod log;
+mod request;
+mod schedule;
+mod shell;
+mod task_check;
+mod trial;
+
+pub use drydock_core::event::{Event, Events};
+pub use drydock_gateway::{api_formats, read_exchanges};
+pub use drydock_inputs as inputs;
+pub use drydock_sandbox::{
+    ENGINES,
+    engine::{Diagnosis, Health, NoEngine},
+};
+pub use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    build_images::BuiltImages,
+    harness::Harness,
+    request::{Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions},
+    schedule::JobOutcome,
+    task_check::{ChallengeError, CheckedTask, TaskChecks},
+};

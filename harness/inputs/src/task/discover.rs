@@ -65,6 +65,17 @@ pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
+/// The folder of the only task at `path`.
+pub fn discover_one(path: &Path, filter: &Filter) -> Result<PathBuf> {
+    let mut found = discover(&[path.to_owned()], filter)?;
+    let count = drydock_core::text::count(found.len(), "task");
+    ensure!(
+        found.len() == 1,
+        "there are {count} there; name one's folder, or pick it with -i NAME"
+    );
+    Ok(found.remove(0))
+}
+
 fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     // A task that lacks its task.toml is reported, rather than left out of the score.
     if ["task.toml", "instruction.md"].iter().any(|file| folder.join(file).exists()) {

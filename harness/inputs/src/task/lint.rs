@@ -41,7 +41,8 @@ const CLIENTS: [&str; 3] = ["curl", "wget", "git clone"];
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    message: String,
+    /// What is wrong.
+    pub message: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use compose::Compose;
 pub use config::{Artifact, Healthcheck, Hook, RewardStrategy, VerifierMode};
-pub use discover::{Filter, discover, name_of};
+pub use discover::{Filter, discover, discover_one, name_of};
 use drydock_bridge::McpServer;
 pub use environment::Environment;
 pub use step::Step;

@@ -1,4 +1,5 @@
-//! drydock's end of the bridge: the handshake, the agent's clock, and the door to its task.
+//! drydock's end of the bridge. It answers the agent's handshake, enforces its timeout, and
+//! forwards its commands and file operations to the task container's guest.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -9,6 +10,9 @@ use drydock_bridge::{
     Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
     Request, Result, rpc,
 };
+use drydock_core::{score::AgentStop, text};
+use drydock_gateway::json;
+use drydock_sandbox::sandbox::SandboxError;
 use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -19,13 +23,14 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{Agent, Stopped, Turn, journal::Journal};
-use drydock_gateway;
-use drydock_sandbox::sandbox::SandboxError;
-use drydock_core::{score::AgentStop, text};
+use super::{
+    command_log::CommandLog,
+    definition::Agent,
+    turn::{Stopped, Turn},
+};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
-/// An error may quote a path as long as a message, and takes no room while it waits.
+/// An error may quote a huge path, and the limit on buffered replies does not count errors.
 const MAX_ERROR_CHARS: usize = 16 << 10;
 const CALLS_IN_FLIGHT: usize = 64;
 /// How long an agent that has finished, or closed its output, may take to exit.
@@ -37,13 +42,16 @@ pub struct Bridge<'a> {
     pub handshake: Handshake,
     base64: AtomicBool,
     state: watch::Sender<State>,
-    journal: Journal,
+    commands: CommandLog,
 }
 
 #[derive(Default)]
 struct State {
-    greeted: bool,
+    /// The agent has called `initialize`.
+    initialized: bool,
+    /// When it called `start`.
     started: Option<(Instant, Timestamp)>,
+    /// What it passed to `finish`.
     finish: Option<Finish>,
 }
 
@@ -62,14 +70,14 @@ pub enum Answer {
     Nothing,
 }
 
-/// A reply keeps its room until it is written, so an agent that does not read its answers leaves
-/// the rest of them in its task's container.
+/// The guest's reply to a forwarded request. It counts against the limit on buffered replies until
+/// it is written. So if an agent does not read its answers, the rest wait in the task's container.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub struct Relayed {
     reply: Reply,
     #[serde(skip)]
-    _room: rpc::BufferPermit,
+    _permit: rpc::BufferPermit,
 }
 
 impl<'a> Bridge<'a> {
@@ -80,11 +88,13 @@ impl<'a> Bridge<'a> {
         logs_dir: String,
         port: u16,
     ) -> Result<Self, SandboxError> {
-        if let Some(tap) = turn.tap.filter(|_| turn.gateway_in_task).cloned() {
-            turn.sandbox.listen(port, move |stream| tap.clone().serve(stream)).await?;
-        }
         let mut env = agent.env.clone();
-        env.extend(turn.tap.map(|tap| tap.variables(port)).unwrap_or_default());
+        if let Some(gateway) = turn.gateway.clone() {
+            env.extend(gateway.variables(port));
+            if turn.settings.gateway_in_task {
+                turn.sandbox.listen(port, move |stream| gateway.clone().serve(stream)).await?;
+            }
+        }
         let handshake = Handshake {
             protocol: PROTOCOL_VERSION,
             capabilities: Request::METHODS.iter().map(|method| (*method).to_owned()).collect(),
@@ -92,31 +102,25 @@ impl<'a> Bridge<'a> {
             workdir: turn.sandbox.workdir.clone(),
             user: turn.step.agent.user.clone(),
             logs_dir,
-            model: turn.model.clone(),
+            model: turn.settings.model.as_ref().map(|model| model.label()),
             env,
             options: agent.entry.agent.options.clone(),
             mcp_servers: turn.task.mcp_servers.clone(),
             skills_dir: turn.task.skills_dir.clone(),
         };
-        let journal = Journal::open(turn.trial)?;
-        Ok(Self {
-            agent,
-            turn,
-            handshake,
-            base64: AtomicBool::new(false),
-            state: watch::Sender::default(),
-            journal,
-        })
+        let commands = CommandLog::open(turn.trial_folder)?;
+        let state = watch::Sender::default();
+        Ok(Self { agent, turn, handshake, base64: AtomicBool::new(false), state, commands })
     }
 
     /// Serves the agent until it finishes, exits, breaks the protocol or runs out of time.
-    pub async fn attend(
+    pub async fn serve(
         &self,
         reader: impl AsyncRead + Send + Unpin,
         writer: impl AsyncWrite + Send + Unpin,
         exit: impl Future<Output = Exit>,
     ) -> Stopped {
-        let hung_up = async {
+        let disconnected = async {
             let cause = rpc::serve(reader, writer, CALLS_IN_FLIGHT, self).boxed().await;
             if cause.kind == ErrorKind::Malformed {
                 return format!("it broke the bridge protocol: {cause}");
@@ -124,15 +128,15 @@ impl<'a> Bridge<'a> {
             tokio::time::sleep(EXIT_GRACE).await;
             "it closed the bridge without exiting".to_owned()
         };
-        let mut hung_up = std::pin::pin!(hung_up);
+        let mut disconnected = std::pin::pin!(disconnected);
         let stopped = tokio::select! {
             biased;
-            stopped = self.clock() => stopped,
-            why = &mut hung_up => Stopped::new(AgentStop::Crashed, why),
+            stopped = self.wait_for_deadline() => stopped,
+            why = &mut disconnected => Stopped::new(AgentStop::Crashed, why),
             exit = exit => {
                 // What it said just before it exited may still be unread.
                 let finished = self.state.borrow().finish.is_some();
-                if !finished && let Ok(why) = timeout(Duration::from_millis(20), hung_up).await {
+                if !finished && let Ok(why) = timeout(Duration::from_millis(20), disconnected).await {
                     Stopped::new(AgentStop::Crashed, why)
                 } else {
                     self.exited(&exit)
@@ -148,7 +152,7 @@ impl<'a> Bridge<'a> {
     }
 
     /// Completes when the agent's time is up, or it has had time to exit after finishing.
-    async fn clock(&self) -> Stopped {
+    async fn wait_for_deadline(&self) -> Stopped {
         let limit = self.turn.timeout;
         let setup_limit = limit.clamp(Duration::from_secs(30), Duration::from_secs(360));
         let setup_ends = Instant::now() + setup_limit;
@@ -176,7 +180,7 @@ impl<'a> Bridge<'a> {
 
     fn exited(&self, exit: &Exit) -> Stopped {
         let code = exit.code;
-        match (exit.out_of_memory, self.state.borrow().greeted) {
+        match (exit.out_of_memory, self.state.borrow().initialized) {
             (true, _) => Stopped::new(AgentStop::OutOfMemory, "its container ran out of memory"),
             (_, false) => Stopped::new(
                 AgentStop::LoadFailed,
@@ -189,38 +193,40 @@ impl<'a> Bridge<'a> {
         }
     }
 
-    fn initialize(&self, hello: &Initialize) -> Result<Answer> {
-        if hello.protocol != PROTOCOL_VERSION {
-            let message =
-                format!("this drydock speaks protocol {PROTOCOL_VERSION}, not {}", hello.protocol);
+    fn initialize(&self, request: &Initialize) -> Result<Answer> {
+        if request.protocol != PROTOCOL_VERSION {
+            let message = format!(
+                "this drydock speaks protocol {PROTOCOL_VERSION}, not {}",
+                request.protocol
+            );
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        self.base64.store(hello.base64, Ordering::Relaxed);
-        self.state.send_modify(|state| state.greeted = true);
+        self.base64.store(request.base64, Ordering::Relaxed);
+        self.state.send_modify(|state| state.initialized = true);
         Ok(Answer::Handshake(Box::new(self.handshake.clone())))
     }
 
-    /// Asking again does not wind the clock back.
+    /// Starts the agent's timeout, and gives it the instruction. A second call gains it no time.
     fn start(&self) -> Answer {
-        self.agent.loading.settle(Ok(()));
+        self.agent.load_probe.loaded();
         let mut at = Timestamp::now();
         self.state.send_modify(|state| at = state.started.get_or_insert((Instant::now(), at)).1);
         let deadline = at.as_duration().as_secs_f64() + self.turn.timeout.as_secs_f64();
         Answer::Assignment(Assignment { instruction: self.turn.step.instruction.clone(), deadline })
     }
 
-    async fn operate(&self, request: Request) -> Result<Relayed> {
+    async fn forward(&self, request: Request) -> Result<Relayed> {
         let mut entry = match &request {
-            Request::Exec(exec) => Some(self.journal.begin(exec)),
+            Request::Exec(exec) => Some(self.commands.begin(exec)),
             _ => None,
         };
         let shorten =
             |error: Error| Error::new(error.kind, text::shorten(&error.message, MAX_ERROR_CHARS));
-        let (reply, room) = self.turn.sandbox.client.relay(request).await.map_err(shorten)?;
+        let (reply, permit) = self.turn.sandbox.client.relay(request).await.map_err(shorten)?;
         if let (Some(entry), Reply::Exec(output)) = (&mut entry, &reply) {
             entry.ended(output);
         }
-        Ok(Relayed { reply, _room: room })
+        Ok(Relayed { reply, _permit: permit })
     }
 }
 
@@ -228,23 +234,25 @@ impl rpc::Service for Bridge<'_> {
     type Reply = Answer;
 
     fn call(&self, method: &str, params: &RawValue) -> Result<BoxFuture<'_, Result<Answer>>> {
-        let (greeted, finished) = {
+        let (initialized, finished) = {
             let state = self.state.borrow();
-            (state.greeted, state.finish.is_some())
+            (state.initialized, state.finish.is_some())
         };
         let answer = match method {
             _ if finished => return Err(Error::new(ErrorKind::Closed, "the agent has finished")),
             "initialize" => self.initialize(&rpc::params(method, params)?)?,
-            _ if !greeted => return Err(Error::new(ErrorKind::Invalid, "call initialize first")),
+            _ if !initialized => {
+                return Err(Error::new(ErrorKind::Invalid, "call initialize first"));
+            }
             "start" => self.start(),
             "finish" => {
-                let finish = last_word(params)?;
+                let finish = parse_finish(params)?;
                 self.state.send_modify(|state| state.finish = Some(finish));
                 Answer::Nothing
             }
             _ => {
                 let request = Request::parse(method, params)?;
-                return Ok(self.operate(request).map(|reply| reply.map(Answer::Operation)).boxed());
+                return Ok(self.forward(request).map(|reply| reply.map(Answer::Operation)).boxed());
             }
         };
         Ok(std::future::ready(Ok(answer)).boxed())
@@ -259,21 +267,22 @@ impl rpc::Service for Bridge<'_> {
     }
 }
 
-/// Reads `finish`. Metadata is dropped unless the result file that it goes into will read back,
-/// since an unreadable result is run again.
-fn last_word(params: &RawValue) -> Result<Finish> {
+/// Parses the `finish` call. Metadata that would make `result.json` unreadable is dropped. A trial
+/// with an unreadable result is run again, so an agent could otherwise earn itself a retry.
+fn parse_finish(params: &RawValue) -> Result<Finish> {
     let invalid = |cause: &dyn std::fmt::Display| {
         Error::new(ErrorKind::Invalid, format_args!("finish: {cause}"))
     };
-    let mut fields =
-        gateway::json::parse(params.get().as_bytes()).map_err(|cause| invalid(&cause))?;
+    let mut fields = json::parse(params.get().as_bytes()).map_err(|cause| invalid(&cause))?;
     if let Some(metadata) = fields.get_mut("metadata") {
+        // In result.json it stands inside other objects, which count towards the limit on depth.
         let nested = format!("{}{metadata}{}", "[".repeat(16), "]".repeat(16));
         // serde_json gives keys with this prefix a meaning of its own.
         if nested.len() > MAX_METADATA_BYTES
             || nested.contains("$serde_json::")
-            || gateway::json::parse(nested.as_bytes()).is_err()
+            || json::parse(nested.as_bytes()).is_err()
         {
+            tracing::warn!("the agent's metadata is too large or too deep, and is dropped");
             metadata.take();
         }
     }

@@ -4,99 +4,78 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
-
-use super::{Agent, Kind, contained};
-use drydock_sandbox::{engine::{Build, Image}, images::{BASE, Images}, sandbox::{Sandbox, SandboxSpec}};
-use drydock_core::{limits::Limits, image::ImageSource, results::Settings};
+use drydock_core::{image::ImageSource, results::Settings};
 use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
+use drydock_sandbox::{
+    engine::{Build, Image, is_engine_fault},
+    images::{BASE, Images},
+    sandbox::{Sandbox, SandboxSpec},
+};
+
+use super::definition::{Agent, AgentImage, Kind};
+use crate::blocking::blocking;
 
 /// Podman and Docker's classic builder obey these. BuildKit has no such limits.
 const ENTRANT_BUILD_LIMITS: [&str; 2] = ["--memory=2g", "--cpu-quota=100000"];
 const BUILD_TIMEOUT: Duration = Duration::from_secs(1800);
 
-/// Whether an agent can run, and in what.
-#[derive(Clone)]
-pub enum AgentImage {
-    NeedsNoImage,
-    Image(Image),
-    /// The submission is at fault, so its trials are graded as they stand and not retried.
-    Unloadable(String),
-}
-
-impl AgentImage {
-    /// The container that the agent runs in, if it has one.
-    pub fn setup(&self, limits: Limits) -> Option<SandboxSpec<'_>> {
-        let Self::Image(image) = self else { return None };
-        Some(contained::setup(image, limits))
-    }
-}
-
-/// Whether the submission, rather than whoever runs it, chose its image.
-pub(super) fn is_own(submission: &Submission) -> bool {
+/// Whether the submission chose its image, rather than whoever runs it.
+pub fn brings_its_image(submission: &Submission) -> bool {
     use submission::{Image::Base, Kind::Program};
     matches!(&submission.kind, Program { image, .. } if !matches!(image, Base))
 }
 
-impl Agent {
-    /// Gets the agent's image, the first time that it is asked for.
-    pub async fn readiness(&self, images: &Images) -> Result<AgentImage> {
-        let prepare = || async { self.prepare(images).await.map_err(|error| format!("{error:#}")) };
-        self.readiness
-            .get_or_init(|| Box::pin(prepare()))
-            .await
-            .clone()
-            .map_err(|message| anyhow!(message))
-    }
+/// The agent's image. The first call gets it, and later calls have the same result.
+pub async fn image(agent: &Agent, images: &Images) -> Result<AgentImage> {
+    let get = || async { Box::pin(get(agent, images)).await.map_err(|error| format!("{error:#}")) };
+    agent.image.get_or_init(get).await.clone().map_err(|message| anyhow!(message))
+}
 
-    async fn prepare(&self, images: &Images) -> Result<AgentImage> {
-        let (spec, label) = (&self.entry.agent, self.entry.name.as_str());
-        let submission = match &self.kind {
-            Kind::Submitted(submission) if !spec.on_host => submission,
-            _ => return Ok(AgentImage::NeedsNoImage),
-        };
-        let standard = spec.image.as_deref().unwrap_or(BASE);
-        let source = match &submission.kind {
-            submission::Kind::Python { requirements: Some(requirements), .. } => {
-                return with_requirements(images, standard, requirements, label).await;
-            }
-            // In a challenge, the organizer has listed the image and answers for it.
-            submission::Kind::Program { image: submission::Image::Named(name), .. }
-                if self.is_entrant =>
-            {
-                return images.get(&ImageSource::named(name), label).await.map(AgentImage::Image);
-            }
-            submission::Kind::Program { image: submission::Image::Named(name), .. } => {
-                ImageSource::named(name)
-            }
-            submission::Kind::Program { image: submission::Image::Dockerfile, .. } => {
-                let context = Some(submission.root().to_owned());
-                let flags = if self.is_entrant {
-                    ENTRANT_BUILD_LIMITS.map(String::from).into()
-                } else {
-                    Vec::new()
-                };
-                ImageSource {
-                    context,
-                    build_timeout: BUILD_TIMEOUT,
-                    offline: self.is_entrant,
-                    parents_are_vetted: self.is_entrant,
-                    flags,
-                    ..ImageSource::default()
-                }
-            }
-            _ => ImageSource::named(standard),
-        };
-        match images.get(&source, label).await {
-            Ok(image) => Ok(AgentImage::Image(image)),
-            // An entrant's parents are pulled before its build, which can print whatever it likes.
-            Err(error) if !self.is_entrant && is_registry_outage(&error) => Err(error),
-            Err(error) if is_own(submission) => blame(images, error).await,
-            Err(error) => Err(error),
+async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
+    use submission::{
+        Image::{Dockerfile, Named},
+        Kind::{Program, Python},
+    };
+    let label = &agent.entry.name;
+    let submission = match &agent.kind {
+        Kind::Submitted(submission) if !agent.entry.agent.on_host => submission,
+        _ => return Ok(AgentImage::NeedsNoImage),
+    };
+    let base = agent.entry.agent.image.as_deref().unwrap_or(BASE);
+    let source = match &submission.kind {
+        Python { requirements: Some(requirements), .. } => {
+            return with_requirements(images, base, requirements, label).await;
         }
+        // In a challenge, the organizer has allowed this image, so a failure is not the entrant's.
+        Program { image: Named(name), .. } if agent.is_entrant => {
+            return images.get(&ImageSource::named(name), label).await.map(AgentImage::Image);
+        }
+        Program { image: Named(name), .. } => ImageSource::named(name),
+        Program { image: Dockerfile, .. } => ImageSource {
+            context: Some(submission.root().to_owned()),
+            build_timeout: BUILD_TIMEOUT,
+            offline: agent.is_entrant,
+            parents_are_vetted: agent.is_entrant,
+            flags: if agent.is_entrant {
+                ENTRANT_BUILD_LIMITS.map(String::from).into()
+            } else {
+                vec![]
+            },
+            ..ImageSource::default()
+        },
+        _ => ImageSource::named(base),
+    };
+    match images.get(&source, label).await {
+        Ok(image) => Ok(AgentImage::Image(image)),
+        // An entrant's build could print the words of an outage to earn a retry. Its parent images
+        // are pulled before the build, so a real outage has shown itself by then.
+        Err(error) if !agent.is_entrant && is_registry_outage(&error) => Err(error),
+        Err(error) if brings_its_image(submission) => blame(images, error).await,
+        Err(error) => Err(error),
     }
 }
 
-/// Whether a pull, alone or within a build, failed in a way that says nothing of the image.
+/// Whether a pull, alone or within a build, failed because of the registry and not the image.
 fn is_registry_outage(error: &anyhow::Error) -> bool {
     const SYMPTOMS: [&str; 8] = [
         "toomanyrequests",
@@ -112,35 +91,36 @@ fn is_registry_outage(error: &anyhow::Error) -> bool {
     SYMPTOMS.iter().any(|symptom| message.contains(symptom))
 }
 
-/// A failed build is the submission's fault, so long as the engine is well.
+/// A failed build is the submission's fault, unless the engine has failed.
 async fn blame(images: &Images, error: anyhow::Error) -> Result<AgentImage> {
-    match images.engine.answers_for(&error).await {
+    match is_engine_fault(&*images.engine, &error).await {
         true => Err(error),
         false => Ok(AgentImage::Unloadable(format!("{error:#}"))),
     }
 }
 
+/// Builds `parent` plus a Python agent's requirements. The wheels are downloaded on this machine,
+/// so that the build itself needs no network.
 async fn with_requirements(
     images: &Images,
     parent: &str,
     requirements: &str,
     label: &str,
 ) -> Result<AgentImage> {
-    let plain = images.get(&ImageSource::named(parent), label).await?;
-    let (tag, built) = images.remembered(&format!("{}\n{requirements}", plain.id)).await?;
+    let parent_image = images.get(&ImageSource::named(parent), label).await?;
+    let (tag, built) = images.remembered(&format!("{}\n{requirements}", parent_image.id)).await?;
     if let Some(image) = built {
         return Ok(AgentImage::Image(image));
     }
     let builder = images.ready_to_build(vec![parent]).await?;
-    let _turn = images.begin_build(format!("installing the requirements of {label}")).await?;
-    let target = wheel_target(images, &plain)
+    let _permit = images.begin_build(format!("installing the requirements of {label}")).await?;
+    let target = wheel_target(images, &parent_image)
         .await
         .with_context(|| format!("the image {parent} has no working python3"))?;
     let context = tempfile::tempdir()?;
-    let (wanted, wheels) = (requirements.to_owned(), context.path().to_owned());
-    match tokio::task::spawn_blocking(move || submission::fetch_wheels(&wanted, &target, &wheels))
-        .await?
-    {
+    let wanted = requirements.to_owned();
+    let wheels = context.path().to_owned();
+    match blocking(move || Ok(submission::fetch_wheels(&wanted, &target, &wheels))).await? {
         Ok(()) => {}
         Err(WheelError::Unsatisfiable(why)) => return Ok(AgentImage::Unloadable(why)),
         Err(WheelError::Failed(error)) => return Err(error),
@@ -152,8 +132,9 @@ async fn with_requirements(
          --ignore-installed --find-links /wheels -r /wheels/requirements.txt && rm -r /wheels\n"
     );
     fs_err::write(context.path().join("Dockerfile"), dockerfile)?;
+    let context = context.path();
     let build = Build {
-        context: context.path(),
+        context,
         tag: &tag,
         timeout: BUILD_TIMEOUT,
         offline: true,
@@ -173,11 +154,10 @@ async fn wheel_target(images: &Images, image: &Image) -> Result<WheelTarget> {
         glibc = [int(n) for n in version.split('.')[:2]] if name == 'glibc' else None\n\
         print(json.dumps([sys.version_info[:2], platform.machine(), glibc]))";
     let limits = Settings::AGENT_LIMITS;
-    let setup = SandboxSpec { confined: true, ..SandboxSpec::offline(image, limits) };
-    let sandbox = Sandbox::start(&images.engine, setup).await?;
-    let output = sandbox
-        .call(Exec { argv: ["python3", "-c", PROBE].map(String::from).into(), ..Exec::default() })
-        .await?;
+    let spec = SandboxSpec { confined: true, ..SandboxSpec::offline(image, limits) };
+    let sandbox = Sandbox::start(&*images.engine, spec).await?;
+    let argv = ["python3", "-c", PROBE].map(String::from).into();
+    let output = sandbox.call(Exec { argv, ..Exec::default() }).await?;
     let (python, arch, glibc) = serde_json::from_slice(&output.stdout)?;
     Ok(WheelTarget { python, arch, glibc })
 }

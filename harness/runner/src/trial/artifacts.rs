@@ -3,21 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use drydock_bridge::{Allowance, Stat};
+use drydock_inputs::task::Artifact;
+use drydock_sandbox::sandbox::{ROOT, Sandbox, SandboxError};
 use globset::{Glob, GlobSet};
 
-use drydock_sandbox::sandbox::{ROOT, Sandbox, SandboxError};
-use drydock_inputs::task::Artifact;
-
-/// For all the artifacts of one trial.
+/// The limit on all the artifacts of one step together.
 const ALLOWANCE: Allowance = Allowance { bytes: 1 << 30, entries: 50_000 };
 
-/// Saves the artifacts that exist, and says what it had to leave out of them.
+/// Saves the artifacts that exist in `folder`, and returns what it had to leave out of them.
 pub async fn collect(
     sandbox: &Sandbox,
     artifacts: &[Artifact],
-    trial: &Path,
+    folder: &Path,
 ) -> Result<Vec<String>, SandboxError> {
-    let (mut allowance, mut left_out) = (ALLOWANCE, Vec::new());
+    let mut allowance = ALLOWANCE;
+    let mut left_out = Vec::new();
     for artifact in artifacts {
         let stat = Stat { user: Some(ROOT.into()), ..Stat::new(&artifact.source) };
         if sandbox.try_call(stat, std::time::Duration::ZERO).await? == Ok(None) {
@@ -29,7 +29,7 @@ pub async fn collect(
         let excluded = GlobSet::new(patterns).map_err(anyhow::Error::from)?;
         let wanted = |path: &str| !excluded.is_match(path);
         let skipped = sandbox
-            .download(&artifact.source, &saved_at(artifact, trial), &mut allowance, &wanted)
+            .download(&artifact.source, &saved_at(artifact, folder), &mut allowance, &wanted)
             .await?;
         left_out.extend(
             skipped.into_iter().map(|skipped| format!("{}: {}", skipped.path, skipped.reason)),
@@ -42,10 +42,10 @@ pub async fn collect(
 pub async fn restore(
     sandbox: &Sandbox,
     artifacts: &[Artifact],
-    trial: &Path,
+    folder: &Path,
 ) -> Result<(), SandboxError> {
     for artifact in artifacts {
-        let saved = saved_at(artifact, trial);
+        let saved = saved_at(artifact, folder);
         if saved.is_dir() {
             sandbox.reset_folder(&artifact.source).await?;
         }
@@ -56,8 +56,7 @@ pub async fn restore(
     Ok(())
 }
 
-fn saved_at(artifact: &Artifact, trial: &Path) -> PathBuf {
-    trial
-        .join("artifacts")
-        .join(artifact.destination.as_deref().unwrap_or(artifact.source.trim_start_matches('/')))
+fn saved_at(artifact: &Artifact, folder: &Path) -> PathBuf {
+    let source = artifact.source.trim_start_matches('/');
+    folder.join("artifacts").join(artifact.destination.as_deref().unwrap_or(source))
 }

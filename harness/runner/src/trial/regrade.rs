@@ -2,46 +2,63 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use drydock_core::{
+    event::Phase,
+    results::{FAILED_TRIES, Flag, JobResults, TimeSpan, TrialRecord, VerifierMode},
+    score::Status,
+};
+use jiff::Timestamp;
+use tracing::Instrument;
 
-use super::Trial;
-use drydock_core::{results::{Flag, TrialRecord, TimeSpan, VerifierMode}, score::Status};
+use super::{
+    containers::start_verifier, context::Trial, grade::grade_artifacts, recorder::Recorder,
+};
 
-impl Trial<'_> {
-    pub async fn regrade(mut self, earlier: &TrialRecord, saved: &Path) -> Result<()> {
-        let gradable = self.task.is_regradable()
-            && earlier.verifier_mode == VerifierMode::Separate
-            && earlier.status != Status::SandboxLost;
-        copy_folder(saved, self.folder, if gradable { &["verifier"] } else { &[] })?;
-        let now = std::mem::replace(self.record, earlier.clone());
-        if !gradable {
-            let why =
-                "only the work of a trial of one step with a separate verifier is saved".to_owned();
-            self.record.flags.insert(Flag::NotRegraded, vec![why]);
-            return Ok(());
-        }
-        *self.record = TrialRecord {
-            hashes: now.hashes,
-            verifier_network: now.verifier_network,
-            status: now.status,
-            reward: None,
-            rewards: Default::default(),
-            ..earlier.clone()
-        };
-        let began = self.enter("grading");
-        if let Some(fresh) = self.start_verifier(0).await? {
-            let verdict = self.grade_artifacts(&self.task.steps[0], &fresh, self.folder).await?;
-            self.note_verdict(self.within_range(verdict));
-        }
-        self.record.phases.verifier = Some(TimeSpan::since(began));
-        Ok(())
+/// Copies the trial's folder from the job `earlier`, and grades it again if its work was saved.
+pub async fn run(
+    trial: &Trial<'_>,
+    earlier: &JobResults,
+    folder: &Path,
+    recorder: &mut Recorder,
+) -> Result<()> {
+    let saved = earlier.path.join(&trial.planned.name);
+    let old = earlier
+        .record_of(trial.planned)
+        .with_context(|| format!("{} has no result", saved.display()))?;
+    let is_gradable = trial.task.is_regradable()
+        && old.verifier_mode == VerifierMode::Separate
+        && old.status != Status::SandboxLost;
+    copy_folder(
+        &saved,
+        folder,
+        if is_gradable { &[FAILED_TRIES, "verifier"] } else { &[FAILED_TRIES] },
+    )?;
+    let new = std::mem::replace(&mut recorder.record, old.clone());
+    if !is_gradable {
+        let why = "only the work of a trial of one step with a separate verifier is saved";
+        recorder.record.flags.insert(Flag::NotRegraded, vec![why.to_owned()]);
+        return Ok(());
     }
+    // All that the record says about the agent still holds. What it says about the tests does not.
+    let TrialRecord { hashes, verifier_network, status, reward, rewards, .. } = new;
+    recorder.record =
+        TrialRecord { hashes, verifier_network, status, reward, rewards, ..old.clone() };
+    let grading = async {
+        let began = Timestamp::now();
+        let verifier =
+            start_verifier(trial, 0).await?.context("the task has no separate verifier")?;
+        recorder.graded(grade_artifacts(trial, &trial.task.steps[0], &verifier, folder).await?);
+        recorder.record.phases.verifier = Some(TimeSpan::since(began));
+        Ok(())
+    };
+    grading.instrument(trial.enter(Phase::Grading)).await
 }
 
-/// Copies a folder but for some of its own entries. Links stay links.
-fn copy_folder(from: &Path, to: &Path, but: &[&str]) -> Result<()> {
+/// Copies a folder, without those of its top entries that are named in `except`. Links stay links.
+fn copy_folder(from: &Path, to: &Path, except: &[&str]) -> Result<()> {
     let wanted = |entry: &walkdir::DirEntry| {
-        entry.depth() != 1 || !but.iter().any(|name| entry.file_name() == *name)
+        entry.depth() != 1 || !except.iter().any(|name| entry.file_name() == *name)
     };
     for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(wanted) {
         let entry = entry?;

@@ -1,8 +1,14 @@
 //! The kinds of image that the environment must work on.
 
-use std::{fs, path::Path};
+use std::{env, fs, path::Path, time::Duration};
 
 use drydock_bridge::Environment;
+use drydock_core::{event::Events, image::ImageSource, limits::Limits, placement::Placement};
+use drydock_sandbox::{
+    engine_kind,
+    images::{ImageCache, Images},
+    sandbox::{Sandbox, SandboxSpec},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavor {
@@ -33,10 +39,29 @@ impl Flavor {
     }
 }
 
-/// Runs `work` on a new container's own environment.
+/// Runs `work` in a new container with 256 MB, on the engine that `DRYDOCK_ENV` names.
 pub fn with_container(flavor: Flavor, work: impl AsyncFnOnce(Environment)) {
     let context = tempfile::tempdir().unwrap();
     flavor.write(context.path());
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    runtime.block_on(drydock::testing::with_container(context.path(), work)).unwrap();
+    let source = ImageSource {
+        context: Some(context.path().to_owned()),
+        build_timeout: Duration::from_secs(600),
+        offline: true,
+        ..ImageSource::default()
+    };
+    let placement = Placement {
+        env: env::var("DRYDOCK_ENV").ok(),
+        registry: env::var("DRYDOCK_REGISTRY").ok(),
+        ..Placement::default()
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let engine = engine_kind(&placement).unwrap().connect(&placement).await.unwrap();
+        let images = Images::new(ImageCache::new(engine.clone()), Events::default(), false);
+        let image = images.get(&source, "a test").await.unwrap();
+        let limits = Limits { cpus: 2.0, memory_mb: 256, processes: 512 };
+        let sandbox = Sandbox::start(&*engine, SandboxSpec::offline(&image, limits)).await.unwrap();
+        work(sandbox.environment.clone()).await;
+        drop(sandbox);
+        engine.wait_for_background().await;
+    });
 }

@@ -1,0 +1,196 @@
+//! Writes a job's folder, so that a reader or a crash never finds half of a trial.
+
+use std::{
+    fs::TryLockError,
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{
+    files::{CONFIG, RESULT, partial, write_json},
+    harbor,
+    job::{JobResults, ensure_is_job},
+    plan::{Plan, PlannedTrial},
+    record::TrialRecord,
+};
+
+/// In a trial's folder: its earlier tries, in folders named 1, 2 and so on.
+pub const FAILED_TRIES: &str = "failed-tries";
+/// The cost of every try, one on each line. A trial's result only has the cost of its last try.
+const SPENDING: &str = "spending.txt";
+const LOCK: &str = ".lock";
+/// Holds the folders of trials until they end.
+const RUNNING: &str = ".running";
+
+/// A job's folder. While this value exists, no other drydock can write to the folder.
+pub struct JobFolder {
+    /// Where it is.
+    pub path: PathBuf,
+    _lock: fs_err::File,
+}
+
+impl JobFolder {
+    /// Makes the folder of a new job in `parent`. Without a `name`, it is named after the time.
+    pub fn create(parent: &Path, name: Option<&str>) -> Result<Self> {
+        fs_err::create_dir_all(parent)?;
+        let time = jiff::Zoned::now().strftime("%Y-%m-%d__%H-%M-%S").to_string();
+        let mut path = parent.join(name.unwrap_or(&time));
+        for serial in 2.. {
+            match fs_err::create_dir(&path) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                Err(_) if name.is_none() => path = parent.join(format!("{time}__{serial}")),
+                Err(_) if has_begun(&path)? => bail!(
+                    "{0} exists already; pick another --job-name, or finish it with `drydock resume {0}`",
+                    path.display()
+                ),
+                _ => break,
+            }
+        }
+        Self::lock(&path)
+    }
+
+    /// Opens the folder of an existing job.
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure_is_job(path)?;
+        Self::lock(path)
+    }
+
+    fn lock(path: &Path) -> Result<Self> {
+        let lock = fs_err::File::create(path.join(LOCK))?;
+        match lock.file().try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another drydock is writing {}", path.display()),
+            locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+        }
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// Writes the job's `config.json`.
+    pub fn write_plan(&self, plan: &Plan) -> Result<()> {
+        write_json(&self.path.join(CONFIG), &harbor::job_config(plan, &self.path))
+    }
+
+    /// Makes an empty working folder for a try at the trial `name`.
+    pub fn begin_trial(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.path.join(RUNNING).join(name);
+        remove(&folder)?;
+        make_step_folder(&folder)?;
+        Ok(folder)
+    }
+
+    /// Keeps the working folder of a try that will be repeated, for [`Self::end_trial`] to collect.
+    pub fn set_aside_try(
+        &self,
+        plan: &Plan,
+        planned: &PlannedTrial,
+        record: &TrialRecord,
+    ) -> Result<()> {
+        let working = self.write_result(plan, planned, record)?;
+        let aside = self.set_aside_folder(planned);
+        take_over_tries(&aside, &working)?;
+        Ok(fs_err::rename(working, aside)?)
+    }
+
+    /// Writes a trial's `result.json` in its working folder, and moves that folder into the job's.
+    /// The trial's earlier tries, from this run or one before, move into its `failed-tries`.
+    pub fn end_trial(
+        &self,
+        plan: &Plan,
+        planned: &PlannedTrial,
+        record: &TrialRecord,
+    ) -> Result<()> {
+        let working = self.write_result(plan, planned, record)?;
+        let finished = self.path.join(&planned.name);
+        take_over_tries(&finished, &working)?;
+        take_over_tries(&self.set_aside_folder(planned), &working)?;
+        Ok(fs_err::rename(working, finished)?)
+    }
+
+    /// Returns the trial's working folder.
+    fn write_result(
+        &self,
+        plan: &Plan,
+        planned: &PlannedTrial,
+        record: &TrialRecord,
+    ) -> Result<PathBuf> {
+        let working = self.path.join(RUNNING).join(&planned.name);
+        let finished = std::path::absolute(self.path.join(&planned.name))?;
+        let result = harbor::trial_result(plan, planned, record, &finished);
+        write_json(&working.join(CONFIG), &result["config"])?;
+        write_json(&working.join(RESULT), &result)?;
+        Ok(working)
+    }
+
+    fn set_aside_folder(&self, planned: &PlannedTrial) -> PathBuf {
+        self.path.join(RUNNING).join(format!("{}.old", planned.name))
+    }
+
+    /// Adds the cost of one try to what the job has spent.
+    pub fn note_spending(&self, cost_usd: f64) -> Result<()> {
+        let path = self.path.join(SPENDING);
+        let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
+        Ok(file.write_all(format!("{cost_usd}\n").as_bytes())?)
+    }
+
+    /// What counts against the job's cost limit so far.
+    pub fn spent_usd(&self) -> f64 {
+        let spending = std::fs::read_to_string(self.path.join(SPENDING)).unwrap_or_default();
+        spending.lines().filter_map(|line| line.parse::<f64>().ok()).sum()
+    }
+
+    /// Writes the job's own `result.json`.
+    pub fn write_summary(&self, results: &JobResults) -> Result<()> {
+        write_json(&self.path.join(RESULT), &harbor::job_result(results))
+    }
+
+    /// Removes the working folders of trials that never ended.
+    pub fn tidy(&self) -> Result<()> {
+        Ok(remove(&self.path.join(RUNNING))?)
+    }
+}
+
+/// Makes the folder of a trial, or of one of its steps.
+pub fn make_step_folder(folder: &Path) -> io::Result<()> {
+    let parts = ["agent", "verifier", "artifacts"];
+    parts.iter().try_for_each(|part| fs_err::create_dir_all(folder.join(part)))
+}
+
+/// If the try in `old` exists, moves the tries that it holds, and then itself, to the end of
+/// `new/failed-tries`. It keeps its logs and loses its artifacts, which can be large.
+fn take_over_tries(old: &Path, new: &Path) -> io::Result<()> {
+    if !old.exists() {
+        return Ok(());
+    }
+    let steps = fs_err::read_dir(old.join("steps")).into_iter().flatten().flatten();
+    for folder in steps.map(|step| step.path()).chain([old.to_owned()]) {
+        remove(&folder.join("artifacts"))?;
+    }
+    // Under another name, no tool that searches for results will count it.
+    if old.join(RESULT).exists() {
+        fs_err::rename(old.join(RESULT), old.join("failure.json"))?;
+    }
+    let numbered = |trial: &Path, number: usize| trial.join(FAILED_TRIES).join(number.to_string());
+    let tries =
+        |trial| (1..).map(move |number| numbered(trial, number)).take_while(|it| it.exists());
+    let first_free = tries(new).count() + 1;
+    fs_err::create_dir_all(new.join(FAILED_TRIES))?;
+    for (number, folder) in (first_free..).zip(tries(old).chain([old.to_owned()])) {
+        fs_err::rename(folder, numbered(new, number))?;
+        remove(&numbered(new, number).join(FAILED_TRIES))?;
+    }
+    Ok(())
+}
+
+/// Whether `folder` holds anything but what is left by a job that could not even write its plan.
+fn has_begun(folder: &Path) -> io::Result<bool> {
+    let traces = [folder.join(LOCK), partial(&folder.join(CONFIG))];
+    Ok(fs_err::read_dir(folder)?.any(|entry| !entry.is_ok_and(|it| traces.contains(&it.path()))))
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    match fs_err::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}

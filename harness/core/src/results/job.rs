@@ -1,0 +1,133 @@
+//! A job's results, as its folder holds them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    files::{CONFIG, RESULT, read_json},
+    plan::{Plan, PlannedTrial},
+    record::TrialRecord,
+};
+use crate::{log::OrLog, score};
+
+/// A job's plan and the results of its trials. The job need not have finished.
+pub struct JobResults {
+    /// The job's folder.
+    pub path: PathBuf,
+    /// What the job is to run.
+    pub plan: Plan,
+    /// Every planned trial, sorted by entry, task and attempt.
+    pub trials: Vec<StoredTrial>,
+}
+
+/// A planned trial, and its result if it has one.
+pub struct StoredTrial {
+    /// Which trial it is.
+    pub planned: PlannedTrial,
+    /// `None` if it has not ended, or its file cannot be read.
+    pub record: Option<TrialRecord>,
+}
+
+impl StoredTrial {
+    /// What it adds to a score, or `None` if it has yet to run, or to run again.
+    pub fn points(&self) -> Option<f64> {
+        self.record.as_ref()?.points()
+    }
+}
+
+impl Plan {
+    /// Reads the plan of the job in `folder`.
+    pub fn load(folder: &Path) -> Result<Self> {
+        ensure_is_job(folder)?;
+        read_json(&folder.join(CONFIG))
+    }
+}
+
+pub fn ensure_is_job(folder: &Path) -> Result<()> {
+    ensure!(
+        JobResults::is_at(folder),
+        "{} is not a job's folder: it has no {CONFIG}",
+        folder.display()
+    );
+    Ok(())
+}
+
+fn sort_key(planned: &PlannedTrial) -> (usize, usize, u32) {
+    (planned.entry, planned.task, planned.attempt)
+}
+
+impl JobResults {
+    /// Whether `path` is a job's folder.
+    pub fn is_at(path: &Path) -> bool {
+        path.join(CONFIG).is_file()
+    }
+
+    /// Reads the job in the folder `path`.
+    pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self::of(Plan::load(path)?, path))
+    }
+
+    /// Reads whichever trials of `plan` have a result in the folder `path`.
+    pub fn of(plan: Plan, path: &Path) -> Self {
+        let read = |planned: PlannedTrial| {
+            let file = path.join(&planned.name).join(RESULT);
+            let record =
+                if file.exists() { read_json(&file).or_log("reading a result") } else { None };
+            StoredTrial { planned, record }
+        };
+        let mut planned = plan.trials();
+        planned.sort_by_key(sort_key);
+        Self { path: path.to_owned(), trials: planned.into_iter().map(read).collect(), plan }
+    }
+
+    /// The results of the trials that have one.
+    pub fn records(&self) -> impl Iterator<Item = &TrialRecord> {
+        self.trials.iter().filter_map(|trial| trial.record.as_ref())
+    }
+
+    /// The result of one trial, if it has one.
+    pub fn record_of(&self, planned: &PlannedTrial) -> Option<&TrialRecord> {
+        let found =
+            self.trials.binary_search_by_key(&sort_key(planned), |it| sort_key(&it.planned));
+        self.trials[found.ok()?].record.as_ref()
+    }
+
+    /// The name of a trial's task.
+    pub fn task_of(&self, trial: &StoredTrial) -> &str {
+        &self.plan.tasks[trial.planned.task].name
+    }
+
+    /// Whether every trial has a result that counts towards a score.
+    pub fn is_complete(&self) -> bool {
+        self.trials.iter().all(|trial| trial.points().is_some())
+    }
+
+    /// The job's score, once it is complete. A challenge has none, though its submissions do.
+    pub fn score(&self) -> Option<f64> {
+        self.score_of(&self.trials).filter(|_| self.plan.challenge.is_none())
+    }
+
+    /// The score of some of the job's trials.
+    pub fn score_of(&self, trials: &[StoredTrial]) -> Option<f64> {
+        score::score(trials.iter().map(|trial| (self.task_of(trial), trial.points())))
+    }
+
+    /// The trials of the agent at index `entry` in the plan.
+    pub fn trials_of(&self, entry: usize) -> &[StoredTrial] {
+        let start = |entry| self.trials.partition_point(|trial| trial.planned.entry < entry);
+        &self.trials[start(entry)..start(entry + 1)]
+    }
+
+    /// The trials that have yet to run, in the order to run them.
+    pub fn missing(&self) -> Vec<PlannedTrial> {
+        let is_missing =
+            |planned: &_| self.record_of(planned).and_then(TrialRecord::points).is_none();
+        self.plan.trials().into_iter().filter(is_missing).collect()
+    }
+
+    /// The dollars that its trials spent, if the cost of any is known.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.records().filter_map(|record| record.usage.cost_usd).reduce(|sum, cost| sum + cost)
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs `oracle` and `baseagent`. They are drydock's own code, so they need no container.
+
+use drydock_bridge::{Session, rpc};
+use drydock_core::{log::OrLog, score::AgentStop, text};
+use drydock_sandbox::sandbox::{SandboxError, Script};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    bridge::Exit,
+    definition::Agent,
+    on_host,
+    turn::{Stopped, Turn},
+};
+
+/// Runs the task's reference solution in the task's container.
+pub async fn oracle(agent: &Agent, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+    turn.sandbox.upload(&turn.step.solution, "/solution").await?;
+    let mut env = turn.step.agent.env.clone();
+    env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
+    env.extend(agent.env.clone());
+    let script =
+        Script { folder: "/solution", name: "solve.sh", user: None, env, timeout: turn.timeout };
+    let output = script.run(turn.sandbox, &turn.step_folder.join("agent/oracle.txt")).await?;
+    let last_line =
+        text::last_lines(&output.stdout, 1).map(|line| format!(": {line}")).unwrap_or_default();
+    Ok(match output.exit_code.unwrap_or(-1) {
+        _ if output.timed_out => Stopped::timed_out(turn.timeout),
+        _ if output.out_of_memory => {
+            Stopped::new(AgentStop::OutOfMemory, "solve.sh ran out of memory")
+        }
+        0 => Stopped::finished(),
+        code => {
+            Stopped::new(AgentStop::Crashed, format!("solve.sh exited with code {code}{last_line}"))
+        }
+    })
+}
+
+/// Runs baseagent in this process, through the same bridge and gateway as any other agent.
+pub async fn baseagent(
+    agent: &Agent,
+    config: &baseagent::Config,
+    turn: &Turn<'_>,
+) -> Result<Stopped, SandboxError> {
+    let (bridge, gateway) = on_host::open_bridge(agent, turn).await?;
+    let (our_end, agents_end) = tokio::io::duplex(256 << 10);
+    let (from_agent, to_agent) = tokio::io::split(our_end);
+    let (reader, writer) = tokio::io::split(agents_end);
+    let config = config.clone();
+    // It gets a task of its own, so that a panic is the agent's crash and not drydock's.
+    let running = AbortOnDropHandle::new(tokio::spawn(async move {
+        let session = Session::over(rpc::Client::new(reader, writer)).await?;
+        let finish = baseagent::run(&session, config).await;
+        session.finish(finish).await
+    }));
+    let exit = async {
+        let ended = async { anyhow::Ok(running.await??) }.await.or_log("running baseagent");
+        Exit { code: i32::from(ended.is_none()), out_of_memory: false }
+    };
+    Ok(tokio::select! {
+        stopped = bridge.serve(from_agent, to_agent, exit) => stopped,
+        never = gateway => never,
+    })
+}

@@ -1,0 +1,75 @@
+//! Writes `commands.jsonl`: one JSON line for each command that the agent sent over the bridge.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use drydock_bridge::{Exec, Output};
+use drydock_core::{
+    log::OrLog,
+    text,
+    transcript::{COMMANDS_FILE, Command},
+};
+use jiff::Timestamp;
+
+const MAX_BYTES: usize = 16 << 20;
+/// The most kept of one command, and of each stream of its output.
+const MAX_EXCERPT: usize = 10_000;
+
+pub struct CommandLog {
+    file: std::fs::File,
+    bytes: AtomicUsize,
+}
+
+/// A command's line. It is written when this is dropped, so that a command that the agent's timeout
+/// cuts off still gets one.
+pub struct PendingLine<'a> {
+    log: &'a CommandLog,
+    command: Command,
+}
+
+impl CommandLog {
+    /// All the steps of a trial append to one file.
+    pub fn open(trial_folder: &Path) -> io::Result<Self> {
+        let path = trial_folder.join(COMMANDS_FILE);
+        let file = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file();
+        Ok(Self { bytes: AtomicUsize::new(file.metadata()?.len() as usize), file })
+    }
+
+    pub fn begin(&self, exec: &Exec) -> PendingLine<'_> {
+        let command = Command {
+            started_at: Timestamp::now(),
+            duration_ms: 0,
+            command: text::shorten(&exec.command, MAX_EXCERPT)
+                + &text::shorten(&exec.argv.join(" "), MAX_EXCERPT),
+            exit_code: None,
+            timed_out: false,
+            output: String::new(),
+        };
+        PendingLine { log: self, command }
+    }
+}
+
+impl PendingLine<'_> {
+    pub fn ended(&mut self, output: &Output) {
+        self.command.exit_code = output.exit_code;
+        self.command.timed_out = output.timed_out;
+        for stream in [&output.stdout, &output.stderr] {
+            let start = String::from_utf8_lossy(&stream[..stream.len().min(4 * MAX_EXCERPT)]);
+            self.command.output += &text::shorten(&start, MAX_EXCERPT);
+        }
+    }
+}
+
+impl Drop for PendingLine<'_> {
+    fn drop(&mut self) {
+        let elapsed = Timestamp::now().duration_since(self.command.started_at);
+        self.command.duration_ms = elapsed.as_millis().max(0) as u64;
+        let line = serde_json::to_string(&self.command).unwrap_or_default() + "\n";
+        if self.log.bytes.fetch_add(line.len(), Ordering::Relaxed) < MAX_BYTES {
+            (&self.log.file).write_all(line.as_bytes()).or_log("recording a command");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! A turn is one agent's work on one step of a task. This is what a turn is given, and how it ends.
+
+use std::{path::Path, time::Duration};
+
+use drydock_bridge::{Ending, Finish};
+use drydock_core::{results::Settings, score::AgentStop};
+use drydock_gateway::GatewaySession;
+use drydock_inputs::task::{Step, Task};
+use drydock_sandbox::sandbox::Sandbox;
+use jiff::Timestamp;
+
+/// Where an agent writes logs, in the task's container and in its own.
+pub const AGENT_LOGS: &str = "/logs/agent";
+
+pub struct Turn<'a> {
+    pub task: &'a Task,
+    pub step: &'a Step,
+    /// The task's container.
+    pub sandbox: &'a Sandbox,
+    pub trial_folder: &'a Path,
+    /// For a task of one step, this is the trial's folder.
+    pub step_folder: &'a Path,
+    pub session_id: &'a str,
+    pub timeout: Duration,
+    pub settings: &'a Settings,
+    pub gateway: Option<GatewaySession>,
+}
+
+/// How a turn ended.
+pub struct Stopped {
+    pub stop: AgentStop,
+    /// What the agent reported or, if it reported nothing, drydock's own message.
+    pub finish: Finish,
+    /// When the agent's set-up ended, and its timeout began to run.
+    pub started_at: Option<Timestamp>,
+}
+
+impl Stopped {
+    pub(super) fn new(stop: AgentStop, message: impl Into<String>) -> Self {
+        Self { stop, finish: Finish::with_summary(message), started_at: None }
+    }
+
+    pub(super) fn finished() -> Self {
+        Self { stop: AgentStop::Finished, finish: Finish::default(), started_at: None }
+    }
+
+    pub(super) fn timed_out(limit: Duration) -> Self {
+        Self::new(AgentStop::Timeout, format!("it was stopped after {} s", limit.as_secs_f64()))
+    }
+
+    /// If the agent died without saying why, adds the last line of its log to the message.
+    pub(super) fn explain_with(&mut self, last_line: Option<String>) {
+        let died = matches!(self.stop, AgentStop::Crashed | AgentStop::LoadFailed);
+        let said_why = self.finish.ending != Ending::Finished;
+        if died
+            && !said_why
+            && let (Some(message), Some(line)) = (&mut self.finish.summary, last_line)
+        {
+            *message += &format!("; its log ends with: {line}");
+        }
+    }
+}

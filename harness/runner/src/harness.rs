@@ -1,0 +1,147 @@
+//! The library's entry point.
+
+use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use drydock_core::{
+    event::Event,
+    host::{self, Command},
+    placement::Placement,
+    results::{JobFolder, JobResults},
+};
+use drydock_inputs::task::Filter;
+use drydock_sandbox::{
+    doctor,
+    engine::{Diagnosis, Health, SharedEngine},
+    engine_kind,
+};
+
+use crate::{
+    build_images::{BuiltImages, build_images},
+    connection::Connections,
+    job::Job,
+    load::{self, load},
+    log,
+    request::{CheckTasks, Request, RunOptions},
+    schedule::{JobOutcome, run_job},
+    shell,
+    task_check::{self, TaskChecks},
+};
+
+/// Runs jobs. Those that one `Harness` runs at the same time share its engine, its image builds
+/// and its limit on concurrent trials. Clones share them too.
+///
+/// It connects to the engine when a request first needs it. The default is Docker, with as many
+/// trials at once as the machine has CPUs and memory for.
+#[derive(Clone, Default)]
+pub struct Harness {
+    connections: Arc<Connections>,
+}
+
+impl Harness {
+    /// A harness on the engine that `placement` names, with at most `concurrency` trials at once.
+    pub fn new(placement: Placement, concurrency: Option<NonZeroU32>) -> Self {
+        Self { connections: Arc::new(Connections::new(placement, concurrency)) }
+    }
+
+    /// A harness on an engine of the caller's own, such as the fake one in tests.
+    pub fn with_engine(engine: SharedEngine, concurrency: Option<NonZeroU32>) -> Self {
+        Self { connections: Arc::new(Connections::with_engine(engine, concurrency)) }
+    }
+
+    /// Runs a job until it is complete or has to stop.
+    ///
+    /// A trial that fails is no error: its record says what happened. An error means bad input,
+    /// [`NoEngine`](crate::NoEngine), a [`ChallengeError`](crate::ChallengeError), or a job folder
+    /// that cannot be written.
+    pub async fn run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
+        log::in_job(self.load_and_run(request, options)).await
+    }
+
+    async fn load_and_run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
+        // An existing job is locked before it is read. A new job's folder is made last, so that a
+        // request that is refused leaves nothing behind.
+        let target = load::job_folder(&request);
+        let existing = target.existing().map(JobFolder::open).transpose()?;
+        let inputs = load(&request, &options).await?;
+        let mut job = Job::new(inputs, existing.as_ref().map_or(0.0, JobFolder::spent_usd))?;
+        let connection = self.connections.get(&job.tasks, &job.plan.cluster, &options).await?;
+        if let Request::Batch(batch) = &request {
+            let jobs_dir = &batch.destination.jobs_dir;
+            task_check::check_for_challenge(&mut job, jobs_dir, &connection, &options).await?;
+        }
+        let folder = existing.map_or_else(|| target.open(), Ok)?;
+        let announce = |count| options.events.send(Event::TrialsPlanned { count: Some(count) });
+        run_job(job, folder, &connection, &options, announce).await
+    }
+
+    /// Checks a request's inputs, and returns its plan with the results that the job already has.
+    /// It needs no engine and no key.
+    pub async fn preview(&self, request: Request, options: RunOptions) -> Result<JobResults> {
+        let plan = load(&request, &options).await?.plan;
+        // A new job has no results, and none can be found below /dev/null.
+        let target = load::job_folder(&request);
+        Ok(JobResults::of(plan, target.existing().unwrap_or(Path::new("/dev/null"))))
+    }
+
+    /// Finds, pulls or builds every image that a request needs, and runs no trial.
+    pub async fn build_images(&self, request: Request, options: RunOptions) -> Result<BuiltImages> {
+        let inputs = load(&request, &options).await?;
+        let connection =
+            self.connections.get(&inputs.tasks, &inputs.plan.cluster, &options).await?;
+        Ok(build_images(&inputs, &connection, &options).await)
+    }
+
+    /// Checks tasks, as `drydock task check` does.
+    pub async fn check_tasks(&self, check: CheckTasks, options: RunOptions) -> Result<TaskChecks> {
+        task_check::check_for_author(check, &self.connections, &options).await
+    }
+
+    /// Opens a shell on this process's standard streams, in the container of the task or kept trial
+    /// at `path`. Returns its exit code, or `None` if it was cancelled or a signal ended it.
+    pub async fn shell(
+        &self,
+        path: &Path,
+        filter: &Filter,
+        options: RunOptions,
+    ) -> Result<Option<i32>> {
+        shell::open(path, filter, &self.connections, &options).await
+    }
+
+    /// Examines the engine, and the programs of this machine that drydock needs.
+    pub async fn doctor(&self) -> Result<Vec<Diagnosis>> {
+        let placement = &self.connections.placement;
+        let kind = engine_kind(placement)?;
+        let examine = async {
+            let engine = kind.connect(placement).await?;
+            let findings = doctor::examine(&*engine).await;
+            engine.wait_for_background().await;
+            findings
+        };
+        let broken = |error| vec![(Health::Broken, "engine", format!("{error:#}"))];
+        let mut findings = examine.await.unwrap_or_else(broken);
+
+        let mut pip = Command::new("python3");
+        let pip = host::run(pip.args(["-m", "pip", "--version"]), Duration::from_secs(30)).await;
+        findings.push(match pip {
+            Ok(()) => (Health::Good, "pip", "found, for agents' requirements.txt".into()),
+            Err(_) => missing("pip", "an agent's requirements.txt", "python3-pip"),
+        });
+        findings.push(match host::has("git") {
+            true => (Health::Good, "git", "found, for agents at a git URL".into()),
+            false => missing("git", "an agent at a git URL", "git"),
+        });
+        Ok(findings)
+    }
+
+    /// Removes what killed jobs left in the engine, and with `images` also the images that drydock
+    /// built. Returns how much of each kind it removed, such as "2 containers".
+    pub async fn clean(&self, images: bool) -> Result<Vec<String>> {
+        doctor::clean(&self.connections.placement, images).await
+    }
+}
+
+fn missing(program: &'static str, needed_by: &str, package: &str) -> Diagnosis {
+    let advice = format!("missing, and {needed_by} needs it: sudo apt-get install {package}");
+    (Health::Limited, program, advice)
+}

@@ -1,0 +1,71 @@
+//! A job that is ready to run: its plan, and everything that the plan names.
+
+use anyhow::Result;
+use drydock_core::{
+    Variables,
+    results::{JobResults, Plan, PlannedTrial},
+};
+use drydock_gateway::Gateway;
+use drydock_inputs::{task::Task, variables::VariableSources};
+
+use crate::agent::Agent;
+
+/// What a job's trials do.
+pub enum Work {
+    /// Each runs an agent, and then the tests. The agents are in the order of the plan's entries.
+    Run(Vec<Agent>),
+    /// Each runs only the tests, on the artifacts that this earlier job saved.
+    Regrade(Box<JobResults>),
+}
+
+/// A request's files, loaded and checked. No key has been read yet, so a dry run needs none.
+pub struct JobInputs {
+    pub plan: Plan,
+    /// In the plan's order.
+    pub tasks: Vec<Task>,
+    pub work: Work,
+    /// Where the provider's key and the values of `${NAME}` come from.
+    pub variables: VariableSources,
+    /// The variables for the tests, where the caller has just given them. The plan's own copy has
+    /// its secrets withheld.
+    pub given_verifier_env: Option<Variables>,
+}
+
+pub struct Job {
+    pub plan: Plan,
+    /// In the plan's order.
+    pub tasks: Vec<Task>,
+    pub work: Work,
+    /// The agents' way to the model, if the job has one.
+    pub gateway: Option<Gateway>,
+    /// The variables for the tests, with their secrets filled in.
+    pub verifier_env: Variables,
+    /// The hash of the plan's settings, which every trial's record repeats.
+    pub settings_hash: String,
+}
+
+impl Job {
+    /// Reads the job's secrets. `spent_usd` is what earlier runs of the job have cost.
+    pub fn new(inputs: JobInputs, spent_usd: f64) -> Result<Self> {
+        let JobInputs { plan, tasks, work, variables, given_verifier_env } = inputs;
+        let gateway = match (&work, plan.settings.model.clone()) {
+            (Work::Regrade(_), _) | (_, None) => None,
+            (_, Some(model)) if plan.replay_of.is_some() => Some(Gateway::replaying(model)),
+            (_, Some(model)) => {
+                let key = model.key_name().and_then(|name| variables.get(name));
+                Some(Gateway::new(model, key.map(Into::into), spent_usd)?)
+            }
+        };
+        let verifier_env = given_verifier_env.as_ref().unwrap_or(&plan.settings.verifier_env);
+        let verifier_env = variables.fill(verifier_env)?;
+        Ok(Self { settings_hash: plan.settings.hash(), plan, tasks, work, gateway, verifier_env })
+    }
+
+    /// The agent that a trial runs. A regrade runs none.
+    pub fn agent(&self, planned: &PlannedTrial) -> Option<&Agent> {
+        match &self.work {
+            Work::Run(agents) => Some(&agents[planned.entry]),
+            Work::Regrade(_) => None,
+        }
+    }
+}

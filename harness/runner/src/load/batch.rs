@@ -1,0 +1,111 @@
+//! The inputs of a job that scores a challenge's submissions.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use drydock_core::{
+    results::{JobResults, Plan},
+    text,
+};
+use drydock_gateway::check_api_format;
+use drydock_inputs::{
+    challenge::{self, Challenge, Entrant},
+    task::{self, Filter, Task},
+    variables::VariableSources,
+};
+
+use super::tasks::load_tasks;
+use crate::{
+    agent::Agent,
+    job::{JobInputs, Work},
+    request::{Batch, RunOptions},
+};
+
+/// `existing` is the job's folder, if an earlier batch has already written it.
+pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Result<JobInputs> {
+    let file = &batch.challenge;
+    let in_file = || file.display().to_string();
+    let challenge = Challenge::load(file)?;
+    let settings = challenge.settings();
+    settings.model.iter().try_for_each(check_api_format).with_context(in_file)?;
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let variables = VariableSources::load(options.env_file.as_deref(), folder)?;
+    let earlier = existing.map(JobResults::load).transpose()?;
+
+    let earlier_roster = earlier.as_ref().and_then(|job| job.plan.challenge.as_ref());
+    let earlier_submissions = earlier_roster.map_or(&[][..], |roster| &roster.submissions);
+    let (roster, mut entrants) = challenge::intake(&challenge, file, earlier_submissions)?;
+    let tasks = task::discover(&challenge.tasks, &Filter::default())
+        .and_then(|folders| load_tasks(&folders, &variables, options.consent))
+        .and_then(|tasks| select_tasks(&challenge, tasks, &mut entrants))
+        .with_context(in_file)?;
+
+    let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
+    let mut plan =
+        Plan::new(challenge.attempts, settings, tasks.iter().map(Into::into).collect(), entries);
+    plan.challenge = Some(roster);
+    if let Some(earlier) = &earlier {
+        continue_from(&mut plan, earlier)?;
+    }
+    let work = Work::Run(entrants.into_iter().map(Agent::entrant).collect());
+    Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
+}
+
+/// Applies the challenge's `[selection]`, which picks the tasks for everyone or for each entrant.
+fn select_tasks(
+    challenge: &Challenge,
+    tasks: Vec<Task>,
+    entrants: &mut [Entrant],
+) -> Result<Vec<Task>> {
+    let Some(selection) = &challenge.selection else { return Ok(tasks) };
+    ensure!(
+        selection.count.get() <= tasks.len(),
+        "[selection] count is {}, but there are only {}",
+        selection.count,
+        text::count(tasks.len(), "task")
+    );
+    let names: Vec<_> = tasks.iter().map(|task| task.name.as_str()).collect();
+    if selection.is_the_same_for_all() {
+        return Ok(selection
+            .pick(&names, "")
+            .into_iter()
+            .map(|index| tasks[index].clone())
+            .collect());
+    }
+    for Entrant { entry, .. } in entrants {
+        entry.tasks = Some(selection.pick(&names, &entry.hash));
+    }
+    Ok(tasks)
+}
+
+/// Makes `plan` the next run of an earlier job, if new scores can be compared with that job's.
+fn continue_from(plan: &mut Plan, earlier: &JobResults) -> Result<()> {
+    let old = &earlier.plan;
+    let job = earlier.path.display();
+    ensure!(
+        old.challenge.is_some(),
+        "{job} exists already, and is no challenge's job; pick another --job-name"
+    );
+    let tasks = |plan: &Plan| {
+        plan.tasks.iter().map(|task| (task.name.clone(), task.hash.clone())).collect::<Vec<_>>()
+    };
+    let an_entry_changed = plan.entries.iter().any(|new| {
+        let same_code = old.entries.iter().find(|entry| entry.hash == new.hash);
+        same_code.is_some_and(|old| new.tasks != old.tasks || new.agent.image != old.agent.image)
+    });
+    let changes = [
+        (tasks(plan) != tasks(old), "tasks"),
+        (plan.settings.hash() != old.settings.hash() || plan.attempts != old.attempts, "settings"),
+        (an_entry_changed, "selection or agent image"),
+    ];
+    for (changed, what) in changes {
+        ensure!(
+            !changed,
+            "the challenge's {what} changed since {job} began, so its scores would not compare; pick another --job-name"
+        );
+    }
+    plan.id = old.id;
+    plan.started_at = old.started_at;
+    plan.cluster.clone_from(&old.cluster);
+    Ok(())
+}

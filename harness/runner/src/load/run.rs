@@ -1,0 +1,96 @@
+//! The inputs of a job that runs one agent.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use drydock_core::results::{AgentSpec, JobResults, Plan, Settings};
+use drydock_inputs::{
+    git,
+    task::{self, Task},
+    variables::{VariableSources, without_secrets},
+};
+
+use super::tasks::load_tasks;
+use crate::{
+    agent::{self, Agent},
+    job::{JobInputs, Work},
+    request::{Run, RunOptions},
+};
+
+pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
+    ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
+    let (source, class) = locate(&run.agent.source)?;
+    let class = class.or(run.agent.class.clone());
+    let spec =
+        AgentSpec { source, class, env: without_secrets(&run.agent.env), ..run.agent.clone() };
+    let variables = VariableSources::load(options.env_file.as_deref(), spec.config_folder())?;
+    let tasks = load_tasks(&task::discover(&run.tasks, &run.filter)?, &variables, options.consent)?;
+
+    let mut settings = run.settings.clone();
+    let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;
+    if let Some(job) = &replayed
+        && settings.model.is_none()
+    {
+        let no_model =
+            || format!("{} had no model, so there is nothing to replay", job.path.display());
+        settings.model = Some(job.plan.settings.model.clone().with_context(no_model)?);
+    }
+    let agent = Agent::load(spec, variables.fill(&run.agent.env)?)?;
+    let mut inputs = plan_run(agent, tasks, run.attempts, settings, variables)?;
+
+    if let Some(job) = replayed {
+        for planned in inputs.plan.trials() {
+            let is_recorded = job.records().any(|record| record.name == planned.name);
+            ensure!(is_recorded, "{} has no trial {} to replay", job.path.display(), planned.name);
+        }
+        inputs.plan.replay_of = Some(fs_err::canonicalize(job.path)?);
+    }
+    Ok(inputs)
+}
+
+/// Plans `attempts` trials of `agent` on each task, if the agent has what it needs for them.
+pub fn plan_run(
+    agent: Agent,
+    tasks: Vec<Task>,
+    attempts: u32,
+    mut settings: Settings,
+    variables: VariableSources,
+) -> Result<JobInputs> {
+    agent.check(&tasks, settings.model.is_some())?;
+    let given_verifier_env = Some(settings.verifier_env.clone());
+    settings.verifier_env = without_secrets(&settings.verifier_env);
+    let plan = Plan::new(
+        attempts,
+        settings,
+        tasks.iter().map(Into::into).collect(),
+        vec![agent.entry.clone()],
+    );
+    Ok(JobInputs { plan, tasks, work: Work::Run(vec![agent]), variables, given_verifier_env })
+}
+
+/// Splits what `-a` names into a source and a Python class. A path is made absolute, so that
+/// `resume` finds it from any folder.
+fn locate(agent: &str) -> Result<(String, Option<String>)> {
+    let absolute =
+        |path: &Path| anyhow::Ok(fs_err::canonicalize(path)?.to_string_lossy().into_owned());
+    let is_identifier =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let path = Path::new(agent);
+    if agent::BUILT_IN.contains(&agent) {
+        Ok((agent.to_owned(), None))
+    } else if path.is_file() && (path.ends_with("agent.py") || path.ends_with("agent.toml")) {
+        Ok((absolute(&path.with_file_name("."))?, None))
+    } else if path.exists() {
+        Ok((absolute(path)?, None))
+    } else if let Some((module, class)) = agent.rsplit_once(':')
+        && is_identifier(class)
+        && !git::is_url(agent)
+    {
+        // `module:Class` is in the current folder, and `folder/module:Class` is in that folder.
+        let (folder, module) = module.rsplit_once('/').unwrap_or((".", module));
+        let class = format!("{}:{class}", module.trim_end_matches(".py"));
+        Ok((absolute(&Path::new(folder).join("."))?, Some(class)))
+    } else {
+        Ok((agent.to_owned(), None))
+    }
+}

@@ -1,0 +1,48 @@
+//! Loads tasks, and asks for consent to what they want from this machine.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use drydock_inputs::{task::Task, variables::VariableSources};
+
+use crate::request::Consent;
+
+/// Loads every task and fills in its variables. One error lists all the tasks that are wrong.
+pub fn load_tasks(
+    folders: &[PathBuf],
+    variables: &VariableSources,
+    consent: Consent,
+) -> Result<Vec<Task>> {
+    let mut tasks = Vec::new();
+    let mut errors = Vec::new();
+    for folder in folders {
+        match Task::load(folder) {
+            Ok(task) => tasks.push(task),
+            Err(error) => errors.push(format!("{error:#}")),
+        }
+    }
+    ensure!(errors.is_empty(), "{}", errors.join("\nerror: "));
+
+    let mut host_variables = BTreeSet::new();
+    let mut demands = Vec::new();
+    for task in &mut tasks {
+        let file = task.path.join("task.toml");
+        for table in task.variables_mut() {
+            host_variables.extend(variables.wanted(table));
+            *table = variables.fill(table).with_context(|| file.display().to_string())?;
+        }
+        let hazards = task.read_compose_files()?;
+        demands.extend(hazards.iter().map(|hazard| format!("{} asks for {hazard}", task.name)));
+    }
+    if !host_variables.is_empty() {
+        let names = Vec::from_iter(host_variables).join(", ");
+        demands.push(format!("the tasks read these variables of this machine: {names}"));
+    }
+    match consent {
+        _ if demands.is_empty() => {}
+        Consent::Allow => {}
+        Consent::Ask(ask) => ask(&demands.join("\n"))?,
+        Consent::Refuse => bail!("{}; that needs consent", demands.join("\n")),
+    }
+    Ok(tasks)
+}

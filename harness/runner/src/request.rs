@@ -1,0 +1,142 @@
+//! What a caller can ask of a [`Harness`](crate::Harness).
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use drydock_core::{
+    event::Events,
+    results::{AgentSpec, Settings},
+};
+use drydock_inputs::task::Filter;
+use tokio_util::sync::CancellationToken;
+
+/// A job to run.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a program makes few of these")]
+pub enum Request {
+    /// One agent on some tasks.
+    Run(Run),
+    /// Every submission of a challenge.
+    Batch(Batch),
+    /// The trials of an existing job that have no usable result.
+    Resume(Resume),
+    /// A new job that runs the tests again on a finished job's artifacts.
+    Regrade(Regrade),
+}
+
+/// Runs one agent on some tasks.
+#[derive(Clone)]
+pub struct Run {
+    /// Task folders, folders of tasks, or git URLs.
+    pub tasks: Vec<PathBuf>,
+    /// Which of those tasks to use.
+    pub filter: Filter,
+    /// How many times the agent attempts each task.
+    pub attempts: u32,
+    /// The agent. Its `source` may be anything that `drydock run -a` accepts.
+    pub agent: AgentSpec,
+    /// The model, networks, limits and all else that can change a score.
+    pub settings: Settings,
+    /// A job whose recorded model calls answer this job's, in place of a provider.
+    pub replay: Option<PathBuf>,
+    /// Where the job's folder goes.
+    pub destination: Destination,
+}
+
+impl Run {
+    /// One attempt by `agent` at the tasks in `tasks`, with the command's defaults.
+    pub fn new(tasks: impl Into<PathBuf>, agent: &str) -> Self {
+        Self {
+            tasks: vec![tasks.into()],
+            filter: Filter::default(),
+            attempts: 1,
+            agent: AgentSpec { source: agent.to_owned(), ..AgentSpec::default() },
+            settings: Settings::default(),
+            replay: None,
+            destination: Destination { jobs_dir: "results".into(), job_name: None },
+        }
+    }
+}
+
+/// Checks a challenge's tasks, and then scores its submissions.
+#[derive(Clone)]
+pub struct Batch {
+    /// The challenge's TOML file.
+    pub challenge: PathBuf,
+    /// Where the job's folder goes. If the job exists, only what is new gets scored.
+    pub destination: Destination,
+}
+
+/// Finishes a job.
+#[derive(Clone)]
+pub struct Resume {
+    /// The job's folder.
+    pub job: PathBuf,
+    /// A new limit on the whole job's cost, including what it has spent.
+    pub job_cost_limit_usd: Option<f64>,
+}
+
+/// Grades a job's saved artifacts with the tasks' current tests.
+#[derive(Clone)]
+pub struct Regrade {
+    /// The finished job's folder, which is only read.
+    pub job: PathBuf,
+    /// Where the new job's folder goes.
+    pub destination: Destination,
+}
+
+/// Lints tasks, and then checks that `oracle` passes them and `nop` does not.
+#[derive(Clone)]
+pub struct CheckTasks {
+    /// Task folders, folders of tasks, or git URLs.
+    pub tasks: Vec<PathBuf>,
+    /// Which of those tasks to check.
+    pub filter: Filter,
+    /// How many times each of the two agents runs. More than one attempt finds flaky tests.
+    pub attempts: u32,
+    /// The lowest reward that counts as a pass.
+    pub pass_reward: f64,
+    /// Stop after the lints, which need no engine.
+    pub lint_only: bool,
+    /// Where the jobs of a check that found something are kept.
+    pub jobs_dir: PathBuf,
+}
+
+/// Where a job's folder goes.
+#[derive(Clone)]
+pub struct Destination {
+    /// The folder that holds job folders.
+    pub jobs_dir: PathBuf,
+    /// The job folder's name. The default is the time.
+    pub job_name: Option<String>,
+}
+
+/// How to carry out a request, and how to follow and stop it.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    /// A file of keys and variables, which come before this process's own.
+    pub env_file: Option<PathBuf>,
+    /// Build images again, even those that are cached or prebuilt.
+    pub force_build: bool,
+    /// Save the task container of each trial that fails, as an image.
+    pub keep: bool,
+    /// What to do when a task asks for this machine's variables, mounts or privileges.
+    pub consent: Consent,
+    /// Who hears of the progress.
+    pub events: Events,
+    /// Cancel this to stop early. Containers are removed, and finished trials are kept. Await the
+    /// request's future to the end, since it does that clean-up.
+    pub cancel: CancellationToken,
+}
+
+/// The answer to a task that asks for this machine's variables, mounts or privileges.
+#[derive(Clone, Copy, Default)]
+pub enum Consent {
+    /// The request fails before anything runs.
+    #[default]
+    Refuse,
+    /// The tasks get what they ask for.
+    Allow,
+    /// The function is told what the tasks ask for, and returns an error to refuse. It may block.
+    Ask(fn(&str) -> Result<()>),
+}

@@ -1,0 +1,246 @@
+//! Runs a job's trials: queues them, retries those that the infrastructure failed, and stores their
+//! results.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::Result;
+use drydock_core::{
+    event::Event,
+    log::OrLog,
+    placement::DEFAULT_ENGINE,
+    results::{JobFolder, JobResults, PlannedTrial, TrialRecord},
+    score::Status,
+};
+use drydock_sandbox::{engine::engine_timeout, images::Images};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tracing::{Instrument, info, info_span, warn};
+
+use crate::{
+    admission::Permits,
+    agent::ProbeGuard,
+    connection::Connection,
+    job::Job,
+    log,
+    request::RunOptions,
+    trial::{self, Trial, TrialImages},
+};
+
+/// The pause before each retry. So a trial gets three tries in all.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+/// How many trials may be queued, beyond those that run. Queued trials get their images built
+/// early. The limit keeps a challenge of 100,000 trials from holding them all in memory.
+const MAX_QUEUED: usize = 256;
+
+/// How a job ended.
+pub struct JobOutcome {
+    /// The job's plan and the results of its trials, as its folder now holds them.
+    pub results: JobResults,
+    /// Why the job stopped itself, if it did. For example, the provider refused its key.
+    pub stop_reason: Option<String>,
+}
+
+/// Runs the trials that `folder` has no result for. `announce` is first told how many those are.
+pub async fn run_job(
+    mut job: Job,
+    folder: JobFolder,
+    connection: &Arc<Connection>,
+    options: &RunOptions,
+    announce: impl FnOnce(usize),
+) -> Result<JobOutcome> {
+    let placement = &connection.placement;
+    job.plan.cluster = (placement.engine() != DEFAULT_ENGINE).then(|| placement.clone());
+    folder.write_plan(&job.plan)?;
+    log::write_to(&folder.path).or_log("opening the job's log");
+    let missing = {
+        let so_far = JobResults::load(&folder.path)?;
+        folder.write_summary(&so_far)?;
+        so_far.missing()
+    };
+    info!("drydock {} has {} trials to run", drydock_core::VERSION, missing.len());
+    announce(missing.len());
+
+    let scheduler = Arc::new(Scheduler {
+        job,
+        folder,
+        connection: connection.clone(),
+        images: connection.images(options),
+        // A job that stops itself must not cancel the caller's other jobs.
+        options: RunOptions { cancel: options.cancel.child_token(), ..options.clone() },
+        stop_reason: OnceLock::new(),
+    });
+    connection.engine.sweep_in_background();
+    scheduler.run_all(missing).await;
+    connection.engine.wait_for_background().await;
+
+    let folder = &scheduler.folder;
+    let results = JobResults::load(&folder.path)?;
+    if let Err(error) = folder.tidy().and_then(|()| folder.write_summary(&results)) {
+        scheduler.stop(format!("{error:#}"));
+    }
+    info!("the job ended with {} trials left to run", results.missing().len());
+    Ok(JobOutcome { results, stop_reason: scheduler.stop_reason.get().cloned() })
+}
+
+struct Scheduler {
+    job: Job,
+    folder: JobFolder,
+    connection: Arc<Connection>,
+    images: Images,
+    options: RunOptions,
+    stop_reason: OnceLock<String>,
+}
+
+/// How a trial leaves the queue.
+enum Queued<'a> {
+    /// It may start. It holds its share of the machine, and perhaps its agent's load probe.
+    Ready(Trial<'a>, Permits<'a>, Option<ProbeGuard<'a>>),
+    /// Its result is already known, so it starts no container.
+    Skipped(TrialRecord),
+}
+
+impl Scheduler {
+    /// Gives each trial a task of its own, and returns once all have ended.
+    async fn run_all(self: &Arc<Self>, trials: Vec<PlannedTrial>) {
+        let running = self.connection.concurrency.map_or(0, |count| count.get() as usize);
+        let mut trials = trials.into_iter();
+        let mut spawned = JoinSet::new();
+        loop {
+            while spawned.len() < running + MAX_QUEUED
+                && !self.options.cancel.is_cancelled()
+                && let Some(planned) = trials.next()
+            {
+                let scheduler = self.clone();
+                let span = info_span!("trial", name = %planned.name);
+                spawned.spawn(async move { scheduler.run_trial(&planned).await }.instrument(span));
+            }
+            match spawned.join_next().await {
+                None => return,
+                Some(Ok(Ok(()))) => {}
+                Some(Ok(Err(error))) => self.stop(format!("results cannot be written: {error:#}")),
+                Some(Err(panic)) => self.stop(format!("drydock has a bug: {panic}")),
+            }
+        }
+    }
+
+    /// Cancels every trial of the job. The first reason is the one that is reported.
+    fn stop(&self, reason: String) {
+        tracing::error!("the job is stopping: {reason}");
+        self.stop_reason.get_or_init(|| reason);
+        self.options.cancel.cancel();
+    }
+
+    /// Takes one trial from the queue to its `result.json`.
+    async fn run_trial(&self, planned: &PlannedTrial) -> Result<()> {
+        let cancel = &self.options.cancel;
+        let queued = cancel.run_until_cancelled(self.wait_in_queue(planned)).await;
+        let record = match queued {
+            Some(Queued::Skipped(record)) if !cancel.is_cancelled() => {
+                self.folder.begin_trial(&planned.name)?;
+                record
+            }
+            Some(Queued::Ready(trial, _permits, _probe)) if !cancel.is_cancelled() => {
+                // The future is large, and this keeps it out of the trials that are only queued.
+                let record = Box::pin(self.run_with_retries(&trial)).await?;
+                if let Some(agent) = self.job.agent(planned) {
+                    agent.load_probe.learn_from(&record);
+                }
+                record
+            }
+            _ => return Ok(()),
+        };
+        self.folder.end_trial(&self.job.plan, planned, &record)?;
+        match (record.reward, &record.reason) {
+            (Some(reward), _) => info!("ended with the reward {reward}"),
+            (None, reason) => {
+                warn!("ended as {}: {}", record.status, reason.as_deref().unwrap_or(""))
+            }
+        }
+        self.options.events.send(Event::Finished { record: Box::new(record) });
+        Ok(())
+    }
+
+    /// Waits for a trial's images, for word that its agent loads, and for room on the engine.
+    async fn wait_in_queue<'a>(&'a self, planned: &'a PlannedTrial) -> Queued<'a> {
+        let job = &self.job;
+        let agent = job.agent(planned);
+        let images = match TrialImages::get(&self.images, &job.tasks[planned.task], agent).await {
+            Ok(images) => images,
+            Err(error) => {
+                return Queued::Skipped(trial::record_without_images(job, planned, &error));
+            }
+        };
+        let mut probe = None;
+        if let Some(agent) = agent.filter(|agent| agent.is_entrant) {
+            match agent.load_probe.wait().await {
+                Ok(guard) => probe = guard,
+                Err(why) => return Queued::Skipped(trial::record_of_unloadable(job, planned, why)),
+            }
+        }
+        let mut trial = Trial::new(job, planned, images, &self.connection.engine, &self.options);
+        let limits = trial.peak_limits();
+        let permits = self.connection.admission.admit(limits, || trial::prewarm(&mut trial)).await;
+        Queued::Ready(trial, permits, probe)
+    }
+
+    /// Tries a trial again, in new containers, each time that the infrastructure fails it.
+    async fn run_with_retries(&self, trial: &Trial<'_>) -> Result<TrialRecord> {
+        let name = &trial.planned.name;
+        let mut record = self.try_once(trial, 0).await?;
+        for (retries, pause) in (1..).zip(RETRY_PAUSES) {
+            if record.status != Status::InfraError || self.options.cancel.is_cancelled() {
+                break;
+            }
+            let cause = record.reason.clone().unwrap_or_default();
+            warn!("trying again after: {cause}");
+            self.options.events.send(Event::Retrying { trial: name.clone(), cause });
+            self.options.cancel.run_until_cancelled(self.wait_for_engine(pause)).await;
+            if self.options.cancel.is_cancelled() {
+                break;
+            }
+            self.folder.set_aside_try(&self.job.plan, trial.planned, &record)?;
+            record = self.try_once(trial, retries).await?;
+        }
+        Ok(record)
+    }
+
+    async fn try_once(&self, trial: &Trial<'_>, retries: u32) -> Result<TrialRecord> {
+        let folder = self.folder.begin_trial(&trial.planned.name)?;
+        let trial::Outcome { mut record, spent_usd, stop_job } =
+            trial::run(trial, &folder, retries).await?;
+        if let Some(cost) = spent_usd {
+            self.folder.note_spending(cost)?;
+        }
+        if let Some(reason) = stop_job {
+            self.stop(reason);
+        }
+        if record.status == Status::Cancelled {
+            record.reason =
+                Some(self.stop_reason.get().map_or("interrupted", String::as_str).into());
+        }
+        Ok(record)
+    }
+
+    /// Waits for `pause`, and then until the engine answers, since a trial's few retries would not
+    /// outlast a restart of the engine. If the engine stays down, the job stops.
+    async fn wait_for_engine(&self, pause: Duration) {
+        sleep(pause).await;
+        let answering = async {
+            while !self.connection.engine.is_answering().await {
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        if timeout(engine_timeout(), answering).await.is_err() {
+            self.stop(format!(
+                "the engine has not answered for {} s; once it does, run `drydock resume {}`",
+                engine_timeout().as_secs(),
+                self.folder.path.display()
+            ));
+        }
+    }
+}

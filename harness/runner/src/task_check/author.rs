@@ -1,0 +1,94 @@
+//! The check that a task's author asks for: the lints, and then `oracle` and `nop`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use drydock_core::{
+    event::Event,
+    results::{JobResults, Settings},
+};
+use drydock_inputs::{
+    task::{
+        self,
+        lint::{Finding, Severity, lint},
+    },
+    variables::VariableSources,
+};
+use serde::Serialize;
+
+use super::oracle_and_nop::Check;
+use crate::{
+    blocking::blocking,
+    connection::Connections,
+    load::load_tasks,
+    request::{CheckTasks, RunOptions},
+};
+
+/// What [`Harness::check_tasks`](crate::Harness::check_tasks) found.
+pub struct TaskChecks {
+    /// Every task, by name.
+    pub tasks: Vec<CheckedTask>,
+    /// False if the check stopped before `oracle` and `nop` had run. Only the lints count then.
+    pub complete: bool,
+}
+
+/// One task, and what is wrong with it.
+#[derive(Serialize)]
+pub struct CheckedTask {
+    /// Its name.
+    pub task: String,
+    /// Its folder.
+    pub path: PathBuf,
+    /// Its errors and warnings.
+    pub findings: Vec<Finding>,
+}
+
+impl CheckedTask {
+    /// Whether it has no error. It may have warnings.
+    pub fn passed(&self) -> bool {
+        self.findings.iter().all(|finding| finding.severity == Severity::Warning)
+    }
+}
+
+pub async fn check_for_author(
+    request: CheckTasks,
+    connections: &Connections,
+    options: &RunOptions,
+) -> Result<TaskChecks> {
+    let CheckTasks { tasks, filter, attempts, pass_reward, lint_only, jobs_dir } = request;
+    let lint_one = |path: PathBuf| {
+        Ok(CheckedTask { task: task::name_of(&path)?, findings: lint(&path), path })
+    };
+    let lint_all = move || task::discover(&tasks, &filter)?.into_iter().map(lint_one).collect();
+    let mut checks = TaskChecks { tasks: blocking(lint_all).await?, complete: true };
+
+    let mut linted: Vec<_> = checks.tasks.iter_mut().filter(|task| task.passed()).collect();
+    if lint_only || linted.is_empty() {
+        return Ok(checks);
+    }
+    let folders: Vec<_> = linted.iter().map(|task| task.path.clone()).collect();
+    let variables = VariableSources::load(options.env_file.as_deref(), Path::new("."))?;
+    let consent = options.consent;
+    let tasks = blocking(move || load_tasks(&folders, &variables, consent)).await?;
+
+    let connection = &connections.get(&tasks, &None, options).await?;
+    options.events.send(Event::TrialsPlanned { count: Some(2 * tasks.len() * attempts as usize) });
+    let settings = Settings::default();
+    let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection, options };
+    let jobs = check.run(&tasks).await?;
+    let was_cut_short = |job: &JobResults| job.records().count() < job.trials.len();
+    if options.cancel.is_cancelled() || jobs.all().any(was_cut_short) {
+        return Ok(TaskChecks { complete: false, ..checks });
+    }
+
+    let findings: Vec<_> = tasks.iter().map(|task| jobs.judge(task)).collect();
+    if findings.iter().all(Option::is_none) {
+        jobs.remove()?;
+        // This fails, as it should, if the folder also holds other jobs.
+        _ = std::fs::remove_dir(&jobs_dir);
+    }
+    for (task, finding) in linted.iter_mut().zip(findings) {
+        task.findings.extend(finding);
+    }
+    Ok(checks)
+}

@@ -1,0 +1,144 @@
+//! Starts a trial's containers: the task's, the agent's and a separate verifier's.
+
+use anyhow::Result;
+use drydock_core::{limits::Limits, network::NetworkPolicy};
+use drydock_inputs::task::Environment;
+use drydock_sandbox::{
+    engine::{ComposeProject, Engine, SharedEngine, start_together},
+    sandbox::{Sandbox, SandboxSpec},
+};
+
+use super::{context::Trial, images::EnvironmentImages, setup::wait_until_healthy};
+use crate::agent::{self, Agent, AgentImage, AgentRuntime};
+
+/// Starts the first containers of a trial that is next in line, so that it need not wait for them.
+pub fn prewarm(trial: &mut Trial<'_>) {
+    // A regrade starts neither of these.
+    if trial.job.agent(trial.planned).is_none() {
+        return;
+    }
+    let mut containers = vec![task_spec(trial).into_spec()];
+    if let AgentImage::Image(image) = &trial.images.agent {
+        containers.push(agent::container_spec(image, trial.settings.agent_limits).into_spec());
+    }
+    trial.start_early(containers);
+}
+
+pub async fn start_task_and_agent(
+    trial: &Trial<'_>,
+    agent: &Agent,
+) -> Result<(Sandbox, AgentRuntime)> {
+    let start = |engine: SharedEngine| async move {
+        let start_task = start_from_spec(&*engine, &trial.task.environment, task_spec(trial));
+        let start_agent = async {
+            for verifier in verifiers_beside_task(trial) {
+                engine.wait_for_room(verifier.into_spec()).await?;
+            }
+            start_agent(trial, agent, &*engine).await
+        };
+        tokio::try_join!(start_task, start_agent)
+    };
+    start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
+}
+
+pub async fn start_agent(
+    trial: &Trial<'_>,
+    agent: &Agent,
+    engine: &dyn Engine,
+) -> Result<AgentRuntime> {
+    agent::start(agent, &trial.images.agent, engine, trial.settings.agent_limits).await
+}
+
+/// Starts the separate verifier of the step at `index`, if that step has one.
+pub async fn start_verifier(trial: &Trial<'_>, index: usize) -> Result<Option<Sandbox>> {
+    let step = &trial.task.steps[index];
+    let (Some(environment), Some(images)) = (&step.separate, &trial.images.verifiers[index]) else {
+        return Ok(None);
+    };
+    let network = trial.settings.verifier_network.apply(&step.verifier.network);
+    let limits = trial.settings.limits(environment.limits);
+    start_environment(&*trial.engine, environment, images, &network, limits).await.map(Some)
+}
+
+/// Starts a container whose network will not change, and waits until it is healthy.
+pub async fn start_environment(
+    engine: &dyn Engine,
+    environment: &Environment,
+    images: &EnvironmentImages,
+    network: &NetworkPolicy,
+    limits: Limits,
+) -> Result<Sandbox> {
+    let online = *network == NetworkPolicy::Public;
+    let spec = SandboxSpec { online, ..offline_spec(environment, images, limits) };
+    start_from_spec(engine, environment, spec).await
+}
+
+async fn start_from_spec(
+    engine: &dyn Engine,
+    environment: &Environment,
+    spec: SandboxSpec<'_>,
+) -> Result<Sandbox> {
+    let sandbox = Sandbox::start(engine, spec).await?;
+    if let Some(files) = &environment.files {
+        sandbox.upload(files, &sandbox.workdir).await?;
+    }
+    if let Some(check) = &environment.healthcheck {
+        wait_until_healthy(&sandbox, check, None).await?;
+    }
+    Ok(sandbox)
+}
+
+/// The task's container. It starts online if its first phase is. But if a later phase is offline,
+/// and the engine cannot disconnect a container, it stays offline and gets a proxy instead.
+fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
+    let settings = trial.settings;
+    let mut phases_online = Vec::new();
+    for step in &trial.task.steps {
+        phases_online.push(settings.network.apply(&step.agent.network) == NetworkPolicy::Public);
+        if step.separate.is_none() {
+            let network = settings.verifier_network.apply(&step.verifier.network);
+            phases_online.push(network == NetworkPolicy::Public);
+        }
+    }
+    let can_disconnect = trial.engine.capabilities().features.switch_network;
+    let environment = &trial.task.environment;
+    SandboxSpec {
+        online: phases_online[0] && (can_disconnect || !phases_online.contains(&false)),
+        online_later: phases_online.contains(&true),
+        ..offline_spec(environment, &trial.images.task, settings.limits(environment.limits))
+    }
+}
+
+/// One of each size of separate verifier that runs while the task's container is still needed,
+/// which is in every step but the last.
+fn verifiers_beside_task<'a>(trial: &'a Trial<'_>) -> Vec<SandboxSpec<'a>> {
+    let mut specs = Vec::new();
+    for (step, images) in trial.task.steps.iter().zip(&trial.images.verifiers).rev().skip(1) {
+        if let (Some(environment), Some(images)) = (&step.separate, images) {
+            specs.push(offline_spec(
+                environment,
+                images,
+                trial.settings.limits(environment.limits),
+            ));
+        }
+    }
+    specs.dedup_by_key(|spec| (spec.limits, spec.storage_mb));
+    specs
+}
+
+fn offline_spec<'a>(
+    environment: &'a Environment,
+    images: &'a EnvironmentImages,
+    limits: Limits,
+) -> SandboxSpec<'a> {
+    SandboxSpec {
+        storage_mb: environment.storage_mb,
+        workdir: environment.workdir.as_deref(),
+        env: environment.env.clone(),
+        compose: environment.compose.as_ref().map(|compose| ComposeProject {
+            model: compose.model.clone(),
+            images: images.services.clone(),
+        }),
+        ..SandboxSpec::offline(&images.main, limits)
+    }
+}

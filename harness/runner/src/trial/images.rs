@@ -1,0 +1,61 @@
+//! The images that a trial needs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use drydock_inputs::task::{Environment, Task};
+use drydock_sandbox::{engine::Image, images::Images};
+
+use crate::agent::{self, Agent, AgentImage};
+
+pub struct TrialImages {
+    pub task: EnvironmentImages,
+    /// For each step, the images of its separate verifier, if it has one.
+    pub verifiers: Vec<Option<EnvironmentImages>>,
+    pub agent: AgentImage,
+}
+
+/// The image of a container, and the image ids of the Compose services around it.
+pub struct EnvironmentImages {
+    pub main: Image,
+    pub services: BTreeMap<String, String>,
+}
+
+impl TrialImages {
+    pub async fn get(images: &Images, task: &Task, agent: Option<&Agent>) -> Result<Self> {
+        let of_task = EnvironmentImages::get(images, &task.environment, &task.name);
+        let of_verifiers = async {
+            let label = format!("{}'s verifier", task.name);
+            let mut verifiers = Vec::new();
+            for step in &task.steps {
+                verifiers.push(match &step.separate {
+                    Some(separate) => Some(EnvironmentImages::get(images, separate, &label).await?),
+                    None => None,
+                });
+            }
+            anyhow::Ok(verifiers)
+        };
+        let of_agent = async {
+            let Some(agent) = agent else { return Ok(AgentImage::NeedsNoImage) };
+            agent::image(agent, images).await
+        };
+        // One failure does not cancel the others, since other trials wait for the same images.
+        let (task, verifiers, agent) = tokio::join!(of_task, of_verifiers, of_agent);
+        Ok(Self { task: task?, verifiers: verifiers?, agent: agent? })
+    }
+}
+
+impl EnvironmentImages {
+    /// `label` says what the images are for, in progress messages.
+    pub async fn get(images: &Images, environment: &Environment, label: &str) -> Result<Self> {
+        let main = images.get(&environment.image, label).await?;
+        let mut services = BTreeMap::new();
+        if let Some(compose) = &environment.compose {
+            for (name, source) in &compose.images {
+                let image = images.get(source, &format!("{label}'s {name}")).await?;
+                services.insert(name.clone(), image.id);
+            }
+        }
+        Ok(Self { main, services })
+    }
+}

@@ -1,0 +1,94 @@
+//! The task's own commands around an agent's turn: `setup.sh`, health checks and collect hooks.
+
+use std::{path::Path, time::Duration};
+
+use drydock_bridge::Exec;
+use drydock_core::{log::OrLog, network::NetworkPolicy, text};
+use drydock_inputs::task::{Healthcheck, Step};
+use drydock_sandbox::{
+    open_proxy,
+    sandbox::{Sandbox, SandboxError, Script},
+};
+use tokio::time::{Instant, sleep};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Puts a step's files in place, and runs its `setup.sh` and its health check.
+pub async fn prepare_step(
+    sandbox: &Sandbox,
+    step: &Step,
+    network: &NetworkPolicy,
+    folder: &Path,
+) -> Result<(), SandboxError> {
+    let user = &step.agent.user;
+    if let Some(files) = &step.files {
+        sandbox.upload(files, &sandbox.workdir).await?;
+        if files.join("setup.sh").is_file() {
+            let script = Script {
+                folder: &sandbox.workdir,
+                name: "setup.sh",
+                user: user.clone(),
+                env: open_proxy(sandbox, network).await?,
+                timeout: SETUP_TIMEOUT,
+            };
+            let output = script.run(sandbox, &folder.join("setup.txt")).await?;
+            if output.exit_code != Some(0) {
+                let last_line = text::last_lines(&output.stdout, 1).unwrap_or_default();
+                return Err(SandboxError::Broken(format!("setup.sh failed: {last_line}")));
+            }
+        }
+    }
+    let Some(check) = &step.healthcheck else { return Ok(()) };
+    wait_until_healthy(sandbox, check, user.clone()).await
+}
+
+/// Repeats a health check until it passes. As in Docker, a failure within the start period does not
+/// count towards `retries`.
+pub async fn wait_until_healthy(
+    sandbox: &Sandbox,
+    check: &Healthcheck,
+    user: Option<String>,
+) -> Result<(), SandboxError> {
+    let start_period_ends = Instant::now() + Duration::from_secs_f64(check.start_period_sec);
+    let timeout = Duration::from_secs_f64(check.timeout_sec);
+    let timeout_ms = Some(timeout.as_millis() as u64);
+    let mut failures = 0;
+    loop {
+        let counts = Instant::now() >= start_period_ends;
+        let exec = Exec { user: user.clone(), timeout_ms, ..Exec::new(&check.command) };
+        let output = sandbox.try_call(exec, timeout).await?.or_log("starting the health check");
+        if output.is_some_and(|output| output.exit_code == Some(0)) {
+            return Ok(());
+        }
+        failures += u32::from(counts);
+        if counts && failures >= check.retries {
+            let times = text::count(failures as usize, "time");
+            return Err(SandboxError::Broken(format!(
+                "the health check failed {times}: {}",
+                check.command
+            )));
+        }
+        let pause = if counts { check.interval_sec } else { check.start_interval_sec };
+        sleep(Duration::from_secs_f64(pause)).await;
+    }
+}
+
+/// Runs the hooks that prepare a step's artifacts. If one fails, its artifact is missing, and the
+/// tests judge that.
+pub async fn run_collect_hooks(sandbox: &Sandbox, step: &Step) -> Result<(), SandboxError> {
+    for hook in &step.collect {
+        let timeout = hook.timeout_sec.map_or(HOOK_TIMEOUT, |seconds| seconds.0);
+        let exec = Exec {
+            user: hook.user.clone().map(String::from),
+            timeout_ms: Some(timeout.as_millis() as u64),
+            max_output_bytes: Some(0),
+            ..Exec::new(&hook.command)
+        };
+        let output = sandbox.try_call(exec, timeout).await?.or_log("starting a collect hook");
+        if let Some(code @ 1..) = output.and_then(|output| output.exit_code) {
+            tracing::warn!("a collect hook exited with code {code}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Runs a task's tests and reads the reward.
+
+use std::{path::Path, time::Duration};
+
+use drydock_bridge::{ErrorKind, Kind, Output, ReadFile, Remove, Stat};
+use drydock_core::{network::NetworkPolicy, score::Rewards, text};
+use drydock_inputs::task::Step;
+use drydock_sandbox::{
+    open_proxy,
+    sandbox::{ROOT, Sandbox, SandboxError, Script},
+};
+
+use super::context::Trial;
+
+const LOGS: &str = "/logs/verifier";
+const MAX_REWARD_BYTES: usize = 64 << 10;
+/// What package managers and HTTP clients print when they have no network.
+const OFFLINE_SYMPTOMS: [&str; 7] = [
+    "Could not resolve host",
+    "Temporary failure resolving",
+    "Temporary failure in name resolution",
+    "Network is unreachable",
+    "getaddrinfo",
+    "is not on the allowlist",
+    "403 from proxy",
+];
+
+/// What the tests said about one step.
+pub struct Verdict {
+    /// The rewards, or why there are none.
+    pub rewards: Result<Rewards, String>,
+    /// The last line that the tests printed, or a likelier cause of their failure.
+    pub remark: Option<String>,
+}
+
+impl Verdict {
+    pub fn no_reward(why: String) -> Self {
+        Self { rewards: Err(why), remark: None }
+    }
+
+    pub fn passed(&self) -> bool {
+        self.rewards.as_ref().is_ok_and(|rewards| rewards.overall() >= 1.0)
+    }
+}
+
+/// Copies a step's tests into `sandbox`, runs them, and saves their logs in `folder`.
+pub async fn run_tests(
+    trial: &Trial<'_>,
+    step: &Step,
+    sandbox: &Sandbox,
+    folder: &Path,
+) -> Result<Verdict, SandboxError> {
+    install_tests(step, sandbox).await?;
+    let network = trial.settings.verifier_network.apply(&step.verifier.network);
+    let mut env = open_proxy(sandbox, &network).await?;
+    env.extend(step.verifier.env.clone());
+    env.extend(trial.job.verifier_env.clone());
+    let user = Some(step.verifier.user.as_ref().unwrap_or(&sandbox.user).clone());
+    let timeout = trial.scaled(step.verifier.timeout);
+    let script = Script { folder: "/tests", name: "test.sh", user, env, timeout };
+    let log = folder.join("verifier/test-stdout.txt");
+    // What the agent left running, or wrote for the tests to run, can fill the disk too.
+    let output = tokio::select! {
+        output = script.run(sandbox, &log) => output?,
+        error = sandbox.watch_disk() => return Err(error),
+    };
+    sandbox.check_storage().await?;
+    let rewards = match output.timed_out {
+        true => Err(format!("the tests were stopped after {} s", timeout.as_secs_f64())),
+        false => read_rewards(sandbox, &output).await?,
+    };
+    sandbox.download_logs(LOGS, &folder.join("verifier")).await?;
+
+    let mut verdict = Verdict { rewards, remark: text::last_lines(&output.stdout, 1) };
+    let printed = output.stdout.text();
+    let looks_offline = || OFFLINE_SYMPTOMS.iter().any(|symptom| printed.contains(symptom));
+    if !verdict.passed() && network != NetworkPolicy::Public && looks_offline() {
+        let hint =
+            "the tests tried to download something and had no network; see --verifier-network";
+        verdict.remark = Some(hint.to_owned());
+    }
+    if let Some([low, high]) = trial.settings.reward_range
+        && let Ok(reward) = verdict.rewards.as_ref().map(Rewards::overall)
+        && !(low..=high).contains(&reward)
+    {
+        verdict.rewards = Err(format!("the reward {reward} is outside the range {low} to {high}"));
+    }
+    Ok(verdict)
+}
+
+/// Removes whatever the agent put where the tests and the reward go, and copies the tests in.
+async fn install_tests(step: &Step, sandbox: &Sandbox) -> Result<(), SandboxError> {
+    let root = || Some(ROOT.into());
+    let logs = sandbox.call(Stat { no_follow: true, user: root(), ..Stat::new("/logs") }).await?;
+    if logs.is_some_and(|found| found.kind != Kind::Dir) {
+        sandbox.call(Remove { path: "/logs".into(), recursive: false, user: root() }).await?;
+    }
+    sandbox.reset_folder(LOGS).await?;
+    // A separate verifier's image may have its tests built in.
+    if !step.tests.is_empty() {
+        sandbox.reset_folder("/tests").await?;
+    }
+    for tests in &step.tests {
+        sandbox.upload(tests, "/tests").await?;
+    }
+    Ok(())
+}
+
+/// Reads the reward file. The inner error says why there is no valid reward.
+async fn read_rewards(
+    sandbox: &Sandbox,
+    output: &Output,
+) -> Result<Result<Rewards, String>, SandboxError> {
+    type Parser = fn(&[u8]) -> Result<Rewards, String>;
+    for (name, parse) in
+        [("reward.json", Rewards::from_json as Parser), ("reward.txt", Rewards::from_text)]
+    {
+        let path = format!("{LOGS}/{name}");
+        let read =
+            ReadFile { path, offset: 0, length: Some(MAX_REWARD_BYTES), user: Some(ROOT.into()) };
+        return Ok(match sandbox.try_call(read, Duration::ZERO).await? {
+            Err(error) if error.kind == ErrorKind::NotFound => continue,
+            Err(error) => Err(error.message),
+            Ok(content) if !content.eof => Err(format!("{name} is over 64 KiB")),
+            Ok(content) => parse(&content.data).map_err(|fault| format!("{name} {fault}")),
+        });
+    }
+    Ok(Err(match output.exit_code.unwrap_or(-1) {
+        _ if output.out_of_memory => {
+            "the tests ran out of memory before they wrote a reward".to_owned()
+        }
+        code => format!("test.sh exited with code {code} and wrote no {LOGS}/reward.txt"),
+    }))
+}

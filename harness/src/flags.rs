@@ -1,0 +1,219 @@
+//! The flags that several commands share.
+
+use std::{
+    io::IsTerminal,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+};
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use drydock_core::placement::{Placement, Toleration, toleration};
+use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions, inputs::task::Filter};
+use globset::{Glob, GlobMatcher};
+
+use crate::output::say;
+
+/// The flags of every command that runs trials.
+#[derive(clap::Args, Default)]
+pub struct JobFlags {
+    /// Trials at once [default: as many as their CPUs and memory allow; 32 on Kubernetes]
+    #[arg(short, long, value_name = "N")]
+    pub n_concurrent: Option<NonZeroU32>,
+    /// Read keys and variables from this file
+    #[arg(long, value_name = "FILE")]
+    pub env_file: Option<PathBuf>,
+    /// Build images afresh, even those that are cached or prebuilt
+    #[arg(long)]
+    pub force_build: bool,
+    /// Exit with 1 if the score is lower
+    #[arg(long, value_name = "SCORE", value_parser = finite)]
+    pub min_score: Option<f64>,
+    /// Save each failed trial's container, for `drydock task shell TRIAL`
+    #[arg(long)]
+    pub keep: bool,
+    /// Show what would run, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print the results as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show no progress
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Allow tasks the variables, privileges and mounts of this machine that they ask for
+    #[arg(short, long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+impl JobFlags {
+    pub fn harness(&self) -> Harness {
+        Harness::new(self.engine.clone().into(), self.n_concurrent)
+    }
+
+    pub fn options(&self) -> RunOptions {
+        RunOptions {
+            env_file: self.env_file.clone(),
+            force_build: self.force_build,
+            keep: self.keep,
+            consent: if self.yes { Consent::Allow } else { Consent::Ask(ask_for_consent) },
+            ..RunOptions::default()
+        }
+    }
+}
+
+fn ask_for_consent(demands: &str) -> Result<()> {
+    ensure!(std::io::stdin().is_terminal(), "{demands}; pass -y to allow that");
+    say(format!("{demands}. Allow that? [y/N]"));
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    ensure!(is_yes, "not allowed, so nothing was run");
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct DestinationFlags {
+    /// Where job folders go
+    #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
+    pub jobs_dir: PathBuf,
+    /// The job folder's name [default: the time]
+    #[arg(long, value_name = "NAME", value_parser = folder_name)]
+    pub job_name: Option<String>,
+}
+
+impl From<DestinationFlags> for Destination {
+    fn from(DestinationFlags { jobs_dir, job_name }: DestinationFlags) -> Self {
+        Self { jobs_dir, job_name }
+    }
+}
+
+const ENGINE: &str = "Engine";
+
+#[derive(Clone, Default, clap::Args)]
+pub struct EngineFlags {
+    /// Where containers run [default: docker]
+    #[arg(short, long, env = "DRYDOCK_ENV", value_name = "ENGINE", value_parser = engine_name(), help_heading = ENGINE)]
+    env: Option<String>,
+    /// Kubernetes: where to push images, such as registry.example/team
+    #[arg(long, env = "DRYDOCK_REGISTRY", value_name = "NAME", help_heading = ENGINE)]
+    registry: Option<String>,
+    /// Kubernetes: the kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    kube_context: Option<String>,
+    /// Kubernetes: the pods' namespace [default: the context's]
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    namespace: Option<String>,
+    /// Kubernetes: a label that nodes must have
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label, help_heading = ENGINE)]
+    node_selector: Vec<(String, String)>,
+    /// Kubernetes: a taint to tolerate
+    #[arg(long, value_name = "KEY[=VALUE][:EFFECT]", value_parser = toleration, help_heading = ENGINE)]
+    toleration: Vec<Toleration>,
+    /// Kubernetes: a secret for nodes to pull images with
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    pull_secret: Vec<String>,
+    /// Kubernetes: the pods' runtime class, such as gvisor or kata
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    runtime_class: Option<String>,
+}
+
+impl From<EngineFlags> for Placement {
+    fn from(flags: EngineFlags) -> Self {
+        Self {
+            env: flags.env,
+            registry: flags.registry,
+            kube_context: flags.kube_context,
+            namespace: flags.namespace,
+            node_selector: flags.node_selector,
+            toleration: flags.toleration,
+            pull_secret: flags.pull_secret,
+            runtime_class: flags.runtime_class,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct FilterFlags {
+    /// Only tasks whose name matches (may be repeated)
+    #[arg(short, long, value_name = "GLOB", value_parser = glob)]
+    include_task_name: Vec<GlobMatcher>,
+    /// Not tasks whose name matches (may be repeated)
+    #[arg(short = 'x', long, value_name = "GLOB", value_parser = glob)]
+    exclude_task_name: Vec<GlobMatcher>,
+    /// At most this many tasks, the first by name
+    #[arg(short = 'l', long, value_name = "N")]
+    n_tasks: Option<NonZeroUsize>,
+    /// Harbor's flags for tasks that are elsewhere. Whoever types one is told what to do instead.
+    #[arg(short, long, hide = true, value_parser = refuse_harbor_flag)]
+    dataset: Option<String>,
+    #[arg(short, long, hide = true, value_parser = refuse_harbor_flag)]
+    task: Option<String>,
+    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
+    registry_url: Option<String>,
+    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
+    registry_path: Option<String>,
+    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
+    repo: Option<String>,
+    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
+    task_git_url: Option<String>,
+    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
+    task_git_commit: Option<String>,
+}
+
+impl From<FilterFlags> for Filter {
+    fn from(
+        FilterFlags { include_task_name, exclude_task_name, n_tasks, .. }: FilterFlags,
+    ) -> Self {
+        Self { include_task_name, exclude_task_name, n_tasks }
+    }
+}
+
+fn refuse_harbor_flag(_: &str) -> Result<String, &'static str> {
+    Err(
+        "drydock does not support Harbor's registry or its git flags; as PATH, name a folder of tasks or a git URL@REF",
+    )
+}
+
+fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(Glob::new(pattern)?.compile_matcher())
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number")
+}
+
+pub fn folder_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = !text.contains('/') && !text.trim_matches('.').is_empty();
+    is_plain.then(|| text.to_owned()).ok_or("expected a folder's name, without `/`")
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    pair(text).or(Err("expected KEY=VALUE"))
+}
+
+fn engine_name() -> PossibleValuesParser {
+    one_of(ENGINES.iter().map(|engine| (engine.name(), engine.description())))
+}
+
+/// Accepts one of these names, and lists them in `--help` with their descriptions.
+pub fn one_of(choices: impl Iterator<Item = (&'static str, &'static str)>) -> PossibleValuesParser {
+    choices.map(|(name, help)| PossibleValue::new(name).help(help)).into()
+}
+
+/// Accepts the name of one of an enum's variants. Their doc comments describe them in `--help`.
+pub fn variant<T>() -> impl TypedValueParser<Value = T>
+where
+    T: strum::VariantArray + strum::EnumMessage + std::fmt::Display + Copy + Send + Sync,
+{
+    let choice = |it: &T| PossibleValue::new(it.to_string()).help(it.get_documentation());
+    PossibleValuesParser::new(T::VARIANTS.iter().map(choice)).try_map(|name| {
+        T::VARIANTS.iter().copied().find(|it| it.to_string() == name).ok_or("unknown name")
+    })
+}

@@ -1,0 +1,160 @@
+//! `drydock batch`, `resume` and `regrade`, and what they share with `run`: carrying out the request,
+//! printing the results and choosing the exit code.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use drydock_core::{
+    results::{Flag, JobFolder, JobResults, Plan},
+    text::count,
+};
+use drydock_runner::{
+    Batch, BuiltImages, ChallengeError, Destination, JobOutcome, Regrade, Request, Resume,
+    read_exchanges,
+};
+
+use crate::{
+    dry_run,
+    flags::{DestinationFlags, JobFlags, folder_name},
+    output::{Exit, print, say},
+    progress::with_progress,
+};
+
+pub const BATCH_EXAMPLES: &str = "Examples:
+  drydock batch challenge.toml --dry-run              check the submissions and show the plan
+  drydock batch challenge.toml --job-name final       again with the same name scores only what is new";
+
+const NO_SCORE: &str = "--min-score is for one agent; a challenge has no score of its own";
+
+#[derive(clap::Args)]
+pub struct BatchArgs {
+    /// The challenge's file
+    #[arg(value_name = "CHALLENGE.toml")]
+    challenge: PathBuf,
+    #[command(flatten)]
+    destination: DestinationFlags,
+    /// Get the images ready, and run nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    build_only: bool,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    /// The job's folder
+    job: PathBuf,
+    /// A new limit on the whole job's cost, what is spent included
+    #[arg(long, value_name = "USD")]
+    job_cost_limit: Option<f64>,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+#[derive(clap::Args)]
+pub struct RegradeArgs {
+    /// The job's folder
+    job: PathBuf,
+    /// Where the new job's folder goes [default: beside JOB]
+    #[arg(short = 'o', long, value_name = "FOLDER")]
+    jobs_dir: Option<PathBuf>,
+    /// The new job folder's name [default: the time]
+    #[arg(long, value_name = "NAME", value_parser = folder_name)]
+    job_name: Option<String>,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+pub async fn batch(
+    BatchArgs { challenge, destination, build_only, flags }: BatchArgs,
+) -> Result<Exit> {
+    ensure!(flags.min_score.is_none(), NO_SCORE);
+    let request = Request::Batch(Batch { challenge, destination: destination.into() });
+    execute(request, &flags, build_only).await
+}
+
+pub async fn resume(ResumeArgs { job, job_cost_limit, flags }: ResumeArgs) -> Result<Exit> {
+    ensure!(flags.min_score.is_none() || Plan::load(&job)?.challenge.is_none(), NO_SCORE);
+    execute(Request::Resume(Resume { job, job_cost_limit_usd: job_cost_limit }), &flags, false)
+        .await
+}
+
+pub async fn regrade(RegradeArgs { job, jobs_dir, job_name, flags }: RegradeArgs) -> Result<Exit> {
+    ensure!(flags.min_score.is_none() || Plan::load(&job)?.challenge.is_none(), NO_SCORE);
+    // A path such as `.` has to be resolved before it has a parent.
+    let named = if job.file_name().is_some() { job.clone() } else { job.canonicalize()? };
+    let jobs_dir = jobs_dir.unwrap_or(named.parent().unwrap_or(Path::new("results")).to_owned());
+    let destination = Destination { jobs_dir, job_name };
+    execute(Request::Regrade(Regrade { job, destination }), &flags, false).await
+}
+
+/// Carries out `request` as the flags say, and prints what came of it.
+pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Result<Exit> {
+    let harness = flags.harness();
+    if flags.dry_run {
+        let (planned, _) = with_progress(flags, |options| harness.preview(request, options)).await;
+        return dry_run::show(&planned?, flags.json);
+    }
+    if build_only {
+        let (built, unfinished) =
+            with_progress(flags, |options| harness.build_images(request, options)).await;
+        return Ok(if unfinished == Exit::INTERRUPTED { unfinished } else { show_images(built?) });
+    }
+    match with_progress(flags, |options| harness.run(request, options)).await {
+        (Ok(job), unfinished) => {
+            let results = show_results(job, flags.json)?;
+            Ok(if results.is_complete() { gate(&results, flags.min_score) } else { unfinished })
+        }
+        (Err(error), unfinished) => {
+            let error = error.downcast()?;
+            let ChallengeError::UnfairTasks(tasks) = &error else {
+                say(format!("error: {error}"));
+                return Ok(unfinished);
+            };
+            say(format!("{}\nerror: {error}", tasks.join("\n")));
+            Ok(Exit::CHECK_FAILED)
+        }
+    }
+}
+
+fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
+    if failures.is_empty() {
+        say(format!(
+            "The images of {} and {} are ready.",
+            count(tasks, "task"),
+            count(agents, "agent")
+        ));
+        return Exit::DONE;
+    }
+    failures.iter().for_each(|failure| say(format!("error: {failure}")));
+    Exit::INCOMPLETE
+}
+
+/// Writes the reports in the job's folder, and prints its summary.
+fn show_results(JobOutcome { results, stop_reason }: JobOutcome, json: bool) -> Result<JobResults> {
+    let written = JobFolder::open(&results.path)
+        .and_then(|_lock| drydock_report::write_files(&results, read_exchanges));
+    print(if json { drydock_report::json(&results)? } else { drydock_report::table(&results) });
+    if let Some(reason) = stop_reason.or(written.err().map(|error| format!("{error:#}"))) {
+        say(format!("error: the job stopped: {reason}"));
+    }
+    Ok(results)
+}
+
+/// The exit code of a complete job. It fails if a replay went astray, or the score is too low.
+fn gate(results: &JobResults, min_score: Option<f64>) -> Exit {
+    let mismatch =
+        results.records().find_map(|record| record.flags.get(&Flag::ReplayMismatch)?.first());
+    if let Some(how) = mismatch {
+        say(format!("error: the replay departed from its record: {how}"));
+        return Exit::CHECK_FAILED;
+    }
+    // A mean such as 0.7 may come out a rounding error short.
+    if let (Some(score), Some(least)) = (results.score(), min_score)
+        && score < least - 1e-9
+    {
+        say(format!("error: the score {score:.3} is below --min-score {least}"));
+        return Exit::CHECK_FAILED;
+    }
+    Exit::DONE
+}

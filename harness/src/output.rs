@@ -1,0 +1,58 @@
+//! How a command ends, and where it writes. Data goes to standard output, and all else to standard
+//! error.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+};
+
+use drydock_core::text;
+
+/// The process's exit code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Exit(pub u8);
+
+impl Exit {
+    pub const DONE: Self = Self(0);
+    pub const CHECK_FAILED: Self = Self(1);
+    pub const BAD_INPUT: Self = Self(2);
+    pub const INCOMPLETE: Self = Self(3);
+    pub const INTERRUPTED: Self = Self(130);
+
+    pub fn of_check(passed: bool) -> Self {
+        if passed { Self::DONE } else { Self::CHECK_FAILED }
+    }
+
+    /// Prints the error, and chooses its code.
+    pub fn of_error(error: anyhow::Error) -> Self {
+        say(format!("error: {error:#}"));
+        let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        let disk_is_full = io_errors
+            .any(|it| matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
+        if disk_is_full || error.is::<drydock_runner::NoEngine>() {
+            Self::INCOMPLETE
+        } else {
+            Self::BAD_INPUT
+        }
+    }
+}
+
+/// Writes data to standard output. A job does not fail because its reader has gone.
+pub fn print(data: impl Display) {
+    _ = writeln!(io::stdout(), "{data}");
+}
+
+/// Writes a message to standard error, with any control characters spelled out.
+pub fn say(message: impl Display) {
+    _ = writeln!(io::stderr(), "{}", text::printable(&message.to_string()));
+}
+
+/// `path` as it is typed in a shell. The `./` keeps it apart from a built-in agent's name.
+pub fn shell_word(path: &std::path::Path) -> String {
+    let path = path.to_string_lossy();
+    let path = if path.starts_with(['.', '/']) { path.into() } else { format!("./{path}") };
+    if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        return path;
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}

@@ -1,0 +1,161 @@
+//! `drydock task new|show|check|shell`: the commands of a task's author.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use drydock_core::text::printable;
+use drydock_runner::{
+    CheckTasks, TaskChecks,
+    inputs::{
+        submission::Template,
+        task::{Task, discover_one, show},
+    },
+};
+use serde_json::json;
+
+use crate::{
+    flags::{FilterFlags, JobFlags},
+    output::{Exit, print, say, shell_word},
+    progress::with_progress,
+};
+
+pub const EXAMPLES: &str = "Examples:
+  drydock task new tasks/my-task
+  drydock task shell tasks/my-task                    try a solution by hand
+  drydock task check tasks/my-task                    lint it, then run oracle and nop
+  drydock task show tasks/my-task --json              its settings, with defaults filled in";
+
+const CHECK_EXAMPLES: &str = "Examples:
+  drydock task check tasks                            every task in a folder
+  drydock task check tasks/my-task -k 10              look for flaky tests
+  drydock task check tasks --dry-run                  only lint";
+
+const SHELL_EXAMPLES: &str = "Examples:
+  drydock task shell tasks/my-task                    as the agent finds it
+  drydock task shell results/JOB/my-task__1           as a trial that ran with --keep left it
+  drydock task shell tasks/my-task < script.sh        run a script, and exit with its code";
+
+#[derive(clap::Subcommand)]
+pub enum TaskCommand {
+    /// Write a working task to start from
+    New {
+        /// The folder to write it in, which is also its name
+        dir: PathBuf,
+    },
+    /// Print a task's settings, with every default filled in
+    Show {
+        /// A task's folder, or a git URL
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        #[command(flatten)]
+        filter: FilterFlags,
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Lint tasks, then see that oracle passes them and nop does not
+    #[command(
+        after_help = CHECK_EXAMPLES,
+        mut_arg("dry_run", |flag| flag.help("Only lint, which needs no engine")),
+        mut_arg("min_score", |flag| flag.help("The reward that counts as a pass [default: 1]"))
+    )]
+    Check(Box<CheckArgs>),
+    /// Open a shell in a task's container, or in one that --keep saved
+    #[command(after_help = SHELL_EXAMPLES)]
+    Shell(ShellArgs),
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// Task folders, folders of tasks, or git URLs
+    #[arg(value_name = "PATH", default_value = ".")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// Run oracle and nop this many times, to find flaky tests
+    #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    n_attempts: u32,
+    /// Where the jobs of a failed check are kept
+    #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
+    jobs_dir: PathBuf,
+    #[command(flatten)]
+    flags: JobFlags,
+}
+
+#[derive(clap::Args)]
+pub struct ShellArgs {
+    /// A task's folder, a git URL, or a trial's folder
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// Read the task's variables from this file
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// Allow the task the variables, privileges and mounts of this machine that it asks for
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn run(command: TaskCommand) -> Result<Exit> {
+    match command {
+        TaskCommand::New { dir } => {
+            Template::task().write(&dir)?;
+            let next = format!("drydock task check {}", shell_word(&dir));
+            say(format!("Wrote a task in {}. Check it with: {next}", dir.display()));
+        }
+        TaskCommand::Show { path, filter, json } => {
+            let task = Task::load(&discover_one(&path, &filter.into())?)?;
+            print(if json { format!("{:#}", show::json(&task)) } else { show::lines(&task) });
+        }
+        TaskCommand::Check(args) => return check(*args).await,
+        TaskCommand::Shell(args) => return shell(args).await,
+    }
+    Ok(Exit::DONE)
+}
+
+async fn check(
+    CheckArgs { paths, filter, n_attempts, jobs_dir, flags }: CheckArgs,
+) -> Result<Exit> {
+    let request = CheckTasks {
+        tasks: paths,
+        filter: filter.into(),
+        attempts: n_attempts,
+        pass_reward: flags.min_score.unwrap_or(1.0),
+        lint_only: flags.dry_run,
+        jobs_dir,
+    };
+    let harness = flags.harness();
+    let (checks, unfinished) =
+        with_progress(&flags, |options| harness.check_tasks(request, options)).await;
+    let TaskChecks { tasks, complete } = checks?;
+    if !complete {
+        say("error: the check stopped before oracle and nop had run");
+    }
+    let passes = tasks.iter().filter(|task| task.passed()).count();
+    let passed = complete && passes == tasks.len();
+    if flags.json {
+        let verdict = json!({"format": 1, "complete": complete, "passed": passed, "tasks": tasks});
+        print(format!("{verdict:#}"));
+    } else {
+        let success = if complete && !flags.dry_run { "passed" } else { "passed the lints" };
+        for task in &tasks {
+            let verdict = if task.passed() { success } else { "FAILED" };
+            let findings: String = task.findings.iter().map(|it| format!("\n  {it}")).collect();
+            print(printable(&format!("{}: {verdict}{findings}", task.task)));
+        }
+        if tasks.len() > 1 {
+            print(format!("\n{passes} of {} tasks {success}.", tasks.len()));
+        }
+    }
+    Ok(if complete { Exit::of_check(passed) } else { unfinished })
+}
+
+async fn shell(ShellArgs { path, filter, env_file, yes }: ShellArgs) -> Result<Exit> {
+    let flags = JobFlags { env_file, yes, ..JobFlags::default() };
+    let harness = flags.harness();
+    let filter = filter.into();
+    let (code, unfinished) =
+        with_progress(&flags, |options| harness.shell(&path, &filter, options)).await;
+    Ok(code?.map_or(unfinished, |code| Exit(code as u8)))
+}
