@@ -1,17 +1,17 @@
-//! Parsing of untrusted JSON, such that no other parser can read it differently.
+//! Parses untrusted JSON, and refuses what another parser could read differently.
 
 use std::{cell::Cell, collections::BTreeMap, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, value::RawValue};
 
-/// A parsed value is many times the size of `0,`, so the size of the text is not bound enough.
+/// Limits memory. A parsed value is many times the size of `0,`, so the text's size is not enough.
 const MAX_VALUES: usize = 250_000;
-/// How far down [`salvage`] looks for the part at fault. Each level reads the text again.
-const SALVAGE_DEPTH: usize = 5;
+/// How deep [`parse_lenient`] looks for the part that fails. Each level reads the text again.
+const LENIENT_DEPTH: usize = 5;
 
-/// Parses `text`, refusing a key that appears twice in an object: the gateway might check one of
-/// the two and the provider obey the other.
+/// Parses `text`. A key that appears twice in an object is an error, since the gateway might check
+/// one of the two values and the provider obey the other.
 pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let mut parser = serde_json::Deserializer::from_slice(text);
     let value = Strict { values: &Cell::new(0) }.deserialize(&mut parser)?;
@@ -21,20 +21,21 @@ pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
 
 /// Reads any JSON, with `null` for the parts that [`parse`] refuses, such as one nested too deeply.
 ///
-/// An answer repeats JSON that the agent chose, which must not hide the usage next to it.
-pub fn salvage(text: &str) -> Option<Value> {
+/// An answer may repeat JSON that the agent chose, such as a tool's schema. If that made the whole
+/// answer unreadable, the agent could hide its usage.
+pub(crate) fn parse_lenient(text: &str) -> Option<Value> {
     parse(text.as_bytes()).ok().or_else(|| {
-        // No `RawValue` may hold an object that starts with this key, so it is renamed.
+        // serde_json reserves this key, and cannot read a `RawValue` that starts with it.
         let text = text.replace("$serde_json::private::RawValue\"", "RawValue\"");
         let whole: &RawValue = serde_json::from_str(&text).ok()?;
-        Some(salvage_parts(whole.get(), SALVAGE_DEPTH))
+        Some(parse_parts(whole.get(), LENIENT_DEPTH))
     })
 }
 
-fn salvage_parts(text: &str, depth: usize) -> Value {
+fn parse_parts(text: &str, depth: usize) -> Value {
     let Some(depth) = depth.checked_sub(1) else { return Value::Null };
     let read = |part: &RawValue| {
-        parse(part.get().as_bytes()).unwrap_or_else(|_| salvage_parts(part.get(), depth))
+        parse(part.get().as_bytes()).unwrap_or_else(|_| parse_parts(part.get(), depth))
     };
     if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
         return fields.into_iter().map(|(key, part)| (key, read(part))).collect();
@@ -44,15 +45,27 @@ fn salvage_parts(text: &str, depth: usize) -> Value {
 }
 
 /// The items of an array; nothing for any other value.
-pub fn items(value: &Value) -> &[Value] {
+pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The text of a string; empty for any other value.
-pub fn string(value: &Value) -> &str {
+pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The text of a message's content, which is a string or a list of parts. A part with no text is
+/// shown as its type, such as `[image]`. Tool results are left out.
+pub(crate) fn text_of(content: &Value) -> String {
+    let parts = items(content).iter().filter(|part| part["type"] != "tool_result");
+    let texts = parts.map(|part| match part["text"].as_str() {
+        Some(text) => text.to_owned(),
+        None => format!("[{}]", string(&part["type"])),
+    });
+    content.as_str().map_or_else(|| texts.collect::<Vec<_>>().join("\n"), str::to_owned)
+}
+
+/// Builds a [`Value`], while it counts values and looks for repeated keys.
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     values: &'a Cell<usize>,

@@ -1,16 +1,27 @@
 //! The model gateway: an agent's only way to a model, and the only holder of the provider's key.
 //!
-//! A job has one [`Gateway`] and each trial one [`GatewaySession`]. A call arrives in [`server`], is vetted in
-//! [`request`], waits for its share of each [`allowance`], is answered by [`relay`] or [`replay`],
-//! and ends up in the [`record`].
+//! A job has one [`Gateway`], and each trial one [`GatewaySession`]. A call goes through these
+//! modules in turn:
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `server` | Receives the HTTP request, and checks its token. |
+//! | `request` | Refuses what could reach the web, another model or a higher price. |
+//! | `session` | Reserves the call's cost in each `budget`, starts the call, and meters it. |
+//! | `relay` or `replay` | Gets the reply from the `provider`, or from an earlier record. |
+//! | `sink` | Passes the reply to the agent. |
+//! | `record` | Appends the call to the trial's record, which `transcript` reads back. |
+//!
+//! What differs between model APIs is in [`mod@format`], with one file for each.
 
-mod allowance;
 mod answer;
-mod format;
+mod budget;
+mod error;
+pub mod format;
 pub mod json;
+mod outcome;
 mod provider;
 mod record;
-mod refusal;
 mod relay;
 mod replay;
 mod request;
@@ -28,50 +39,49 @@ use anyhow::{Result, bail};
 use drydock_core::model::ModelConfig;
 use secrecy::SecretString;
 
-use self::{allowance::Allowance, provider::Provider, replay::Replay, session::Source};
-pub use self::{
-    format::{api_formats, check_api_format},
-    session::{Fault, GatewaySession, Metered},
-    transcript::read_exchanges,
-};
+pub use self::answer::{Answer, Progress};
+pub use self::format::{api_formats, check_api_format};
+pub use self::outcome::{Fault, Metered};
+use self::{budget::Budget, provider::Provider, replay::Replay, session::Source};
+pub use self::{session::GatewaySession, sse::EventBuffer, transcript::read_exchanges};
 
 /// What the trials of a job share: the model, the provider's connections and the job's budget.
 #[derive(Clone)]
 pub struct Gateway {
     config: Arc<ModelConfig>,
     provider: Option<Arc<Provider>>,
-    budget: Allowance,
+    budget: Budget,
 }
 
 impl Gateway {
-    /// A gateway to the configured provider. `already_spent_usd` counts against the job's limit.
-    pub fn new(
-        config: ModelConfig,
-        key: Option<SecretString>,
-        already_spent_usd: f64,
-    ) -> Result<Self> {
+    /// A gateway to the configured provider. `spent_usd` is what the job has spent already, and
+    /// counts against its limit.
+    pub fn new(config: ModelConfig, key: Option<SecretString>, spent_usd: f64) -> Result<Self> {
         config.validate()?;
         check_api_format(&config)?;
         Ok(Self {
             provider: Some(Arc::new(Provider::new(&config, key)?)),
-            budget: Allowance::new(config.job_cost_limit_usd, already_spent_usd),
+            budget: Budget::new(config.job_cost_limit_usd, spent_usd),
             config: Arc::new(config),
         })
     }
 
-    /// A gateway that answers from records alone. It spends nothing, so the job has no budget.
+    /// A gateway that answers only from records. It spends nothing, so the job has no cost limit.
     pub fn replaying(config: ModelConfig) -> Self {
-        Self { config: Arc::new(config), provider: None, budget: Allowance::new(None, 0.0) }
+        Self { config: Arc::new(config), provider: None, budget: Budget::new(None, 0.0) }
     }
 
-    /// Opens the gateway for one trial, whose calls are appended to `record`. With `replay_from`
-    /// they are answered from that record; a missing file is the record of no calls.
+    /// Opens a session for one trial, whose calls are written to the file `record`.
+    ///
+    /// With `replay_from`, calls are answered from that record instead of by the provider. A
+    /// missing file is a record of no calls.
     pub fn open(&self, record: PathBuf, replay_from: Option<PathBuf>) -> Result<GatewaySession> {
         let source = match (replay_from, &self.provider) {
             (Some(path), _) => Source::Replay(Replay::load(&path)?),
             (None, Some(provider)) => Source::Provider(provider.clone()),
             (None, None) => bail!("the job being replayed has no record of this trial"),
         };
-        Ok(GatewaySession::new(self.config.clone(), source, self.budget.clone(), record))
+        let format = format::configured(&self.config)?;
+        Ok(GatewaySession::new(self.config.clone(), format, source, self.budget.clone(), record))
     }
 }

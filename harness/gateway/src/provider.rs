@@ -1,42 +1,38 @@
-//! The one provider: its address, its key, and whether it works.
+//! The connection to the provider: its address, its key, and a probe of whether it works.
 
 use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
+use backon::{ConstantBuilder, Retryable};
+use drydock_core::model::{KnownProvider, ModelConfig};
+use drydock_core::text;
 use http_body_util::{BodyExt, Limited};
-use hyper::{
-    StatusCode,
-    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
-};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
+use tracing::warn;
 
-use super::{
-    answer::{Answer, Progress},
-    format::Format,
-    session::Fault,
-};
-use drydock_core::model::{KnownProvider, ModelConfig};
-use drydock_core::text;
+use crate::{answer::Progress, format, format::Format, outcome::Fault, request::Request};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_PROBE_REPLY: usize = 1 << 20;
+const MAX_PROBE_BYTES: usize = 1 << 20;
 /// Rate limits are mostly counted by the minute.
-const MAX_PROBE_PAUSE_SECONDS: u64 = 60;
+const MAX_PROBE_WAIT: Duration = Duration::from_secs(60);
 /// A shorter key is a placeholder such as `EMPTY`, and hiding it would garble answers.
-const SHORTEST_SECRET: usize = 8;
+const MIN_SECRET_LENGTH: usize = 8;
 
 pub struct Provider {
     client: Client,
     base: Url,
     config: ModelConfig,
+    /// The format of a probe, which is the one that agents are told to use.
+    format: &'static Format,
     key: Option<SecretString>,
     /// The key as it is, and as it would appear in JSON and in a URL.
-    spellings: Vec<SecretString>,
+    key_forms: Vec<SecretString>,
 }
 
 impl Provider {
@@ -52,6 +48,7 @@ impl Provider {
             "{} holds a line break or another character that no key has",
             name.unwrap_or("the key")
         );
+        // This fails only if a crypto provider is installed already, and any of them will do.
         #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut client = Client::builder()
@@ -69,8 +66,9 @@ impl Provider {
             client: client.build().context("cannot set up the connection to the provider")?,
             base,
             config: config.clone(),
+            format: format::configured(config)?,
             key: key.map(SecretString::from),
-            spellings: key.map(spellings).unwrap_or_default(),
+            key_forms: key.map(key_forms).unwrap_or_default(),
         };
         ensure!(
             provider.redact(provider.base.to_string()) == provider.base.as_str(),
@@ -79,48 +77,42 @@ impl Provider {
         Ok(provider)
     }
 
-    /// Sends a request, with no header of the agent's but `betas`. An error is safe to show.
-    pub async fn send(
-        &self,
-        format: Format,
-        body: Bytes,
-        betas: &[String],
-    ) -> Result<Response, String> {
-        let mut request = self.client.post(self.endpoint(format)).body(body);
+    /// Sends a request with the key added. An error is a message that is safe to show.
+    pub async fn send(&self, request: &Request) -> Result<Response, String> {
+        let Request { format, body, headers, .. } = request;
+        let mut request = self.client.post(self.endpoint(format)).body(body.clone());
         request = request.header(CONTENT_TYPE, "application/json");
-        let key = self.key.as_ref().map(ExposeSecret::expose_secret);
-        if format == Format::Messages {
-            request = request.header("anthropic-version", "2023-06-01");
-            if !betas.is_empty() {
-                request = request.header("anthropic-beta", betas.join(","));
-            }
-            if let Some(mut key) = key.and_then(|key| HeaderValue::from_str(key).ok()) {
-                key.set_sensitive(true);
-                request = request.header("x-api-key", key);
-            }
+        for (name, value) in headers {
+            request = request.header(*name, value);
         }
-        // Of the servers that take Anthropic's format, the others may want the key as a bearer.
-        let is_anthropic = self.config.provider == Some(KnownProvider::Anthropic);
-        if let Some(key) = key.filter(|_| !(is_anthropic && format == Format::Messages)) {
-            request = request.bearer_auth(key);
+        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
+            if let (Some(name), Ok(mut value)) = (format.key_header, HeaderValue::from_str(key)) {
+                value.set_sensitive(true);
+                request = request.header(name, value);
+            }
+            // Other servers that speak Anthropic's format may want the key as a bearer token too.
+            let is_anthropic = self.config.provider == Some(KnownProvider::Anthropic);
+            if format.key_header.is_none() || !is_anthropic {
+                request = request.bearer_auth(key);
+            }
         }
         request.send().await.map_err(|error| self.describe(error))
     }
 
-    /// Anthropic's SDKs take a base URL without `/v1`, and OpenAI's take one with it.
-    fn endpoint(&self, format: Format) -> Url {
+    /// The URL for `format`. `/v1` is added to a bare host, and wherever the format's SDKs add it.
+    fn endpoint(&self, format: &Format) -> Url {
         let base = self.base.path().trim_end_matches('/');
-        let lacks_version = base.is_empty() || format == Format::Messages && !base.ends_with("/v1");
+        let lacks_version = base.is_empty() || format.sdk_adds_v1 && !base.ends_with("/v1");
         let mut url = self.base.clone();
-        url.set_path(&[base, if lacks_version { "/v1" } else { "" }, format.path()].concat());
+        url.set_path(&[base, if lacks_version { "/v1" } else { "" }, format.path].concat());
         url
     }
 
     /// `text` without the key.
     pub fn redact(&self, mut text: String) -> String {
-        for spelling in self.spellings.iter().map(ExposeSecret::expose_secret) {
-            if text.contains(spelling) {
-                text = text.replace(spelling, "[redacted]");
+        for form in self.key_forms.iter().map(ExposeSecret::expose_secret) {
+            if text.contains(form) {
+                text = text.replace(form, "[redacted]");
             }
         }
         text
@@ -132,58 +124,59 @@ impl Provider {
         self.redact(format!("the connection to the provider failed: {}", error.root_cause()))
     }
 
-    /// Finds out with a minimal request of drydock's own whether the provider works. An agent's
-    /// failed call proves nothing, since the agent may have made it fail.
+    /// Sends a small request of drydock's own, and returns the fault if the provider does not work.
+    ///
+    /// A failed call does not show that the provider is down, since the agent may have sent a bad
+    /// request. The agent may also have used up the rate limit, so a 429 is retried once.
     pub async fn probe(&self) -> Option<Fault> {
-        let mut outcome = self.ask().await;
-        // The agent may have used up the rate limit, so that gets time to pass.
-        if let Ok((StatusCode::TOO_MANY_REQUESTS, pause, _)) = outcome {
-            sleep(Duration::from_secs(pause.unwrap_or(1).min(MAX_PROBE_PAUSE_SECONDS))).await;
-            outcome = self.ask().await;
-        }
-        let place = format!("{} at {}", self.config.name, self.base);
-        let (status, body) = match outcome {
-            Ok((status, _, body)) => (status, body),
-            Err(error) => return Some(Fault::Outage(format!("{place} is unavailable: {error}"))),
-        };
-        let answer = Answer::whole(Format::of(&self.config), &body);
-        let said = format!("HTTP {}: {}", status.as_u16(), gist(&body));
-        match (status.as_u16(), self.config.key_name()) {
-            (200..300, _) if answer.progress == Progress::Done && !answer.failed => None,
-            // It dislikes the probe, so it is up.
-            (400 | 422, _) => None,
-            (401..=403, Some(name)) => {
-                Some(Fault::WrongKey(format!("{place} refused the key in {name} ({said})")))
-            }
-            (401..=403, None) => Some(Fault::WrongKey(format!(
-                "{place} wants a key; name its variable with --api-key-name ({said})"
-            ))),
-            _ => Some(Fault::Outage(format!("{place} is unavailable ({said})"))),
-        }
+        let outcome = (|| self.probe_once())
+            .retry(ConstantBuilder::new().with_max_times(1))
+            .adjust(|(_, wait), default_wait| default_wait.and(*wait))
+            .notify(|_, wait| warn!(?wait, "the provider rate-limited the probe; trying again"));
+        outcome.await.err().map(|(fault, _)| fault)
     }
 
-    /// The status, `Retry-After` and body of the reply to the smallest useful request.
-    async fn ask(&self) -> Result<(StatusCode, Option<u64>, String), String> {
-        let format = Format::of(&self.config);
-        let length = match (format, self.config.provider) {
-            (Format::Responses, _) => "max_output_tokens",
-            (Format::Chat, Some(KnownProvider::OpenAi)) => "max_completion_tokens",
-            _ => "max_tokens",
+    /// An error is the fault, and how long to wait if another try may succeed.
+    async fn probe_once(&self) -> Result<(), (Fault, Option<Duration>)> {
+        let model = format!("{} at {}", self.config.name, self.base);
+        let reply = timeout(PROBE_TIMEOUT, self.send_probe()).await;
+        let (status, retry_after, body) = reply
+            .unwrap_or_else(|_| Err(format!("no reply in {} s", PROBE_TIMEOUT.as_secs())))
+            .map_err(|error| (Fault::Outage(format!("{model} is unavailable: {error}")), None))?;
+        let answer = self.format.read_body(&body);
+        let reply = format!("HTTP {status}: {}", error_summary(&body));
+        let fault = match (status, self.config.key_name()) {
+            (200..300, _) if answer.progress == Progress::Done && !answer.failed => return Ok(()),
+            // A provider that rejects the probe as a bad request is still up.
+            (400 | 422, _) => return Ok(()),
+            (401..=403, Some(name)) => {
+                Fault::WrongKey(format!("{model} refused the key in {name} ({reply})"))
+            }
+            (401..=403, None) => Fault::WrongKey(format!(
+                "{model} wants a key; name its variable with --api-key-name ({reply})"
+            )),
+            _ => Fault::Outage(format!("{model} is unavailable ({reply})")),
         };
-        let request = json!({
-            "model": self.config.name,
-            format.conversation_field(): [{"role": "user", "content": "Say OK."}],
-            length: 16,
-        });
-        let exchange = async {
-            let response = self.send(format, request.to_string().into(), &[]).await?;
-            let (status, pause) = (response.status(), retry_after(&response));
-            let body = Limited::new(reqwest::Body::from(response), MAX_PROBE_REPLY).collect().await;
-            let body = body.map_err(|_| "its reply broke off")?.to_bytes();
-            Ok((status, pause, self.redact(String::from_utf8_lossy(&body).into_owned())))
-        };
-        let late = |_| format!("no reply in {} s", PROBE_TIMEOUT.as_secs());
-        timeout(PROBE_TIMEOUT, exchange).await.map_err(late)?
+        let wait = Duration::from_secs(retry_after.unwrap_or(1)).min(MAX_PROBE_WAIT);
+        Err((fault, (status == 429).then_some(wait)))
+    }
+
+    /// Returns the status, the `Retry-After` seconds and the body of the reply to a probe.
+    async fn send_probe(&self) -> Result<(u16, Option<u64>, String), String> {
+        let format = self.format;
+        // OpenAI's own models want the newest name for the limit, and other servers the oldest.
+        let is_openai = self.config.provider == Some(KnownProvider::OpenAi);
+        let names = format.length_fields;
+        let length_field = if is_openai { names[names.len() - 1] } else { names[0] };
+        let messages = json!([{"role": "user", "content": "Say OK."}]);
+        let body = json!({format.conversation_field: messages, length_field: 16}).to_string();
+        let request = Request::new(format, &HeaderMap::new(), body.as_bytes(), &self.config.name);
+        let response = self.send(&request.map_err(|error| error.to_string())?).await?;
+        let status = response.status().as_u16();
+        let retry_after = retry_after(&response);
+        let body = Limited::new(reqwest::Body::from(response), MAX_PROBE_BYTES).collect().await;
+        let body = body.map_err(|_| "its reply broke off")?.to_bytes();
+        Ok((status, retry_after, self.redact(String::from_utf8_lossy(&body).into_owned())))
     }
 }
 
@@ -193,7 +186,7 @@ pub fn retry_after(response: &Response) -> Option<u64> {
 }
 
 /// The message of an error body, as one short line fit for a terminal.
-fn gist(body: &str) -> String {
+fn error_summary(body: &str) -> String {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let message = json["error"]["message"].as_str().unwrap_or(body);
     text::printable(&text::shorten(message.trim(), 300)).replace('\n', " ")
@@ -204,13 +197,14 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-fn spellings(key: &str) -> Vec<SecretString> {
+/// The forms of `key` to redact.
+fn key_forms(key: &str) -> Vec<SecretString> {
     let in_json = key.replace('\\', r"\\").replace('"', "\\\"");
     let in_url = key.bytes().map(|byte| match byte {
         _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => char::from(byte).into(),
         _ => format!("%{byte:02X}"),
     });
-    let mut spellings = vec![in_json.replace('/', r"\/"), in_json, key.into(), in_url.collect()];
-    spellings.dedup();
-    spellings.into_iter().filter(|_| key.len() >= SHORTEST_SECRET).map(Into::into).collect()
+    let mut forms = vec![in_json.replace('/', r"\/"), in_json, key.into(), in_url.collect()];
+    forms.dedup();
+    forms.into_iter().filter(|_| key.len() >= MIN_SECRET_LENGTH).map(Into::into).collect()
 }

@@ -1,104 +1,102 @@
-//! Answers from an earlier trial's record.
+//! Answers an agent's calls from the record of an earlier trial.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use drydock_core::{text, transcript::read_lines};
 use hyper::StatusCode;
 use serde_json::{Value, value::RawValue};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    format::Format,
-    json,
-    record::{self, Call, Ending, Reply},
-    request::Request,
-    sink::ResponseSink,
-};
-use drydock_core::text;
+use crate::record::{self, Call, Ending, Reply};
+use crate::{format, format::Format, json, request::Request, sink::ResponseSink};
 
-/// The recorded calls that have not been asked for yet.
+/// The recorded calls that the agent has not made again yet.
 pub struct Replay {
     recorded: usize,
-    unused: Mutex<Vec<(Asked, Reply)>>,
+    unused: Mutex<Vec<(ParsedRequest, Reply)>>,
 }
 
-/// A request as a value, so that spacing and the order of keys do not count.
+/// A request in parsed form, so that spacing and the order of keys do not matter when two are
+/// compared. Calls share their common messages, to save memory.
 #[derive(PartialEq)]
-struct Asked {
-    format: Format,
+struct ParsedRequest {
+    format: &'static Format,
     settings: Arc<Value>,
     messages: Vec<Arc<Value>>,
 }
 
 impl Replay {
     pub fn load(path: &Path) -> Result<Self> {
-        let mut calls: Vec<(Asked, Reply)> = Vec::new();
-        for call in drydock_core::transcript::read_lines::<Call>(path)? {
+        let mut calls: Vec<(ParsedRequest, Reply)> = Vec::new();
+        for call in read_lines::<Call>(path)? {
             let damaged = || format!("{}:{} is damaged", path.display(), calls.len() + 1);
-            calls.push((Asked::recorded(&call, &calls).with_context(damaged)?, call.reply));
+            calls.push((ParsedRequest::recorded(&call, &calls).with_context(damaged)?, call.reply));
         }
         Ok(Self { recorded: calls.len(), unused: Mutex::new(calls) })
     }
 
-    /// The reply to the first unused call that asked the same, since concurrent calls may come in
-    /// any order. An error says where the request departs from the next call of the record.
+    /// Takes the reply of the first unused call with the same request. That need not be the next
+    /// call, since concurrent calls may come in any order. An error says where the request differs
+    /// from the next call.
     pub fn take(&self, request: &Request) -> Result<Reply, String> {
-        let asked = Asked::live(request).ok_or("the request cannot be compared with the record")?;
+        let sent = ParsedRequest::sent(request);
+        let sent = sent.ok_or("the request cannot be compared with the record")?;
         let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == asked) {
+        if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == sent) {
             return Ok(unused.remove(index).1);
         }
-        let departure = match unused.first() {
-            Some((recorded, _)) => asked.departure(recorded),
+        let mismatch = match unused.first() {
+            Some((recorded, _)) => sent.describe_mismatch(recorded),
             None => format!("it holds only {}", text::count(self.recorded, "call")),
         };
         let number = self.recorded - unused.len() + 1;
-        Err(text::printable(&format!("model call {number} departs from the record: {departure}")))
+        Err(text::printable(&format!("model call {number} departs from the record: {mismatch}")))
     }
 }
 
-/// Sends a recorded reply. One that outlasted its trial does so again.
-pub async fn play(reply: &Reply, mut outlet: ResponseSink, closed: &CancellationToken) {
+/// Sends a recorded reply. If the call was still running when its trial ended, it stays open until
+/// this trial is `closed` too.
+pub async fn play(reply: &Reply, mut sink: ResponseSink, closed: &CancellationToken) {
     let status = reply.status.and_then(|status| StatusCode::from_u16(status).ok());
     if reply.streamed {
-        outlet.send_events(&reply.body);
+        sink.send_events(&reply.body);
     } else if let Some(status) = status.filter(|_| reply.ending != Ending::Abandoned) {
-        outlet.send_whole(status, &reply.body, None);
+        sink.send_json(status, &reply.body, None);
     }
     if reply.ending == Ending::Abandoned {
         closed.cancelled().await;
     }
 }
 
-impl Asked {
-    fn live(request: &Request) -> Option<Self> {
+impl ParsedRequest {
+    fn sent(request: &Request) -> Option<Self> {
         let (settings, messages) = record::split(request).ok()?;
         let messages = messages.into_iter().map(parse).collect::<Option<_>>()?;
         Some(Self { format: request.format, settings: parse(&settings)?, messages })
     }
 
+    /// Returns `None` if the line is damaged, for example if it refers to a missing message.
     fn recorded(call: &Call, earlier: &[(Self, Reply)]) -> Option<Self> {
         let settings = match &call.settings {
             Some(settings) => parse(settings)?,
             None => earlier.last()?.0.settings.clone(),
         };
         let mut messages = Vec::new();
-        if let Some(beginning) = call.continues {
-            let (source, _) = earlier.get(beginning.line.checked_sub(1)?)?;
-            messages.extend_from_slice(source.messages.get(..beginning.messages)?);
+        if let Some(prefix) = call.continues {
+            let (source, _) = earlier.get(prefix.line.checked_sub(1)?)?;
+            messages.extend_from_slice(source.messages.get(..prefix.messages)?);
         }
         for message in &call.messages {
             messages.push(parse(message)?);
         }
-        Some(Self { format: call.format, settings, messages })
+        Some(Self { format: format::named(&call.format).ok()?, settings, messages })
     }
 
-    fn departure(&self, recorded: &Self) -> String {
+    fn describe_mismatch(&self, recorded: &Self) -> String {
         if self.format != recorded.format {
-            return format!("it uses {}, recorded {}", self.format.name(), recorded.format.name());
+            return format!("it uses {}, recorded {}", self.format.name, recorded.format.name);
         }
         difference("", Some(&self.to_value()), Some(&recorded.to_value()))
     }
@@ -106,7 +104,7 @@ impl Asked {
     fn to_value(&self) -> Value {
         let mut request = self.settings.as_object().cloned().unwrap_or_default();
         let messages = self.messages.iter().map(|message| Value::clone(message)).collect();
-        request.insert(self.format.conversation_field().into(), messages);
+        request.insert(self.format.conversation_field.into(), messages);
         request.into()
     }
 }

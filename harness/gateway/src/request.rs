@@ -1,138 +1,128 @@
-//! What an agent may ask of the provider.
+//! Checks an agent's request before it goes to the provider.
 //!
-//! Providers keep adding ways to reach the web, another model or a dearer tier, so fields, tools
-//! and betas are checked against lists of what is allowed.
+//! Providers keep adding ways to reach the web, another model or a more expensive tier. So the
+//! gateway lists the fields and tools that are allowed, and refuses all others. The lists here
+//! apply to every wire format, and each [`Format`] adds its own fields to them.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drydock_core::usage::Usage;
 use hyper::HeaderMap;
 use serde_json::{Value, json, value::RawValue, value::to_raw_value};
 
-use super::{
-    format::Format,
-    json::{self, items},
-    refusal::Refusal,
-};
-use drydock_core::usage::Usage;
+use crate::error::ApiError;
+use crate::format::{FORMATS, Format, without_date};
+use crate::json::{self, items};
 
-/// Fields that hold what the model reads, and so may point at something for the provider to fetch.
-const CONTENT_FIELDS: &[&str] = &["messages", "input", "system", "instructions", "prediction"];
-
-/// Fields that limit the length of the output.
-const LENGTH_FIELDS: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens"];
-
+/// Settings that are forwarded unchecked: those that formats share, and those that compatible
+/// servers add.
 #[rustfmt::skip]
-const OTHER_FIELDS: &[&str] = &[
+const SETTING_FIELDS: &[&str] = &[
     // Tools and the shape of the output.
-    "tools", "tool_choice", "parallel_tool_calls", "max_tool_calls", "functions", "function_call",
-    "response_format", "text", "output_config", "output_format", "verbosity", "include", "grammar",
-    "json_schema", "stream", "stream_options", "usage", "logprobs", "top_logprobs",
+    "tool_choice", "parallel_tool_calls", "verbosity", "grammar", "json_schema", "stream",
+    "stream_options", "usage", "logprobs", "top_logprobs",
     // Sampling.
     "n", "temperature", "top_p", "top_k", "top_a", "min_p", "typical_p", "seed", "stop",
-    "stop_sequences", "logit_bias", "frequency_penalty", "presence_penalty", "repetition_penalty",
-    "repeat_penalty",
+    "logit_bias", "frequency_penalty", "presence_penalty", "repetition_penalty", "repeat_penalty",
     // Reasoning.
-    "reasoning", "reasoning_effort", "include_reasoning", "thinking", "enable_thinking",
-    "chat_template_kwargs",
+    "reasoning", "include_reasoning", "enable_thinking", "chat_template_kwargs",
     // Caching and bookkeeping.
-    "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention",
-    "prompt_cache_options", "truncation", "transforms", "store", "metadata", "user",
-    "safety_identifier", "session_id",
+    "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention", "transforms",
+    "prompt_cache_options", "store", "metadata", "user", "safety_identifier", "session_id",
 ];
 
-/// The organizer chooses who answers and at which tier. An agent's wishes are left out.
+/// These fields are removed, since the organizer chooses who answers and at which tier.
 const IGNORED_FIELDS: &[&str] = &["model", "provider", "service_tier"];
 
-/// Types of tool that the agent runs itself, less the date that Anthropic's end in.
+/// The types of tool that the agent runs itself, without the dates that Anthropic's end in.
 #[rustfmt::skip]
 const CLIENT_TOOLS: &[&str] = &[
     "function", "custom", "local_shell", "apply_patch", "computer_use_preview",
     "bash", "text_editor", "computer", "memory",
 ];
 
-/// Values of `anthropic-beta`, less their dates, that change neither reach nor price.
-#[rustfmt::skip]
-const BETAS: &[&str] = &[
-    "prompt-caching", "interleaved-thinking", "fine-grained-tool-streaming", "effort",
-    "token-efficient-tools", "structured-outputs", "output-128k", "computer-use",
-];
-
-/// How long an answer is taken to get at most.
-const LONGEST_OUTPUT: u64 = 128_000;
+/// The most tokens that an answer is assumed to have.
+const MAX_OUTPUT_TOKENS: u64 = 128_000;
 const MAX_CHOICES: u64 = 16;
 
-/// A request that may go to the provider.
+/// A request that has been checked, and may go to the provider.
 pub struct Request {
-    pub format: Format,
-    /// The JSON to send. Values are the agent's own bytes: the order of a schema's keys matters.
+    pub format: &'static Format,
+    /// The JSON to send. Values keep the agent's own bytes, since the order of a schema's keys
+    /// affects what the model writes.
     pub body: Bytes,
-    pub betas: Vec<String>,
-    /// The gateway asked for a last chunk with the usage, which the agent does not expect.
+    /// The headers to send, apart from the key.
+    pub headers: Vec<(&'static str, String)>,
+    /// The gateway asked for an extra event with the usage, which the agent does not expect.
     pub hides_usage: bool,
-    longest_output: u64,
+    max_output_tokens: u64,
 }
 
 impl Request {
     /// Checks an agent's request and addresses it to `model`.
-    pub fn vet(
-        format: Format,
+    pub fn new(
+        format: &'static Format,
         headers: &HeaderMap,
         body: &[u8],
         model: &str,
-    ) -> Result<Self, Refusal> {
-        let malformed = |error| Refusal::Invalid(format!("the request is not valid JSON: {error}"));
+    ) -> Result<Self, ApiError> {
+        let malformed =
+            |error| ApiError::Invalid(format!("the request is not valid JSON: {error}"));
         let request = json::parse(body).map_err(malformed)?;
-        let allowed = allowed_fields(&request).map_err(Refusal::Invalid)?;
-        let is_streamed_chat = format == Format::Chat && request["stream"] == true;
+        let allowed = allowed_fields(&request).map_err(ApiError::Invalid)?;
+        let usage_option = format.usage_option.filter(|_| request["stream"] == true);
 
         let model = to_raw_value(model).map_err(malformed)?;
-        let with_usage = to_raw_value(&json!({"include_usage": true})).map_err(malformed)?;
+        let with_usage;
         let mut fields: BTreeMap<String, &RawValue> =
             serde_json::from_slice(body).map_err(malformed)?;
         fields.retain(|name, _| allowed.contains(&name.as_str()));
         fields.insert("model".into(), &model);
-        if is_streamed_chat {
-            fields.insert("stream_options".into(), &with_usage);
+        if let Some((field, flag)) = usage_option {
+            with_usage = to_raw_value(&json!({flag: true})).map_err(malformed)?;
+            fields.insert(field.into(), &with_usage);
         }
         let mut body = Vec::with_capacity(body.len() + 256);
         serde_json::to_writer(&mut body, &fields).map_err(malformed)?;
 
-        let length = LENGTH_FIELDS.iter().filter_map(|name| request[name].as_u64()).max();
-        let length = length.filter(|length| (1..LONGEST_OUTPUT).contains(length));
+        let length_fields = FORMATS.iter().flat_map(|format| format.length_fields);
+        let length = length_fields.filter_map(|name| request[name].as_u64()).max();
+        let length = length.filter(|length| (1..MAX_OUTPUT_TOKENS).contains(length));
+        let choices = request["n"].as_u64().unwrap_or(1);
         Ok(Self {
             format,
             body: body.into(),
-            betas: allowed_betas(headers),
-            hides_usage: is_streamed_chat && request["stream_options"]["include_usage"] != true,
-            longest_output: length.unwrap_or(LONGEST_OUTPUT) * request["n"].as_u64().unwrap_or(1),
+            headers: format.codec.headers(headers),
+            hides_usage: usage_option.is_some_and(|(field, flag)| request[field][flag] != true),
+            max_output_tokens: length.unwrap_or(MAX_OUTPUT_TOKENS) * choices,
         })
     }
 
-    /// The most that the call should use, taking every byte for a token.
+    /// The most that the call should use. It counts each byte of the request as a token.
     pub fn worst_case(&self) -> Usage {
         let input_tokens = self.body.len() as u64;
-        Usage { calls: 1, input_tokens, output_tokens: self.longest_output, ..Usage::default() }
+        Usage { calls: 1, input_tokens, output_tokens: self.max_output_tokens, ..Usage::default() }
     }
 }
 
-/// The names of the fields to send on, or why the request is refused.
+/// The names of the fields to forward, or why the request is refused.
 fn allowed_fields(request: &Value) -> Result<Vec<&str>, String> {
     let mut allowed = Vec::new();
     for (name, value) in request.as_object().ok_or("the request must be a JSON object")? {
         let name = name.as_str();
         match name {
             "tools" => check_tools(value)?,
-            // Lenient servers take "true" and "9", which the meter would misread.
+            // Some servers take the strings "true" and "9", which the gateway would meter wrongly.
             "stream" if !value.is_boolean() && !value.is_null() => {
                 return Err("`stream` must be true or false".into());
             }
             "n" if !value.is_null() && !matches!(value.as_u64(), Some(1..=MAX_CHOICES)) => {
                 return Err(format!("`n` must be from 1 to {MAX_CHOICES}"));
             }
-            _ if CONTENT_FIELDS.contains(&name) => check_content(value)?,
-            _ if LENGTH_FIELDS.contains(&name) || OTHER_FIELDS.contains(&name) => {}
-            _ if IGNORED_FIELDS.contains(&name) || asks_nothing(value) => continue,
+            _ if is_content(name) => check_content(value)?,
+            _ if is_setting(name) => {}
+            _ if IGNORED_FIELDS.contains(&name) || is_turned_off(value) => continue,
             _ => {
                 return Err(format!(
                     "`{name}` is not forwarded: a call may use only the chosen model, and only on \
@@ -145,11 +135,23 @@ fn allowed_fields(request: &Value) -> Result<Vec<&str>, String> {
     Ok(allowed)
 }
 
-fn asks_nothing(value: &Value) -> bool {
+/// Whether a field holds what the model reads, and so may point at something to fetch.
+fn is_content(name: &str) -> bool {
+    name == "prediction"
+        || FORMATS.iter().any(|it| it.conversation_field == name || it.system_field == Some(name))
+}
+
+fn is_setting(name: &str) -> bool {
+    let lists = FORMATS.iter().flat_map(|format| [format.length_fields, format.setting_fields]);
+    lists.chain([SETTING_FIELDS]).any(|list| list.contains(&name))
+}
+
+fn is_turned_off(value: &Value) -> bool {
     value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// Refuses tools that the provider would run. Some servers ignore the case of keys.
+/// Refuses tools that the provider would run. Some servers ignore the case of keys, so this does
+/// too.
 fn check_tools(tools: &Value) -> Result<(), String> {
     if !tools.is_array() && !tools.is_null() {
         return Err("`tools` must be an array".into());
@@ -157,14 +159,15 @@ fn check_tools(tools: &Value) -> Result<(), String> {
     for tool in items(tools) {
         let tool = tool.as_object().ok_or("a tool must be an object")?;
         let mut kinds = tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("type"));
-        let is_local =
-            |kind: &Value| kind.is_null() || is_dated_one_of(CLIENT_TOOLS, json::string(kind));
+        let is_local = |kind: &Value| {
+            kind.is_null() || CLIENT_TOOLS.contains(&without_date(json::string(kind)))
+        };
         if let Some((_, kind)) = kinds.find(|(_, kind)| !is_local(kind)) {
             return Err(format!(
                 "the tool type {kind} is not forwarded: only tools that the agent runs itself are"
             ));
         }
-        // Google's built-in tools are objects with neither, such as `{"google_search": {}}`.
+        // Google's built-in tools have no type and no name, as in `{"google_search": {}}`.
         if !tool.contains_key("type") && !tool.contains_key("name") {
             return Err("a tool must have a `type` or a `name`".into());
         }
@@ -211,15 +214,4 @@ fn points_outside(key: &str, value: &Value) -> bool {
         }
         _ => !is_inline && (key.ends_with("url") || key.ends_with("uri")),
     }
-}
-
-fn allowed_betas(headers: &HeaderMap) -> Vec<String> {
-    let lists = headers.get_all("anthropic-beta").iter().filter_map(|list| list.to_str().ok());
-    let betas = lists.flat_map(|list| list.split(',')).map(str::trim);
-    betas.filter(|beta| is_dated_one_of(BETAS, beta)).map(str::to_owned).collect()
-}
-
-/// Whether `name` is one of `stems`, with or without a date after it.
-fn is_dated_one_of(stems: &[&str], name: &str) -> bool {
-    stems.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || "-_".contains(it)))
 }

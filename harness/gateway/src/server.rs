@@ -1,104 +1,102 @@
-//! The HTTP that an agent sees: paths, the token and the size of a request.
+//! The HTTP server that an agent talks to. It checks a request's token, path and size.
 
 use std::convert::Infallible;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::{
-    HeaderMap, Method, StatusCode,
-    body::Incoming,
-    header::{AUTHORIZATION, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
-};
+use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::{HeaderMap, Method, StatusCode, body::Incoming, server::conn::http1, service};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::debug;
 
-use super::{
-    format::Format,
-    refusal::Refusal,
-    request::Request,
-    session::GatewaySession,
-    sink::{self, Response},
-};
+use crate::format::{self, FORMATS, Format};
+use crate::sink::{Response, json_response};
+use crate::{error::ApiError, request::Request, session::GatewaySession};
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
-/// Bounds a request's headers, and what each connection holds.
+/// Limits the size of a request's headers, and the memory that each connection holds.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 
-/// Answers requests until the connection ends. A broken one is the agent's own loss.
-pub async fn serve(
-    tap: &GatewaySession,
-    connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(tap, request).await) });
-    let mut server = http1::Builder::new();
-    // Head and body go out in one write, which in a tunnel is one message.
-    server.writev(false).auto_date_header(false).max_buf_size(MAX_BUFFER_BYTES);
-    server.serve_connection(TokioIo::new(connection), service).await.ok();
+type HttpRequest = hyper::Request<Incoming>;
+
+impl GatewaySession {
+    /// Serves HTTP/1 on one connection, until the agent closes it or the session is closed.
+    pub async fn serve(self, connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let service = service::service_fn(|request| respond(&self, request));
+        let mut server = http1::Builder::new();
+        // The head and the body go out in one write, so a tunnel carries them as one message.
+        server.writev(false).auto_date_header(false).max_buf_size(MAX_BUFFER_BYTES);
+        let serving = server.serve_connection(TokioIo::new(connection), service);
+        if let Some(Err(error)) = self.run_connection(serving).await {
+            debug!("the agent's connection to the gateway broke: {error}");
+        }
+    }
 }
 
-async fn respond(tap: &GatewaySession, request: hyper::Request<Incoming>) -> Response {
-    let is_anthropic = request.headers().contains_key("anthropic-version");
-    let likely = if is_anthropic { Format::Messages } else { Format::Chat };
-    let format = Format::at(path(&request)).unwrap_or(likely);
-    route(tap, request).await.unwrap_or_else(|refusal| {
-        let mut response = sink::whole(refusal.status(), refusal.body(format));
-        // The official SDKs would send a request again after a 409.
+async fn respond(session: &GatewaySession, request: HttpRequest) -> Result<Response, Infallible> {
+    let format = format_at(&request).unwrap_or_else(|| format::guess(request.headers()));
+    Ok(route(session, request).await.unwrap_or_else(|error| {
+        let (status, body) = error.render(format);
+        // The error's message may quote the request, so it is not logged.
+        debug!(status = status.as_u16(), "the gateway refused a request");
+        let mut response = json_response(status, body);
+        // Without this header, the official SDKs would send a request again after a 409.
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         response
-    })
+    }))
 }
 
-async fn route(
-    tap: &GatewaySession,
-    request: hyper::Request<Incoming>,
-) -> Result<Response, Refusal> {
-    if !tokens(request.headers()).any(|token| tap.accepts(token)) {
-        return Err(Refusal::Unauthorized);
+async fn route(session: &GatewaySession, request: HttpRequest) -> Result<Response, ApiError> {
+    if !tokens(request.headers()).any(|token| session.accepts(token)) {
+        return Err(ApiError::Unauthorized);
     }
-    let model = &tap.config().name;
-    match (request.method(), Format::at(path(&request))) {
+    match (request.method(), format_at(&request)) {
         (&Method::POST, Some(format)) => {
-            let turn = tap.turn().await?;
+            let slot = session.wait_for_slot().await?;
             let (head, body) = request.into_parts();
-            let request = Request::vet(format, &head.headers, &read(body).await?, model)?;
-            tap.call(request, turn).await
+            let request = Request::new(format, &head.headers, &read(body).await?, session.model())?;
+            session.call(request, slot).await
         }
-        (&Method::GET, _) if path(&request) == "/models" => Ok(list_of(model)),
-        _ => Err(Refusal::NotFound),
+        (&Method::GET, _) if path(&request) == "/models" => Ok(model_list(session.model())),
+        _ => Err(ApiError::NotFound),
     }
 }
 
-/// The path without `/v1`, which clients add, leave out or double.
-fn path(request: &hyper::Request<Incoming>) -> &str {
+/// The path without `/v1`, which clients may send once, twice or not at all.
+fn path(request: &HttpRequest) -> &str {
     request.uri().path().trim_start_matches("/v1").trim_end_matches('/')
 }
 
-/// What the request offers as its key, in OpenAI's way or in Anthropic's.
+fn format_at(request: &HttpRequest) -> Option<&'static Format> {
+    FORMATS.iter().copied().find(|format| format.path == path(request))
+}
+
+/// What the request offers as its key: a bearer token, or the value of any format's key header.
 fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let bearer = headers.get(AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
     });
-    bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes))
+    let others = FORMATS.iter().filter_map(|format| headers.get(format.key_header?));
+    bearer.into_iter().chain(others.map(HeaderValue::as_bytes))
 }
 
-async fn read(body: Incoming) -> Result<Bytes, Refusal> {
+async fn read(body: Incoming) -> Result<Bytes, ApiError> {
     match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
         Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge(MAX_REQUEST_BYTES)),
-        Err(error) => Err(Refusal::Invalid(format!("the request broke off: {error}"))),
+        Err(error) if error.is::<LengthLimitError>() => Err(ApiError::TooLarge(MAX_REQUEST_BYTES)),
+        Err(error) => Err(ApiError::Invalid(format!("the request broke off: {error}"))),
     }
 }
 
 /// A list of the one model, with the fields of both OpenAI's list and Anthropic's.
-fn list_of(model: &str) -> Response {
+fn model_list(model: &str) -> Response {
     let entry = json!({
         "id": model, "object": "model", "created": 0, "owned_by": "drydock",
         "type": "model", "display_name": model, "created_at": "1970-01-01T00:00:00Z",
     });
     let list = json!({"object": "list", "data": [entry], "has_more": false});
-    sink::whole(StatusCode::OK, list.to_string())
+    json_response(StatusCode::OK, list.to_string())
 }

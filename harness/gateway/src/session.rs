@@ -1,165 +1,130 @@
-//! One trial's use of the gateway: its token, its limits, its meter and how it ended.
+//! One trial's use of the gateway: its token, its limits, and the calls that it has running.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{collections::BTreeMap, path::PathBuf};
 
+use drydock_core::{log::OrLog, model::ModelConfig};
 use jiff::Timestamp;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
-    task::spawn_blocking,
-    time::timeout,
-};
+use subtle::ConstantTimeEq;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::{task::spawn_blocking, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
-use super::{
-    allowance::{Allowance, Share},
-    format::Format,
-    provider::Provider,
-    record::{Ending, Recorder, Reply},
-    refusal::Refusal,
-    relay::relay,
-    replay::{self, Replay},
-    request::Request,
-    server,
-    sink::{Response, ResponseSink},
-};
-use drydock_core::{model::ModelConfig, usage::Usage};
+use crate::budget::{Budget, Reservation};
+use crate::outcome::{Fault, Metered};
+use crate::record::{Ending, Recorder, Reply};
+use crate::replay::{self, Replay};
+use crate::sink::{Response, ResponseSink};
+use crate::{error::ApiError, format::Format, provider::Provider, relay::Relay, request::Request};
 
 const MAX_CONNECTIONS: usize = 256;
-/// Further calls wait their turn, unread.
+/// Further calls wait, and their bodies are not read until it is their turn.
 const MAX_CALLS_AT_ONCE: usize = 16;
-/// How long the calls in flight at a trial's end get to report their true usage.
-const GRACE: Duration = Duration::from_secs(2);
-
-/// What a trial used, and what went wrong through no fault of the agent's.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Metered {
-    /// The sum over the trial's calls.
-    pub usage: Usage,
-    /// A call was refused for the trial's own cost limit or call limit.
-    pub limit_reached: bool,
-    /// Why the trial's score cannot count.
-    pub fault: Option<Fault>,
-}
-
-/// Why a trial's score cannot count. Each holds a message for the user.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fault {
-    /// The provider is down, or the record cannot be written.
-    Outage(String),
-    /// The provider refuses the key, or its account has no credit.
-    WrongKey(String),
-    /// The job's cost limit is spent.
-    JobBudget(String),
-    /// The agent asked something that the record does not hold.
-    ReplayMismatch(String),
-}
+/// When a trial ends, its running calls get this long to finish and report their real usage.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Where answers come from.
-pub(super) enum Source {
+pub enum Source {
     Provider(Arc<Provider>),
     Replay(Replay),
 }
 
-/// One trial's way to the model. Clones share everything.
+/// One trial's access to the model. Clones share one session.
 #[derive(Clone)]
-pub struct GatewaySession(Arc<Trial>);
+pub struct GatewaySession(Arc<State>);
 
-struct Trial {
+struct State {
     config: Arc<ModelConfig>,
+    /// The format that the agent is told to use.
+    format: &'static Format,
     source: Source,
+    /// What the agent sends in place of the provider's key.
     token: String,
     connections: Semaphore,
-    turns: Arc<Semaphore>,
-    call_allowance: Allowance,
-    budget: Allowance,
-    job_budget: Allowance,
+    call_slots: Arc<Semaphore>,
+    call_budget: Budget,
+    trial_budget: Budget,
+    job_budget: Budget,
     calls: TaskTracker,
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
     meter: Mutex<Meter>,
     key_check: OnceCell<()>,
-    /// A fault has been found.
+    /// Cancelled when a fault is found.
     halted: CancellationToken,
-    /// No call may start.
-    revoked: CancellationToken,
-    /// Calls and connections must end.
-    ended: CancellationToken,
+    /// Cancelled when `close` starts. No call may start after that.
+    closing: CancellationToken,
+    /// Cancelled after the grace period. All calls and connections end then.
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
 struct Meter {
     metered: Metered,
     /// A call has failed, perhaps by the provider's fault, and none has succeeded since.
-    suspects_provider: bool,
+    needs_probe: bool,
 }
 
-/// What a call holds of the trial's and the job's limits.
-struct Shares {
-    call: Share,
-    costs: [Share; 2],
+/// What one call has reserved under the trial's and the job's limits.
+struct Reservations {
+    call: Reservation,
+    costs: [Reservation; 2],
 }
 
 impl GatewaySession {
-    pub(super) fn new(
+    pub(crate) fn new(
         config: Arc<ModelConfig>,
+        format: &'static Format,
         source: Source,
-        job_budget: Allowance,
+        job_budget: Budget,
         record: PathBuf,
     ) -> Self {
-        Self(Arc::new(Trial {
+        Self(Arc::new(State {
+            format,
             source,
             token: format!("drydock-{}", Uuid::new_v4().simple()),
             connections: Semaphore::new(MAX_CONNECTIONS),
-            turns: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
-            call_allowance: Allowance::new(config.call_limit.map(|limit| limit as f64), 0.0),
-            budget: Allowance::new(config.cost_limit_usd, 0.0).first_call_alone(),
+            call_slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
+            call_budget: Budget::new(config.call_limit.map(|limit| limit as f64), 0.0),
+            trial_budget: Budget::new(config.cost_limit_usd, 0.0).first_call_alone(),
             job_budget,
             calls: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(record).into()),
             meter: Mutex::default(),
             key_check: OnceCell::new(),
             halted: CancellationToken::new(),
-            revoked: CancellationToken::new(),
-            ended: CancellationToken::new(),
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
             config,
         }))
     }
 
-    /// The variables that point an agent's SDK at the gateway, reached on its loopback at `port`.
+    /// The environment variables that point an agent's SDK at the gateway, which the agent reaches
+    /// at `port` on its loopback address.
     pub fn variables(&self, port: u16) -> BTreeMap<String, String> {
-        let Trial { config, token, .. } = &*self.0;
+        let State { config, format, token, .. } = &*self.0;
         let mut variables = BTreeMap::new();
         for (sdk, path) in
             [("OPENAI", "/v1"), ("OPENROUTER", "/v1"), ("DEEPSEEK", "/v1"), ("ANTHROPIC", "")]
         {
             let url = format!("http://127.0.0.1:{port}{path}");
             variables.insert(format!("{sdk}_BASE_URL"), url.clone());
-            // LiteLLM's name for the same.
+            // LiteLLM reads the URL under this name.
             variables.insert(format!("{sdk}_API_BASE"), url);
             variables.insert(format!("{sdk}_API_KEY"), token.clone());
         }
-        let facts = [
+        let settings = [
             ("LLM_MODEL", Some(config.name.clone())),
-            ("LLM_API_FORMAT", Some(Format::of(config).name().to_owned())),
+            ("LLM_API_FORMAT", Some(format.name.to_owned())),
             ("LLM_COST_LIMIT", config.cost_limit_usd.map(|limit| limit.to_string())),
             ("LLM_CALL_LIMIT", config.call_limit.map(|limit| limit.to_string())),
             ("LLM_PRICE", config.price().map(|price| price.to_string())),
         ];
-        variables.extend(facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        let settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+        variables.extend(settings);
         variables
-    }
-
-    /// Serves HTTP/1 on one connection, until the agent closes it or the tap is closed.
-    pub async fn serve(self, connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        if let Ok(_counted) = self.0.connections.try_acquire() {
-            self.0.ended.run_until_cancelled(server::serve(&self, connection)).await;
-        }
     }
 
     /// Completes when a [`Fault`] makes it pointless for the agent to go on.
@@ -167,145 +132,165 @@ impl GatewaySession {
         self.0.halted.cancelled().await;
     }
 
-    /// Revokes the token, ends and meters the calls in flight, and decides whether the provider
-    /// was at fault.
+    /// Revokes the token, and ends and meters the calls that are still running. If the last calls
+    /// failed, it probes the provider to find out whose fault that was.
     pub async fn close(&self) -> Metered {
-        let trial = &*self.0;
-        trial.revoked.cancel();
-        trial.calls.close();
-        timeout(GRACE, trial.calls.wait()).await.ok();
-        trial.ended.cancel();
-        trial.calls.wait().await;
-        let is_suspect = std::mem::take(&mut trial.meter().suspects_provider);
-        if let Source::Provider(provider) = &trial.source
-            && is_suspect
-            && !trial.halted.is_cancelled()
+        let state = &*self.0;
+        state.closing.cancel();
+        state.calls.close();
+        // A call that outlasts this is abandoned, and logs that itself.
+        timeout(GRACE_PERIOD, state.calls.wait()).await.ok();
+        state.closed.cancel();
+        state.calls.wait().await;
+        let needs_probe = std::mem::take(&mut state.meter().needs_probe);
+        if let Source::Provider(provider) = &state.source
+            && needs_probe
+            && !state.halted.is_cancelled()
             && let Some(fault) = provider.probe().await
         {
-            trial.halt(fault);
+            state.halt(fault);
         }
-        let metered = trial.meter().metered.clone();
-        Metered { usage: metered.usage.priced(trial.config.price()), ..metered }
+        let metered = state.meter().metered.clone();
+        Metered { usage: metered.usage.priced(state.config.price()), ..metered }
     }
 
-    pub(super) fn config(&self) -> &ModelConfig {
-        &self.0.config
+    pub(crate) fn model(&self) -> &str {
+        &self.0.config.name
     }
 
-    /// Whether `token` is this trial's and still good. The time taken says nothing of the token.
-    pub(super) fn accepts(&self, token: &[u8]) -> bool {
-        let own = self.0.token.as_bytes();
-        let difference = own.iter().zip(token).fold(0, |sum, (a, b)| sum | (a ^ b));
-        own.len() == token.len() && difference == 0 && !self.0.revoked.is_cancelled()
+    /// Runs `connection` until the session is closed. Drops it if the trial has too many open.
+    pub(crate) async fn run_connection<F: Future>(&self, connection: F) -> Option<F::Output> {
+        let _permit = self.0.connections.try_acquire().or_log("accepting a gateway connection")?;
+        self.0.closed.run_until_cancelled(connection).await
+    }
+
+    /// Whether `token` is this trial's and still valid. The comparison takes constant time.
+    pub(crate) fn accepts(&self, token: &[u8]) -> bool {
+        bool::from(self.0.token.as_bytes().ct_eq(token)) && !self.0.closing.is_cancelled()
     }
 
     /// Waits until the trial may have one more request in memory.
-    pub(super) async fn turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.0.turns.clone().acquire_owned().await.map_err(|_| Refusal::Unauthorized)
+    pub(crate) async fn wait_for_slot(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.0.call_slots.clone().acquire_owned().await.map_err(|_| ApiError::Unauthorized)
     }
 
-    /// Makes a call, in a task of its own so that it goes on if the agent hangs up.
-    pub(super) async fn call(
+    /// Makes a call. It runs in a task of its own, so that it goes on if the agent disconnects.
+    pub(crate) async fn call(
         &self,
         request: Request,
-        turn: OwnedSemaphorePermit,
-    ) -> Result<Response, Refusal> {
-        let trial = self.0.clone();
-        let shares = trial.admit(&request).await?;
-        let (outlet, response) = ResponseSink::new();
-        self.0.calls.spawn(async move {
-            // Checked in the tracked task, so that `close` cannot miss a call that starts.
-            if !trial.revoked.is_cancelled() {
-                trial.answer(request, shares, outlet).await;
+        slot: OwnedSemaphorePermit,
+    ) -> Result<Response, ApiError> {
+        let state = self.0.clone();
+        let reservations = state.admit(&request).await?;
+        let (sink, response) = ResponseSink::new();
+        let call = async move {
+            // This is checked inside the tracked task, so that `close` cannot miss a call.
+            if !state.closing.is_cancelled() {
+                state.answer(request, reservations, sink).await;
             }
-            drop(turn);
-        });
+            drop(slot);
+        };
+        self.0.calls.spawn(call.in_current_span());
+        // A call that ends without a response was not in the record, or came too late.
         response.await.map_err(|_| match &self.0.meter().metered.fault {
-            Some(Fault::ReplayMismatch(message)) => Refusal::ReplayMismatch(message.clone()),
-            _ => Refusal::Unauthorized,
+            Some(Fault::ReplayMismatch(message)) => ApiError::ReplayMismatch(message.clone()),
+            _ => ApiError::Unauthorized,
         })
     }
 }
 
-impl Trial {
+impl State {
     fn meter(&self) -> MutexGuard<'_, Meter> {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn halt(&self, fault: Fault) {
+        match &fault {
+            // This message quotes the agent's prompt, so it stays out of the log.
+            Fault::ReplayMismatch(_) => warn!("a model call is not in the record being replayed"),
+            _ => warn!(?fault, "the gateway halts the trial"),
+        }
         self.meter().metered.fault.get_or_insert(fault);
         self.halted.cancel();
     }
 
     /// Waits for room under each limit.
-    async fn admit(&self, request: &Request) -> Result<Shares, Refusal> {
-        let reached = |limit: String| {
+    async fn admit(&self, request: &Request) -> Result<Reservations, ApiError> {
+        let limit_error = |limit: String| {
             self.meter().metered.limit_reached = true;
-            Refusal::Budget(format!("this trial has reached its {limit}"))
+            ApiError::Budget(format!("this trial has reached its {limit}"))
         };
         let cost = request.worst_case().priced(self.config.price()).cost_usd.unwrap_or(0.0);
-        let Some(call) = self.call_allowance.reserve(1.0).await else {
-            return Err(reached(format!("call limit of {}", self.call_allowance.limit())));
+        let Some(call) = self.call_budget.reserve(1.0).await else {
+            return Err(limit_error(format!("call limit of {}", self.call_budget.limit())));
         };
-        let Some(own) = self.budget.reserve(cost).await else {
-            return Err(reached(format!("cost limit of ${}", self.budget.limit())));
+        let Some(own) = self.trial_budget.reserve(cost).await else {
+            return Err(limit_error(format!("cost limit of ${}", self.trial_budget.limit())));
         };
         let Some(job) = self.job_budget.reserve(cost).await else {
             let limit = self.job_budget.limit();
             let message = format!("the job has reached its cost limit of ${limit}");
             self.halt(Fault::JobBudget(message.clone()));
-            return Err(Refusal::Budget(message));
+            return Err(ApiError::Budget(message));
         };
-        Ok(Shares { call, costs: [own, job] })
+        Ok(Reservations { call, costs: [own, job] })
     }
 
     /// Gets the reply, meters it and records it.
-    async fn answer(self: Arc<Self>, request: Request, shares: Shares, outlet: ResponseSink) {
-        let (started_at, start) = (Timestamp::now(), Instant::now());
+    async fn answer(&self, request: Request, reservations: Reservations, sink: ResponseSink) {
+        let started_at = Timestamp::now();
+        let start = Instant::now();
         let mut reply = match &self.source {
-            Source::Provider(provider) => relay(provider, &request, outlet, &self.ended).await,
+            Source::Provider(provider) => {
+                Relay::new(provider, &request, sink).run(&self.closed).await
+            }
             Source::Replay(replay) => match replay.take(&request) {
                 Ok(reply) => {
-                    replay::play(&reply, outlet, &self.revoked).await;
+                    replay::play(&reply, sink, &self.closing).await;
                     reply
                 }
                 Err(message) => return self.halt(Fault::ReplayMismatch(message)),
             },
         };
-        let time = (started_at, start.elapsed().as_millis() as u64);
+        let duration_ms = start.elapsed().as_millis() as u64;
         reply.usage = reply.usage.priced(self.config.price());
-        self.settle(&reply, shares);
-        let doubts_key = matches!(reply.status, Some(401..=403));
-        let trial = self.clone();
-        // Taking the lock here, not on the thread, keeps the record in the order that calls ended.
+        let Reply { status, ending, .. } = reply;
+        debug!(format = request.format.name, status, ?ending, duration_ms, "model call");
+        if ending != Ending::Complete {
+            warn!(status, ?ending, "a model call did not complete");
+        }
+        self.settle(&reply, reservations);
+        // The lock is taken before the thread starts, so calls are recorded in the order they end.
         let mut recorder = self.recorder.clone().lock_owned().await;
-        let recording = spawn_blocking(move || {
-            if let Err(error) = recorder.append(time, &request, reply) {
-                trial.halt(Fault::Outage(format!("cannot record a model call: {error:#}")));
-            }
-        });
-        recording.await.ok();
-        if doubts_key {
-            self.ended.run_until_cancelled(self.check_key()).await;
+        let span = Span::current();
+        let append = move || recorder.append(started_at, duration_ms, &request, reply);
+        let appended = spawn_blocking(move || span.in_scope(append)).await;
+        if let Some(Err(error)) = appended.or_log("recording a model call") {
+            self.halt(Fault::Outage(format!("cannot record a model call: {error:#}")));
+        }
+        if matches!(status, Some(401..=403)) {
+            self.closed.run_until_cancelled(self.check_key()).await;
         }
     }
 
-    fn settle(&self, reply: &Reply, shares: Shares) {
+    /// Charges a finished call to the meter and to the budgets.
+    fn settle(&self, reply: &Reply, reservations: Reservations) {
         let mut meter = self.meter();
         meter.metered.usage += reply.usage;
         match (reply.ending, reply.status) {
-            (Ending::Complete, _) => meter.suspects_provider = false,
+            (Ending::Complete, _) => meter.needs_probe = false,
+            // These statuses mean that the agent's request was bad.
             (Ending::Failed, Some(400 | 413 | 422)) => {}
-            (Ending::Failed | Ending::Abandoned, _) => meter.suspects_provider = true,
+            (Ending::Failed | Ending::Abandoned, _) => meter.needs_probe = true,
         }
-        shares.call.settle(reply.usage.calls as f64);
-        for share in shares.costs {
-            share.settle(reply.usage.cost_usd.unwrap_or(0.0));
+        reservations.call.settle(reply.usage.calls as f64);
+        for reservation in reservations.costs {
+            reservation.settle(reply.usage.cost_usd.unwrap_or(0.0));
         }
     }
 
-    /// Halts the trial if the key is wrong. Once only, or an agent could set off any number of
-    /// requests that nobody meters.
+    /// Halts the trial if the key is wrong. Probes are not metered, so this runs only once: an
+    /// agent could otherwise cause any number of them.
     async fn check_key(&self) {
         let check = || async {
             if let Source::Provider(provider) = &self.source

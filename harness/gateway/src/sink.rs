@@ -2,67 +2,67 @@
 
 use std::convert::Infallible;
 
-use bytes::Bytes;
-use futures_util::stream;
-use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::{
-    StatusCode,
-    body::Frame,
-    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
-};
+use futures_util::{StreamExt, stream};
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::Body;
 use tokio::sync::{mpsc, oneshot};
 
-pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub type Response = hyper::Response<Body>;
 
-/// A response whose JSON body is all there.
-pub fn whole(status: StatusCode, body: String) -> Response {
-    let mut response = Response::new(Full::from(body).boxed_unsync());
+pub fn json_response(status: StatusCode, body: String) -> Response {
+    response(status, "application/json", body.into())
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
-/// Where a call puts its response. It never waits for the agent and never fails, so a call runs
-/// to its end, and is metered, whether or not the agent listens. What queues up is bounded by the
-/// size of one reply.
+/// Where a call puts its response.
+///
+/// Sending never waits for the agent and never fails. A call therefore runs to its end, and is
+/// metered, even if the agent has disconnected. At most one reply can queue up here.
 pub struct ResponseSink {
-    head: Option<oneshot::Sender<Response>>,
-    events: Option<mpsc::UnboundedSender<Bytes>>,
+    response: Option<oneshot::Sender<Response>>,
+    events: Option<mpsc::UnboundedSender<String>>,
 }
 
 impl ResponseSink {
     pub fn new() -> (Self, oneshot::Receiver<Response>) {
-        let (head, response) = oneshot::channel();
-        (Self { head: Some(head), events: None }, response)
+        let (sender, receiver) = oneshot::channel();
+        (Self { response: Some(sender), events: None }, receiver)
     }
 
-    pub fn send_whole(&mut self, status: StatusCode, body: &str, retry_after: Option<u64>) {
-        let mut response = whole(status, body.to_owned());
+    pub fn send_json(&mut self, status: StatusCode, body: &str, retry_after: Option<u64>) {
+        let mut response = json_response(status, body.to_owned());
         response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
-        self.send_head(response);
+        self.respond(response);
     }
 
-    /// Sends events of a stream, which begins with the first use and ends when `self` is dropped.
+    /// Sends events of a stream. The first use starts the stream, and dropping `self` ends it.
     pub fn send_events(&mut self, text: &str) {
         if self.events.is_none() {
             let (events, mut queue) = mpsc::unbounded_channel();
-            let frames = stream::poll_fn(move |context| {
-                queue.poll_recv(context).map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
-            });
-            let mut response = Response::new(StreamBody::new(frames).boxed_unsync());
-            let kind = HeaderValue::from_static("text/event-stream");
-            response.headers_mut().insert(CONTENT_TYPE, kind);
+            let chunks = stream::poll_fn(move |context| queue.poll_recv(context));
+            let body = Body::wrap_stream(chunks.map(Ok::<_, Infallible>));
             self.events = Some(events);
-            self.send_head(response);
+            self.respond(response(StatusCode::OK, "text/event-stream", body));
         }
-        if let Some(events) = self.events.as_ref().filter(|_| !text.is_empty()) {
-            events.send(Bytes::copy_from_slice(text.as_bytes())).ok();
+        if let Some(events) = &self.events
+            && !text.is_empty()
+        {
+            // This fails only if the agent has disconnected, which is allowed.
+            events.send(text.to_owned()).ok();
         }
     }
 
-    fn send_head(&mut self, response: Response) {
-        if let Some(head) = self.head.take() {
-            head.send(response).ok();
+    fn respond(&mut self, response: Response) {
+        if let Some(sender) = self.response.take() {
+            // This too fails only if the agent has disconnected.
+            sender.send(response).ok();
         }
     }
 }

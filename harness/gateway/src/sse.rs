@@ -1,21 +1,22 @@
-//! Server-sent events, from bytes that arrive cut anywhere.
+//! Splits a stream of bytes into server-sent events.
 
 use bytes::BytesMut;
 
-use super::json;
+use crate::json;
 
 /// The data of a chat stream's last event.
 pub const DONE: &str = "[DONE]";
 
-/// Gathers bytes into whole events.
+/// Gathers chunks of bytes, which may be cut anywhere, into whole events.
 #[derive(Default)]
-pub struct Events {
+pub struct EventBuffer {
     pending: BytesMut,
-    /// No event ends within this many bytes of `pending`.
+    /// How many bytes of `pending` have been searched for the end of an event.
     searched: usize,
 }
 
-impl Events {
+impl EventBuffer {
+    /// Adds the next chunk.
     pub fn push(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
     }
@@ -37,10 +38,10 @@ impl Events {
     }
 
     /// Ends the last event, for a server that leaves out the final blank line. An event that was
-    /// cut short stays unended.
+    /// cut short is never returned.
     pub fn finish(&mut self) {
         let data = data(&String::from_utf8_lossy(&self.pending));
-        if data == DONE || json::salvage(&data).is_some() {
+        if data == DONE || json::parse_lenient(&data).is_some() {
             self.push(b"\n\n");
         }
     }

@@ -1,28 +1,27 @@
-//! A record read as a conversation, the same whatever its format.
+//! Reads a record as a conversation, in a form that is the same for every wire format.
 
 use std::{collections::HashSet, path::Path};
 
 use anyhow::Result;
+use drydock_core::transcript::{Exchange, Prompt, read_lines};
 use serde_json::{Value, value::RawValue};
 
-use super::{
-    answer::Answer,
-    json::{items, string},
-    record::Call,
-};
-use drydock_core::transcript::{Exchange, Prompt};
+use crate::format::{self, FORMATS, Format};
+use crate::json::{string, text_of};
+use crate::record::Call;
 
-/// Reads the record at `path`, which may be absent.
+/// Reads the record at `path`. A missing file is a record of no calls.
 pub fn read_exchanges(path: &Path) -> Result<Vec<Exchange>> {
-    let (mut exchanges, mut prompts) = (Vec::new(), Vec::new());
-    // A message is recorded again when it or one before it changes, if only by a cache marker.
+    let mut exchanges = Vec::new();
+    let mut prompts = Vec::new();
+    // The record repeats a message whenever it or an earlier one changes, even by a cache marker.
     let mut seen = HashSet::new();
-    for call in drydock_core::transcript::read_lines::<Call>(path)? {
-        let placed = placed_prompts(&call).filter(|placed| seen.insert(placed.clone()));
-        prompts.extend(placed.map(|(_, prompt)| prompt));
+    for call in read_lines::<Call>(path)? {
+        let unseen = numbered_prompts(&call).filter(|numbered| seen.insert(numbered.clone()));
+        prompts.extend(unseen.map(|(_, prompt)| prompt));
         if call.reply.usage.calls > 0 {
-            let read = if call.reply.streamed { Answer::streamed } else { Answer::whole };
-            let answer = read(call.format, &call.reply.body);
+            let read = if call.reply.streamed { Format::read_stream } else { Format::read_body };
+            let answer = read(format::named(&call.format)?, &call.reply.body);
             exchanges.push(Exchange {
                 started_at: call.started_at,
                 prompts: std::mem::take(&mut prompts),
@@ -36,44 +35,30 @@ pub fn read_exchanges(path: &Path) -> Result<Vec<Exchange>> {
     Ok(exchanges)
 }
 
-/// The prompts on one line of the record, each with its place in the conversation.
-fn placed_prompts(call: &Call) -> impl Iterator<Item = (usize, Prompt)> {
+/// The prompts on one line of the record, each with its message's position in the conversation.
+fn numbered_prompts(call: &Call) -> impl Iterator<Item = (usize, Prompt)> {
     let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
     let settings = call.settings.as_deref().map(parse).unwrap_or_default();
-    let system = text_of(&settings["system"]) + &text_of(&settings["instructions"]);
+    let system_fields = FORMATS.iter().filter_map(|format| format.system_field);
+    let system: String = system_fields.map(|field| text_of(&settings[field])).collect();
     let system = (!system.is_empty()).then_some((0, Prompt::System(system)));
-    let places = call.continues.map_or(0, |beginning| beginning.messages)..;
-    system.into_iter().chain(places.zip(&call.messages).flat_map(move |(place, message)| {
-        prompts_in(&parse(message)).into_iter().map(move |prompt| (place, prompt))
+    let positions = call.continues.map_or(0, |prefix| prefix.messages)..;
+    system.into_iter().chain(positions.zip(&call.messages).flat_map(move |(position, message)| {
+        prompts_in(&parse(message)).into_iter().map(move |prompt| (position, prompt))
     }))
 }
 
-/// The prompts in a message. The model's own words are taken from its answers instead.
+/// The prompts in a message. The model's own messages are skipped, since its answers hold them.
 fn prompts_in(message: &Value) -> Vec<Prompt> {
-    let result =
-        |id: &Value, output: &Value| Prompt::ToolResult(string(id).into(), text_of(output));
-    let content = &message["content"];
+    // Proxies accept one format's messages in another, so every format looks for its tool results.
+    let mut prompts: Vec<_> =
+        FORMATS.iter().flat_map(|it| it.codec.tool_results(message)).collect();
+    let text = text_of(&message["content"]);
     match (message, string(&message["role"])) {
-        (Value::String(text), _) => vec![Prompt::User(text.clone())],
-        (_, "system" | "developer") => vec![Prompt::System(text_of(content))],
-        (_, "tool") => vec![result(&message["tool_call_id"], content)],
-        (_, "user") => {
-            let results = items(content).iter().filter(|block| block["type"] == "tool_result");
-            let results = results.map(|block| result(&block["tool_use_id"], &block["content"]));
-            let text = Some(text_of(content)).filter(|text| !text.is_empty());
-            results.chain(text.map(Prompt::User)).collect()
-        }
-        _ if !message["output"].is_null() => vec![result(&message["call_id"], &message["output"])],
-        _ => Vec::new(),
+        (Value::String(text), _) => prompts.push(Prompt::User(text.clone())),
+        (_, "system" | "developer") => prompts.push(Prompt::System(text)),
+        (_, "user") if !text.is_empty() => prompts.push(Prompt::User(text)),
+        _ => {}
     }
-}
-
-/// The text of a string or of a list of parts. An image or a file is only named.
-fn text_of(content: &Value) -> String {
-    let parts = items(content).iter().filter(|part| part["type"] != "tool_result");
-    let texts = parts.map(|part| match part["text"].as_str() {
-        Some(text) => text.to_owned(),
-        None => format!("[{}]", string(&part["type"])),
-    });
-    content.as_str().map_or_else(|| texts.collect::<Vec<_>>().join("\n"), str::to_owned)
+    prompts
 }

@@ -1,76 +1,89 @@
-use clap::Parser;
+use drydock_core::{model::ModelConfig, usage::Price};
 
-use crate::{Gateway, ModelArgs};
-use drydock_core::model::ModelConfig;
+use crate::{Gateway, api_formats, check_api_format};
 
-fn resolve(flags: &str) -> anyhow::Result<Option<ModelConfig>> {
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        model: ModelArgs,
-    }
-    Line::try_parse_from(["drydock"].into_iter().chain(flags.split_whitespace()))?.model.resolve()
+/// The checked configuration for `-m MODEL`, given as `MODEL` or as `MODEL BASE_URL`, and for more
+/// `lines` of a `[model]` table.
+fn resolve(model: &str, lines: &str) -> anyhow::Result<ModelConfig> {
+    let mut words = model.split(' ');
+    let named = ModelConfig::named(words.next().unwrap(), words.next().map(Into::into))?;
+    let config: ModelConfig = toml::from_str(&(toml::to_string(&named)? + lines))?;
+    config.validate()?;
+    Ok(config)
 }
 
+const PRICE: &str = "input_usd_per_mtok = 3\ncached_usd_per_mtok = 0.3\noutput_usd_per_mtok = 15\n";
+
 #[test]
-fn a_known_provider_brings_its_key_name_and_a_base_url_none() {
-    for (flags, name, key_name) in [
-        ("-m openai/gpt", "gpt", Some("OPENAI_API_KEY")),
-        ("-m openrouter/qwen/coder", "qwen/coder", Some("OPENROUTER_API_KEY")),
-        ("-m deepseek/chat --api-key-name MINE", "chat", Some("MINE")),
-        ("-m openai/gpt --base-url http://127.0.0.1:1/v1", "openai/gpt", None),
+fn a_known_provider_has_a_default_key_name_and_a_base_url_has_none() {
+    for (model, lines, name, key_name) in [
+        ("openai/gpt", "", "gpt", Some("OPENAI_API_KEY")),
+        ("openrouter/qwen/coder", "", "qwen/coder", Some("OPENROUTER_API_KEY")),
+        ("deepseek/chat", "api_key_name = 'MINE'", "chat", Some("MINE")),
+        ("openai/gpt http://127.0.0.1:1/v1", "", "openai/gpt", None),
     ] {
-        let config = resolve(flags).unwrap().unwrap();
+        let config = resolve(model, lines).unwrap();
         assert_eq!((config.name.as_str(), config.key_name()), (name, key_name));
-        assert_eq!(Some(config.label().as_str()), flags.split(' ').nth(1));
+        assert_eq!(Some(config.label().as_str()), model.split(' ').next());
         let saved = serde_json::to_string(&config).unwrap();
         assert_eq!(serde_json::from_str::<ModelConfig>(&saved).unwrap(), config);
     }
-    assert_eq!(resolve("").unwrap(), None);
 }
 
 #[test]
-fn senseless_flags_are_refused_without_repeating_a_secret() {
-    for (flags, expected) in [
-        ("--cost-limit 1", "need -m"),
-        ("-m gpt", "no known provider"),
-        ("-m openai/", "not empty"),
-        ("-m openai/gpt --cost-limit 1", "needs a price"),
-        ("-m openai/gpt --job-cost-limit 1", "needs a price"),
-        ("-m openai/gpt --price 1,2", "input, cached and output"),
-        ("-m openai/gpt --price 1,NaN,2", "zero or more"),
-        ("-m openai/gpt --price 1,1,2 --cost-limit inf", "more than zero"),
-        ("-m openai/gpt --call-limit 0", "at least 1"),
-        ("-m openai/gpt --api-key-name sk-hunter2", "not the key itself"),
-        ("-m m --base-url localhost:8080", "HTTP address"),
-        ("-m m --base-url http://me:hunter2@127.0.0.1", "no login"),
-        ("-m m --base-url http://127.0.0.1?key=hunter2", "no query"),
+fn invalid_settings_are_refused_without_repeating_a_secret() {
+    for (model, lines, expected) in [
+        ("gpt", "", "no known provider"),
+        ("openai/", "", "not empty"),
+        ("openai/gpt", "cost_limit_usd = 1", "needs a price"),
+        ("openai/gpt", "job_cost_limit_usd = 1", "needs a price"),
+        ("openai/gpt", &PRICE.replace("0.3", "nan"), "zero or more"),
+        ("openai/gpt", &format!("{PRICE}cost_limit_usd = inf"), "more than zero"),
+        ("openai/gpt", "call_limit = 0", "at least 1"),
+        ("openai/gpt", "api_key_name = 'sk-hunter2'", "not the key itself"),
+        ("m localhost:8080", "", "HTTP address"),
+        ("m http://me:hunter2@127.0.0.1", "", "no login"),
+        ("m http://127.0.0.1?key=hunter2", "", "no query"),
     ] {
-        let error = format!("{:#}", resolve(flags).unwrap_err());
-        assert!(error.contains(expected) && !error.contains("hunter2"), "{flags}: {error}");
+        let error = format!("{:#}", resolve(model, lines).unwrap_err());
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{model} {lines}: {error}");
     }
+    assert!("1,2".parse::<Price>().unwrap_err().contains("input, cached and output"));
+}
+
+#[test]
+fn an_api_format_must_be_one_of_those_listed() {
+    let check = |name| check_api_format(&resolve("openai/gpt", &format!("api_format = '{name}'"))?);
+    for (name, _) in api_formats() {
+        check(name).unwrap();
+    }
+    assert_eq!(
+        check("chat").unwrap_err().to_string(),
+        "unknown variant `chat`, expected one of `openai_chat_completions`, `openai_responses`, \
+         `anthropic_messages`"
+    );
 }
 
 #[test]
 fn a_missing_broken_or_misplaced_key_is_refused() {
-    let config = resolve("-m m --base-url http://127.0.0.1/hunter2222 --api-key-name K").unwrap();
+    let config = resolve("m http://127.0.0.1/hunter2222", "api_key_name = 'K'").unwrap();
     for (key, expected) in [
         (None, "needs a key: export K"),
         (Some(" "), "needs a key: export K"),
         (Some("hunter2\nmore"), "line break"),
         (Some("hunter2222\n"), "may not hold the key"),
     ] {
-        let error = Gateway::new(config.clone().unwrap(), key.map(Into::into), 0.0).err().unwrap();
+        let error = Gateway::new(config.clone(), key.map(Into::into), 0.0).err().unwrap();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
 
 #[test]
 fn variables_tell_the_agent_the_model_and_its_limits() {
-    let config =
-        resolve("-m anthropic/c --price 3,0.3,15 --cost-limit 2.5 --call-limit 9").unwrap();
-    let tap = Gateway::replaying(config.unwrap()).open("".into(), Some("absent".into())).unwrap();
-    let variables = tap.variables(81);
+    let config = resolve("anthropic/c", &format!("{PRICE}cost_limit_usd = 2.5\ncall_limit = 9"));
+    let session =
+        Gateway::replaying(config.unwrap()).open("".into(), Some("absent".into())).unwrap();
+    let variables = session.variables(81);
     for (name, value) in [
         ("OPENAI_BASE_URL", "http://127.0.0.1:81/v1"),
         ("ANTHROPIC_BASE_URL", "http://127.0.0.1:81"),

@@ -1,22 +1,23 @@
 use serde_json::json;
 
-use super::rig::*;
-use crate::{format::Format, session::Metered};
+use super::support::*;
+use crate::Metered;
 
 #[tokio::test]
 async fn every_format_passes_unchanged_and_is_metered() {
     for (format, whole, events) in SAMPLES {
         for streamed in [false, true] {
-            let script = move |_: &Seen| if streamed { stream(events) } else { reply(200, whole) };
+            let script =
+                move |_: &Received| if streamed { stream(events) } else { reply(200, whole) };
             let provider = Provider::start(script).await;
             let agent = provider.agent("").await;
             let body = json!({"stream": streamed, "stream_options": {"include_usage": true}});
             let expected = if streamed { events } else { whole };
             assert_eq!(agent.call(format, body).await, (200, expected.into()));
-            assert_eq!(agent.tap.close().await, Metered { usage: USED, ..Metered::default() });
-            let seen = provider.seen();
-            assert_eq!(seen.len(), 1);
-            assert!(seen[0].head.starts_with(&format!("POST /v1{} ", format.path())));
+            assert_eq!(agent.session.close().await, Metered { usage: USED, ..Metered::default() });
+            let received = provider.received();
+            assert_eq!(received.len(), 1);
+            assert!(received[0].head.starts_with(&format!("POST /v1{} ", format.path)));
         }
     }
 }
@@ -26,14 +27,14 @@ async fn a_chat_stream_is_metered_without_the_agent_asking_or_seeing() {
     let provider = Provider::start(|_| stream(CHAT_STREAM)).await;
     let agent = provider.agent("").await;
     let body = json!({"stream": true, "stream_options": {"include_usage": false}});
-    let (_, events) = agent.call(Format::Chat, body).await;
+    let (_, events) = agent.call(CHAT, body).await;
     assert!(!events.contains("usage") && events.ends_with("data: [DONE]\n\n"));
-    assert_eq!(parse(&provider.seen()[0].body)["stream_options"]["include_usage"], true);
-    assert_eq!(agent.tap.close().await.usage, USED);
+    assert_eq!(parse(&provider.received()[0].body)["stream_options"]["include_usage"], true);
+    assert_eq!(agent.session.close().await.usage, USED);
 }
 
 #[tokio::test]
-async fn events_pass_as_they_come_and_hanging_up_does_not_dodge_the_meter() {
+async fn events_pass_as_they_come_and_a_call_is_metered_after_the_agent_disconnects() {
     let provider = Provider::start(|_| paused_stream(1)).await;
     let agent = provider.agent("").await;
     let mut response = agent.open_stream().await;
@@ -41,11 +42,11 @@ async fn events_pass_as_they_come_and_hanging_up_does_not_dodge_the_meter() {
     drop(response);
     tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     provider.proceed();
-    assert_eq!(agent.tap.close().await.usage, USED);
+    assert_eq!(agent.session.close().await.usage, USED);
 }
 
 #[tokio::test]
-async fn only_listed_headers_cross_either_way() {
+async fn only_listed_headers_are_passed_in_either_direction() {
     let headers = "set-cookie: a=b\r\nretry-after: 7\r\n";
     let provider = Provider::start(move |_| reply_with(429, headers, "{}")).await;
     let agent = provider.agent("").await;
@@ -55,7 +56,7 @@ async fn only_listed_headers_cross_either_way() {
     let response = request.header("anthropic-beta", betas).send().await.unwrap();
     assert_eq!(response.headers()["retry-after"], "7");
     assert!(!response.headers().contains_key("set-cookie"));
-    let head = &provider.seen()[0].head;
+    let head = &provider.received()[0].head;
     assert!(head.contains(&format!("x-api-key: {KEY}\r\n")));
     assert!(head.contains("anthropic-beta: interleaved-thinking-2025-05-14\r\n"));
     assert!(["?", "other", &agent.token].iter().all(|text| !head.contains(text)), "{head}");
@@ -63,7 +64,7 @@ async fn only_listed_headers_cross_either_way() {
 
 #[tokio::test]
 async fn a_token_works_for_its_own_trial_while_that_lasts() {
-    let provider = Provider::start(|_| reply(200, CHAT)).await;
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
     let gateway = provider.gateway("");
     let (mut agent, other) =
         (Agent::start(&gateway, None).await, Agent::start(&gateway, None).await);
@@ -71,14 +72,14 @@ async fn a_token_works_for_its_own_trial_while_that_lasts() {
         agent.token = token;
         assert_eq!(agent.chat("hi").await.0, 401);
     }
-    other.tap.close().await;
+    other.session.close().await;
     assert!(other.post("/v1/chat/completions", "{}").send().await.is_err());
-    assert!(provider.seen().is_empty() && !other.record_path().exists());
+    assert!(provider.received().is_empty() && !other.record_path().exists());
 }
 
 #[tokio::test]
-async fn the_gateway_answers_for_itself_in_the_format_asked_for() {
-    let provider = Provider::start(|_| reply(200, CHAT)).await;
+async fn the_gateways_own_replies_are_in_the_format_of_the_request() {
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
     let agent = provider.agent("").await;
     for path in ["/v1/embeddings", "/v1/responses/resp_1/cancel", "/v1/messages/batches", "/"] {
         assert_eq!(agent.post(path, "{}").send().await.unwrap().status(), 404, "{path}");
@@ -86,8 +87,38 @@ async fn the_gateway_answers_for_itself_in_the_format_asked_for() {
     let models = agent.client.get(format!("{}/v1/models", agent.url)).bearer_auth(&agent.token);
     let models = models.send().await.unwrap().text().await.unwrap();
     assert_eq!(parse(&models)["data"][0]["id"], "m");
-    let (status, body) = agent.call(Format::Messages, "nonsense").await;
+    let (status, body) = agent.call(MESSAGES, "nonsense").await;
     assert_eq!((status, &parse(&body)["type"]), (400, &json!("error")));
-    assert_eq!(agent.call(Format::Chat, " ".repeat((16 << 20) + 1)).await.0, 413);
-    assert!(provider.seen().is_empty());
+    assert_eq!(agent.call(CHAT, " ".repeat((16 << 20) + 1)).await.0, 413);
+    assert!(provider.received().is_empty());
+}
+
+#[tokio::test]
+async fn each_format_gets_its_own_path_and_key_headers() {
+    for (provider_line, format, path, has_bearer, has_key_header) in [
+        ("", CHAT, "/api/chat/completions", true, false),
+        ("", RESPONSES, "/api/responses", true, false),
+        ("", MESSAGES, "/api/v1/messages", true, true),
+        ("provider = 'anthropic'", CHAT, "/api/chat/completions", true, false),
+        ("provider = 'anthropic'", MESSAGES, "/api/v1/messages", false, true),
+    ] {
+        let mut provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
+        provider.url += "/api";
+        provider.agent(provider_line).await.call(format, "{}").await;
+        let head = &provider.received()[0].head;
+        assert!(head.starts_with(&format!("POST {path} ")), "{head}");
+        assert_eq!(head.contains(&format!("authorization: Bearer {KEY}")), has_bearer, "{head}");
+        assert_eq!(head.contains(&format!("x-api-key: {KEY}")), has_key_header, "{head}");
+        assert_eq!(head.contains("anthropic-version: 2023-06-01"), has_key_header, "{head}");
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_path_is_answered_with_the_known_ones() {
+    let agent = Provider::start(|_| Vec::new()).await.agent("").await;
+    let body = agent.post("/v1/embeddings", "{}").send().await.unwrap().text().await.unwrap();
+    assert_eq!(
+        parse(&body)["error"]["message"],
+        "drydock: only POST /v1/chat/completions, /v1/responses and /v1/messages are forwarded"
+    );
 }

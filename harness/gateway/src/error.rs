@@ -1,21 +1,20 @@
-//! The errors that the gateway itself answers with.
+//! The errors that the gateway itself sends to an agent.
 
-use hyper::StatusCode;
-use serde_json::json;
-
-use super::format::Format;
 use drydock_core::text;
+use hyper::StatusCode;
+
+use crate::format::{FORMATS, Format};
 
 /// Why a call gets no answer from the model.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum ApiError {
     #[error("{0}")]
     Invalid(String),
     #[error("the API key is not this trial's token, or the trial is over")]
     Unauthorized,
     #[error("{0}")]
     Budget(String),
-    #[error("only POST /v1/chat/completions, /v1/responses and /v1/messages are forwarded")]
+    #[error("only POST {} are forwarded", endpoints())]
     NotFound,
     #[error("{0}")]
     ReplayMismatch(String),
@@ -25,13 +24,10 @@ pub enum Refusal {
     Provider(String),
 }
 
-impl Refusal {
-    pub fn status(&self) -> StatusCode {
-        self.class().0
-    }
-
-    fn class(&self) -> (StatusCode, &'static str) {
-        match self {
+impl ApiError {
+    /// The status and the body with which a provider of `format` would report this error.
+    pub fn render(&self, format: &Format) -> (StatusCode, String) {
+        let (status, kind) = match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
             Self::Budget(_) => (StatusCode::PAYMENT_REQUIRED, "budget_exceeded"),
@@ -39,21 +35,15 @@ impl Refusal {
             Self::ReplayMismatch(_) => (StatusCode::CONFLICT, "replay_mismatch"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Provider(_) => (StatusCode::BAD_GATEWAY, "api_error"),
-        }
-    }
-
-    /// The error as a provider of `format` would write it.
-    pub fn body(&self, format: Format) -> String {
-        let kind = self.class().1;
-        let message = format!("drydock: {}", text::shorten(&self.to_string(), 1000));
-        let envelope = match format {
-            Format::Chat | Format::Responses => {
-                json!({"error": {"type": kind, "code": kind, "message": message, "param": null}})
-            }
-            Format::Messages => {
-                json!({"type": "error", "error": {"type": kind, "message": message}})
-            }
         };
-        envelope.to_string()
+        let message = format!("drydock: {}", text::shorten(&self.to_string(), 1000));
+        (status, format.codec.error_body(kind, &message).to_string())
     }
+}
+
+/// The path of each format, as "A, B and C".
+fn endpoints() -> String {
+    let mut paths: Vec<_> = FORMATS.iter().map(|format| format!("/v1{}", format.path)).collect();
+    let last = paths.pop().unwrap_or_default();
+    format!("{} and {last}", paths.join(", "))
 }

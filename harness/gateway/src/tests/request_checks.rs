@@ -1,10 +1,11 @@
 use hyper::HeaderMap;
 use serde_json::{Value, json};
 
-use crate::{format::Format, request::Request};
+use super::support::CHAT;
+use crate::request::Request;
 
-fn vet(body: impl ToString) -> Result<String, String> {
-    let request = Request::vet(Format::Chat, &HeaderMap::new(), body.to_string().as_bytes(), "m");
+fn check(body: impl ToString) -> Result<String, String> {
+    let request = Request::new(CHAT, &HeaderMap::new(), body.to_string().as_bytes(), "m");
     request.map(|it| String::from_utf8_lossy(&it.body).into()).map_err(|it| it.to_string())
 }
 
@@ -18,11 +19,11 @@ fn the_model_is_replaced_and_values_keep_their_bytes() {
     let body = format!(
         r#"{{"mod\u0065l":"dear:online","provider":{{}},"background":false,"text":{schema}}}"#
     );
-    assert_eq!(vet(body).unwrap(), format!(r#"{{"model":"m","text":{schema}}}"#));
+    assert_eq!(check(body).unwrap(), format!(r#"{{"model":"m","text":{schema}}}"#));
 }
 
 #[test]
-fn ways_round_the_model_the_sandbox_or_the_meter_are_refused() {
+fn requests_that_bypass_the_model_the_sandbox_or_the_meter_are_refused() {
     let url = "https://example.invalid/a";
     for body in [
         json!({"models": ["dear"]}),
@@ -52,12 +53,12 @@ fn ways_round_the_model_the_sandbox_or_the_meter_are_refused() {
         with_part(json!({"file": {"file_id": "file-1"}})),
         with_part(json!({"type": "tool_result", "content": [{"source": {"url": url}}]})),
     ] {
-        assert!(vet(&body).is_err(), "{body}");
+        assert!(check(&body).is_err(), "{body}");
     }
 }
 
 #[test]
-fn addresses_that_nobody_fetches_and_local_tools_pass() {
+fn local_tools_and_urls_that_are_only_text_are_forwarded() {
     let url = "https://example.invalid/a";
     let schema = json!({"properties": {"url": {"type": "string"}, "type": {"type": "string"}}});
     for body in [
@@ -69,12 +70,12 @@ fn addresses_that_nobody_fetches_and_local_tools_pass() {
         with_part(json!({"source": {"type": "base64", "data": "AA//"}})),
         with_part(json!({"source": {"type": "text", "data": url}})),
     ] {
-        assert_eq!(vet(&body).err(), None, "{body}");
+        assert_eq!(check(&body).err(), None, "{body}");
     }
 }
 
 #[test]
-fn json_that_is_broken_ambiguous_or_vast_is_refused() {
+fn json_that_is_broken_ambiguous_or_too_large_is_refused() {
     for (body, expected) in [
         (String::new(), "not valid JSON"),
         ("{} {}".into(), "trailing"),
@@ -83,7 +84,7 @@ fn json_that_is_broken_ambiguous_or_vast_is_refused() {
         ("[".repeat(100_000), "recursion"),
         (format!(r#"{{"stop":[{}0]}}"#, "0,".repeat(250_000)), "more than 250000 values"),
     ] {
-        let error = vet(body).unwrap_err();
+        let error = check(body).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
 }

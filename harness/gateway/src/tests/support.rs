@@ -1,4 +1,4 @@
-//! A scripted provider and an agent, both on loopback, with a tap between them.
+//! A scripted provider and an agent, both on loopback, with a gateway session between them.
 
 use std::{
     path::PathBuf,
@@ -13,23 +13,27 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
+use tracing::Instrument;
 
-use crate::{Gateway, GatewaySession, MODEL_CALLS_FILE, format::Format};
-use drydock_core::{model::ModelConfig, usage::Usage};
+use crate::{
+    Gateway, GatewaySession,
+    format::{FORMATS, Format},
+};
+use drydock_core::{model::ModelConfig, transcript::MODEL_CALLS_FILE, usage::Usage};
 
 pub const KEY: &str = "sk-real/key+0123456789";
 
-/// One answer of llama.cpp's in each format, whole and streamed.
-pub const SAMPLES: [(Format, &str, &str); 3] = [
-    (Format::Chat, CHAT, CHAT_STREAM),
-    (
-        Format::Responses,
-        include_str!("samples/responses.json"),
-        include_str!("samples/responses.sse"),
-    ),
-    (Format::Messages, include_str!("samples/messages.json"), include_str!("samples/messages.sse")),
+pub const CHAT: &Format = FORMATS[0];
+pub const RESPONSES: &Format = FORMATS[1];
+pub const MESSAGES: &Format = FORMATS[2];
+
+/// The same answer from a llama.cpp server in each format, whole and streamed.
+pub const SAMPLES: [(&Format, &str, &str); 3] = [
+    (CHAT, CHAT_BODY, CHAT_STREAM),
+    (RESPONSES, include_str!("samples/responses.json"), include_str!("samples/responses.sse")),
+    (MESSAGES, include_str!("samples/messages.json"), include_str!("samples/messages.sse")),
 ];
-pub const CHAT: &str = include_str!("samples/chat.json");
+pub const CHAT_BODY: &str = include_str!("samples/chat.json");
 pub const CHAT_STREAM: &str = include_str!("samples/chat.sse");
 
 /// What each of the samples used.
@@ -68,12 +72,12 @@ pub fn paused_stream(events: usize) -> Vec<Step> {
 
 /// A request as the provider got it.
 #[derive(Clone)]
-pub struct Seen {
+pub struct Received {
     pub head: String,
     pub body: String,
 }
 
-impl Seen {
+impl Received {
     pub fn is_probe(&self) -> bool {
         self.body.contains("Say OK.")
     }
@@ -81,21 +85,21 @@ impl Seen {
 
 pub struct Provider {
     pub url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    received: Arc<Mutex<Vec<Received>>>,
     gate: Arc<Semaphore>,
 }
 
 impl Provider {
-    pub async fn start(script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static) -> Self {
+    pub async fn start(script: impl Fn(&Received) -> Vec<Step> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let provider = Self { url, seen: Arc::default(), gate: Arc::new(Semaphore::new(0)) };
-        let (seen, gate) = (provider.seen.clone(), provider.gate.clone());
+        let provider = Self { url, received: Arc::default(), gate: Arc::new(Semaphore::new(0)) };
+        let (received, gate) = (provider.received.clone(), provider.gate.clone());
         tokio::spawn(async move {
             while let Ok((mut socket, _)) = listener.accept().await {
                 let request = read_request(&mut socket).await;
                 let (steps, gate) = (script(&request), gate.clone());
-                seen.lock().unwrap().push(request);
+                received.lock().unwrap().push(request);
                 tokio::spawn(async move {
                     for step in steps {
                         match step {
@@ -109,12 +113,12 @@ impl Provider {
         provider
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
     }
 
-    pub async fn until_seen(&self, requests: usize) {
-        while self.seen().len() < requests {
+    pub async fn until_received(&self, requests: usize) {
+        while self.received().len() < requests {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     }
@@ -142,18 +146,18 @@ impl Provider {
     }
 }
 
-async fn read_request(socket: &mut TcpStream) -> Seen {
+async fn read_request(socket: &mut TcpStream) -> Received {
     let (mut socket, mut head) = (BufReader::new(socket), String::new());
     while socket.read_line(&mut head).await.unwrap() > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     socket.read_exact(&mut body).await.unwrap();
-    Seen { head, body: String::from_utf8(body).unwrap() }
+    Received { head, body: String::from_utf8(body).unwrap() }
 }
 
 /// The agent's end of a trial.
 pub struct Agent {
-    pub tap: GatewaySession,
+    pub session: GatewaySession,
     pub dir: TempDir,
     pub url: String,
     pub token: String,
@@ -163,18 +167,19 @@ pub struct Agent {
 impl Agent {
     pub async fn start(gateway: &Gateway, replay_from: Option<PathBuf>) -> Self {
         let dir = TempDir::new().unwrap();
-        let tap = gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from).unwrap();
+        let session = gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let variables = tap.variables(listener.local_addr().unwrap().port());
-        let served = tap.clone();
-        tokio::spawn(async move {
+        let variables = session.variables(listener.local_addr().unwrap().port());
+        let served = session.clone();
+        let accept = async move {
             while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(served.clone().serve(socket));
+                tokio::spawn(served.clone().serve(socket).in_current_span());
             }
-        });
+        };
+        tokio::spawn(accept.in_current_span());
         let [url, token] = ["ANTHROPIC_BASE_URL", "OPENAI_API_KEY"].map(|it| variables[it].clone());
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-        Self { tap, dir, url, token, client: client.build().unwrap() }
+        Self { session, dir, url, token, client: client.build().unwrap() }
     }
 
     pub fn post(&self, path: &str, body: impl ToString) -> reqwest::RequestBuilder {
@@ -183,13 +188,13 @@ impl Agent {
     }
 
     /// The status and body of the reply to a call.
-    pub async fn call(&self, format: Format, body: impl ToString) -> (u16, String) {
-        let response = self.post(&format!("/v1{}", format.path()), body).send().await.unwrap();
+    pub async fn call(&self, format: &Format, body: impl ToString) -> (u16, String) {
+        let response = self.post(&format!("/v1{}", format.path), body).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
     pub async fn chat(&self, text: &str) -> (u16, String) {
-        self.call(Format::Chat, json!({"messages": [user(text)]})).await
+        self.call(CHAT, json!({"messages": [user(text)]})).await
     }
 
     /// Starts a streamed chat that asks for its usage.

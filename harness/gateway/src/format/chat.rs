@@ -1,0 +1,65 @@
+//! OpenAI's chat completions, which most other providers and local servers also speak.
+
+use drydock_core::transcript::Prompt;
+use serde_json::Value;
+
+use super::wire::{Codec, Format};
+use crate::answer::{Answer, Progress};
+use crate::json::{items, string, text_of};
+
+pub const FORMAT: Format = Format {
+    name: "openai_chat_completions",
+    description: "OpenAI's chat completions",
+    path: "/chat/completions",
+    sdk_adds_v1: false,
+    key_header: None,
+    conversation_field: "messages",
+    system_field: None,
+    length_fields: &["max_tokens", "max_completion_tokens"],
+    setting_fields: &["functions", "function_call", "response_format", "reasoning_effort"],
+    usage_option: Some(("stream_options", "include_usage")),
+    codec: &Chat,
+};
+
+struct Chat;
+
+impl Codec for Chat {
+    fn read_body(&self, answer: &mut Answer, body: &Value) {
+        read_message(answer, &body["choices"][0]["message"]);
+    }
+
+    fn read_event(&self, answer: &mut Answer, event: &Value) {
+        for choice in items(&event["choices"]) {
+            if choice["index"].as_u64().unwrap_or(0) == 0 {
+                read_message(answer, &choice["delta"]);
+            }
+            if !string(&choice["finish_reason"]).is_empty() {
+                answer.progress = answer.progress.max(Progress::Stopped);
+            }
+        }
+    }
+
+    fn is_usage_event(&self, event: &Value) -> bool {
+        event["usage"].is_object() && items(&event["choices"]).is_empty()
+    }
+
+    fn tool_results(&self, message: &Value) -> Vec<Prompt> {
+        if message["role"] != "tool" {
+            return Vec::new();
+        }
+        let id = string(&message["tool_call_id"]);
+        vec![Prompt::ToolResult(id.into(), text_of(&message["content"]))]
+    }
+}
+
+/// Reads a message, or a streamed piece of one.
+fn read_message(answer: &mut Answer, message: &Value) {
+    answer.text.push_str(string(&message["content"]));
+    let reasoning = message["reasoning_content"].as_str().or(message["reasoning"].as_str());
+    answer.reasoning.push_str(reasoning.unwrap_or_default());
+    for (position, call) in (0..).zip(items(&message["tool_calls"])) {
+        let index = call["index"].as_u64().unwrap_or(position);
+        let arguments = string(&call["function"]["arguments"]);
+        answer.add_to_tool_call(index, &call["id"], &call["function"]["name"], arguments);
+    }
+}
