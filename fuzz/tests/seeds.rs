@@ -5,11 +5,11 @@ use std::{fs, path::Path};
 #[test]
 fn every_target_passes_its_seeds() {
     for (name, check) in [
-        ("bridge", drydock_fuzz::bridge as fn(&[u8])),
-        ("frames", drydock_fuzz::frames),
-        ("metering", drydock_fuzz::metering),
-        ("patch", drydock_fuzz::patch),
-        ("reward", drydock_fuzz::reward),
+        ("bridge", drydock_fuzz::bridge::check as fn(&[u8])),
+        ("frames", drydock_fuzz::frames::check),
+        ("metering", drydock_fuzz::metering::check),
+        ("patch", drydock_fuzz::patch::check),
+        ("reward", drydock_fuzz::reward::check),
     ] {
         let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
         for seed in fs::read_dir(seeds).unwrap() {

@@ -1,4 +1,4 @@
 //! The `metering` fuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::metering(input));
+libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::metering::check(input));

@@ -1,4 +1,4 @@
 //! The `patch` fuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::patch(input));
+libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::patch::check(input));

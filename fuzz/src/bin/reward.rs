@@ -1,4 +1,4 @@
 //! The `reward` fuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::reward(input));
+libfuzzer_sys::fuzz_target!(|input| drydock_fuzz::reward::check(input));

@@ -1,38 +1,35 @@
-//! What a provider answers, from which the gateway meters a call.
+//! Fuzzes a provider's answers, from which the gateway meters a call.
 
+use drydock_core::usage::{Price, Usage};
+use drydock_gateway::format::{FORMATS, Format};
+use drydock_gateway::{EventBuffer, Progress, json};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::gateway::{
-    answer::{Answer, Progress},
-    format::Format,
-    json, priced,
-    sse::Events,
-    usage::{Price, Usage},
-};
-
-/// Neither chunks nor line endings change what is read, nothing beside the usage hides it, and
-/// counts and costs stay in range. The input is a format, a chunk size, a price and a body.
+/// Checks that chunk sizes and line endings do not change what is read, that no other JSON can hide
+/// the usage, and that counts and costs stay in range.
+///
+/// The input is a byte each for the format, the chunk size and the price, and then the body.
 pub fn check(input: &[u8]) {
     let [format, size, price, body @ ..] = input else { return };
-    let format = [Format::Chat, Format::Responses, Format::Messages][usize::from(format % 3)];
+    let format = FORMATS[usize::from(*format) % FORMATS.len()];
     let dollars = [0.0, 0.05, 75.0, f64::MAX];
     let [input, cached, output] = [0, 2, 4].map(|shift| dollars[usize::from(price >> shift & 3)]);
     let text = String::from_utf8_lossy(body);
 
     let events = events_of(body.chunks(usize::from(*size) + 1));
-    assert_eq!(events, events_of([body]), "the chunks matter");
+    assert_eq!(events, events_of([body]), "chunk sizes must not change the events");
     let passed_on = events.concat();
     assert!(format!("{text}\n\n").starts_with(&passed_on), "events are passed on as written");
-    let streamed = Answer::streamed(format, &passed_on);
+    let streamed = format.read_stream(&passed_on);
     if size % 4 == 0 && !passed_on.contains('\r') {
         let ending = if size % 8 == 0 { "\r\n" } else { "\r" };
-        assert_eq!(Answer::streamed(format, &passed_on.replace('\n', ending)), streamed);
+        assert_eq!(format.read_stream(&passed_on.replace('\n', ending)), streamed);
     }
 
     let mut total = Usage::default();
-    for answer in [streamed, Answer::whole(format, &text)] {
-        let usage = priced(answer.usage(body.len()), Price { input, cached, output });
+    for answer in [streamed, format.read_body(&text)] {
+        let usage = answer.usage(body.len()).priced(Some(Price { input, cached, output }));
         for _ in 0..2 {
             total += usage;
         }
@@ -57,7 +54,8 @@ pub fn check(input: &[u8]) {
 }
 
 fn events_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<String> {
-    let (mut events, mut whole) = (Events::default(), Vec::new());
+    let mut events = EventBuffer::default();
+    let mut whole = Vec::new();
     for chunk in chunks {
         events.push(chunk);
         whole.extend(std::iter::from_fn(|| events.pop()));
@@ -68,10 +66,10 @@ fn events_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<String> {
 }
 
 /// An answer repeats JSON that the agent chose, such as its tools' schemas or a call's arguments.
-fn does_not_hide_the_usage(format: Format, chosen: &str) {
+fn does_not_hide_the_usage(format: &Format, chosen: &str) {
     let body = format!(r#"{{"tools":[{chosen}],"usage":{{"input_tokens":7,"output_tokens":9}}}}"#);
     let event = format!("data: {{\"response\":{body}}}\n\ndata: [DONE]\n\n");
-    for answer in [Answer::whole(format, &body), Answer::streamed(format, &event)] {
+    for answer in [format.read_body(&body), format.read_stream(&event)] {
         let Usage { input_tokens, output_tokens, .. } = answer.usage(0);
         assert_eq!((answer.progress, input_tokens, output_tokens), (Progress::Done, 7, 9));
     }

@@ -1,18 +1,20 @@
-//! The reward files that a verifier writes.
+//! Fuzzes the reward files that a verifier writes.
 
 use std::collections::BTreeMap;
 
-use crate::score::{Rewards, score};
+use drydock_core::score::{Rewards, score};
 
-/// What is accepted is numbers, which stay finite and in range through every mean, and read back
-/// from JSON unchanged. The input is the files of a task's steps, with NUL between them.
+/// Checks that accepted rewards are finite numbers, that every mean lies between its values, and
+/// that rewards read back from JSON unchanged.
+///
+/// The input is the reward files of a task's steps, with a NUL between them.
 pub fn check(input: &[u8]) {
     let mut steps = Vec::new();
     for file in input.split(|byte| *byte == 0).take(8) {
         let (text, json) = (Rewards::from_text(file), Rewards::from_json(file));
         match (&text, &json) {
             (Ok(text), Ok(json)) => assert_eq!(text, json, "a number is the same in both files"),
-            (Err(_), Ok(json)) => holds_what_the_file_names(file, json),
+            (Err(_), Ok(json)) => assert_same_names(file, json),
             (_, Err(cause)) => assert!(cause.len() < 1000, "a cause is short: {cause}"),
         }
         steps.extend(text.or(json));
@@ -33,7 +35,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn holds_what_the_file_names(file: &[u8], rewards: &Rewards) {
+fn assert_same_names(file: &[u8], rewards: &Rewards) {
     let text = String::from_utf8_lossy(file);
     let named: BTreeMap<String, serde::de::IgnoredAny> =
         serde_json::from_str(text.trim_start_matches('\u{feff}').trim()).expect("an object");

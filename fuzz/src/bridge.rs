@@ -1,4 +1,4 @@
-//! What an agent sends to drydock.
+//! Fuzzes the requests that an agent sends to drydock.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -9,14 +9,17 @@ use drydock_bridge::{
 use futures_util::future::BoxFuture;
 use serde_json::{Value, value::RawValue};
 
-use super::{block_on, in_chunks, member, messages};
+use crate::support::{block_on, in_chunks, member, messages};
 
-/// Every answer is one line of JSON with its request's id, and an operation reaches the guest as
-/// the agent sent it. The input is a chunk size, whose lowest bits also say how many requests are
-/// served at once, and a stream.
+/// Checks that every answer is one line of JSON with its request's id, and that an operation
+/// reaches the guest as the agent sent it.
+///
+/// The input's first byte is the chunk size, and its lowest two bits also choose how many requests
+/// are served at once. The rest is the stream of requests.
 pub fn check(input: &[u8]) {
     let [size, stream @ ..] = input else { return };
-    let (concurrency, mut output) = (usize::from(size % 4) + 1, Vec::new());
+    let concurrency = usize::from(size % 4) + 1;
+    let mut output = Vec::new();
     let (cause, served) = block_on(async {
         let (near, far) = tokio::io::duplex(1 << 16);
         let ((reader, writer), near) = (tokio::io::split(far), tokio::io::split(near));
@@ -32,22 +35,23 @@ pub fn check(input: &[u8]) {
     let Some(requests) = messages(stream) else { return };
     assert!(served <= requests.len(), "only JSON objects are served");
     let id = |request| serde_json::from_str(member(request, "id")).unwrap_or_default();
-    let mut awaited: Vec<Value> = requests.iter().take(served).map(id).collect();
+    let mut unanswered: Vec<Value> = requests.iter().take(served).map(id).collect();
     for line in str::from_utf8(&output).expect("answers are UTF-8").split_inclusive('\n') {
         let answer: Value = serde_json::from_str(line).expect("an answer is a line of JSON");
         assert!(line.ends_with('\n') && answer["jsonrpc"] == "2.0" && !answer["id"].is_null());
-        let place = match (answer.get("result"), answer.get("error")) {
-            (Some(result), None) => result[0].as_u64().map(|place| place as usize),
+        let position = match (answer.get("result"), answer.get("error")) {
+            (Some(result), None) => result[0].as_u64().map(|position| position as usize),
             (None, Some(error)) => error["message"].as_str().and_then(|it| it.parse().ok()),
             _ => None,
         };
-        assert_eq!(answer["id"], awaited[place.expect("a result or an error")].take());
+        assert_eq!(answer["id"], unanswered[position.expect("a result or an error")].take());
     }
-    // Work in flight is dropped when the stream ends, and only then.
-    assert!(awaited.iter().filter(|id| !id.is_null()).count() < concurrency);
+    // Only the requests that were running when the stream ended may be left unanswered.
+    assert!(unanswered.iter().filter(|id| !id.is_null()).count() < concurrency);
 }
 
-/// Reads every method's parameters. Its results and errors hold their request's place in line.
+/// Stands in for drydock, and parses every method's parameters. Each result or error holds the
+/// position of its request, so that `check` can match answers to requests.
 struct Host {
     guest: rpc::Client,
     served: AtomicUsize,
@@ -61,8 +65,8 @@ impl Host {
                 self.base64.store(rpc::params::<Initialize>(method, params)?.base64, Relaxed);
             }
             "finish" => {
-                // As drydock does, and with the same guard on what the metadata may hold.
-                let fields = crate::gateway::json::parse(params.get().as_bytes()).ok();
+                // drydock parses `finish` this way too, and also refuses serde_json's reserved key.
+                let fields = drydock_gateway::json::parse(params.get().as_bytes()).ok();
                 let fields = fields.filter(|it| !it.to_string().contains("$serde_json::"));
                 let finish = fields.and_then(|it| serde_json::from_value::<Finish>(it).ok());
                 assert!(finish.and_then(|finish| finish.cost_usd).is_none_or(f64::is_finite));
@@ -77,10 +81,10 @@ impl Service for Host {
     type Reply = (usize, Data);
 
     fn call(&self, method: &str, params: &RawValue) -> Result<BoxFuture<'_, Result<Self::Reply>>> {
-        let place = self.served.fetch_add(1, Relaxed);
+        let position = self.served.fetch_add(1, Relaxed);
         let request = self.read(method, params).map_err(|error| {
             assert!(error.message.len() < 2500, "an error is short: {error}");
-            Error::new(error.kind, place)
+            Error::new(error.kind, position)
         })?;
         let echo = Data::from([params.get().as_bytes(), b"\n\xFF"].concat());
         Ok(Box::pin(async move {
@@ -91,7 +95,7 @@ impl Service for Host {
                     Some(sent)
                 );
             }
-            Ok((place, echo))
+            Ok((position, echo))
         }))
     }
 

@@ -1,19 +1,19 @@
-//! The patches that a model writes, applied to files in memory.
+//! Fuzzes the patches that a model writes, by applying them to files in memory.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
+use baseagent::{ToolError, Workspace};
 use drydock_bridge::{Backend, Chunk, Environment, Error, ErrorKind, Kind, Reply, Request, Result};
 use futures_util::future::BoxFuture;
 
-use super::{block_on, entry};
-use crate::{ToolError, Workspace, workspace::lock};
+use crate::support::{block_on, entry};
 
-/// A patch that fails changes nothing, one that applies makes up no text, and a correct diff gives
-/// exactly its new file. The input is a patch, NUL and the content of the file `f`; or else `=`, a
-/// byte of options and the lines to make a correct diff of.
+/// Checks that a patch that fails changes nothing, that one that applies invents no text, and that
+/// a correct diff gives exactly its new file.
+///
+/// The input is a patch, a NUL and the content of the file `f`. If it starts with `=`, it is
+/// instead a byte of options and the lines to make a correct diff from.
 pub fn check(input: &[u8]) {
     if let [b'=', options, lines @ ..] = input {
         return correct_diff(*options, &String::from_utf8_lossy(lines));
@@ -41,9 +41,11 @@ pub fn check(input: &[u8]) {
 /// Takes `-` and `+` lines as removed and added and any other as kept, and writes the diff as
 /// `diff -U` would. `options` gives the lines of context, and whether the last line has no ending.
 fn correct_diff(options: u8, text: &str) {
-    let (context, unended) = (usize::from(options & 3), options & 4 != 0);
-    let text = if unended { text.to_owned() } else { format!("{text}\n") };
-    // With no old lines to go by, new ones take the file's endings and follow its byte order mark.
+    let context = usize::from(options & 3);
+    let lacks_last_newline = options & 4 != 0;
+    let text = if lacks_last_newline { text.to_owned() } else { format!("{text}\n") };
+    // Without context, the patch engine gives new lines the file's line endings and puts them after
+    // its byte order mark. The result may then differ from the input on purpose.
     if context == 0 && text.contains(['\r', '\u{FEFF}']) {
         return;
     }
@@ -73,7 +75,8 @@ fn correct_diff(options: u8, text: &str) {
         hunks += &format!("@@ -{} +{} @@\n", range(start, end, "+"), range(start, end, "-"));
         hunks.extend(lines[start..end].iter().flat_map(|(sign, line)| [*sign, *line]));
     }
-    // Since a model's counts are not trusted, such a pair of lines may be the next file's header.
+    // The patch engine does not trust a hunk's line counts, so it may take a `--- ` line and a
+    // `+++ ` line for the next file's header.
     let pairs = || lines.iter().zip(lines.iter().skip(1));
     if hunks.is_empty() || pairs().any(|(a, b)| a.1.starts_with("-- ") && b.1.starts_with("++ ")) {
         return;
@@ -91,12 +94,12 @@ fn apply(patch: &str, files: &Files) -> (Result<String, ToolError>, Files) {
     let environment = Environment::new(Memory(files.clone()));
     let outcome = block_on(async {
         let workspace = Workspace::open(environment, BTreeMap::new(), "/", None).await?;
-        crate::patch::apply(patch, &workspace).await
+        baseagent::patch::apply(patch, &workspace).await
     });
-    (outcome, std::mem::take(&mut lock(&files)))
+    (outcome, std::mem::take(&mut files.lock().expect("no panic so far")))
 }
 
-/// By absolute path. A folder exists while something is in it.
+/// Files and links, by absolute path. A folder exists while something is in it.
 type Files = BTreeMap<String, Node>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +116,7 @@ struct Memory(Arc<Mutex<Files>>);
 
 impl Memory {
     fn answer(&self, request: Request) -> Option<Reply> {
-        let files = &mut *lock(&self.0);
+        let files = &mut *self.0.lock().expect("no panic so far");
         let holds = |folder: &str, path: &str| {
             path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
         };

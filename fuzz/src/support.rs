@@ -1,11 +1,4 @@
-//! The targets, and what those that speak the bridge's protocol share.
-
-pub mod bridge;
-mod download;
-pub mod frames;
-pub mod metering;
-pub mod patch;
-pub mod reward;
+//! Helpers for the targets that speak the bridge's protocol.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +6,12 @@ use drydock_bridge::{Entry, Kind};
 use serde_json::value::RawValue;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
-fn block_on<T>(work: impl Future<Output = T>) -> T {
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().build().expect("a runtime").block_on(work)
 }
 
 /// A stream that gives `bytes` in chunks of `size + 1`, once `ready` has completed, and then ends.
-fn in_chunks(bytes: &[u8], size: u8, ready: impl Future + Send + 'static) -> DuplexStream {
+pub fn in_chunks(bytes: &[u8], size: u8, ready: impl Future + Send + 'static) -> DuplexStream {
     let (reader, mut writer) = tokio::io::duplex(usize::from(size) + 1);
     let bytes = bytes.to_vec();
     tokio::spawn(async move {
@@ -28,12 +21,12 @@ fn in_chunks(bytes: &[u8], size: u8, ready: impl Future + Send + 'static) -> Dup
     reader
 }
 
-/// A message's members, read without the code under test.
-type Message = BTreeMap<String, Box<RawValue>>;
+/// A message's members, parsed without the code under test.
+pub type Message = BTreeMap<String, Box<RawValue>>;
 
 /// The lines of a stream that are not blank, up to the first that is not a JSON object. `None` if
 /// it holds serde_json's reserved key, which cannot be read this way.
-fn messages(stream: &[u8]) -> Option<Vec<Message>> {
+pub fn messages(stream: &[u8]) -> Option<Vec<Message>> {
     let text = String::from_utf8_lossy(stream);
     let lines = text.split('\n').filter(|line| !line.trim_ascii().is_empty());
     let messages = lines.map_while(|line| serde_json::from_str(line).ok());
@@ -41,11 +34,11 @@ fn messages(stream: &[u8]) -> Option<Vec<Message>> {
 }
 
 /// The JSON of a member, which is `null` if it is missing.
-fn member<'a>(message: &'a Message, name: &str) -> &'a str {
+pub fn member<'a>(message: &'a Message, name: &str) -> &'a str {
     message.get(name).map_or("null", |value| value.get())
 }
 
-fn entry(path: String, kind: Kind, mode: u32, target: Option<String>) -> Entry {
+pub fn entry(path: String, kind: Kind, mode: u32, target: Option<String>) -> Entry {
     let (size, inode, modified_ns, changed_ns, observed_ns) = Default::default();
     Entry { path, kind, size, mode, inode, modified_ns, changed_ns, observed_ns, target }
 }

@@ -1,4 +1,4 @@
-//! The listing that a container gives for a folder that drydock downloads.
+//! Fuzzes the listing that a container gives for a folder that drydock downloads.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
@@ -8,14 +8,16 @@ use drydock_bridge::{
 };
 use futures_util::future::BoxFuture;
 
-use super::{block_on, entry};
+use crate::support::{block_on, entry};
 
 const ALLOWANCE: Allowance = Allowance { bytes: 200, entries: 12 };
-/// The download lies this far down in a temporary folder, and no listing has more `..` than that,
-/// so that even one that escapes stays in there.
+/// The download goes this many levels down in a temporary folder. A listing with more `..` than
+/// that is skipped, so even a download that escapes stays inside the temporary folder.
 const DEPTH: usize = 4;
 
-/// Nothing lands or points outside the folder, the allowance holds, and the host takes no blame.
+/// Checks that no file or link leads outside the folder, that the allowance holds, and that no
+/// listing makes the download fail.
+///
 /// Each line is a kind (`d`, `f`, `l` or any other), a path and, after a space, a link's target.
 pub fn check(listing: &[u8]) {
     let listing = String::from_utf8_lossy(listing);
@@ -40,13 +42,13 @@ pub fn check(listing: &[u8]) {
     let mut left = ALLOWANCE;
     block_on(container.download(&remote, &local, None, &mut left, &|_| true))
         .expect("only a lost container or the host's disk fails a download");
-    let (bytes, entries) = survey(&root, &local);
+    let (bytes, entries) = check_and_count(&root, &local);
     assert_eq!(bytes, ALLOWANCE.bytes - left.bytes);
     assert!(entries <= ALLOWANCE.entries - left.entries);
 }
 
 /// Checks all that is under `root`, and counts the bytes and entries in `local`.
-fn survey(root: &Path, local: &Path) -> (u64, usize) {
+fn check_and_count(root: &Path, local: &Path) -> (u64, usize) {
     let (mut bytes, mut entries) = (0, 0);
     for found in walkdir::WalkDir::new(root) {
         let path = &found.expect("a readable folder").into_path();
@@ -69,7 +71,8 @@ fn survey(root: &Path, local: &Path) -> (u64, usize) {
     (bytes, entries)
 }
 
-/// A folder with these entries. How a file reads depends on the last letter of its name.
+/// A container whose folder has these entries. The last letter of a file's name decides how it
+/// reads: `e` gives empty chunks for ever, `z` gives data for ever, and `x` fails.
 struct Container(Vec<Entry>);
 
 impl Backend for Container {

@@ -1,4 +1,4 @@
-//! What a container sends to drydock.
+//! Fuzzes the answers that a container sends to drydock.
 
 use std::pin::pin;
 
@@ -14,10 +14,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{Message, block_on, download, in_chunks, member, messages};
+use crate::download;
+use crate::support::{Message, block_on, in_chunks, member, messages};
 
-/// Every call ends, and with no answer but its own. The input is a chunk size and a stream, or
-/// else `#` and a listing to download.
+/// Checks that every call ends, and that none gets another call's answer.
+///
+/// The input is a byte for the chunk size, and then the stream of answers. If it starts with `#`,
+/// the rest is a listing for the download check instead.
 pub fn check(input: &[u8]) {
     match input {
         [] => {}
@@ -54,7 +57,7 @@ async fn answer_calls(stream: &[u8], size: u8) {
     assert_eq!(late.map(drop).map_err(|error| error.kind), Err(ErrorKind::Closed));
 }
 
-/// Makes a call, and holds its outcome against `answer`, the first message with its id.
+/// Makes a call, and compares its outcome with `answer`, the first message with its id.
 fn call<'a, O>(
     environment: &'a Environment,
     operation: O,
