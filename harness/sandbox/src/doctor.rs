@@ -6,25 +6,23 @@ use anyhow::{Context, Result};
 use drydock_bridge::Exec;
 use drydock_core::{placement::Placement, results::Settings, text::count};
 
-use crate::{
-    docker::Daemon,
-    engine::{
-        Diagnosis, Engine,
-        Health::{Broken, Good, Limited},
-        Image, NoEngine,
-    },
-    images::{self, BASE, REPOSITORY},
-    sandbox::{Sandbox, SandboxSpec},
-};
+use crate::docker::{self, Daemon};
+use crate::engine::Health::{Broken, Good, Limited};
+use crate::engine::{Diagnosis, Engine, Image, NoEngine};
+use crate::images::{self, BASE, REPOSITORY};
+use crate::sandbox::{Sandbox, SandboxSpec};
 
-/// For a container to start, in a cluster that may have no room.
+/// How long a container gets to start. A cluster may have no room for it.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
+const NOT_MADE: &str = "not made yet; the first job that needs it makes it";
+const CANNOT_BE_MADE: &str =
+    "not made yet; with no registry that needs: sudo apt-get install mmdebstrap";
 
 /// Checks an engine, its registry and the base image, by starting real containers.
 pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
     let mut findings = engine.describe().await;
     if let Some(registry) = engine.registry() {
-        // The other lines matter only once the registry works.
+        // The lines after the engine's own are shown only if the registry works.
         let rest = findings.split_off(1);
         match registry.guest().await {
             Err(error) => findings.push((Broken, "registry", format!("{error:#}"))),
@@ -33,7 +31,7 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
                 match start(engine, guest).await {
                     Ok(_) => findings.extend([
                         (Good, "pods", "start, and have only loopback".into()),
-                        of_base_image(engine).await?,
+                        examine_base_image(engine).await?,
                     ]),
                     Err(error) => findings.push((Broken, "pods", format!("{error:#}"))),
                 }
@@ -41,7 +39,7 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
             }
         }
     } else {
-        findings.push(of_base_image(engine).await?);
+        findings.push(examine_base_image(engine).await?);
     }
     if let Some(left) = engine.leftovers().await? {
         findings.push((Limited, "leftovers", format!("{left} of killed jobs: drydock clean")));
@@ -49,42 +47,34 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
     Ok(findings)
 }
 
-async fn of_base_image(engine: &dyn Engine) -> Result<Diagnosis> {
-    Ok(match images::find_own(engine, BASE).await? {
-        Some(image) => match rehearse(engine, &image).await {
-            Ok(()) => {
-                (Good, "base image", format!("{BASE} starts, runs Python and has only loopback"))
-            }
+async fn examine_base_image(engine: &dyn Engine) -> Result<Diagnosis> {
+    let (health, finding) = match images::find_own(engine, BASE).await? {
+        Some(image) => match try_out(engine, &image).await {
+            Ok(()) => (Good, format!("{BASE} starts, runs Python and has only loopback")),
             Err(error) => {
-                let mend = engine.registry().map_or(format!("docker rmi {BASE}"), |registry| {
-                    format!("delete {}", registry.name_of(BASE))
-                });
-                (Broken, "base image", format!("{error:#}\nTo make it again: {mend}"))
+                let advice = match engine.registry() {
+                    Some(registry) => format!("delete {}", registry.name_of(BASE)),
+                    None => format!("docker rmi {BASE}"),
+                };
+                (Broken, format!("{error:#}\nTo make it again: {advice}"))
             }
         },
-        None if images::can_bootstrap() => {
-            (Limited, "base image", "not made yet; the first job that needs it makes it".into())
-        }
-        None => (
-            Limited,
-            "base image",
-            "not made yet; with no registry that needs: sudo apt-get install mmdebstrap".into(),
-        ),
-    })
+        None if images::can_bootstrap() => (Limited, NOT_MADE.into()),
+        None => (Limited, CANNOT_BE_MADE.into()),
+    };
+    Ok((health, "base image", finding))
 }
 
 async fn start(engine: &dyn Engine, image: &Image) -> Result<Sandbox> {
-    let setup =
+    let spec =
         SandboxSpec { confined: true, ..SandboxSpec::offline(image, Settings::AGENT_LIMITS) };
-    let started = tokio::time::timeout(START_TIMEOUT, Sandbox::start(engine, setup)).await;
+    let started = tokio::time::timeout(START_TIMEOUT, Sandbox::start(engine, spec)).await;
     started.context("a container with 1 CPU and 2 GiB found no room, or did not start")?
 }
 
-async fn rehearse(engine: &dyn Engine, image: &Image) -> Result<()> {
-    let output = start(engine, image)
-        .await?
-        .call(Exec::new("python3 -c '' && ! test -e /sys/class/net/eth0"))
-        .await?;
+async fn try_out(engine: &dyn Engine, image: &Image) -> Result<()> {
+    let sandbox = start(engine, image).await?;
+    let output = sandbox.call(Exec::new("python3 -c '' && ! test -e /sys/class/net/eth0")).await?;
     anyhow::ensure!(output.exit_code == Some(0), "a trial run failed: {}", output.stderr.text());
     Ok(())
 }
@@ -94,10 +84,8 @@ async fn rehearse(engine: &dyn Engine, image: &Image) -> Result<()> {
 pub async fn clean(placement: &Placement, images: bool) -> Result<Vec<String>> {
     let mut removed = crate::engine_kind(placement)?.clean(placement).await?;
     if images {
-        let is_built =
-            |tag: &str| tag.trim_start_matches("localhost/").starts_with(&format!("{REPOSITORY}:"));
         let daemon = Daemon::connect().await.map_err(NoEngine)?;
-        removed.push(count(daemon.remove_images(is_built).await?, "image"));
+        removed.push(count(docker::remove_images(&daemon, REPOSITORY).await?, "image"));
     }
     Ok(removed)
 }

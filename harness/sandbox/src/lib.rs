@@ -3,12 +3,14 @@
 //! An [`engine::Engine`] starts containers. [`images`] finds, pulls or builds what they run. A
 //! [`sandbox::Sandbox`] is one running container, reached through the guest inside it.
 
+mod background;
 mod docker;
 pub mod doctor;
 pub mod engine;
 pub mod images;
 mod kubernetes;
 mod proxy;
+mod retry;
 pub mod sandbox;
 
 use anyhow::{Context, Result};

@@ -1,95 +1,118 @@
 //! The HTTP proxy through which an offline container reaches what its policy allows.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use hyper::Uri;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream},
-    net::{TcpStream, lookup_host},
-};
-
-use crate::sandbox::{Sandbox, SandboxError};
+use anyhow::Result;
 use drydock_core::Variables;
 use drydock_core::network::{Host, NetworkPolicy};
+use http_body_util::Either;
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::{Method, Request, StatusCode, body::Incoming, client, server, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::{io::DuplexStream, time::timeout};
+use tracing::Instrument;
 
-const MAX_HEAD_BYTES: u64 = 64 << 10;
+use crate::sandbox::{Sandbox, SandboxError};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Offers a proxy until the phase ends, if `policy` needs one, and gives the variables that lead
-/// programs to it.
+/// A server's response, or one of the proxy's own.
+type Response = hyper::Response<Either<Incoming, String>>;
+
+/// Serves a proxy in `sandbox` until the phase ends, if `policy` needs one. Returns the variables
+/// that lead programs to it.
 pub async fn open_proxy(
     sandbox: &Sandbox,
     policy: &NetworkPolicy,
 ) -> Result<Variables, SandboxError> {
-    let hosts: Option<Arc<[Host]>> = match policy {
+    let allowlist: Option<Arc<[Host]>> = match policy {
         NetworkPolicy::Allowlist(hosts) => Some(hosts.as_slice().into()),
         NetworkPolicy::Public if !sandbox.is_online() => None,
         NetworkPolicy::Public | NetworkPolicy::NoNetwork => return Ok(Variables::new()),
     };
-    let serve = move |stream| {
-        let hosts = hosts.clone();
-        async move { drop(relay(stream, hosts.as_deref()).await) }
-    };
-    let url = format!("http://127.0.0.1:{}", sandbox.listen(0, serve).await?);
-    let direct = ["localhost", "127.0.0.1", "::1"]
-        .into_iter()
-        .chain(sandbox.services.iter().map(String::as_str));
-    let direct = direct.collect::<Vec<_>>().join(",");
-    let variables = [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &direct)];
-    Ok(variables
-        .into_iter()
-        .flat_map(|(name, value)| {
-            [name.to_owned(), name.to_uppercase()].map(|name| (name, value.clone()))
-        })
-        .collect())
+    let port = sandbox.listen(0, move |stream| serve(stream, allowlist.clone())).await?;
+    let url = format!("http://127.0.0.1:{port}");
+    let mut direct = vec!["localhost", "127.0.0.1", "::1"];
+    direct.extend(sandbox.services.iter().map(String::as_str));
+    let direct = direct.join(",");
+    let mut variables = Variables::new();
+    for (name, value) in [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &direct)] {
+        variables.insert(name.to_owned(), value.clone());
+        variables.insert(name.to_uppercase(), value.clone());
+    }
+    Ok(variables)
 }
 
-/// Connects to the host of the first request, and from then on only copies bytes. With no
-/// list of `hosts`, any is allowed that a container with a network could reach.
-async fn relay(stream: DuplexStream, hosts: Option<&[Host]>) -> io::Result<()> {
-    let mut client = BufReader::new(stream);
-    let mut head = Vec::new();
-    let mut lines = (&mut client).take(MAX_HEAD_BYTES).lines();
-    while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
-        head.push(line);
-    }
-    let words: Vec<_> = head.first().map(|line| line.split(' ').collect()).unwrap_or_default();
-    let uri = words.get(1).and_then(|target| target.parse::<Uri>().ok()).unwrap_or_default();
-    let (&[method, _, version], Some(host)) = (words.as_slice(), uri.host()) else {
-        return refuse(client, "400 Bad Request", "this is a proxy").await;
+/// Serves one connection. With no `allowlist`, it allows any host that a container with a network
+/// could reach.
+async fn serve(stream: DuplexStream, allowlist: Option<Arc<[Host]>>) {
+    let service = service_fn(|request| answer(request, allowlist.as_deref()));
+    let mut server = server::conn::http1::Builder::new();
+    server.preserve_header_case(true).title_case_headers(true);
+    server.auto_date_header(false).half_close(true);
+    log_end(server.serve_connection(TokioIo::new(stream), service).with_upgrades().await);
+}
+
+async fn answer(request: Request<Incoming>, allowlist: Option<&[Host]>) -> Result<Response> {
+    let Some(host) = request.uri().host() else {
+        return refuse(StatusCode::BAD_REQUEST, "this is a proxy");
     };
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
-    if hosts.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.admits(&host))) {
-        return refuse(client, "403 Forbidden", &format!("{host} is not on the allowlist")).await;
+    if allowlist.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.admits(&host))) {
+        return refuse(StatusCode::FORBIDDEN, &format!("{host} is not on the allowlist"));
     }
-    let found = lookup_host((host.as_str(), uri.port_u16().unwrap_or(80)));
-    let found = tokio::time::timeout(CONNECT_TIMEOUT, found).await;
+    let lookup = lookup_host((host.as_str(), request.uri().port_u16().unwrap_or(80)));
+    let found = timeout(CONNECT_TIMEOUT, lookup).await;
     let addresses: Vec<_> = found.into_iter().flatten().flatten().collect();
-    if hosts.is_none() && addresses.iter().any(|address| is_local(address.ip())) {
-        return refuse(client, "403 Forbidden", &format!("{host} is drydock's own machine")).await;
+    if allowlist.is_none() && addresses.iter().any(|address| is_local(address.ip())) {
+        return refuse(StatusCode::FORBIDDEN, &format!("{host} is drydock's own machine"));
     }
-    let connect = TcpStream::connect(addresses.as_slice());
-    let Ok(Ok(mut server)) = tokio::time::timeout(CONNECT_TIMEOUT, connect).await else {
-        return refuse(client, "502 Bad Gateway", &format!("{host} does not answer")).await;
+    let Ok(Ok(server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(&*addresses)).await else {
+        return refuse(StatusCode::BAD_GATEWAY, &format!("{host} does not answer"));
     };
-    if method == "CONNECT" {
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-    } else {
-        // The connection is good for this host alone, so it is not to be kept.
-        let kept = |line: &&String| {
-            !["proxy-", "connection:"].iter().any(|name| line.to_lowercase().starts_with(name))
-        };
-        let headers: String =
-            head[1..].iter().filter(kept).flat_map(|line| [line.as_str(), "\r\n"]).collect();
-        let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        server
-            .write_all(
-                format!("{method} {path} {version}\r\n{headers}Connection: close\r\n\r\n")
-                    .as_bytes(),
-            )
-            .await?;
+    if request.method() == Method::CONNECT {
+        tokio::spawn(async { log_end(tunnel(request, server).await) }.in_current_span());
+        return Ok(Response::new(Either::Right(String::new())));
     }
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    forward(request, server).await
+}
+
+/// Copies bytes both ways, once the client has had the answer to its `CONNECT`.
+async fn tunnel(request: Request<Incoming>, mut server: TcpStream) -> Result<()> {
+    let mut client = TokioIo::new(hyper::upgrade::on(request).await?);
+    Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)?)
+}
+
+/// Sends a plain HTTP request on to its server. Both connections are closed afterwards.
+async fn forward(mut request: Request<Incoming>, server: TcpStream) -> Result<Response> {
+    *request.uri_mut() = request.uri().path_and_query().map_or("/", |it| it.as_str()).parse()?;
+    let headers = request.headers_mut();
+    let for_proxy = headers.keys().filter(|name| name.as_str().starts_with("proxy-")).cloned();
+    for name in Vec::from_iter(for_proxy) {
+        headers.remove(name);
+    }
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    let mut client = client::conn::http1::Builder::new();
+    client.preserve_header_case(true).title_case_headers(true);
+    let (mut sender, connection) = client.handshake(TokioIo::new(server)).await?;
+    tokio::spawn(async { log_end(connection.await) }.in_current_span());
+    let mut response = sender.send_request(request).await?.map(Either::Left);
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    Ok(response)
+}
+
+fn refuse(status: StatusCode, why: &str) -> Result<Response> {
+    tracing::debug!("the proxy answered {status}: {why}");
+    let response = hyper::Response::builder().status(status).header(CONNECTION, "close");
+    Ok(response.body(Either::Right(format!("drydock: {why}\n")))?)
+}
+
+/// Programs break connections off all the time, so that is no warning.
+fn log_end(outcome: Result<(), impl std::fmt::Display>) {
+    if let Err(error) = outcome {
+        tracing::debug!("a connection of the proxy broke: {error}");
+    }
 }
 
 /// Whether an address means this machine, or the service from which a cloud hands out credentials.
@@ -104,15 +127,81 @@ fn is_local(address: IpAddr) -> bool {
     }
 }
 
-async fn refuse(mut client: BufReader<DuplexStream>, status: &str, why: &str) -> io::Result<()> {
-    let body = format!("drydock: {why}\n");
-    client
-        .write_all(
-            format!(
-                "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
-                body.len()
-            )
-            .as_bytes(),
-        )
-        .await
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// Sends `request` through the proxy, with `HOST` replaced by the address of a server. That
+    /// server reads up to `last_words`, and then sends `reply`. Returns what each side received.
+    async fn exchange(
+        allowed: Option<&str>,
+        request: &str,
+        last_words: &'static str,
+        reply: &'static str,
+    ) -> (String, String) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let request = request.replace("HOST", &listener.local_addr().unwrap().to_string());
+        let (sender, mut server_received) = tokio::sync::oneshot::channel();
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            let mut received = Vec::new();
+            while !received.ends_with(last_words.as_bytes()) {
+                received.push(stream.read_u8().await.unwrap());
+            }
+            sender.send(String::from_utf8(received).unwrap()).unwrap();
+            stream.write_all(reply.as_bytes()).await.unwrap();
+        });
+        let (mut client, stream) = tokio::io::duplex(1 << 16);
+        tokio::spawn(serve(stream, allowed.map(|host| [host.parse().unwrap()].into())));
+        client.write_all(request.as_bytes()).await.unwrap();
+        client.shutdown().await.unwrap();
+        let mut client_received = String::new();
+        client.read_to_string(&mut client_received).await.unwrap();
+        (server_received.try_recv().unwrap_or_default(), client_received)
+    }
+
+    #[tokio::test]
+    async fn a_plain_request_loses_only_the_headers_for_the_proxy() {
+        let request = "POST http://HOST/a?b HTTP/1.1\r\nx-Odd: 1\r\nContent-Length: 4\r\n\
+                       Connection: keep-alive\r\nProxy-Authorization: secret\r\n\r\nbody";
+        let reply = "HTTP/1.1 201 Made\r\nETag: 2\r\nContent-Length: 2\r\n\r\nok";
+        let (server, client) = exchange(Some("127.0.0.1"), request, "body", reply).await;
+        assert_eq!(
+            server,
+            "POST /a?b HTTP/1.1\r\nx-Odd: 1\r\nContent-Length: 4\r\nConnection: close\r\n\r\nbody"
+        );
+        assert_eq!(
+            client,
+            "HTTP/1.1 201 Made\r\nETag: 2\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_tunnel_carries_any_bytes_both_ways() {
+        for version in ["HTTP/1.0", "HTTP/1.1"] {
+            let request = format!("CONNECT HOST {version}\r\n\r\nping");
+            let (server, client) = exchange(Some("127.0.0.1"), &request, "ping", "pong").await;
+            assert_eq!(server, "ping");
+            assert_eq!(client, format!("{version} 200 OK\r\n\r\npong"));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_request_reaches_no_server() {
+        for (allowed, first_words, status, why) in [
+            (Some("127.0.0.1"), "GET /", "400", "this is a proxy"),
+            (Some("other.invalid"), "GET http://HOST/", "403", "127.0.0.1 is not on the allowlist"),
+            (Some("other.invalid"), "CONNECT HOST", "403", "127.0.0.1 is not on the allowlist"),
+            (None, "CONNECT HOST", "403", "127.0.0.1 is drydock's own machine"),
+        ] {
+            let request = format!("{first_words} HTTP/1.1\r\n\r\n");
+            let (server, client) = exchange(allowed, &request, "\n", "").await;
+            assert_eq!(server, "");
+            assert!(client.starts_with(&format!("HTTP/1.1 {status} ")), "{client}");
+            assert!(client.ends_with(&format!("\r\n\r\ndrydock: {why}\n")), "{client}");
+        }
+    }
 }

@@ -1,232 +1,157 @@
-//! One container's life: created, attached, started, removed.
+//! A container that this process made: what can be done with it, and its removal.
 
-use std::io;
+use std::io::{IsTerminal, Write};
+use std::{mem, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use bollard::{
-    container::LogOutput,
-    models::{
-        ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig,
-        NetworkConnectRequest, NetworkDisconnectRequest,
-    },
-    query_parameters::{AttachContainerOptions, CommitContainerOptions, CreateContainerOptions},
-};
-use drydock_bridge::rpc;
-use futures_util::TryStreamExt;
-use tokio_util::io::StreamReader;
+use bollard::models::{ContainerConfig, ContainerCreateBody};
+use bollard::query_parameters::{CommitContainerOptions, CreateContainerOptions};
+use drydock_core::log::OrLog;
+use futures_util::StreamExt;
 
-use super::{ApiError, Daemon, api, network_disabled, sweep};
-use crate::engine::{ContainerSpec, Unavailable, guest};
+use super::daemon::{Daemon, call, retry_through_outage};
+use super::{builder, compose, exit_cause, labels};
+use crate::engine::{Container, ExitCause, Shell};
 
-const BRIDGE: &str = "bridge";
-const NO_NETWORK: &str = "none";
-const EXHAUSTION: [&str; 5] = [
-    "no space left",
-    "cannot allocate memory",
-    "too many open files",
-    "resource temporarily unavailable",
-    "input/output error",
-];
+/// The engine's default network.
+pub const BRIDGE: &str = "bridge";
+/// The engine's network for containers that have only loopback.
+pub const NO_NETWORK: &str = "none";
+/// A guest exits once its stream is closed. Waiting this long saves the engine from killing it.
+const EXIT_TIME: Duration = Duration::from_millis(200);
+/// The engine may go on creating a container for this long after the request was cut off.
+const CREATION_TIME: Duration = Duration::from_secs(3);
+const START_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 /// A container that is removed, in the background, when this is dropped.
-pub struct Container {
-    pub(super) engine: Daemon,
-    pub(super) name: String,
-    /// For the `main` of a Compose project of the same name: the network that leads out.
-    pub(super) uplink: Option<String>,
+pub struct DockerContainer {
+    daemon: Arc<Daemon>,
+    pub name: String,
+    /// Set if this is the `main` service of a Compose project, which has the same name. It is the
+    /// network through which the project goes online.
+    egress_network: Option<String>,
 }
 
-impl Daemon {
-    /// Starts a container, and returns once its guest has been configured.
-    pub async fn start_container(&self, spec: ContainerSpec) -> Result<(Container, rpc::Client)> {
-        if let Some(started) = self.take_spare(&spec).await {
-            return Ok(started);
-        }
-        let engine = self.clone();
-        let start = async move {
-            engine.ensure_guest(&spec.image).await?;
-            if let Ok(started) = engine.try_start(&spec).await {
-                return Ok(started);
-            }
-            engine.fill_guest(&spec.image).await?;
-            engine.try_start(&spec).await
-        };
-        let started = self.run_in_background(start).await?;
-        started
-            .map_err(|error| if is_exhaustion(&error) { Unavailable(error).into() } else { error })
+impl DockerContainer {
+    /// Picks a name before the container exists, so that a half-made container is removed too.
+    fn reserve_name(daemon: &Arc<Daemon>) -> Self {
+        let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
+        tracing::debug!("creating the container {name}");
+        Self { daemon: daemon.clone(), name, egress_network: None }
     }
 
-    async fn try_start(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
-        let (container, client) = self.launch(spec).await?;
-        self.configure(&client, spec).await?;
-        Ok((container, client))
-    }
-
-    /// Starts a container in which nothing but the guest runs, until that is configured.
-    pub(super) async fn launch(&self, spec: &ContainerSpec) -> Result<(Container, rpc::Client)> {
-        let container = match &spec.compose {
-            Some(composition) => self.compose_up(composition, spec).await?,
-            None => self.create(self.body(spec)).await?,
-        };
-        let options = AttachContainerOptions {
-            stream: true,
-            stdin: true,
-            stdout: true,
-            ..Default::default()
-        };
-        let attached =
-            api("attaching", self.docker.attach_container(&container.name, Some(options))).await?;
-        if spec.compose.is_none() {
-            api("starting a container", self.docker.start_container(&container.name, None)).await?;
-            if self.starts_online(spec) && !spec.online {
-                container.leave(BRIDGE).await?;
-            }
-        }
-
-        let output = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
-        Ok((container, rpc::Client::new(StreamReader::new(output), attached.input)))
-    }
-
-    pub(super) async fn configure(&self, client: &rpc::Client, spec: &ContainerSpec) -> Result<()> {
-        guest::configure(client, &spec.configure).await?;
-        if self.unplugs(spec) {
-            network_disabled::set_up(client).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<Container> {
-        let container = Container::named_afresh(self);
-        let options =
-            CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
-        let body = ContainerCreateBody { labels: Some(sweep::labels()), ..body };
-        api("creating a container", self.docker.create_container(Some(options), body)).await?;
+    /// Creates a container, and does not start it.
+    pub async fn create(daemon: &Arc<Daemon>, body: ContainerCreateBody) -> Result<Self> {
+        let container = Self::reserve_name(daemon);
+        let name = Some(container.name.clone());
+        let options = CreateContainerOptions { name, ..Default::default() };
+        let body = ContainerCreateBody { labels: Some(labels::owned()), ..body };
+        call("creating a container", daemon.docker.create_container(Some(options), body)).await?;
         Ok(container)
     }
 
-    /// Podman cannot connect a container that started without a network.
-    fn starts_online(&self, spec: &ContainerSpec) -> bool {
-        spec.online || (self.is_podman && spec.online_later)
-    }
-
-    pub(super) fn body(&self, spec: &ContainerSpec) -> ContainerCreateBody {
-        let memory = Some((spec.limits.memory_mb as i64).saturating_mul(1 << 20));
-        let cpus = spec.limits.cpus.min(self.machine.cpus.into());
-        let names = |names: &[&str]| Some(names.iter().map(|name| (*name).to_owned()).collect());
-        let mut host = HostConfig {
-            network_mode: Some(if self.starts_online(spec) { BRIDGE } else { NO_NETWORK }.into()),
-            mounts: Some(vec![self.guest.mount(true)]),
-            // The engine would otherwise write the whole stream to the host's disk.
-            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-            init: Some(false),
-            memory,
-            memory_swap: memory,
-            nano_cpus: (!self.capabilities.unenforced_limits.contains(&"CPU"))
-                .then_some((cpus * 1e9) as i64),
-            pids_limit: Some(spec.limits.processes.into()),
-            ..HostConfig::default()
-        };
-        if spec.configure.drop_capabilities {
-            host.cap_drop = names(&["ALL"]);
-            host.cap_add = names(&guest::CAPABILITIES);
-            host.security_opt = names(&["no-new-privileges"]);
-        }
-        ContainerCreateBody {
-            image: Some(spec.image.clone()),
-            entrypoint: names(&[guest::PROGRAM]),
-            user: Some("0:0".into()),
-            working_dir: Some("/".into()),
-            healthcheck: Some(HealthConfig { test: names(&["NONE"]), ..HealthConfig::default() }),
-            attach_stdin: Some(true),
-            attach_stdout: Some(true),
-            open_stdin: Some(true),
-            stdin_once: Some(true),
-            network_disabled: self.unplugs(spec).then_some(true),
-            host_config: Some(host),
-            ..ContainerCreateBody::default()
-        }
+    /// Picks the name of a Compose project and of its `main` service, for [`compose::up`].
+    pub fn reserve_project(daemon: &Arc<Daemon>, online: bool) -> Self {
+        let mut container = Self::reserve_name(daemon);
+        let own_network = format!("{}_{}", container.name, compose::EGRESS);
+        container.egress_network = Some(if online { own_network } else { BRIDGE.to_owned() });
+        container
     }
 }
 
-/// Whether the engine refused a call for its own machine's sake, which is no fault of the image.
-fn is_exhaustion(error: &anyhow::Error) -> bool {
-    let Some(ApiError::DockerResponseServerError { message, .. }) = error.downcast_ref() else {
-        return false;
-    };
-    EXHAUSTION.iter().any(|words| message.contains(words))
-}
+#[async_trait::async_trait]
+impl Container for DockerContainer {
+    async fn exit_cause(&self, ended: bool) -> ExitCause {
+        let cause = exit_cause::find(&self.daemon, &self.name, ended).await;
+        cause.unwrap_or_else(ExitCause::Infrastructure)
+    }
 
-impl Container {
-    /// The name comes before the container, so that one half made is removed too.
-    pub(super) fn named_afresh(engine: &Daemon) -> Self {
-        Self {
-            engine: engine.clone(),
-            name: format!("drydock-{}", uuid::Uuid::new_v4().simple()),
-            uplink: None,
+    async fn written_bytes(&self) -> Option<u64> {
+        let details = self.daemon.inspect(&self.name, true).await;
+        details.or_log("measuring a container")??.size_rw?.try_into().ok()
+    }
+
+    async fn switch_network(&self, online: bool) -> Result<()> {
+        let Self { daemon, name, egress_network } = self;
+        if let Some(network) = egress_network {
+            return compose::switch_network(daemon, name, network, online).await;
+        }
+        match (daemon.is_podman, online) {
+            // Podman does not count `none` as a network that a container is on.
+            (true, true) => daemon.join_network(name, BRIDGE).await,
+            (true, false) => daemon.leave_network(name, BRIDGE).await,
+            (false, _) => {
+                let (from, to) = if online { (NO_NETWORK, BRIDGE) } else { (BRIDGE, NO_NETWORK) };
+                daemon.leave_network(name, from).await?;
+                daemon.join_network(name, to).await
+            }
         }
     }
 
-    /// The size of what it has written over its image.
-    pub async fn written_bytes(&self) -> Option<u64> {
-        self.engine.inspect(&self.name, true).await.ok()??.size_rw?.try_into().ok()
-    }
-
-    pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
+    async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
         // Podman leaves the image unnamed if the name has no registry.
-        let registry = if self.engine.is_podman { "localhost/" } else { "" };
-        // Containers of the image would inherit the owner's label, and be swept.
-        let labels = sweep::no_owner().into_iter().map(|(key, value)| format!(" {key}={value:?}"));
+        let registry = if self.daemon.is_podman { "localhost/" } else { "" };
         let options = CommitContainerOptions {
             container: Some(self.name.clone()),
             repo: Some(format!("{registry}{repository}")),
             tag: Some(tag.to_owned()),
-            changes: Some(format!("LABEL{}", labels.collect::<String>())),
+            // A user's containers of the image would otherwise inherit the owner, and be swept.
+            changes: Some(format!("LABEL {}=\"\"", labels::OWNER)),
             pause: true,
             ..Default::default()
         };
-        let saved = self.engine.docker.commit_container(options, ContainerConfig::default());
-        api("saving a container", saved).await.map(drop)
+        let request = self.daemon.docker.commit_container(options, ContainerConfig::default());
+        call("saving a container", request).await.map(drop)
     }
 
-    /// Moves the running container on to the network, or off it.
-    pub async fn switch_network(&self, online: bool) -> Result<()> {
-        if let Some(uplink) = &self.uplink {
-            return self.engine.switch_project(&self.name, uplink, online).await;
+    /// This goes through the engine's own command, which knows how to handle a terminal.
+    async fn shell(&self, shell: Shell<'_>) -> Result<ExitStatus> {
+        let mut command = builder::command(&self.daemon)?;
+        command.args(["exec", "--interactive", "--user", shell.user, "--workdir", shell.workdir]);
+        if std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
+            command.arg("--tty");
         }
-        match (self.engine.is_podman, online) {
-            // To Podman, `none` is no network that a container is on.
-            (true, true) => self.join(BRIDGE).await,
-            (true, false) => self.leave(BRIDGE).await,
-            (false, _) => {
-                let (from, to) = if online { (NO_NETWORK, BRIDGE) } else { (BRIDGE, NO_NETWORK) };
-                self.leave(from).await?;
-                self.join(to).await
+        // The values go in a file, since anybody can read a process's arguments. A value that does
+        // not fit on a line goes in the command's environment, and the file only names it.
+        let mut file = tempfile::NamedTempFile::new()?;
+        for (name, value) in shell.env {
+            if value.contains(['\n', '\r']) || value.len() > 32 << 10 {
+                writeln!(file, "{name}")?;
+                command.env(name, value);
+            } else {
+                writeln!(file, "{name}={value}")?;
             }
         }
-    }
-
-    async fn leave(&self, network: &str) -> Result<()> {
-        let leave = NetworkDisconnectRequest { container: self.name.clone(), force: Some(true) };
-        api("leaving a network", self.engine.docker.disconnect_network(network, leave)).await
-    }
-
-    async fn join(&self, network: &str) -> Result<()> {
-        let join = NetworkConnectRequest { container: self.name.clone(), ..Default::default() };
-        api("joining a network", self.engine.docker.connect_network(network, join)).await
+        command.arg("--env-file").arg(file.path()).args([&self.name, "sh", "-c", START_SHELL]);
+        Ok(command.kill_on_drop(true).status().await?)
     }
 }
 
-impl Drop for Container {
+impl Drop for DockerContainer {
     fn drop(&mut self) {
-        let (engine, name) = (self.engine.clone(), std::mem::take(&mut self.name));
-        // One that cannot be removed now is swept by the next job, or by `drydock clean`.
-        let is_project = self.uplink.is_some();
-        self.engine.background.spawn(async move {
-            drop(if is_project {
-                engine.remove_project(&name).await
+        let daemon = self.daemon.clone();
+        let name = mem::take(&mut self.name);
+        let is_project = self.egress_network.is_some();
+        // What cannot be removed now is swept by a later run, or by `drydock clean`.
+        self.daemon.background.spawn(async move {
+            if is_project {
+                let removal = retry_through_outage(|| compose::remove(&daemon, &name));
+                removal.await.or_log("removing a Compose project")
             } else {
-                engine.remove(&name).await
-            });
+                remove(&daemon, &name).await.or_log("removing a container")
+            }
         });
     }
+}
+
+/// Removes a container of this process, even if the engine is away for a while.
+async fn remove(daemon: &Daemon, name: &str) -> Result<()> {
+    // The removal is forced, so it does not matter how this wait ends.
+    _ = tokio::time::timeout(EXIT_TIME, daemon.docker.wait_container(name, None).next()).await;
+    let existed = retry_through_outage(|| daemon.remove_container(name)).await?;
+    if !existed {
+        tokio::time::sleep(CREATION_TIME).await;
+        retry_through_outage(|| daemon.remove_container(name)).await?;
+    }
+    Ok(())
 }

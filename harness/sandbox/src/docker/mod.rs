@@ -1,144 +1,140 @@
-//! Docker, or Podman through the same API. No other module knows bollard.
+//! The engine for Docker, and for Podman through the same API. No other module uses bollard.
 
-mod command;
+mod builder;
 mod compose;
 mod container;
-mod deadline;
+mod daemon;
 mod discover;
-mod engine;
 mod exit_cause;
+mod labels;
+mod launch;
 mod models;
 mod network_disabled;
 mod prewarm;
-mod shell;
 mod sweep;
 mod volume;
+mod watchdog;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use bollard::{Docker, errors::Error as ApiError};
-use tokio::sync::oneshot;
-use tokio_util::task::TaskTracker;
+use async_trait::async_trait;
+use drydock_bridge::rpc;
+use drydock_core::placement::{DEFAULT_ENGINE, Placement};
+use drydock_core::{host, log::OrLog, text::count};
 
-use self::container::Container;
-pub use self::engine::DockerKind;
-use self::{deadline::api, discover::Endpoint};
-use crate::engine::{
-    Capabilities, Features, Image, Machine,
-    timeout::{GREETING, within},
-};
+pub use self::{daemon::Daemon, sweep::remove_images};
+use self::{launch::Launcher, prewarm::Prewarmed};
+use crate::engine::Health::{Broken, Good, Limited};
+use crate::engine::{Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine};
+use crate::engine::{EngineKind, Features, NoEngine, SharedEngine};
 
-/// A connection to an engine that answered. Clones share it.
-#[derive(Clone)]
-pub struct Daemon {
-    docker: Docker,
-    /// Such as "Docker 28.2.2 at unix:///var/run/docker.sock (named by DOCKER_HOST)".
-    description: Arc<str>,
-    capabilities: Arc<Capabilities>,
-    machine: Machine,
-    is_podman: bool,
-    endpoint: Arc<Endpoint>,
-    guest: Arc<volume::Volume>,
-    spares: prewarm::Spares,
-    /// Starts and removals, which run to their end even if nobody waits for them.
-    background: TaskTracker,
+/// `--env docker`.
+pub struct DockerKind;
+
+#[async_trait]
+impl EngineKind for DockerKind {
+    fn name(&self) -> &'static str {
+        DEFAULT_ENGINE
+    }
+
+    fn description(&self) -> &'static str {
+        "Docker or Podman"
+    }
+
+    fn check(&self, _: &Placement) -> Result<Features> {
+        Ok(daemon::FEATURES)
+    }
+
+    async fn connect(&self, _: &Placement) -> Result<SharedEngine> {
+        let launcher = Launcher::new(Arc::new(Daemon::connect().await?));
+        Ok(Arc::new(DockerEngine { launcher, prewarmed: Prewarmed::default() }))
+    }
+
+    async fn clean(&self, _: &Placement) -> Result<Vec<String>> {
+        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        let containers = count(sweep::remove_abandoned(&daemon).await?, "container");
+        Ok(vec![containers, count(sweep::remove_old_guests(&daemon).await?, "volume")])
+    }
 }
 
-impl Daemon {
-    pub async fn connect() -> Result<Self> {
-        let endpoint = discover::endpoint()?;
-        let greeting = async {
-            let docker = Docker::connect_with_host(&endpoint.host)?.negotiate_version().await?;
-            let (version, info) = tokio::try_join!(docker.version(), docker.info())?;
-            anyhow::Ok((docker, version, info))
-        };
-        let (docker, version, info) =
-            within(GREETING, greeting).await.map_err(|cause| endpoint.unreachable(&cause))?;
-        if version.os.as_deref().is_some_and(|os| os != "linux") {
-            anyhow::bail!(
-                "the engine at {} runs Windows containers; switch it to Linux",
-                endpoint.host
-            );
-        }
+struct DockerEngine {
+    launcher: Launcher,
+    /// Empty, unless this is the engine of one trial.
+    prewarmed: Prewarmed,
+}
 
-        let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
-        let limits = [
-            ("memory", info.memory_limit),
-            ("CPU", info.cpu_cfs_quota),
-            ("process", info.pids_limit),
+#[async_trait]
+impl Engine for DockerEngine {
+    fn capabilities(&self) -> &Capabilities {
+        &self.launcher.daemon.capabilities
+    }
+
+    async fn start(&self, spec: ContainerSpec) -> Result<(Box<dyn Container>, rpc::Client)> {
+        let Self { launcher, prewarmed } = self;
+        let (container, client) = match prewarmed.take(launcher, &spec).await {
+            Some(launched) => launched,
+            None => launcher.daemon.background.spawn(launcher.clone().start(spec)).await??,
+        };
+        Ok((Box::new(container), client))
+    }
+
+    fn for_trial(&self, _: Duration, prewarm: Vec<ContainerSpec>) -> SharedEngine {
+        let prewarmed = Prewarmed::start(&self.launcher, prewarm);
+        Arc::new(Self { launcher: self.launcher.clone(), prewarmed })
+    }
+
+    async fn builder(&self) -> Result<&dyn Builder> {
+        Ok(&*self.launcher.daemon)
+    }
+
+    async fn is_answering(&self) -> bool {
+        self.launcher.daemon.ping().await.or_log("reaching the engine").is_some()
+    }
+
+    fn sweep_in_background(&self) {
+        let daemon = self.launcher.daemon.clone();
+        self.launcher.daemon.background.spawn(async move {
+            let sweep = daemon::retry_through_outage(|| sweep::remove_abandoned(&daemon));
+            sweep.await.or_log("removing leftovers")
+        });
+    }
+
+    async fn wait_for_background(&self) {
+        self.launcher.daemon.background.wait().await;
+    }
+
+    async fn describe(&self) -> Vec<Diagnosis> {
+        let Daemon { endpoint, version, machine, .. } = &*self.launcher.daemon;
+        let Capabilities { features, architecture, unenforced_limits, .. } = self.capabilities();
+        let address = format!("{} ({})", endpoint.host, endpoint.reason);
+        let cpus = count(machine.cpus as usize, "CPU");
+        let mut findings = vec![
+            (Good, "engine", format!("{} {version} at {address}", features.product)),
+            (Good, "capacity", format!("{cpus}, {} MB, {architecture}", machine.memory_mb)),
         ];
-        let product = if podman { "Podman" } else { "Docker" };
-        let description = format!(
-            "{product} {} at {} ({})",
-            version.version.unwrap_or_default(),
-            endpoint.host,
-            endpoint.reason
-        );
-        let machine = Machine {
-            cpus: info.ncpu.unwrap_or(1).max(1) as u32,
-            memory_mb: (info.mem_total.unwrap_or(0) as u64 >> 20).max(1),
-        };
-        let capabilities = Capabilities {
-            // Podman ignores the option that keeps the host itself off the services' networks.
-            features: Features { product, compose: !podman, ..engine::FEATURES },
-            architecture: version.arch.unwrap_or_default(),
-            machine: Some(machine),
-            unenforced_limits: limits
-                .iter()
-                .filter(|(_, has)| *has == Some(false))
-                .map(|(name, _)| *name)
-                .collect(),
-        };
-        let guest = Arc::new(volume::Volume::new(&capabilities.architecture)?);
-        Ok(Self {
-            docker,
-            description: description.into(),
-            capabilities: Arc::new(capabilities),
-            machine,
-            is_podman: podman,
-            endpoint: Arc::new(endpoint),
-            guest,
-            spares: Arc::default(),
-            background: TaskTracker::new(),
-        })
+        findings.push(match self.launcher.daemon.program() {
+            Ok(program) => (Good, "builds", format!("with `{program}`")),
+            Err(error) => (Broken, "builds", format!("{error}: sudo apt-get install docker.io")),
+        });
+        if !unenforced_limits.is_empty() {
+            let names = unenforced_limits.join(", ");
+            let why =
+                format!("the engine cannot limit: {names}; it needs those cgroup controllers");
+            findings.push((Limited, "limits", why));
+        }
+        findings.push(if !features.compose {
+            (Limited, "compose", "multi-container tasks need Docker".into())
+        } else if let Err(error) = host::compose_command() {
+            (Limited, "compose", error.to_string())
+        } else {
+            (Good, "compose", "found, for multi-container tasks".into())
+        });
+        findings
     }
 
-    /// The local image of this name, if there is one.
-    async fn inspect_image(&self, name: &str) -> Result<Option<Image>> {
-        let found =
-            api("inspecting an image", absent_is_none(self.docker.inspect_image(name))).await?;
-        Ok(found.map(|image| {
-            let config = image.config.unwrap_or_default();
-            Image::new(
-                image.id.unwrap_or_else(|| name.to_owned()),
-                image.architecture.unwrap_or_default(),
-                config.env,
-                config.user,
-                config.working_dir,
-                config.entrypoint,
-            )
-        }))
-    }
-
-    /// Starts work that cannot be dropped between a request and its answer. A container that
-    /// nobody waits for any more is let go before the chore ends.
-    fn run_in_background<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> oneshot::Receiver<T> {
-        let (sender, outcome) = oneshot::channel();
-        let work = Box::pin(work);
-        self.background.spawn(async { drop(sender.send(work.await)) });
-        outcome
-    }
-}
-
-async fn absent_is_none<T>(
-    call: impl Future<Output = Result<T, ApiError>>,
-) -> Result<Option<T>, ApiError> {
-    match call.await {
-        Err(ApiError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
-        answer => answer.map(Some),
+    async fn leftovers(&self) -> Result<Option<String>> {
+        let abandoned = sweep::abandoned_containers(&self.launcher.daemon).await?.len();
+        Ok((abandoned > 0).then(|| count(abandoned, "container")))
     }
 }

@@ -1,30 +1,21 @@
-//! Containers that Docker's networking never touches.
+//! Sets up containers that are made with Docker's networking disabled, which is faster.
 //!
-//! Putting a container on `none` can be nearly half of all that Docker does for it. One with its
-//! networking disabled still has a namespace of its own with only loopback, but an empty
-//! `/etc/hosts` and perhaps IPv6, and it can never be connected.
-//! A task's tests might notice, so only confined containers are made this way.
+//! Putting a container on the network `none` can be nearly half of all that Docker does for it.
+//! With networking disabled, a container still has a namespace of its own with only loopback. But
+//! its `/etc/hosts` is empty, it may have IPv6, and it can never be connected. A task's tests might
+//! notice those differences, so only confined containers are made this way.
 
 use anyhow::{Result, anyhow, ensure};
 use drydock_bridge::{Environment, WriteFile, rpc};
 use drydock_guest::{GuestMethod, Interfaces};
 
-use super::Daemon;
-use crate::engine::{
-    ContainerSpec, Unavailable,
-    timeout::{engine_timeout, within},
-};
+use crate::engine::Unavailable;
+use crate::engine::timeout::{engine_timeout, within};
 
 const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
-impl Daemon {
-    pub(super) fn unplugs(&self, spec: &ContainerSpec) -> bool {
-        spec.configure.drop_capabilities && !spec.online && !spec.online_later && !self.is_podman
-    }
-}
-
-/// Names the loopback, and confirms that the engine has given the container nothing else.
-pub(super) async fn set_up(client: &rpc::Client) -> Result<()> {
+/// Writes `/etc/hosts`, and checks that the container has no interface but loopback.
+pub async fn set_up(client: &rpc::Client) -> Result<()> {
     let environment = Environment::new(client.clone());
     let hosts = environment.call(WriteFile {
         path: "/etc/hosts".into(),

@@ -1,70 +1,57 @@
-//! Containers started while their trial still waits for room.
+//! Starts a trial's containers while the trial still waits to be admitted.
 //!
-//! Nothing but the guest runs in one until its trial takes it, so the wait changes no score. One
-//! that has been lost meanwhile is simply started again.
+//! Only the guest runs in such a container until its trial takes it, so the wait changes no score.
+//! If the container has been lost meanwhile, the trial starts another.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::Result;
 use bollard::models::ContainerCreateBody;
-use drydock_bridge::rpc;
-use tokio::sync::oneshot;
+use drydock_core::log::OrLog;
+use tokio::sync::{Mutex, oneshot};
 
-use super::{Container, Daemon};
+use super::launch::{Launched, Launcher};
 use crate::engine::{ContainerSpec, timeout::within};
 
 /// An idle guest answers at once, unless its container has been paused.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONFIGURE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) type Spares = Arc<Mutex<Vec<Spare>>>;
+/// The containers that were started early for one trial.
+#[derive(Default)]
+pub struct Prewarmed(Mutex<Vec<(Key, oneshot::Receiver<Result<Launched>>)>>);
 
-pub(super) struct Spare {
-    kind: Kind,
-    launched: oneshot::Receiver<Result<(Container, rpc::Client)>>,
-}
-
-/// All that is settled when a container is launched.
+/// Everything about a container that is fixed once it is launched.
 #[derive(PartialEq)]
-struct Kind {
-    body: ContainerCreateBody,
+struct Key {
+    request: ContainerCreateBody,
     online: bool,
 }
 
-impl Daemon {
-    /// This engine for one trial, with that trial's containers on their way.
-    pub fn prewarm(&self, specs: Vec<ContainerSpec>) -> Self {
-        let spare = |spec: ContainerSpec| {
-            let (kind, engine) = (self.kind(&spec)?, self.clone());
-            let launched = self.run_in_background(async move {
-                engine.ensure_guest(&spec.image).await?;
-                engine.launch(&spec).await
-            });
-            Some(Spare { kind, launched })
+/// A Compose project has no key. It is never started early, since its services would run.
+fn key(launcher: &Launcher, spec: &ContainerSpec) -> Option<Key> {
+    let online = spec.online;
+    spec.compose.is_none().then(|| Key { request: launcher.create_request(spec), online })
+}
+
+impl Prewarmed {
+    pub fn start(launcher: &Launcher, specs: Vec<ContainerSpec>) -> Self {
+        let start = |spec: ContainerSpec| {
+            let key = key(launcher, &spec)?;
+            let clone = launcher.clone();
+            Some((key, launcher.daemon.background.spawn(async move { clone.launch(&spec).await })))
         };
-        let spares = specs.into_iter().filter_map(spare).collect();
-        Self { spares: Arc::new(Mutex::new(spares)), ..self.clone() }
+        Self(Mutex::new(specs.into_iter().filter_map(start).collect()))
     }
 
-    /// A spare that fits `spec` and still works, configured.
-    pub(super) async fn take_spare(
-        &self,
-        spec: &ContainerSpec,
-    ) -> Option<(Container, rpc::Client)> {
-        let spare = {
-            let (kind, mut spares) = (self.kind(spec)?, self.spares.lock().ok()?);
-            let place = spares.iter().position(|spare| spare.kind == kind)?;
-            spares.remove(place)
+    /// Configures and returns a container that fits `spec`, if there is one and it still works.
+    pub async fn take(&self, launcher: &Launcher, spec: &ContainerSpec) -> Option<Launched> {
+        let wanted = key(launcher, spec)?;
+        let (_, launched) = self.0.lock().await.extract_if(.., |(key, _)| *key == wanted).next()?;
+        let configure = async {
+            let (container, client) = launched.await??;
+            within(CONFIGURE_TIMEOUT, launcher.configure(&client, spec)).await?;
+            anyhow::Ok((container, client))
         };
-        let (container, client) = spare.launched.await.ok()?.ok()?;
-        within(PATIENCE, self.configure(&client, spec)).await.ok()?;
-        Some((container, client))
-    }
-
-    /// A Compose project has none, since its services would be running.
-    fn kind(&self, spec: &ContainerSpec) -> Option<Kind> {
-        spec.compose.is_none().then(|| Kind { body: self.body(spec), online: spec.online })
+        configure.await.or_log("using a container that was started early")
     }
 }

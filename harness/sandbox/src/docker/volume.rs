@@ -1,97 +1,84 @@
 //! Delivers the guest in a read-only volume, which needs no bind mount and suits any image.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use bollard::{
-    models::{
-        ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest,
-    },
-    query_parameters::UploadToContainerOptions,
-};
+use bollard::models::{ContainerCreateBody, HostConfig, VolumeCreateRequest};
+use bollard::models::{Mount, MountType, MountVolumeOptions};
+use bollard::query_parameters::UploadToContainerOptions;
 use tokio::sync::OnceCell;
 
-use super::{Daemon, absent_is_none, api, sweep};
-use crate::engine::guest::{FOLDER, PROGRAM, Program};
+use super::container::{DockerContainer, NO_NETWORK};
+use super::daemon::{Daemon, call, call_if_present};
+use super::labels::GUEST_VOLUME;
+use crate::engine::guest::{FOLDER, PROGRAM};
 
-pub(super) struct Volume {
-    program: Program,
-    pub(super) name: String,
-    present: OnceCell<()>,
+/// The volume that holds this build's guest.
+pub struct GuestVolume {
+    daemon: Arc<Daemon>,
+    exists: OnceCell<()>,
     filled: OnceCell<()>,
 }
 
-impl Volume {
-    pub(super) fn new(architecture: &str) -> Result<Self> {
-        let program = Program::for_architecture(architecture)?;
-        let name = format!("drydock-guest-{}", program.version);
-        Ok(Self { program, name, present: OnceCell::new(), filled: OnceCell::new() })
+impl GuestVolume {
+    pub fn new(daemon: Arc<Daemon>) -> Self {
+        Self { daemon, exists: OnceCell::new(), filled: OnceCell::new() }
     }
 
-    pub(super) fn mount(&self, read_only: bool) -> Mount {
-        let options = MountVolumeOptions {
-            no_copy: Some(true),
-            labels: Some(labels()),
-            ..Default::default()
-        };
+    pub fn mount(&self, read_only: bool) -> Mount {
+        let options =
+            MountVolumeOptions { no_copy: Some(true), labels: labels(), ..Default::default() };
         Mount {
             typ: Some(MountType::VOLUME),
-            source: Some(self.name.clone()),
+            source: Some(self.daemon.guest_volume()),
             target: Some(FOLDER.to_owned()),
             read_only: Some(read_only),
             volume_options: Some(options),
             ..Mount::default()
         }
     }
-}
 
-fn labels() -> HashMap<String, String> {
-    HashMap::from([(sweep::LABEL.to_owned(), String::new())])
-}
-
-impl Daemon {
-    /// Makes the volume if the engine lacks it. Any image serves, as none is run.
-    pub(super) async fn ensure_guest(&self, image: &str) -> Result<()> {
+    /// Makes the volume if the engine lacks it. Any `image` will do, since it is not run.
+    pub async fn ensure_exists(&self, image: &str) -> Result<()> {
         let ensure = || async {
-            let volume = absent_is_none(self.docker.inspect_volume(&self.guest.name));
-            match api("looking for the guest's volume", volume).await? {
+            let name = self.daemon.guest_volume();
+            let request = self.daemon.docker.inspect_volume(&name);
+            match call_if_present("looking for the guest's volume", request).await? {
                 Some(_) => Ok(()),
-                None => self.fill_guest(image).await,
+                None => self.fill(image).await,
             }
         };
-        self.guest.present.get_or_try_init(ensure).await.copied()
+        self.exists.get_or_try_init(ensure).await.copied()
     }
 
-    /// Writes the guest into its volume, at most once. This also mends a volume that a killed
+    /// Writes the guest into the volume, at most once. This also repairs a volume that a killed
     /// drydock left half written.
-    pub(super) async fn fill_guest(&self, image: &str) -> Result<()> {
-        let fill = || async {
-            // The mount would make it too, but Podman would leave out the labels.
-            let (name, labels) = (Some(self.guest.name.clone()), Some(labels()));
-            let volume = VolumeCreateRequest { name, labels, ..Default::default() };
-            api("making the guest's volume", self.docker.create_volume(volume)).await?;
-            let mounts = Some(vec![self.guest.mount(false)]);
-            let container = self
-                .create(ContainerCreateBody {
-                    image: Some(image.to_owned()),
-                    entrypoint: Some(vec![PROGRAM.to_owned()]),
-                    host_config: Some(HostConfig {
-                        mounts,
-                        network_mode: Some("none".into()),
-                        ..HostConfig::default()
-                    }),
-                    ..ContainerCreateBody::default()
-                })
-                .await?;
-            let options =
-                UploadToContainerOptions { path: FOLDER.to_owned(), ..Default::default() };
-            let body = bollard::body_full(self.guest.program.archive()?.into());
-            api(
-                "copying the guest",
-                self.docker.upload_to_container(&container.name, Some(options), body),
-            )
-            .await
-        };
-        self.guest.filled.get_or_try_init(fill).await.copied()
+    pub async fn fill(&self, image: &str) -> Result<()> {
+        self.filled.get_or_try_init(|| self.write_guest(image)).await.copied()
     }
+
+    async fn write_guest(&self, image: &str) -> Result<()> {
+        let docker = &self.daemon.docker;
+        // Mounting the volume would make it too, but Podman would leave out the labels.
+        let name = Some(self.daemon.guest_volume());
+        let volume = VolumeCreateRequest { name, labels: labels(), ..Default::default() };
+        call("making the guest's volume", docker.create_volume(volume)).await?;
+        let mounts = Some(vec![self.mount(false)]);
+        let network_mode = Some(NO_NETWORK.into());
+        let body = ContainerCreateBody {
+            image: Some(image.to_owned()),
+            entrypoint: Some(vec![PROGRAM.to_owned()]),
+            host_config: Some(HostConfig { mounts, network_mode, ..HostConfig::default() }),
+            ..ContainerCreateBody::default()
+        };
+        let container = DockerContainer::create(&self.daemon, body).await?;
+        let options = UploadToContainerOptions { path: FOLDER.to_owned(), ..Default::default() };
+        let archive = bollard::body_full(self.daemon.guest.archive()?.into());
+        let upload = docker.upload_to_container(&container.name, Some(options), archive);
+        call("copying the guest", upload).await
+    }
+}
+
+fn labels() -> Option<HashMap<String, String>> {
+    Some(HashMap::from([(GUEST_VOLUME.to_owned(), String::new())]))
 }

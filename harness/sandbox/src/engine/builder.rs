@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use serde::Deserialize;
 
 /// Builds, pulls and stores images. Docker is its own builder. A cluster borrows a local Docker.
 #[async_trait]
@@ -24,45 +25,70 @@ pub trait Builder: Send + Sync {
 
 /// One build of a Dockerfile.
 pub struct Build<'a> {
+    /// The folder that the build can read.
     pub context: &'a Path,
+    /// The name that the image gets.
     pub tag: &'a str,
+    /// The build is stopped after this long.
     pub timeout: Duration,
     /// Its `RUN` steps get no network.
     pub offline: bool,
-    /// Use no cached layer.
+    /// It uses no cached layer.
     pub fresh: bool,
+    /// More arguments for the build command.
     pub flags: &'a [String],
 }
 
 /// An image that the engine can run, and the parts of its configuration that commands inherit.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Image {
+    /// What the engine is given to run exactly this image.
     pub id: String,
+    /// Such as `amd64` or `arm64`.
     pub architecture: String,
+    /// Its `ENV` variables.
     pub env: BTreeMap<String, String>,
+    /// Its `USER`.
     pub user: Option<String>,
+    /// Its `WORKDIR`.
     pub workdir: Option<String>,
+    /// Its `ENTRYPOINT`.
     pub entrypoint: Vec<String>,
 }
 
-impl Image {
-    /// From the fields of an image's configuration, in which empty is the same as absent.
-    pub(crate) fn new(
-        id: String,
-        architecture: String,
-        env: Option<Vec<String>>,
-        user: Option<String>,
-        workdir: Option<String>,
-        entrypoint: Option<Vec<String>>,
-    ) -> Self {
-        let variables = env.iter().flatten().filter_map(|pair| pair.split_once('='));
-        Self {
-            id,
-            architecture,
+/// An image as Docker's API or a registry describes it.
+#[derive(Deserialize)]
+pub(crate) struct ImageDescription {
+    /// Only Docker's API gives this.
+    #[serde(rename = "Id")]
+    id: Option<String>,
+    #[serde(alias = "Architecture")]
+    architecture: Option<String>,
+    #[serde(alias = "Config")]
+    config: Option<ImageConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ImageConfig {
+    env: Option<Vec<String>>,
+    user: Option<String>,
+    working_dir: Option<String>,
+    entrypoint: Option<Vec<String>>,
+}
+
+impl ImageDescription {
+    /// `name` becomes the image's id if the description has none. An empty field counts as absent.
+    pub(crate) fn into_image(self, name: &str) -> Image {
+        let config = self.config.unwrap_or_default();
+        let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
+        Image {
+            id: self.id.unwrap_or_else(|| name.to_owned()),
+            architecture: self.architecture.unwrap_or_default(),
             env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            user: user.filter(|user| !user.is_empty()),
-            workdir: workdir.filter(|workdir| !workdir.is_empty()),
-            entrypoint: entrypoint.unwrap_or_default(),
+            user: config.user.filter(|user| !user.is_empty()),
+            workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
+            entrypoint: config.entrypoint.unwrap_or_default(),
         }
     }
 }

@@ -48,27 +48,37 @@ pub trait Container: Send + Sync {
 
 /// A container to start.
 pub struct ContainerSpec {
+    /// The [`Image::id`](super::Image::id) of its image.
     pub image: String,
+    /// Its CPU, memory and process limits.
     pub limits: Limits,
+    /// How much it may write over its image, if not [`DEFAULT_STORAGE_MB`].
     pub storage_mb: Option<u64>,
+    /// It starts with a network.
     pub online: bool,
     /// It may be put online later.
     pub online_later: bool,
+    /// The first call to its guest.
     pub configure: Configure,
+    /// The services to start around it.
     pub compose: Option<ComposeProject>,
 }
 
 /// A Compose file as `docker compose config` gives it, and the image of each service but `main`.
 pub struct ComposeProject {
+    /// The file's content.
     pub model: Value,
+    /// The image ids, by service name.
     pub images: BTreeMap<String, String>,
 }
 
 /// An interactive shell to run.
 pub struct Shell<'a> {
+    /// The user that it runs as.
     pub user: &'a str,
+    /// The folder that it starts in.
     pub workdir: &'a str,
-    /// On top of the image's.
+    /// Variables to set on top of the image's.
     pub env: BTreeMap<String, String>,
 }
 
@@ -76,8 +86,9 @@ pub struct Shell<'a> {
 pub enum ExitCause {
     /// The engine, or somebody outside the container, is to blame.
     Infrastructure(anyhow::Error),
+    /// The kernel killed it for exceeding its memory limit.
     OutOfMemory,
-    /// The engine ended it for what it had written, in these words.
+    /// The engine ended it for writing too much. The text is the engine's own.
     OutOfStorage(String),
     /// Something inside it killed or wedged the guest.
     Broken,

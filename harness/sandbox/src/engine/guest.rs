@@ -1,4 +1,4 @@
-//! The guest as every engine delivers it.
+//! The guest program, which every engine copies into its containers and runs as PID 1.
 
 use std::borrow::Cow;
 
@@ -6,18 +6,20 @@ use anyhow::{Context, Result, bail};
 use drydock_bridge::rpc;
 use drydock_guest::{Configure, GuestMethod};
 
-use super::engine_timeout;
+use super::timeout::engine_timeout;
 
 const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+/// Where the guest is mounted in a container.
 pub(crate) const FOLDER: &str = "/.drydock";
 pub(crate) const PROGRAM: &str = "/.drydock/guest";
-/// What the guest needs to serve an unprivileged agent. The agent's processes get none of them.
+/// The Linux capabilities that the guest needs to serve an unprivileged agent. The agent's
+/// processes get none of them.
 pub(crate) const CAPABILITIES: [&str; 7] =
     ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
 
 pub(crate) struct Program {
     bytes: Cow<'static, [u8]>,
-    /// Differs from one build to the next.
+    /// A checksum, which differs from one build to the next.
     pub(crate) version: String,
 }
 

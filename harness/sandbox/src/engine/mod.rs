@@ -2,6 +2,7 @@
 
 mod builder;
 mod container;
+mod error;
 pub(crate) mod guest;
 pub(crate) mod owner;
 mod registry;
@@ -11,18 +12,16 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
+pub(crate) use builder::ImageDescription;
 pub use builder::{Build, Builder, Image};
-pub use container::{
-    ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, Shell,
-};
+pub use container::{ComposeProject, Container, ContainerSpec};
+pub use container::{DEFAULT_STORAGE_MB, ExitCause, Shell};
 use drydock_bridge::rpc;
 use drydock_core::{event::Events, placement::Placement};
+pub use error::{NoEngine, Unavailable};
 use futures_util::future::BoxFuture;
 pub use registry::Registry;
 pub use timeout::{configured_timeout, engine_timeout};
-
-/// The deadline of one call to an engine's API, unless [`engine_timeout`] is set shorter.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A connection to an engine, which many trials use at once.
 pub type SharedEngine = Arc<dyn Engine>;
@@ -89,7 +88,8 @@ pub trait Engine: Send + Sync {
     /// Starts to remove, in the background, what killed drydock processes left.
     fn sweep_in_background(&self);
 
-    /// Waits for its background work, which includes removing every container that was dropped.
+    /// Waits for the background work that has begun so far, which includes removing every container
+    /// that was dropped. Other jobs may go on using the engine, and this still returns.
     async fn wait_for_background(&self);
 
     /// What `drydock doctor` says about it. The first line names the engine.
@@ -162,16 +162,6 @@ pub async fn start_together<F: Future>(
 pub async fn is_engine_fault(engine: &dyn Engine, error: &anyhow::Error) -> bool {
     error.is::<Unavailable>() || !engine.builder_is_answering().await
 }
-
-/// A failure that no image's author can be blamed for.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Unavailable(pub anyhow::Error);
-
-/// No engine answered. Nothing could run, though the input may be fine.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct NoEngine(pub anyhow::Error);
 
 /// One line of `drydock doctor`: how well something is, what it is, and what was found.
 pub type Diagnosis = (Health, &'static str, String);

@@ -1,50 +1,33 @@
-//! Images as a cluster gets them: by digest, from a registry.
+//! Looks images up in registries. A cluster runs an image by its digest there.
 
 use std::{io::Write, net::IpAddr};
 
-use anyhow::{Context, Result, anyhow};
-use docker_credential::{DockerCredential, get_credential, get_podman_credential};
-use oci_client::{
-    Client, Reference,
-    client::{ClientConfig, ClientProtocol, Config, ImageLayer},
-    errors::{OciDistributionError as RegistryError, OciErrorCode},
-    manifest::ImageIndexEntry,
-    secrets::RegistryAuth,
+use anyhow::{Context, Result, anyhow, ensure};
+use docker_credential::{
+    DockerCredential::UsernamePassword, get_credential, get_podman_credential,
 };
-use serde::Deserialize;
+use drydock_core::digest;
+use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
+use oci_client::errors::{OciDistributionError as RegistryError, OciErrorCode};
+use oci_client::{Client, Reference, manifest::ImageIndexEntry, secrets::RegistryAuth};
 use serde_json::json;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::engine::{Image, PATIENCE, Unavailable, guest::Program};
-use drydock_core::digest;
+use super::builder::{Image, ImageDescription};
+use super::{error::Unavailable, guest::Program, timeout::API_TIMEOUT};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
-/// The registry that the user named, and the way to any other.
+/// The registry that the user named. It can also look up an image in any other registry.
 pub struct Registry {
     /// Such as `registry.example/team`.
     prefix: String,
     host: String,
     /// It was named with `http://`.
-    is_plain: bool,
+    uses_http: bool,
     pub(crate) architecture: String,
     guest: OnceCell<Image>,
     requests: Semaphore,
-}
-
-#[derive(Deserialize)]
-struct ImageFile {
-    architecture: String,
-    config: Option<Defaults>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Defaults {
-    env: Option<Vec<String>>,
-    user: Option<String>,
-    working_dir: Option<String>,
-    entrypoint: Option<Vec<String>>,
 }
 
 impl Registry {
@@ -52,25 +35,18 @@ impl Registry {
         let prefix = name.trim_start_matches("http://").trim_start_matches("https://");
         let prefix = prefix.trim_end_matches('/').to_owned();
         // A name with no host would mean a stranger's account on Docker Hub.
-        let host = reference(&format!("{prefix}/drydock")).ok().map(|it| it.registry().to_owned());
-        let host =
-            host.filter(|host| prefix.split('/').next() == Some(host)).with_context(|| {
-                format!(
-                    "--registry {name:?} is not a host and a path, such as registry.example/team"
-                )
-            })?;
-        let (guest, requests) = (OnceCell::new(), Semaphore::new(REQUESTS_AT_ONCE));
-        Ok(Self {
-            prefix,
-            host,
-            is_plain: name.starts_with("http://"),
-            architecture,
-            guest,
-            requests,
-        })
+        let image = reference(&format!("{prefix}/drydock"));
+        let host = prefix.split('/').next().unwrap_or_default().to_owned();
+        ensure!(
+            image.is_ok_and(|image| image.registry() == host),
+            "--registry {name:?} is not a host and a path, such as registry.example/team"
+        );
+        let uses_http = name.starts_with("http://");
+        let requests = Semaphore::new(REQUESTS_AT_ONCE);
+        Ok(Self { prefix, host, uses_http, architecture, guest: OnceCell::new(), requests })
     }
 
-    /// What an image of drydock's making is called here.
+    /// The full name in this registry of an image that drydock made.
     pub fn name_of(&self, tag: &str) -> String {
         format!("{}/{tag}", self.prefix)
     }
@@ -80,10 +56,11 @@ impl Registry {
         reference(name).is_ok_and(|image| image.registry() == self.host)
     }
 
-    /// The image of drydock's making with this tag, if it has been pushed.
+    /// The image that drydock made with this tag, if it has been pushed.
     pub async fn own(&self, tag: &str) -> Result<Option<Image>> {
         let found = match self.find(&self.name_of(tag)).await {
-            // Some registries deny a repository that does not exist. The guest proves the login.
+            // Some registries deny access to a repository that does not exist. If the guest can be
+            // found or pushed, the login works, and so the image is only absent.
             Err(error) if error.is::<Denied>() => Box::pin(self.guest()).await.map(|_| None),
             found => found,
         };
@@ -92,7 +69,8 @@ impl Registry {
 
     /// The image `name` as its registry has it now.
     pub async fn find(&self, name: &str) -> Result<Option<Image>> {
-        let (image, _turn) = (reference(name)?, self.requests.acquire().await?);
+        let image = reference(name)?;
+        let _permit = self.requests.acquire().await?;
         let (client, login) = self.client(&image).await?;
         let (_, digest, file) =
             match Box::pin(client.pull_manifest_and_config(&image, &login)).await {
@@ -100,19 +78,20 @@ impl Registry {
                 Err(error) if is_absence(&error) => return Ok(None),
                 Err(error) => return Err(explain(error, &image, "looked up")),
             };
-        let ImageFile { architecture, config } = serde_json::from_str(&file)?;
-        let Defaults { env, user, working_dir, entrypoint } = config.unwrap_or_default();
         let id = format!("{}/{}@{digest}", image.registry(), image.repository());
-        Ok(Some(Image::new(id, architecture, env, user, working_dir, entrypoint)))
+        let description: ImageDescription = serde_json::from_str(&file)?;
+        // The digest is the id, whatever the file claims.
+        Ok(Some(Image { id, ..description.into_image(name) }))
     }
 
-    /// An image of the guest alone, pushed the first time. That needs no builder.
+    /// An image that holds only the guest. It is pushed if need be, which needs no builder.
     pub async fn guest(&self) -> Result<&Image> {
         let find_or_push = || async {
             let program = Program::for_architecture(&self.architecture)?;
             let name = self.name_of(&format!("drydock-guest:{}", program.version));
-            if let Ok(Some(image)) = self.find(&name).await {
-                return Ok(image);
+            match self.find(&name).await {
+                Ok(Some(image)) => return Ok(image),
+                absent => tracing::debug!(error = ?absent.err(), "pushing the image {name}"),
             }
             self.push_layer(&reference(&name)?, program.archive()?).await?;
             self.find(&name).await?.context("the registry does not have the guest after the push")
@@ -128,9 +107,9 @@ impl Registry {
             "config": {},
             "rootfs": {"type": "layers", "diff_ids": layers},
         });
-        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packer.write_all(&archive)?;
-        let layers = [ImageLayer::oci_v1_gzip(packer.finish()?, None)];
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&archive)?;
+        let layers = [ImageLayer::oci_v1_gzip(gzip.finish()?, None)];
         let (client, login) = self.client(image).await?;
         let pushed =
             client.push(image, &layers, Config::oci_v1(file.to_string(), None), &login, None);
@@ -140,7 +119,7 @@ impl Registry {
     /// A client for the image's registry, and the login that `docker login` left for it.
     async fn client(&self, image: &Reference) -> Result<(Client, RegistryAuth)> {
         let host = image.registry();
-        let is_plain = is_loopback(host) || (self.is_plain && host == self.host);
+        let uses_http = is_loopback(host) || (self.uses_http && host == self.host);
         let architecture = self.architecture.clone();
         let pick = move |entries: &[ImageIndexEntry]| {
             let suits = |entry: &&ImageIndexEntry| {
@@ -150,20 +129,18 @@ impl Registry {
             entries.iter().find(suits).map(|entry| entry.digest.clone())
         };
         let config = ClientConfig {
-            protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
+            protocol: if uses_http { ClientProtocol::Http } else { ClientProtocol::Https },
             platform_resolver: Some(Box::new(pick)),
             use_monolithic_push: true,
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(PATIENCE),
+            connect_timeout: Some(API_TIMEOUT),
+            read_timeout: Some(API_TIMEOUT),
             ..ClientConfig::default()
         };
         let server =
             if host == "docker.io" { "https://index.docker.io/v1/" } else { host }.to_owned();
         let load = move || {
             let login = match get_credential(&server).or_else(|_| get_podman_credential(&server)) {
-                Ok(DockerCredential::UsernamePassword(user, word)) => {
-                    RegistryAuth::Basic(user, word)
-                }
+                Ok(UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
                 _ => RegistryAuth::Anonymous,
             };
             Ok((Client::try_from(config)?, login))
@@ -194,11 +171,12 @@ fn is_absence(error: &RegistryError) -> bool {
     }
 }
 
-/// A registry's "not for you".
+/// A registry refused access.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Denied(String);
 
+/// Words the error, and gives it the type that says who is to blame.
 fn explain(error: RegistryError, image: &Reference, verb: &str) -> anyhow::Error {
     use OciErrorCode::{Denied as Forbidden, Unauthorized};
     let is_denial = match &error {

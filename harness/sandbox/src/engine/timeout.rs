@@ -1,36 +1,36 @@
 //! How long an engine gets to answer a call, or to come back once it has gone.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::PATIENCE;
-
 const VARIABLE: &str = "DRYDOCK_ENGINE_TIMEOUT";
 
-/// For an engine's first answer, which a user is waiting for.
-pub(crate) const GREETING: Duration = Duration::from_secs(20);
+/// The deadline of one call to an engine or a registry. [`engine_timeout`] may be set shorter.
+pub(crate) const API_TIMEOUT: Duration = Duration::from_secs(120);
+/// The deadline of an engine's first answer, which a user is waiting for.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What `call` gives, or an error once it has taken `limit`.
+/// Returns the result of `call`, or an error once it has taken `limit`.
 pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     let answer = tokio::time::timeout(limit, call).await;
     answer.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limit.as_secs())))
 }
 
+/// How long an engine gets to answer: `DRYDOCK_ENGINE_TIMEOUT` seconds, or else two minutes.
 pub fn engine_timeout() -> Duration {
-    static CHOSEN: LazyLock<Duration> = LazyLock::new(|| configured_timeout().unwrap_or(PATIENCE));
-    *CHOSEN
+    configured_timeout().unwrap_or(API_TIMEOUT)
 }
 
-/// [`patience`], or what is wrong with its setting.
+/// Like [`engine_timeout`], but fails if the variable's value is not valid.
 pub fn configured_timeout() -> Result<Duration> {
     let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(PATIENCE);
+        return Ok(API_TIMEOUT);
     };
-    let most = PATIENCE.as_secs();
+    let max = API_TIMEOUT.as_secs();
     let seconds = text.to_str().and_then(|text| text.parse().ok());
-    let seconds = seconds.filter(|seconds| (1..=most).contains(seconds));
+    let seconds = seconds.filter(|seconds| (1..=max).contains(seconds));
     seconds
         .map(Duration::from_secs)
-        .with_context(|| format!("{VARIABLE} must be a whole number of seconds from 1 to {most}"))
+        .with_context(|| format!("{VARIABLE} must be a whole number of seconds from 1 to {max}"))
 }

@@ -4,12 +4,13 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use tokio::process::Command;
+use drydock_core::host::{self, Command, Stderr};
+use drydock_core::log::OrLog;
 
-use super::may_pull;
+use super::pull::check_may_pull;
 use crate::engine::{Build, Builder};
-use drydock_core::host;
 
+/// The name of drydock's own base image.
 pub const BASE: &str = "drydock-base:latest";
 const DEBIAN: &str = "debian:bookworm-slim";
 const PACKAGES: &str =
@@ -18,8 +19,8 @@ const PACKAGES: &str =
 const PACK_LOCALE: &str = "localedef --add-to-archive /usr/lib/locale/C.utf8";
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// An image's name, with its tag if it is the base image's.
-pub(super) fn in_full(name: &str) -> &str {
+/// Adds the tag to `drydock-base`, and leaves any other name as it is.
+pub(super) fn full_name(name: &str) -> &str {
     if BASE.strip_suffix(":latest") == Some(name) { BASE } else { name }
 }
 
@@ -28,22 +29,23 @@ pub fn can_bootstrap() -> bool {
     host::has("mmdebstrap")
 }
 
-pub(super) async fn make(engine: &dyn Builder) -> Result<()> {
+pub(super) async fn make(builder: &dyn Builder) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let Err(cause) = from_registry(engine, scratch.path()).await else {
+    let Err(cause) = from_registry(builder, scratch.path()).await else {
         return Ok(());
     };
+    tracing::debug!("{BASE} could not be built on {DEBIAN}: {cause:#}");
     anyhow::ensure!(
         can_bootstrap(),
         "{cause:#}\nWith no registry it is bootstrapped from apt, which needs `sudo apt-get install mmdebstrap`."
     );
-    bootstrap(engine, scratch.path()).await.context("bootstrapping it from apt failed")
+    bootstrap(builder, scratch.path()).await.context("bootstrapping it from apt failed")
 }
 
-async fn from_registry(engine: &dyn Builder, context: &Path) -> Result<()> {
-    if engine.image(DEBIAN).await?.is_none() {
-        may_pull(DEBIAN)?;
-        engine.pull(DEBIAN).await?;
+async fn from_registry(builder: &dyn Builder, context: &Path) -> Result<()> {
+    if builder.image(DEBIAN).await?.is_none() {
+        check_may_pull(DEBIAN)?;
+        builder.pull(DEBIAN).await?;
     }
     let dockerfile = format!(
         "FROM {DEBIAN}\n\
@@ -52,37 +54,29 @@ async fn from_registry(engine: &dyn Builder, context: &Path) -> Result<()> {
          ENV LANG=C.UTF-8\n"
     );
     fs_err::write(context.join("Dockerfile"), dockerfile)?;
-    engine
-        .build(&Build {
-            context,
-            tag: BASE,
-            timeout: TIMEOUT,
-            offline: false,
-            fresh: false,
-            flags: &[],
-        })
-        .await
+    let build =
+        Build { context, tag: BASE, timeout: TIMEOUT, offline: false, fresh: false, flags: &[] };
+    builder.build(&build).await
 }
 
-async fn bootstrap(engine: &dyn Builder, scratch: &Path) -> Result<()> {
+async fn bootstrap(builder: &dyn Builder, scratch: &Path) -> Result<()> {
     let archive = scratch.join("root.tar");
     let mut command = Command::new("mmdebstrap");
     command.arg("--variant=minbase").arg(format!("--include={PACKAGES}"));
-    command.args(
-        ["doc", "info", "locale", "man"]
-            .map(|part| format!("--dpkgopt=path-exclude=/usr/share/{part}/*")),
-    );
+    for folder in ["doc", "info", "locale", "man"] {
+        command.arg(format!("--dpkgopt=path-exclude=/usr/share/{folder}/*"));
+    }
     command.arg(format!("--customize-hook=chroot \"$1\" {PACK_LOCALE}"));
     command.arg("bookworm").arg(&archive).args(debian_mirror().await);
     host::run(&mut command, TIMEOUT).await?;
     let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    engine.import(&archive, BASE, &[path, "ENV LANG=C.UTF-8", r#"CMD ["bash"]"#]).await
+    builder.import(&archive, BASE, &[path, "ENV LANG=C.UTF-8", r#"CMD ["bash"]"#]).await
 }
 
 /// Where this machine's apt gets Debian from. Without one, mmdebstrap uses its default.
 async fn debian_mirror() -> Option<String> {
     let mut apt = Command::new("apt-get");
     apt.args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]);
-    let listed = String::from_utf8(apt.output().await.ok()?.stdout).ok()?;
-    listed.lines().find(|uri| uri.starts_with("http")).map(str::to_owned)
+    let listed = host::output(&mut apt, Stderr::Capture, TIMEOUT).await.or_log("asking apt")?;
+    listed.stdout.lines().find(|uri| uri.starts_with("http")).map(str::to_owned)
 }

@@ -2,23 +2,18 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{Stream, StreamExt, TryFutureExt};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
-use kube::{
-    Client, Config,
-    api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams},
-    client::{ConfigExt, Connection},
-    config::KubeConfigOptions,
-    core::Request,
-};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use kube::api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams};
+use kube::api::{WatchEvent, WatchParams};
+use kube::client::{ConfigExt, Connection};
+use kube::{Client, Config, config::KubeConfigOptions, core::Request};
 use serde::Deserialize;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use super::view::{Metadata, PodView};
-use crate::engine::timeout::{GREETING, engine_timeout, within};
+use super::status::{Metadata, PodInfo};
+use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
 use drydock_core::placement::Placement;
 
 #[derive(Clone)]
@@ -30,9 +25,9 @@ pub struct Api {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Pods {
-    pub(super) metadata: Metadata,
-    pub(super) items: Vec<PodView>,
+pub struct PodList {
+    pub metadata: Metadata,
+    pub items: Vec<PodInfo>,
 }
 
 impl Api {
@@ -50,8 +45,9 @@ impl Api {
             namespace.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')),
             "{namespace:?} is not the name of a namespace"
         );
-        let (client, url) = (client(&config)?, config.cluster_url.to_string());
-        let version = within(GREETING, client.apiserver_version().map_err(plainly)).await;
+        let client = client(&config)?;
+        let url = &config.cluster_url;
+        let version = within(CONNECT_TIMEOUT, client.apiserver_version().map_err(simplify)).await;
         let version = version.with_context(|| format!("no cluster answers at {url}"))?.git_version;
         Ok(Self {
             client,
@@ -60,48 +56,43 @@ impl Api {
         })
     }
 
-    pub async fn is_answering(&self) -> bool {
-        call("pinging", self.client.apiserver_version()).await.is_ok()
+    pub async fn ping(&self) -> Result<()> {
+        call("pinging", self.client.apiserver_version()).await.map(drop)
     }
 
-    pub(super) async fn create(&self, pod: &Value) -> Result<()> {
+    pub async fn create(&self, pod: &Value) -> Result<()> {
         let request = self.pods.create(&PostParams::default(), serde_json::to_vec(pod)?)?;
         call("creating a pod", self.client.request_text(request)).await.map(drop)
     }
 
-    pub(super) async fn get(&self, name: &str) -> Result<Option<PodView>> {
+    pub async fn get(&self, name: &str) -> Result<Option<PodInfo>> {
         let request = self.pods.get(name, &GetParams::default())?;
         absent_is_none(call("reading a pod", self.client.request(request)).await)
     }
 
-    pub(super) async fn list(&self, labels: &str) -> Result<Pods> {
-        let request = self.pods.list(&ListParams::default().labels(labels))?;
+    pub async fn list(&self, selector: &str) -> Result<PodList> {
+        let request = self.pods.list(&ListParams::default().labels(selector))?;
         call("listing pods", self.client.request(request)).await
     }
 
     /// The changes after `version`, for up to five minutes.
-    pub(super) async fn watch(
+    pub async fn watch(
         &self,
-        labels: &str,
+        selector: &str,
         version: &str,
-    ) -> Result<impl Stream<Item = Result<WatchEvent<PodView>>> + use<>> {
-        let request = self.pods.watch(&WatchParams::default().labels(labels), version)?;
-        Ok(call("watching pods", self.client.request_events(request))
-            .await?
-            .map(|event| event.map_err(plainly)))
+    ) -> Result<impl Stream<Item = Result<WatchEvent<PodInfo>>> + use<>> {
+        let request = self.pods.watch(&WatchParams::default().labels(selector), version)?;
+        let events = call("watching pods", self.client.request_events(request)).await?;
+        Ok(events.map(|event| event.map_err(simplify)))
     }
 
-    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        tracing::debug!("deleting the pod {name}");
         let request = self.pods.delete(name, &DeleteParams::default())?;
         absent_is_none(call("deleting a pod", self.client.request_text(request)).await).map(drop)
     }
 
-    pub(super) async fn exec(
-        &self,
-        pod: &str,
-        container: &str,
-        argv: &[&str],
-    ) -> Result<Connection> {
+    pub async fn exec(&self, pod: &str, container: &str, argv: &[&str]) -> Result<Connection> {
         let streams = AttachParams::default().container(container).stdin(true);
         let request = self.pods.exec(pod, argv.iter().copied(), &streams)?;
         call("connecting to a pod", self.client.connect(request)).await
@@ -111,39 +102,47 @@ impl Api {
 /// kube's own client leaves Nagle's algorithm on, which holds a small message back for 40 ms.
 fn client(config: &Config) -> Result<Client> {
     #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
+    // This fails only if a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
     if config.proxy_url.is_some() {
-        return Client::try_from(config.clone()).map_err(plainly);
+        return Client::try_from(config.clone()).map_err(simplify);
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
     let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let http = legacy::Client::builder(TokioExecutor::new()).pool_max_idle_per_host(16).build(tls);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(
-            legacy::Client::builder(TokioExecutor::new()).pool_max_idle_per_host(16).build(tls),
-        );
+        .service(http);
     Ok(Client::new(service, &config.default_namespace))
 }
 
-/// The API server's own "no".
+/// An error that the API server itself answered with.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(super) struct Refusal {
-    pub(super) code: u16,
-    pub(super) reason: String,
-    pub(super) message: String,
+pub struct ApiError {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
 }
 
-fn plainly(error: kube::Error) -> anyhow::Error {
+impl ApiError {
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.code >= 500 || [409, 429].contains(&self.code)
+    }
+}
+
+/// Keeps only the API server's answer, or the root cause.
+fn simplify(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => {
-            Refusal { code: status.code, reason: status.reason, message: status.message }.into()
+            ApiError { code: status.code, reason: status.reason, message: status.message }.into()
         }
         other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
     }
@@ -151,13 +150,13 @@ fn plainly(error: kube::Error) -> anyhow::Error {
 
 /// Gives a call its deadline, and says what was being done if it fails.
 async fn call<T>(doing: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let answer = within(engine_timeout(), call.map_err(plainly)).await;
+    let answer = within(engine_timeout(), call.map_err(simplify)).await;
     answer.with_context(|| format!("the cluster failed while {doing}"))
 }
 
 fn absent_is_none<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
-        Err(error) if error.downcast_ref().is_some_and(|no: &Refusal| no.code == 404) => Ok(None),
+        Err(error) if error.downcast_ref().is_some_and(|it: &ApiError| it.code == 404) => Ok(None),
         answer => answer.map(Some),
     }
 }

@@ -1,66 +1,40 @@
-//! Kubernetes: each container is a pod, and images come from a registry. No other module knows kube.
+//! The engine for Kubernetes. Each container is a pod, and images come from a registry. No other
+//! module uses kube.
 
 mod api;
+mod manifest;
 mod pod;
+mod queue;
 mod quota;
-mod room;
-mod spec;
+mod status;
 mod stream;
 mod sweep;
-mod view;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use tokio::sync::OnceCell;
-use tokio_util::task::TaskTracker;
-
-use self::{
-    api::Api,
-    room::{Party, Room},
-    watch::Watch,
-};
-use crate::{
-    docker::Daemon,
-    engine::{
-        Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, EngineKind, Features,
-        Health::{Good, Limited},
-        NoEngine, Registry, SharedEngine, StartGroup, Unavailable, guest,
-    },
-};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
 use drydock_core::{event::Events, log::OrLog, placement::Placement, text::count};
+use tokio::{sync::OnceCell, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-/// The deadline of a pod that is no trial's.
-const SHORT_LIFETIME: Duration = Duration::from_secs(3600);
+use self::pod::{BadImage, Pod};
+use self::queue::{PodGroup, PodQueue};
+use self::{api::Api, manifest::Template, watch::PodWatch};
+use crate::engine::Health::{Good, Limited};
+use crate::engine::{Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, guest};
+use crate::engine::{
+    EngineKind, Features, NoEngine, Registry, SharedEngine, StartGroup, Unavailable,
+};
+use crate::{background::Background, docker::Daemon};
 
-/// A connection to a cluster that answered. Clones share it.
-#[derive(Clone)]
-pub struct Cluster {
-    shared: Arc<Shared>,
-    /// The deadline of the pods that this clone starts.
-    lifetime: Duration,
-    /// Set in the clone that starts a trial's first pods.
-    party: Option<Party>,
-}
-
-struct Shared {
-    api: Api,
-    placement: Placement,
-    registry: Registry,
-    capabilities: Capabilities,
-    /// The value of this connection's label.
-    run: String,
-    watch: Watch,
-    room: Room,
-    /// Needed only for an image that the registry lacks.
-    builder: OnceCell<Daemon>,
-    /// Creations and deletions, which run to their end even if nobody waits for them.
-    background: TaskTracker,
-}
+/// The lifetime of a pod that belongs to no trial.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
+/// How long a trial that is under way waits for room. Before it starts, it waits without end.
+const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(900);
 
 const FEATURES: Features =
     Features { product: "Kubernetes", compose: false, commit: false, switch_network: false };
@@ -73,7 +47,7 @@ fn registry_of(placement: &Placement) -> Result<Registry> {
     let name = placement.registry.as_ref().context(
         "--env kubernetes needs --registry: a registry that you can push to and the nodes pull from",
     )?;
-    let chosen = placement.node_selector.iter().rfind(|(key, _)| key == spec::ARCHITECTURE);
+    let chosen = placement.node_selector.iter().rfind(|(key, _)| key == manifest::ARCHITECTURE);
     Registry::new(name, chosen.map_or_else(guest::own_architecture, |(_, value)| value.clone()))
 }
 
@@ -94,12 +68,13 @@ impl EngineKind for KubernetesKind {
     async fn connect(&self, placement: &Placement) -> Result<SharedEngine> {
         let registry = registry_of(placement)?;
         let api = Api::connect(placement).await?;
-        let run = uuid::Uuid::new_v4().simple().to_string();
-        // Without these two rights, pods would be made and then waited for in vain.
-        let labels = format!("{}={run}", watch::RUN);
-        drop(api.watch(&labels, &api.list(&labels).await?.metadata.resource_version).await?);
-        let shared = Shared {
-            watch: Watch::start(api.clone(), &run),
+        let run_id = uuid::Uuid::new_v4().simple().to_string();
+        let selector = format!("{}={run_id}", manifest::RUN);
+        // Without the rights to list and to watch, pods would be made and then waited for in vain.
+        drop(api.watch(&selector, &api.list(&selector).await?.metadata.resource_version).await?);
+        let watch = PodWatch::default();
+        let watching = tokio::spawn(watch.clone().run(api.clone(), selector).in_current_span());
+        let shared = Arc::new(Shared {
             api,
             placement: placement.clone(),
             capabilities: Capabilities {
@@ -109,17 +84,64 @@ impl EngineKind for KubernetesKind {
                 unenforced_limits: Vec::new(),
             },
             registry,
-            run,
-            room: Room::new(),
+            run_id,
+            watch,
+            _watching: AbortOnDropHandle::new(watching),
+            queue: PodQueue::new(),
             builder: OnceCell::new(),
-            background: TaskTracker::new(),
-        };
-        Ok(Arc::new(Cluster { shared: Arc::new(shared), lifetime: SHORT_LIFETIME, party: None }))
+            background: Background::default(),
+        });
+        Ok(Arc::new(Cluster { shared, lifetime: DEFAULT_LIFETIME, group: None }))
     }
 
     async fn clean(&self, placement: &Placement) -> Result<Vec<String>> {
         let api = Api::connect(placement).await.map_err(NoEngine)?;
-        Ok(vec![count(api.sweep().await?, "pod")])
+        Ok(vec![count(sweep::delete_abandoned(&api).await?, "pod")])
+    }
+}
+
+/// A connection to a cluster. Clones share it.
+#[derive(Clone)]
+struct Cluster {
+    shared: Arc<Shared>,
+    /// The cluster ends the pods that this clone starts once they are this old.
+    lifetime: Duration,
+    /// Set in the clone that starts a trial's first pods.
+    group: Option<PodGroup>,
+}
+
+struct Shared {
+    api: Api,
+    placement: Placement,
+    registry: Registry,
+    capabilities: Capabilities,
+    /// The value of the label that tells this connection's pods from all others.
+    run_id: String,
+    watch: PodWatch,
+    _watching: AbortOnDropHandle<()>,
+    queue: PodQueue,
+    /// The local Docker, which is needed only for an image that the registry lacks.
+    builder: OnceCell<Daemon>,
+    /// Creations and deletions of pods.
+    background: Background,
+}
+
+impl Cluster {
+    /// Creates a pod, and returns once it has a node.
+    async fn place(&self, spec: &ContainerSpec, group: Option<&PodGroup>) -> Result<Arc<Pod>> {
+        let Shared { api, placement, registry, run_id, watch, queue, background, .. } =
+            &*self.shared;
+        let ticket = queue.enter(group).await;
+        let architecture = &registry.architecture;
+        let link_image = &registry.guest().await?.id;
+        let template =
+            Template { placement, architecture, run_id, link_image, lifetime: self.lifetime };
+        let pod = Pod::reserve_name(api.clone(), watch.clone(), background.clone());
+        let place = pod.place(template.pod(&pod.name, spec), &ticket);
+        let limit = if group.is_some() { Duration::MAX } else { SCHEDULING_TIMEOUT };
+        timeout(limit, place).await.context("the cluster has no room for a pod")??;
+        ticket.mark_placed();
+        Ok(pod)
     }
 }
 
@@ -130,23 +152,37 @@ impl Engine for Cluster {
     }
 
     async fn start(&self, spec: ContainerSpec) -> Result<(Box<dyn Container>, rpc::Client)> {
-        let (pod, client) = self.start_pod(spec).await?;
-        Ok((Box::new(pod), client))
+        let spec = &spec;
+        let attempt = |group| async move {
+            let pod = self.place(spec, group).await?;
+            let client = pod.start(spec).await?;
+            anyhow::Ok((Box::new(pod) as Box<dyn Container>, client))
+        };
+        // A node's passing trouble can look like a bad image, so only a second failure counts.
+        let started = match attempt(self.group.as_ref()).await {
+            Err(error) if error.is::<BadImage>() => {
+                tracing::warn!("retrying with a new pod: {error:#}");
+                attempt(None).await
+            }
+            started => started,
+        };
+        started.map_err(|it| if it.is::<BadImage>() { it } else { Unavailable(it).into() })
     }
 
-    /// A pod would hold its room while it waited, so none is started early.
+    /// No pod is started early, since it would take up room while it waited.
     fn for_trial(&self, lifetime: Duration, _: Vec<ContainerSpec>) -> SharedEngine {
         Arc::new(Self { lifetime, ..self.clone() })
     }
 
     async fn begin_group<'a>(&'a self, events: &'a Events) -> Option<StartGroup<'a>> {
-        let (party, give_up) = self.shared.room.begin(events).await;
-        let engine = Arc::new(Self { party: Some(party), ..self.clone() });
+        let (group, give_up) = self.shared.queue.begin_group(events).await;
+        let engine = Arc::new(Self { group: Some(group), ..self.clone() });
         Some(StartGroup { engine, give_up: Box::pin(give_up) })
     }
 
+    /// Places such a pod, and deletes it again.
     async fn wait_for_room(&self, spec: ContainerSpec) -> Result<()> {
-        self.prove_room(spec).await
+        self.place(&spec, self.group.as_ref()).await.map(drop)
     }
 
     async fn builder(&self) -> Result<&dyn Builder> {
@@ -160,24 +196,21 @@ impl Engine for Cluster {
     }
 
     async fn is_answering(&self) -> bool {
-        self.shared.api.is_answering().await
+        self.shared.api.ping().await.or_log("reaching the cluster").is_some()
     }
 
     async fn builder_is_answering(&self) -> bool {
-        match self.shared.builder.get() {
-            Some(builder) => builder.is_answering().await,
-            None => true,
-        }
+        let Some(builder) = self.shared.builder.get() else { return true };
+        builder.ping().await.or_log("reaching the builder").is_some()
     }
 
     fn sweep_in_background(&self) {
         let api = self.shared.api.clone();
-        let sweep = async move { api.sweep().await.or_log("removing leftovers") };
-        self.shared.background.spawn(sweep.in_current_span());
+        let sweep = async move { sweep::delete_abandoned(&api).await.or_log("removing leftovers") };
+        self.shared.background.spawn(sweep);
     }
 
     async fn wait_for_background(&self) {
-        self.shared.background.close();
         self.shared.background.wait().await;
     }
 
@@ -196,7 +229,7 @@ impl Engine for Cluster {
     }
 
     async fn leftovers(&self) -> Result<Option<String>> {
-        let abandoned = self.shared.api.abandoned().await?.len();
+        let abandoned = sweep::abandoned_pods(&self.shared.api).await?.len();
         Ok((abandoned > 0).then(|| count(abandoned, "pod")))
     }
 }

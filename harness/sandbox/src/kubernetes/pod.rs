@@ -1,204 +1,151 @@
-//! One pod's life: created when there is room, awaited, linked, examined if it fails, deleted.
+//! One pod's life: it is created, gets a node, starts, is connected to, and is deleted.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use drydock_bridge::{Error, ErrorKind, rpc};
+use drydock_bridge::{ErrorKind, rpc};
+use drydock_core::log::OrLog;
 use drydock_guest::{GuestMethod, Interfaces};
 use kube::client::Connection;
 use serde_json::Value;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{
-    Cluster, Shared,
-    api::Refusal,
-    quota,
-    room::{Party, Seat},
-    spec::{LINK, LINK_PROGRAM, Template},
-    stream,
-    view::{DELETED, Progress, dropped},
-    watch::PodState,
-};
-use crate::engine::{ContainerSpec, ExitCause, PATIENCE, Unavailable, guest};
+use super::api::{Api, ApiError};
+use super::manifest::{LINK, LINK_PROGRAM};
+use super::status::{DELETED, Progress, stream_dropped};
+use super::watch::{PodState, PodWatch};
+use super::{queue::Ticket, quota, stream};
+use crate::engine::{Container, ContainerSpec, ExitCause, guest, timeout::API_TIMEOUT};
+use crate::{background::Background, retry::retry};
 
-/// How long a trial that is under way waits for room. Before it starts, it waits without end.
-const ROOM_PATIENCE: Duration = Duration::from_secs(900);
-/// For the scheduler to place a pod or say why it cannot.
-const SCHEDULER_PATIENCE: Duration = Duration::from_secs(20);
-/// A new node may run pods for a while before the API server can reach it.
-const EXEC_PATIENCE: Duration = Duration::from_secs(90);
-/// From getting a node to running, which includes the pull.
-const START_PATIENCE: Duration = Duration::from_secs(1800);
-/// From the first failure of a pull that the node tries again.
-const PULL_PATIENCE: Duration = Duration::from_secs(600);
-/// From the end of the stream to a status that says why.
-const STATUS_PATIENCE: Duration = Duration::from_secs(30);
-/// Between the tries of a call that is safe to repeat.
-const PAUSES: [Duration; 4] = [
-    Duration::from_millis(200),
-    Duration::from_secs(1),
-    Duration::from_secs(3),
-    Duration::from_secs(8),
-];
+/// How long the scheduler gets to place a pod, or to say why it cannot.
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long an `exec` is retried. A new node may run pods before the API server can reach it.
+const EXEC_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long a pod that has a node gets to start, which includes pulling its image.
+const START_TIMEOUT: Duration = Duration::from_secs(1800);
+/// How long a node may go on retrying a pull, after the first failure.
+const PULL_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long to wait, once a pod's stream has ended, for a status that says why.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pauses, in milliseconds, between the tries of a call that is safe to repeat.
+const RETRY_PAUSES_MS: [u64; 4] = [200, 1000, 3000, 8000];
 
 /// A pod that is deleted, in the background, when this is dropped.
 pub struct Pod {
-    shared: Arc<Shared>,
-    name: String,
-    sight: watch::Receiver<PodState>,
+    pub name: String,
+    state: watch::Receiver<PodState>,
+    api: Api,
+    watch: PodWatch,
+    background: Background,
 }
 
-/// A failure that the image's author answers for.
+/// A pod did not start, and the image's author is to blame.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Unfit(String);
-
-impl Cluster {
-    /// Starts a pod, and returns once it is as isolated as asked and its guest is configured.
-    pub async fn start_pod(&self, spec: ContainerSpec) -> Result<(Arc<Pod>, rpc::Client)> {
-        let mut started = self.try_start(&spec, self.party.as_ref()).await;
-        // A node's passing trouble can look like a bad image, so only a second failure counts.
-        if started.as_ref().is_err_and(anyhow::Error::is::<Unfit>) {
-            started = self.try_start(&spec, None).await;
-        }
-        started.map_err(|error| if error.is::<Unfit>() { error } else { Unavailable(error).into() })
-    }
-
-    /// Waits until such a pod has room, and gives that room back.
-    pub async fn prove_room(&self, spec: ContainerSpec) -> Result<()> {
-        self.place(&spec, self.party.as_ref()).await.map(drop)
-    }
-
-    async fn try_start(
-        &self,
-        spec: &ContainerSpec,
-        party: Option<&Party>,
-    ) -> Result<(Arc<Pod>, rpc::Client)> {
-        let pod = self.place(spec, party).await?;
-        timeout(START_PATIENCE, pod.await_running()).await.context("the pod does not start")??;
-        let client = pod.link(spec.online).await?;
-        match guest::configure(&client, &spec.configure).await {
-            Ok(()) => Ok((pod, client)),
-            Err(error) => {
-                Err(pod.outage(&error).await.unwrap_or_else(|| Unfit(format!("{error:#}")).into()))
-            }
-        }
-    }
-
-    /// Creates a pod, and returns once it has a node.
-    async fn place(&self, spec: &ContainerSpec, party: Option<&Party>) -> Result<Arc<Pod>> {
-        let shared = &self.shared;
-        let seat = shared.room.seat(party).await;
-        let template = Template {
-            placement: &shared.placement,
-            architecture: &shared.registry.architecture,
-            run: &shared.run,
-            link_image: &shared.registry.guest().await?.id,
-            lifetime: self.lifetime,
-        };
-        let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
-        let manifest = Arc::new(template.pod(&name, spec));
-        let pod = Arc::new(Pod { shared: shared.clone(), sight: shared.watch.follow(&name), name });
-
-        let place = async {
-            pod.create(manifest, &seat).await?;
-            pod.await_node(&seat).await
-        };
-        match party {
-            Some(_) => place.await?,
-            None => timeout(ROOM_PATIENCE, place)
-                .await
-                .context("the cluster has no room for a pod")??,
-        }
-        seat.placed();
-        Ok(pod)
-    }
-}
+pub struct BadImage(String);
 
 impl Pod {
-    async fn create(self: &Arc<Self>, manifest: Arc<Value>, seat: &Seat<'_>) -> Result<()> {
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            seat.give_way().await;
-            // As a chore it keeps the pod from being deleted between the request and its answer.
-            let (pod, manifest) = (self.clone(), manifest.clone());
-            let create = async move { pod.shared.api.create(&manifest).await };
-            let Err(error) = self.shared.background.spawn(create).await? else { break };
-            let pause = match error.downcast_ref::<Refusal>() {
-                // An earlier try arrived after all.
-                Some(no) if no.reason == "AlreadyExists" => break,
-                Some(no) if quota::is_full(&no.message) => {
-                    seat.over_quota(
-                        no.message.split_once("forbidden: ").map_or(&no.message, |it| it.1),
-                    );
-                    Duration::from_millis(500)
-                }
-                Some(no) if !is_passing(no) => return Err(error),
-                _ => pauses.next().ok_or(error)?,
-            };
-            sleep(pause).await;
-        }
-        self.shared.watch.created(&self.name);
-        Ok(())
+    /// Picks a name before the pod exists, so that a half-made pod is deleted too.
+    pub fn reserve_name(api: Api, watch: PodWatch, background: Background) -> Arc<Self> {
+        let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
+        Arc::new(Self { state: watch.follow(&name), name, api, watch, background })
     }
 
-    async fn await_node(&self, seat: &Seat<'_>) -> Result<()> {
-        let mut sight = self.sight.clone();
-        while let Progress::Unscheduled(obstacle) = progress(&mut sight) {
-            if obstacle.is_none() && timeout(SCHEDULER_PATIENCE, sight.changed()).await.is_ok() {
+    /// Creates the pod, and returns once it has a node.
+    pub async fn place(self: &Arc<Self>, manifest: Value, ticket: &Ticket<'_>) -> Result<()> {
+        tracing::debug!("creating the pod {}", self.name);
+        let pauses = RETRY_PAUSES_MS.into_iter().map(Duration::from_millis);
+        retry(pauses, is_worth_retrying, || self.create(&manifest, ticket)).await?;
+        self.watch.mark_created(&self.name);
+
+        let mut state = self.state.clone();
+        while let Progress::Unscheduled(obstacle) = progress(&mut state) {
+            if obstacle.is_none() && timeout(SCHEDULER_TIMEOUT, state.changed()).await.is_ok() {
                 continue;
             }
-            seat.unschedulable(
-                obstacle.as_deref().unwrap_or("there is no word from its scheduler"),
-            );
-            sight.changed().await?;
+            let why = obstacle.as_deref().unwrap_or("there is no word from its scheduler");
+            ticket.mark_unschedulable(why);
+            state.changed().await?;
         }
         Ok(())
     }
 
-    async fn await_running(&self) -> Result<()> {
-        let (mut sight, mut give_up) = (self.sight.clone(), None);
+    /// Creates the pod as soon as the namespace's quota allows.
+    async fn create(self: &Arc<Self>, manifest: &Value, ticket: &Ticket<'_>) -> Result<()> {
         loop {
-            match progress(&mut sight) {
+            ticket.yield_to_later_pods().await;
+            // The request holds the pod, so the pod is not deleted before the answer has come.
+            let pod = self.clone();
+            let manifest = manifest.clone();
+            let request = self.background.spawn(async move { pod.api.create(&manifest).await });
+            let Err(error) = request.await? else { return Ok(()) };
+            match error.downcast_ref() {
+                // An earlier try arrived after all.
+                Some(ApiError { reason, .. }) if reason == "AlreadyExists" => return Ok(()),
+                Some(ApiError { message, .. }) if quota::is_full(message) => {
+                    let why = message.split_once("forbidden: ").map_or(&**message, |it| it.1);
+                    ticket.mark_over_quota(why);
+                }
+                _ => return Err(error),
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    /// Waits until the pod runs, is as isolated as `spec` asks, and has its guest configured.
+    pub async fn start(self: &Arc<Self>, spec: &ContainerSpec) -> Result<rpc::Client> {
+        timeout(START_TIMEOUT, self.until_running()).await.context("the pod does not start")??;
+        let client = self.connect(spec.online).await?;
+        if let Err(error) = guest::configure(&client, &spec.configure).await {
+            let fault = self.cluster_fault(&error).await;
+            return Err(fault.unwrap_or_else(|| BadImage(format!("{error:#}")).into()));
+        }
+        tracing::debug!("started the pod {} from {}", self.name, spec.image);
+        Ok(client)
+    }
+
+    async fn until_running(&self) -> Result<()> {
+        let mut state = self.state.clone();
+        let mut pull_deadline = None;
+        loop {
+            match progress(&mut state) {
                 Progress::Running => return Ok(()),
-                Progress::Unfit(cause) => return Err(Unfit(cause).into()),
+                Progress::BadImage(cause) => return Err(BadImage(cause).into()),
                 Progress::Failed(cause) => bail!(cause),
                 Progress::PullFailing(cause) => {
-                    let deadline = *give_up.get_or_insert(Instant::now() + PULL_PATIENCE);
-                    timeout_at(deadline, sight.changed()).await.map_err(|_| anyhow!(cause))??;
+                    let deadline = *pull_deadline.get_or_insert(Instant::now() + PULL_TIMEOUT);
+                    timeout_at(deadline, state.changed()).await.map_err(|_| anyhow!(cause))??;
                 }
-                Progress::Unscheduled(_) | Progress::Starting => sight.changed().await?,
+                Progress::Unscheduled(_) | Progress::Starting => state.changed().await?,
             }
         }
     }
 
-    /// Opens the pod's one stream.
-    async fn link(&self, online: bool) -> Result<rpc::Client> {
+    /// Opens the pod's one stream, and checks that an offline pod has lost its network.
+    async fn connect(self: &Arc<Self>, online: bool) -> Result<rpc::Client> {
         let connection = self.exec_link(online).await?;
-        let mut sight = self.sight.clone();
-        let (client, complaint) = stream::open(connection, async move {
-            let is_doomed = |sight: &PodState| match sight {
-                PodState::Seen(pod) => pod.disruption().is_some(),
+        let mut state = self.state.clone();
+        let (client, stderr) = stream::open(connection, async move {
+            let is_lost = |state: &PodState| match state {
+                PodState::Exists(pod) => pod.disruption().is_some(),
                 _ => true,
             };
-            drop(sight.wait_for(is_doomed).await);
+            // An error means that the pod was released, which ends the stream too.
+            drop(state.wait_for(is_lost).await);
         });
-        let asked = client.call::<Vec<String>>(Interfaces::METHOD, Interfaces {});
-        let interfaces = match timeout(PATIENCE, asked).await.context("the pod does not answer")? {
+        let request = client.call::<Vec<String>>(Interfaces::METHOD, Interfaces {});
+        let answer = timeout(API_TIMEOUT, request).await.context("the pod does not answer")?;
+        let interfaces = match answer.map_err(anyhow::Error::from) {
             Ok(interfaces) => interfaces,
             Err(error) => {
                 drop(client);
-                let complaint = complaint.await?;
-                ensure!(complaint.is_empty(), "the pod could not be linked: {complaint}");
-                // The guest has used nothing of the image yet, so that is not to blame.
-                let error = error.into();
-                let outage = self.outage(&error).await;
-                return Err(
-                    outage.unwrap_or_else(|| error.context("the pod's guest did not start"))
-                );
+                let stderr = stderr.await?;
+                ensure!(stderr.is_empty(), "the pod could not be linked: {stderr}");
+                // The guest has used nothing of the image yet, so the image is not to blame.
+                let fault = self.cluster_fault(&error).await;
+                return Err(fault.unwrap_or(error.context("the pod's guest did not start")));
             }
         };
         ensure!(
@@ -209,95 +156,90 @@ impl Pod {
         Ok(client)
     }
 
-    /// An `exec` that was refused has carried nothing, so it can be asked for again.
+    /// An `exec` that was refused has carried no data, so it is safe to retry.
     async fn exec_link(&self, online: bool) -> Result<Connection> {
         let argv = [LINK_PROGRAM, "link", if online { "online" } else { "offline" }];
-        let gives_up = Instant::now() + EXEC_PATIENCE;
-        loop {
-            match self.shared.api.exec(&self.name, LINK, &argv).await {
-                Err(error)
-                    if error.downcast_ref().is_some_and(is_passing)
-                        && Instant::now() < gives_up => {}
-                outcome => return outcome,
-            }
-            sleep(Duration::from_secs(2)).await;
-            self.await_running().await?;
-        }
+        let deadline = Instant::now() + EXEC_TIMEOUT;
+        let should_retry = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(ApiError::is_transient) && Instant::now() < deadline
+        };
+        let attempt = || async {
+            self.until_running().await?;
+            self.api.exec(&self.name, LINK, &argv).await
+        };
+        retry(iter::repeat(Duration::from_secs(2)), should_retry, attempt).await
     }
 
-    /// The cluster's fault, if one is why the guest of a new pod failed a call.
-    async fn outage(&self, error: &anyhow::Error) -> Option<anyhow::Error> {
-        let ended = error.downcast_ref().is_some_and(|it: &Error| it.kind == ErrorKind::Closed);
-        match self.exit_cause(ended).await {
+    /// What the cluster did wrong, if that is why a call to a new pod's guest failed with `error`.
+    async fn cluster_fault(self: &Arc<Self>, error: &anyhow::Error) -> Option<anyhow::Error> {
+        let kind = error.downcast_ref::<drydock_bridge::Error>().map(|error| error.kind);
+        match self.exit_cause(kind == Some(ErrorKind::Closed)).await {
             ExitCause::Infrastructure(cause) => Some(cause),
             _ => None,
         }
     }
 
-    /// Asks the cluster what became of a pod whose stream has `ended` or gone silent.
-    pub async fn exit_cause(&self, ended: bool) -> ExitCause {
-        let judge = |sight: &PodState| match sight {
-            PodState::Seen(pod) => pod.exit_cause(),
-            _ => Some(ExitCause::Infrastructure(anyhow!(DELETED))),
-        };
-        let mut sight = self.sight.clone();
-        let patience = if ended { STATUS_PATIENCE } else { Duration::ZERO };
-        drop(timeout(patience, sight.wait_for(|sight| judge(sight).is_some())).await);
-        if let Some(fate) = judge(&sight.borrow()) {
-            return fate;
-        }
-        // The watch may be what has gone silent.
-        match self.shared.api.get(&self.name).await {
-            Ok(None) => ExitCause::Infrastructure(anyhow!(DELETED)),
-            Ok(Some(pod)) if ended => pod.fate_at_last().unwrap_or_else(dropped),
-            Ok(Some(pod)) => pod.exit_cause().unwrap_or(ExitCause::Broken),
-            Err(error) if ended => ExitCause::Infrastructure(error),
-            // The link's heartbeat still arrives, or the stream would have ended.
-            Err(_) => ExitCause::Broken,
-        }
-    }
-
-    /// Gives the pod's room back. One that cannot be deleted ends with its stream all the same.
-    pub fn release(&self) {
-        if !self.shared.watch.forget(&self.name) {
+    /// Deletes the pod in the background. If that fails, the pod still ends when its stream closes.
+    fn delete(&self) {
+        if !self.watch.unfollow(&self.name) {
             return;
         }
-        let (api, name) = (self.shared.api.clone(), self.name.clone());
-        self.shared.background.spawn(async move {
-            for pause in PAUSES {
-                match api.delete(&name).await {
-                    Err(error) if error.downcast_ref().is_none_or(is_passing) => sleep(pause).await,
-                    _ => break,
-                }
-            }
+        let api = self.api.clone();
+        let name = self.name.clone();
+        self.background.spawn(async move {
+            let pauses = RETRY_PAUSES_MS.into_iter().take(3).map(Duration::from_millis);
+            retry(pauses, is_worth_retrying, || api.delete(&name)).await.or_log("deleting a pod")
         });
     }
 }
 
 #[async_trait::async_trait]
-impl crate::engine::Container for Arc<Pod> {
+impl Container for Arc<Pod> {
     async fn exit_cause(&self, ended: bool) -> ExitCause {
-        Pod::exit_cause(self, ended).await
+        let cause_in = |state: &PodState| match state {
+            PodState::Exists(pod) => pod.exit_cause(),
+            _ => Some(ExitCause::Infrastructure(anyhow!(DELETED))),
+        };
+        let mut state = self.state.clone();
+        let limit = if ended { STATUS_TIMEOUT } else { Duration::ZERO };
+        // However this wait ends, the latest state is read next.
+        drop(timeout(limit, state.wait_for(|state| cause_in(state).is_some())).await);
+        if let Some(cause) = cause_in(&state.borrow()) {
+            return cause;
+        }
+        // The watch may be what has gone silent, so the API server is asked directly.
+        match self.api.get(&self.name).await {
+            Ok(None) => ExitCause::Infrastructure(anyhow!(DELETED)),
+            Ok(Some(pod)) if ended => pod.final_exit_cause().unwrap_or_else(stream_dropped),
+            Ok(Some(pod)) => pod.exit_cause().unwrap_or(ExitCause::Broken),
+            Err(error) if ended => ExitCause::Infrastructure(error),
+            // The link's heartbeat still arrives, or the stream would have ended.
+            Err(error) => {
+                tracing::warn!("the state of a silent pod is not known: {error:#}");
+                ExitCause::Broken
+            }
+        }
     }
 
     fn release(&self) {
-        Pod::release(self);
+        self.delete();
     }
 }
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        self.release();
+        self.delete();
     }
 }
 
-fn progress(sight: &mut watch::Receiver<PodState>) -> Progress {
-    match &*sight.borrow_and_update() {
-        PodState::Seen(pod) => pod.progress(),
+fn progress(state: &mut watch::Receiver<PodState>) -> Progress {
+    match &*state.borrow_and_update() {
+        PodState::Exists(pod) => pod.progress(),
         _ => Progress::Failed(DELETED.to_owned()),
     }
 }
 
-fn is_passing(refusal: &Refusal) -> bool {
-    refusal.code >= 500 || [409, 429].contains(&refusal.code)
+/// Whether the API server did not answer, or answered with an error that may pass.
+fn is_worth_retrying(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_none_or(ApiError::is_transient)
 }

@@ -1,7 +1,8 @@
-//! Reads the API server's refusal of a pod for a quota's sake.
+//! Reads the message with which the API server refuses a pod that exceeds a quota.
 
-/// Whether waiting can help. It cannot if the pod alone is over a quota that is open.
-pub(super) fn is_full(message: &str) -> bool {
+/// Whether the pod was refused for a quota that may have room later. Waiting cannot help if the pod
+/// alone asks for more than the limit. A limit of 0 is taken as a pause, and is waited for.
+pub fn is_full(message: &str) -> bool {
     let lists = || {
         let (requested, rest) = message.split_once(", requested: ")?.1.split_once(", used: ")?;
         Some((requested, rest.split_once(", limited: ")?.1))
@@ -15,7 +16,7 @@ pub(super) fn is_full(message: &str) -> bool {
     })
 }
 
-/// Of a list such as `cpu=500m,memory=2Gi`.
+/// The numbers in a list such as `cpu=500m,memory=2Gi`.
 fn amounts(list: &str) -> impl Iterator<Item = Option<f64>> {
     list.split(',').map(|item| quantity(item.split_once('=')?.1))
 }

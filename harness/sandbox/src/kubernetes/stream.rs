@@ -3,63 +3,68 @@
 use std::time::Duration;
 
 use drydock_bridge::rpc;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{SinkExt, StreamExt, TryStreamExt};
 use kube::client::Connection;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    task::JoinHandle,
-    time::{Instant, timeout_at},
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{task::JoinHandle, time::Instant, time::timeout_at};
 use tokio_tungstenite::tungstenite::Message;
+use tracing::Instrument;
 
 /// Each message starts with the number of its channel.
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 const BUFFER_BYTES: usize = 64 << 10;
-const MAX_COMPLAINT_BYTES: usize = 1 << 10;
-/// The link beats every 10 s, whatever happens in the other container. So silence is the cluster's.
-const SILENCE: Duration = Duration::from_secs(45);
+const MAX_STDERR_BYTES: usize = 1 << 10;
+/// The link sends a heartbeat every 10 s, whatever happens in the other container. So a longer
+/// silence is the cluster's fault.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// Carries a client's calls until either end closes or `cut` completes. The task then gives what
-/// the link complained of.
-pub(super) fn open(
+/// Carries a client's calls until either end closes or `cancel` completes. The task then returns
+/// what the link wrote to its standard error.
+pub fn open(
     connection: Connection,
-    cut: impl Future<Output = ()> + Send + 'static,
+    cancel: impl Future<Output = ()> + Send + 'static,
 ) -> (rpc::Client, JoinHandle<String>) {
-    let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+    let (client_end, pod_end) = tokio::io::duplex(BUFFER_BYTES);
     let carry = async move {
         let (mut sink, mut source) = connection.into_stream().split();
-        let (mut from_client, mut to_client) = tokio::io::split(far);
-        let mut complaint = Vec::new();
+        let (mut from_client, mut to_client) = tokio::io::split(pod_end);
+        let mut stderr = Vec::new();
         let inbound = async {
-            let mut heard = Instant::now();
-            while let Ok(Some(Ok(message))) = timeout_at(heard + SILENCE, source.next()).await {
+            let mut last_heard = Instant::now();
+            while let Some(message) =
+                timeout_at(last_heard + IDLE_TIMEOUT, source.try_next()).await??
+            {
                 let Message::Binary(frame) = message else { continue };
                 match frame.split_first() {
-                    Some((&STDOUT, data)) if to_client.write_all(data).await.is_err() => break,
+                    Some((&STDOUT, data)) => to_client.write_all(data).await?,
                     Some((&STDERR, data)) => {
-                        complaint.extend(data);
-                        complaint.truncate(MAX_COMPLAINT_BYTES);
+                        stderr.extend(data);
+                        stderr.truncate(MAX_STDERR_BYTES);
                     }
                     _ => {}
                 }
-                heard = Instant::now();
+                last_heard = Instant::now();
             }
+            anyhow::Ok(())
         };
         let outbound = async {
             let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-            while let Ok(1..) = from_client.read_buf(&mut buffer).await {
+            while from_client.read_buf(&mut buffer).await? > 0 {
                 let frame = [&[STDIN], buffer.as_slice()].concat();
                 buffer.clear();
-                if sink.send(Message::binary(frame)).await.is_err() {
-                    break;
-                }
+                sink.send(Message::binary(frame)).await?;
             }
+            Ok(())
         };
-        tokio::select! { () = inbound => {}, () = outbound => {}, () = cut => {} }
-        String::from_utf8_lossy(&complaint).trim().to_owned()
+        let end =
+            tokio::select! { end = inbound => end, end = outbound => end, () = cancel => Ok(()) };
+        if let Err(error) = end {
+            tracing::debug!("a pod's stream broke: {error}");
+        }
+        String::from_utf8_lossy(&stderr).trim().to_owned()
     };
-    let (reader, writer) = tokio::io::split(near);
-    (rpc::Client::new(reader, writer), tokio::spawn(carry))
+    let (reader, writer) = tokio::io::split(client_end);
+    (rpc::Client::new(reader, writer), tokio::spawn(carry.in_current_span()))
 }

@@ -3,17 +3,17 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{api::Api, view::PodView};
+use super::manifest::{MANAGED_BY, OWNER};
+use super::{api::Api, status::PodInfo};
 use crate::engine::owner;
 
-pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub(super) const OWNER: &str = "drydock/owner";
-/// By then a live drydock on another machine would have deleted a pod that ended.
+/// A pod of another machine's drydock is abandoned this long after it ended. A live drydock would
+/// have deleted it by then.
 const ENDED_AGE: SignedDuration = SignedDuration::from_mins(5);
-/// A pod's deadline starts only once it has a node.
+/// A pod that never ran is abandoned at this age. Its own deadline starts only once it has a node.
 const PENDING_AGE: SignedDuration = SignedDuration::from_hours(24);
 
-fn is_abandoned(pod: &PodView) -> bool {
+fn is_abandoned(pod: &PodInfo) -> bool {
     let Some(owner) = pod.metadata.annotations.get(OWNER) else { return false };
     let older = |time: Option<Timestamp>, age| {
         time.is_some_and(|time| Timestamp::now().duration_since(time) > age)
@@ -25,19 +25,17 @@ fn is_abandoned(pod: &PodView) -> bool {
     is_dead && pod.metadata.deletion_timestamp.is_none()
 }
 
-impl Api {
-    /// The names of the pods whose drydock is dead.
-    pub async fn abandoned(&self) -> Result<Vec<String>> {
-        let pods = self.list(&format!("{MANAGED_BY}=drydock")).await?.items;
-        Ok(pods.into_iter().filter(is_abandoned).map(|pod| pod.metadata.name).collect())
-    }
+/// The names of the pods whose drydock is dead.
+pub async fn abandoned_pods(api: &Api) -> Result<Vec<String>> {
+    let pods = api.list(&format!("{MANAGED_BY}=drydock")).await?.items;
+    Ok(pods.into_iter().filter(is_abandoned).map(|pod| pod.metadata.name).collect())
+}
 
-    /// Deletes them, and says how many.
-    pub async fn sweep(&self) -> Result<usize> {
-        let abandoned = self.abandoned().await?;
-        for name in &abandoned {
-            self.delete(name).await?;
-        }
-        Ok(abandoned.len())
+/// Deletes the pods whose drydock is dead, and returns their number.
+pub async fn delete_abandoned(api: &Api) -> Result<usize> {
+    let abandoned = abandoned_pods(api).await?;
+    for name in &abandoned {
+        api.delete(name).await?;
     }
+    Ok(abandoned.len())
 }

@@ -1,94 +1,93 @@
-//! One watch for all of this drydock's pods, however many there are.
+//! One watch for all of this connection's pods, however many there are.
+//!
+//! kube's own watcher is not used. It puts no deadline on listing pods or on opening a watch, so
+//! an API server that hangs would stall it for good.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use drydock_core::log::OrLog;
 use futures_util::TryStreamExt;
 use kube::api::WatchEvent;
 use tokio::sync::watch;
 
-use super::{api::Api, view::PodView};
+use super::{api::Api, status::PodInfo};
+use crate::engine::timeout::within;
 
-/// The label that tells one drydock's pods from another's.
-pub(super) const RUN: &str = "drydock/run";
 /// The server sends a bookmark about once a minute. A quieter watch may have lost its connection.
-const SILENCE: Duration = Duration::from_secs(90);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(super) enum PodState {
-    NotYet,
-    Seen(Box<PodView>),
-    Gone,
+pub enum PodState {
+    NotCreated,
+    Exists(Box<PodInfo>),
+    Deleted,
 }
 
+/// The latest state of each pod that is being followed, by name. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct Watch(Arc<Mutex<HashMap<String, watch::Sender<PodState>>>>);
+pub struct PodWatch(Arc<Mutex<HashMap<String, watch::Sender<PodState>>>>);
 
-impl Watch {
-    pub(super) fn start(api: Api, run: &str) -> Self {
-        let (watch, labels) = (Self::default(), format!("{RUN}={run}"));
-        let own = watch.clone();
-        tokio::spawn(async move {
-            loop {
-                drop(own.list_and_watch(&api, &labels).await);
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        });
-        watch
+impl PodWatch {
+    /// Keeps the states of the pods that match `selector` up to date. It never completes.
+    pub async fn run(self, api: Api, selector: String) {
+        loop {
+            self.list_and_watch(&api, &selector).await.or_log("watching pods");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
-    pub(super) fn follow(&self, name: &str) -> watch::Receiver<PodState> {
-        let (sender, receiver) = watch::channel(PodState::NotYet);
+    pub fn follow(&self, name: &str) -> watch::Receiver<PodState> {
+        let (sender, receiver) = watch::channel(PodState::NotCreated);
         self.pods().insert(name.to_owned(), sender);
         receiver
     }
 
-    /// Says whether the pod was still being followed.
-    pub(super) fn forget(&self, name: &str) -> bool {
+    /// Stops following a pod, and says whether it was still being followed.
+    pub fn unfollow(&self, name: &str) -> bool {
         self.pods().remove(name).is_some()
     }
 
-    /// Notes that a pod exists, so that its absence from a later list means that it is gone.
-    pub(super) fn created(&self, name: &str) {
-        if let Some(sender) =
-            self.pods().get(name).filter(|it| matches!(*it.borrow(), PodState::NotYet))
+    /// Notes that a pod exists, so that its absence from a later list means that it was deleted.
+    pub fn mark_created(&self, name: &str) {
+        if let Some(state) = self.pods().get(name)
+            && matches!(*state.borrow(), PodState::NotCreated)
         {
-            sender.send_replace(PodState::Seen(Box::default()));
+            state.send_replace(PodState::Exists(Box::default()));
         }
     }
 
-    async fn list_and_watch(&self, api: &Api, labels: &str) -> Result<()> {
-        let exists = |(name, sender): (&String, &watch::Sender<PodState>)| {
-            matches!(*sender.borrow(), PodState::Seen(_)).then(|| (name.clone(), PodState::Gone))
-        };
-        let mut sights: HashMap<_, _> = self.pods().iter().filter_map(exists).collect();
-        let listed = api.list(labels).await?;
-        for pod in listed.items {
-            sights.insert(pod.metadata.name.clone(), PodState::Seen(pod.into()));
+    async fn list_and_watch(&self, api: &Api, selector: &str) -> Result<()> {
+        // A pod that existed before the list, and is not in it, has been deleted.
+        let mut states = HashMap::new();
+        for (name, state) in self.pods().iter() {
+            if matches!(*state.borrow(), PodState::Exists(_)) {
+                states.insert(name.clone(), PodState::Deleted);
+            }
         }
-        sights.into_iter().for_each(|(name, sight)| self.tell(&name, sight));
+        let listed = api.list(selector).await?;
+        for pod in listed.items {
+            states.insert(pod.metadata.name.clone(), PodState::Exists(pod.into()));
+        }
+        states.into_iter().for_each(|(name, state)| self.update(&name, state));
 
-        let mut events = pin!(api.watch(labels, &listed.metadata.resource_version).await?);
-        while let Some(event) = tokio::time::timeout(SILENCE, events.try_next()).await?? {
+        let mut events = pin!(api.watch(selector, &listed.metadata.resource_version).await?);
+        while let Some(event) = within(IDLE_TIMEOUT, events.try_next()).await? {
             match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
-                    self.tell(&pod.metadata.name.clone(), PodState::Seen(pod.into()));
+                    self.update(&pod.metadata.name.clone(), PodState::Exists(pod.into()));
                 }
-                WatchEvent::Deleted(pod) => self.tell(&pod.metadata.name, PodState::Gone),
+                WatchEvent::Deleted(pod) => self.update(&pod.metadata.name, PodState::Deleted),
                 WatchEvent::Bookmark(_) => {}
-                WatchEvent::Error(_) => break,
+                WatchEvent::Error(status) => bail!(status.message),
             }
         }
         Ok(())
     }
 
-    fn tell(&self, name: &str, sight: PodState) {
+    fn update(&self, name: &str, state: PodState) {
         if let Some(sender) = self.pods().get(name) {
-            sender.send_replace(sight);
+            sender.send_replace(state);
         }
     }
 

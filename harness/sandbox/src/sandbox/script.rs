@@ -3,18 +3,24 @@
 use std::{path::Path, time::Duration};
 
 use drydock_bridge::{Exec, Kind, Output, ReadFile, Walk, WriteFile};
-
-use crate::sandbox::{ROOT, Sandbox, SandboxError};
 use drydock_core::Variables;
+
+use super::running::{Sandbox, SandboxError};
+use super::spec::ROOT;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// A script that is in the container already.
 pub struct Script<'a> {
+    /// The folder in the container that holds it.
     pub folder: &'a str,
+    /// Its file name.
     pub name: &'a str,
+    /// The user that it runs as, if not the image's.
     pub user: Option<String>,
+    /// Variables to set on top of the container's.
     pub env: Variables,
+    /// It is stopped after this long.
     pub timeout: Duration,
 }
 
@@ -39,39 +45,35 @@ impl Script<'_> {
             merge_stderr: true,
             ..Exec::new(path)
         };
-        let output = sandbox
-            .try_call(exec, self.timeout)
-            .await?
-            .map_err(|refusal| SandboxError::Broken(refusal.message))?;
+        let answer = sandbox.try_call(exec, self.timeout).await?;
+        let output = answer.map_err(|refusal| SandboxError::Broken(refusal.message))?;
         fs_err::write(log, &*output.stdout)?;
         Ok(output)
     }
 }
 
-/// Sets the run bit, drops a byte order mark and mends line ends. Says whether it had to mend.
+/// Makes a script executable, and converts it with [`to_unix`]. Says whether its content changed.
 async fn make_runnable(sandbox: &Sandbox, path: &str) -> Result<bool, SandboxError> {
-    let (path, user) = (path.to_owned(), Some(ROOT.to_owned()));
-    let content = sandbox
-        .call(ReadFile { path: path.clone(), user: user.clone(), ..ReadFile::default() })
-        .await?;
-    let mended = mend(&content.data).filter(|_| content.eof);
-    let changed = mended.is_some();
-    let data = mended.unwrap_or_default().into();
-    sandbox.call(WriteFile { path, data, append: !changed, mode: Some(0o755), user }).await?;
+    let user = Some(ROOT.to_owned());
+    let read = ReadFile { path: path.into(), user: user.clone(), ..ReadFile::default() };
+    let content = sandbox.call(read).await?;
+    let converted = to_unix(&content.data).filter(|_| content.eof);
+    let changed = converted.is_some();
+    let data = converted.unwrap_or_default().into();
+    // Appending nothing only sets the mode.
+    let write = WriteFile { path: path.into(), data, append: !changed, mode: Some(0o755), user };
+    sandbox.call(write).await?;
     Ok(changed)
 }
 
-/// Only the first line decides, since a Unix script may hold carriage returns on purpose.
-fn mend(script: &[u8]) -> Option<Vec<u8>> {
+/// Removes a byte order mark and Windows line ends. Returns `None` if the script has neither.
+/// Only the first line's end decides, since a Unix script may hold carriage returns on purpose.
+fn to_unix(script: &[u8]) -> Option<Vec<u8>> {
     let body = script.strip_prefix(BOM).unwrap_or(script);
     let lines = || body.split(|byte| *byte == b'\n');
     if !lines().next()?.ends_with(b"\r") {
         return (body.len() < script.len()).then(|| body.to_vec());
     }
-    Some(
-        lines()
-            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-            .collect::<Vec<_>>()
-            .join(&b'\n'),
-    )
+    let lines: Vec<_> = lines().map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
+    Some(lines.join(&b'\n'))
 }

@@ -1,31 +1,40 @@
-//! What a sandbox is to be, and what that asks of an engine.
+//! Describes a sandbox, and turns that into what an engine is asked to start.
 
 use std::collections::BTreeMap;
 
 use drydock_bridge::Defaults;
+use drydock_core::limits::Limits;
 use drydock_guest::Configure;
 
-use super::ROOT;
 use crate::engine::{ComposeProject, ContainerSpec, Image};
-use drydock_core::limits::Limits;
 
+/// The name of the superuser.
+pub const ROOT: &str = "root";
+
+/// A sandbox to start.
 pub struct SandboxSpec<'a> {
+    /// What it runs.
     pub image: &'a Image,
+    /// Its CPU, memory and process limits.
     pub limits: Limits,
+    /// How much it may write over its image, if not the default.
     pub storage_mb: Option<u64>,
+    /// It starts with a network.
     pub online: bool,
     /// It may be put online later.
     pub online_later: bool,
-    /// In place of the image's.
+    /// The folder that commands start in, in place of the image's.
     pub workdir: Option<&'a str>,
+    /// Variables to set on top of the image's.
     pub env: BTreeMap<String, String>,
-    /// Run no entrypoint, and keep every capability from its processes.
+    /// It runs no entrypoint, and its processes get no Linux capabilities.
     pub confined: bool,
     /// The services to start around it.
     pub compose: Option<ComposeProject>,
 }
 
 impl<'a> SandboxSpec<'a> {
+    /// A sandbox with no network, and with the defaults for everything else.
     pub fn offline(image: &'a Image, limits: Limits) -> Self {
         Self {
             image,
@@ -48,15 +57,17 @@ impl<'a> SandboxSpec<'a> {
         self.image.user.as_deref().unwrap_or(ROOT).to_owned()
     }
 
+    /// The container that an engine must start for it.
     pub fn into_spec(self) -> ContainerSpec {
-        let (image, workdir, user) = (self.image, self.workdir(), Some(self.user()));
+        let workdir = self.workdir();
+        let user = Some(self.user());
         let folders = ["/app", &workdir, "/logs/agent", "/logs/verifier", "/logs/artifacts"];
-        let mut entrypoint = if self.confined { Vec::new() } else { image.entrypoint.clone() };
+        let mut entrypoint = if self.confined { Vec::new() } else { self.image.entrypoint.clone() };
         if !entrypoint.is_empty() {
-            // As in Harbor, for entrypoints that end with `exec "$@"`.
+            // Harbor passes this command too. It keeps an entrypoint that ends with `exec "$@"` alive.
             entrypoint.extend(["sh", "-c", "sleep infinity"].map(String::from));
         }
-        let env = image.env.clone().into_iter().chain(self.env).collect();
+        let env = self.image.env.clone().into_iter().chain(self.env).collect();
         let configure = Configure {
             folders: folders.map(String::from).into(),
             defaults: Defaults { workdir, user, env },
@@ -64,7 +75,7 @@ impl<'a> SandboxSpec<'a> {
             drop_capabilities: self.confined,
         };
         ContainerSpec {
-            image: image.id.clone(),
+            image: self.image.id.clone(),
             limits: self.limits,
             storage_mb: self.storage_mb,
             online: self.online,

@@ -1,28 +1,32 @@
-//! Builds, pulls and pushes, through the engine's own command: it knows `.dockerignore`, BuildKit
-//! and credential helpers, and the API client does not.
+//! Builds, pulls and pushes images through the engine's own command. Unlike the API client, the
+//! command knows `.dockerignore`, BuildKit and credential helpers.
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use tokio::process::Command;
+use drydock_core::host::{self, Command};
+use drydock_core::log::OrLog;
 
-use super::Daemon;
-use crate::engine::{Build, Builder, Image, PATIENCE};
-use drydock_core::host;
+use super::daemon::{Daemon, call_if_present};
+use super::models::parse_as;
+use crate::engine::{Build, Builder, Image, ImageDescription, timeout::API_TIMEOUT};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[async_trait::async_trait]
 impl Builder for Daemon {
     async fn image(&self, name: &str) -> Result<Option<Image>> {
-        self.inspect_image(name).await
+        let request = parse_as::<ImageDescription>(self.docker.inspect_image(name));
+        let found = call_if_present("inspecting an image", request).await?;
+        Ok(found.map(|description| description.into_image(name)))
     }
 
     async fn build(&self, build: &Build<'_>) -> Result<()> {
-        let mut command = self.command()?;
+        tracing::debug!("building the image {}", build.tag);
+        let mut command = command(self)?;
         command.args(["build", "--force-rm", "--tag", build.tag]);
         if self.program()? == "podman" {
-            // In its default format it drops `SHELL`, and runs later steps with `sh`.
+            // In its default format Podman drops `SHELL`, and runs later steps with `sh`.
             command.arg("--format=docker");
         }
         command.args(build.offline.then_some("--network=none"));
@@ -31,20 +35,24 @@ impl Builder for Daemon {
     }
 
     async fn pull(&self, name: &str) -> Result<()> {
+        tracing::debug!("pulling the image {name}");
         let name = if self.is_podman { with_registry(name) } else { name.to_owned() };
-        host::run(self.command()?.args(["pull", "--quiet", "--", &name]), TRANSFER_TIMEOUT).await
+        host::run(command(self)?.args(["pull", "--quiet", "--", &name]), TRANSFER_TIMEOUT).await
     }
 
     async fn push(&self, id: &str, name: &str) -> Result<()> {
-        host::run(self.command()?.args(["tag", id, name]), PATIENCE).await?;
+        tracing::debug!("pushing the image {name}");
+        host::run(command(self)?.args(["tag", id, name]), API_TIMEOUT).await?;
         let pushed =
-            host::run(self.command()?.args(["push", "--quiet", name]), TRANSFER_TIMEOUT).await;
-        drop(host::run(self.command()?.args(["rmi", "--no-prune", name]), PATIENCE).await);
+            host::run(command(self)?.args(["push", "--quiet", name]), TRANSFER_TIMEOUT).await;
+        let untagged =
+            host::run(command(self)?.args(["rmi", "--no-prune", name]), API_TIMEOUT).await;
+        untagged.or_log("removing the name of a pushed image");
         pushed
     }
 
     async fn import(&self, archive: &Path, tag: &str, changes: &[&str]) -> Result<()> {
-        let mut command = self.command()?;
+        let mut command = command(self)?;
         command.arg("import").args(changes.iter().flat_map(|change| ["--change", change]));
         host::run(command.arg(archive).arg(tag), TRANSFER_TIMEOUT).await
     }
@@ -58,20 +66,19 @@ impl Builder for Daemon {
     }
 }
 
-impl Daemon {
-    pub(super) fn command(&self) -> Result<Command> {
-        let (program, endpoint) = (self.program()?, &self.endpoint);
-        let mut command = Command::new(program);
-        if program == "podman" {
-            command.args(["--url", &endpoint.host]);
-        } else if !endpoint.is_dockers_choice {
-            command.env("DOCKER_HOST", &endpoint.host);
-        }
-        Ok(command)
+/// The `docker` or `podman` command, pointed at this daemon.
+pub fn command(daemon: &Daemon) -> Result<Command> {
+    let program = daemon.program()?;
+    let mut command = Command::new(program);
+    if program == "podman" {
+        command.args(["--url", &daemon.endpoint.host]);
+    } else {
+        command.envs(daemon.endpoint.docker_host());
     }
+    Ok(command)
 }
 
-/// An image's name as Docker understands it. Podman has no default registry.
+/// Adds Docker's default registry to a name that has none, since Podman has no default.
 fn with_registry(name: &str) -> String {
     let is_host = |first: &str| first == "localhost" || first.contains(['.', ':']);
     match name.split_once('/') {

@@ -1,34 +1,40 @@
-//! A container as a pod. Nothing of the task or the agent is in it but an image and limits.
+//! The manifest of a pod. It holds nothing of the task or the agent but an image and limits.
 
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{sweep, watch};
 use crate::engine::{ContainerSpec, DEFAULT_STORAGE_MB, guest, owner};
 use drydock_core::placement::Placement;
 
+/// The label that is `drydock` on every pod that any drydock makes.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// The label that tells one connection's pods from another's.
+pub const RUN: &str = "drydock/run";
+/// The annotation with the machine and process id of the drydock that made the pod.
+pub const OWNER: &str = "drydock/owner";
 /// The task's or the agent's container, with the guest as its PID 1.
-pub(super) const MAIN: &str = "main";
-/// Delivers the guest, takes the pod off the network and carries the stream.
-pub(super) const LINK: &str = "link";
-/// The guest, in the link's image.
-pub(super) const LINK_PROGRAM: &str = "/guest";
-pub(super) const ARCHITECTURE: &str = "kubernetes.io/arch";
+pub const MAIN: &str = "main";
+/// The container that delivers the guest, takes the pod off the network and carries the stream.
+pub const LINK: &str = "link";
+/// The path of the guest in the link's image.
+pub const LINK_PROGRAM: &str = "/guest";
+/// The label that gives a node's architecture.
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 /// What is asked of a node for a container that declares no storage.
-pub(super) const STORAGE_REQUEST_MB: u64 = 256;
+pub const STORAGE_REQUEST_MB: u64 = 256;
 
 /// What one drydock's pods have in common.
-pub(super) struct Template<'a> {
-    pub(super) placement: &'a Placement,
-    pub(super) architecture: &'a str,
-    pub(super) run: &'a str,
-    pub(super) link_image: &'a str,
-    pub(super) lifetime: Duration,
+pub struct Template<'a> {
+    pub placement: &'a Placement,
+    pub architecture: &'a str,
+    pub run_id: &'a str,
+    pub link_image: &'a str,
+    pub lifetime: Duration,
 }
 
 impl Template<'_> {
-    pub(super) fn pod(&self, name: &str, spec: &ContainerSpec) -> Value {
+    pub fn pod(&self, name: &str, spec: &ContainerSpec) -> Value {
         let Placement { node_selector, toleration, pull_secret, runtime_class, .. } =
             self.placement;
         let platform = [("kubernetes.io/os", "linux"), (ARCHITECTURE, self.architecture)];
@@ -45,18 +51,18 @@ impl Template<'_> {
             "metadata": {
                 "name": name,
                 "labels": {
-                    sweep::MANAGED_BY: "drydock",
-                    watch::RUN: self.run,
+                    MANAGED_BY: "drydock",
+                    RUN: self.run_id,
                     "sidecar.istio.io/inject": "false",
                 },
                 "annotations": {
-                    sweep::OWNER: owner::own(),
+                    OWNER: owner::this_process(),
                     "linkerd.io/inject": "disabled",
                     "karpenter.sh/do-not-disrupt": "true",
                 },
             },
             "spec": {
-                "containers": [self.link(spec.online), main(spec)],
+                "containers": [self.link_container(spec.online), main_container(spec)],
                 "volumes": [{"name": "guest", "emptyDir": {}}],
                 "restartPolicy": "Never",
                 "activeDeadlineSeconds": self.lifetime.as_secs().min(i32::MAX as u64),
@@ -72,9 +78,9 @@ impl Template<'_> {
         })
     }
 
-    /// The kubelet starts the next container once this one's hook is done. An init container
-    /// would cost a third container, and a second of waiting for its end to be noticed.
-    fn link(&self, online: bool) -> Value {
+    /// The link's hook installs the guest, and the kubelet starts `main` only after that. An init
+    /// container would cost a third container, and a second of waiting for its end to be noticed.
+    fn link_container(&self, online: bool) -> Value {
         let capabilities: &[&str] = if online { &[] } else { &["NET_ADMIN"] };
         json!({
             "name": LINK,
@@ -95,7 +101,7 @@ impl Template<'_> {
     }
 }
 
-fn main(spec: &ContainerSpec) -> Value {
+fn main_container(spec: &ContainerSpec) -> Value {
     let resources = |storage_mb: u64| {
         json!({
             "cpu": format!("{}m", (spec.limits.cpus * 1000.0).ceil()),

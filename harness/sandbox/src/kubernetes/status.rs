@@ -1,4 +1,4 @@
-//! The little that drydock reads of a pod, and what it makes of that.
+//! The fields of a pod that drydock reads, and what they say about the pod's start and end.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::spec::{LINK, MAIN, STORAGE_REQUEST_MB};
+use super::manifest::{LINK, MAIN, STORAGE_REQUEST_MB};
 use crate::engine::ExitCause;
 
-/// How an image keeps the guest from starting. Any other failure to start may be its node's.
+/// The errors by which an image keeps the guest from starting. Any other may be the node's fault.
 const IMAGE_FAULTS: [&str; 6] = [
     "not a directory",
     "is a directory",
@@ -18,24 +18,24 @@ const IMAGE_FAULTS: [&str; 6] = [
     "/etc/passwd",
     "/etc/group",
 ];
-/// A container with no declared storage that holds this much is why its node's disk is full.
-const GREEDY_KIB: u64 = 4 << 20;
+/// If a container declared no storage and holds this much, it is blamed for its node's full disk.
+const DISK_FILLING_KIB: u64 = 4 << 20;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct PodView {
-    pub(super) metadata: Metadata,
+pub struct PodInfo {
+    pub metadata: Metadata,
     status: Status,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    pub(super) name: String,
-    pub(super) resource_version: String,
-    pub(super) annotations: BTreeMap<String, String>,
-    pub(super) creation_timestamp: Option<Timestamp>,
-    pub(super) deletion_timestamp: Option<Timestamp>,
+pub struct Metadata {
+    pub name: String,
+    pub resource_version: String,
+    pub annotations: BTreeMap<String, String>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -75,20 +75,20 @@ struct State {
 
 /// How far a new pod has come.
 #[derive(Debug, PartialEq)]
-pub(super) enum Progress {
+pub enum Progress {
     /// It has no node yet, and this is the scheduler's reason if it has given one.
     Unscheduled(Option<String>),
     Starting,
-    /// The node will try again.
+    /// A pull failed, and the node will try again.
     PullFailing(String),
     Running,
     /// The container cannot be made from this image.
-    Unfit(String),
+    BadImage(String),
     Failed(String),
 }
 
-impl PodView {
-    pub(super) fn progress(&self) -> Progress {
+impl PodInfo {
+    pub fn progress(&self) -> Progress {
         if let Some(cause) = self.disruption() {
             return Progress::Failed(cause);
         }
@@ -107,7 +107,7 @@ impl PodView {
                 "CreateContainerError" | "RunContainerError" | "StartError"
                     if name == MAIN && mentions(&IMAGE_FAULTS) =>
                 {
-                    Progress::Unfit(cause)
+                    Progress::BadImage(cause)
                 }
                 _ => Progress::Failed(format!("the pod's {name} container did not start: {cause}")),
             };
@@ -120,7 +120,7 @@ impl PodView {
     }
 
     /// What the cluster, or somebody with access to it, has done to the pod.
-    pub(super) fn disruption(&self) -> Option<String> {
+    pub fn disruption(&self) -> Option<String> {
         let Status { reason, message, .. } = &self.status;
         let target = self.condition("DisruptionTarget").filter(|it| it.status == "True");
         let ready = self.condition("Ready");
@@ -142,11 +142,11 @@ impl PodView {
     }
 
     /// Whose fault it is that the pod stopped serving, once its status tells.
-    pub(super) fn exit_cause(&self) -> Option<ExitCause> {
+    pub fn exit_cause(&self) -> Option<ExitCause> {
         let Status { reason, message, .. } = &self.status;
         if reason == "Evicted"
             && message.contains("ephemeral")
-            && (message.contains("limit") || is_greedy(message))
+            && (message.contains("limit") || filled_the_disk(message))
         {
             return Some(ExitCause::OutOfStorage(message.trim_end().to_owned()));
         }
@@ -154,27 +154,27 @@ impl PodView {
             return Some(ExitCause::Infrastructure(anyhow!(cause)));
         }
         // An eviction's reason comes with the last phase, later than the container's end.
-        self.own_end().filter(|_| self.has_ended())
+        self.cause_from_containers().filter(|_| self.has_ended())
     }
 
-    /// [`Self::fate`], once an eviction would have ended every container. One that the cluster has
-    /// added to the pod keeps the last phase from coming.
-    pub(super) fn fate_at_last(&self) -> Option<ExitCause> {
-        let runs_on = |it: &ContainerStatus| {
+    /// Like [`Self::exit_cause`], for when an eviction would have ended every container by now. A
+    /// sidecar that the cluster added and that still runs keeps the pod from its last phase.
+    pub fn final_exit_cause(&self) -> Option<ExitCause> {
+        let is_running_sidecar = |it: &ContainerStatus| {
             ![LINK, MAIN].contains(&it.name.as_str()) && it.state.contains_key("running")
         };
-        let has_sidecar = self.status.container_statuses.iter().any(runs_on);
-        self.exit_cause().or_else(|| self.own_end().filter(|_| has_sidecar))
+        let has_sidecar = self.status.container_statuses.iter().any(is_running_sidecar);
+        self.exit_cause().or_else(|| self.cause_from_containers().filter(|_| has_sidecar))
     }
 
-    /// What the ends of drydock's two containers tell.
-    fn own_end(&self) -> Option<ExitCause> {
+    /// The cause that the exit codes of drydock's two containers point to.
+    fn cause_from_containers(&self) -> Option<ExitCause> {
         let end = self.state(MAIN, "terminated")?;
         let link_failed = self.state(LINK, "terminated").is_some_and(|link| link.exit_code != 0);
         Some(match (end.exit_code, end.reason.as_str()) {
-            (0 | 255, _) | (_, "Unknown" | "ContainerStatusUnknown") => dropped(),
+            (0 | 255, _) | (_, "Unknown" | "ContainerStatusUnknown") => stream_dropped(),
             (_, "OOMKilled") => ExitCause::OutOfMemory,
-            // Nothing inside can reach the link, which ends well whenever the guest ends first.
+            // Nothing inside can reach the link, which exits with 0 whenever the guest ends first.
             _ if link_failed => {
                 ExitCause::Infrastructure(anyhow!("the pod was stopped from outside"))
             }
@@ -183,12 +183,12 @@ impl PodView {
     }
 
     /// When the pod ended, if it has.
-    pub(super) fn ended_at(&self) -> Option<Timestamp> {
+    pub fn ended_at(&self) -> Option<Timestamp> {
         let end = self.state(MAIN, "terminated").and_then(|end| end.finished_at);
         end.or(self.metadata.creation_timestamp).filter(|_| self.has_ended())
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         [LINK, MAIN].iter().all(|name| self.state(name, "running").is_some())
     }
 
@@ -205,19 +205,20 @@ impl PodView {
     }
 }
 
-fn is_greedy(eviction: &str) -> bool {
+/// Whether an eviction's message says that `main` used [`DISK_FILLING_KIB`] or more.
+fn filled_the_disk(eviction: &str) -> bool {
     let used =
         eviction.split_once(&format!("Container {MAIN} was using ")).and_then(|(_, rest)| {
             let amount = rest.split_once(&format!("i, request is {STORAGE_REQUEST_MB}Mi"))?.0;
             let (number, unit) = amount.split_at_checked(amount.len().checked_sub(1)?)?;
             Some(number.parse::<u64>().ok()? << (10 * "KMG".find(unit)?))
         });
-    used.is_some_and(|kib| kib >= GREEDY_KIB)
+    used.is_some_and(|kib| kib >= DISK_FILLING_KIB)
 }
 
-pub(super) const DELETED: &str = "the pod was deleted from outside";
+pub const DELETED: &str = "the pod was deleted from outside";
 
-pub(super) fn dropped() -> ExitCause {
+pub fn stream_dropped() -> ExitCause {
     ExitCause::Infrastructure(anyhow!("the cluster dropped the pod's stream"))
 }
 
@@ -227,7 +228,7 @@ mod tests {
 
     use super::*;
 
-    fn pod(mut status: Value, link: Value, main: Value) -> PodView {
+    fn pod(mut status: Value, link: Value, main: Value) -> PodInfo {
         status["containerStatuses"] =
             json!([{"name": LINK, "state": link}, {"name": MAIN, "state": main}]);
         serde_json::from_value(json!({"status": status})).unwrap()
@@ -261,14 +262,14 @@ mod tests {
             (&failed, &well, &ended(0, "OOMKilled"), "infrastructure"),
             (&failed, &well, &ended(137, "ContainerStatusUnknown"), "infrastructure"),
             (&failed, &well, &ended(137, "OOMKilled"), "memory"),
-            (&failed, &well, &killed, "wrecked"),
+            (&failed, &well, &killed, "broken"),
             (&json!({"phase": "Running"}), &running, &killed, "not yet known"),
         ] {
             let found = match pod(status.clone(), link.clone(), main.clone()).exit_cause() {
                 Some(ExitCause::Infrastructure(_)) => "infrastructure",
                 Some(ExitCause::OutOfMemory) => "memory",
                 Some(ExitCause::OutOfStorage(_)) => "storage",
-                Some(ExitCause::Broken) => "wrecked",
+                Some(ExitCause::Broken) => "broken",
                 None => "not yet known",
             };
             assert_eq!(found, expected, "{status} {link} {main}");
@@ -279,7 +280,7 @@ mod tests {
     fn an_image_is_not_blamed_for_its_node() {
         let failing = |message| {
             let main = json!({"terminated": {"reason": "StartError", "message": message}});
-            matches!(pod(json!({}), json!({"running": {}}), main).progress(), Progress::Unfit(_))
+            matches!(pod(json!({}), json!({"running": {}}), main).progress(), Progress::BadImage(_))
         };
         assert!(failing("error mounting to rootfs at /.drydock: not a directory"));
         for message in [
@@ -295,12 +296,12 @@ mod tests {
     #[test]
     fn a_sidecar_that_runs_on_earns_no_retry() {
         let mut pod = pod(json!({"phase": "Running"}), ended(0, ""), ended(137, "OOMKilled"));
-        assert!(pod.fate_at_last().is_none());
+        assert!(pod.final_exit_cause().is_none());
         let sidecar = json!({"name": "logs", "state": {"running": {}}});
         pod.status.container_statuses.push(serde_json::from_value(sidecar).unwrap());
         assert!(
             pod.exit_cause().is_none()
-                && matches!(pod.fate_at_last(), Some(ExitCause::OutOfMemory))
+                && matches!(pod.final_exit_cause(), Some(ExitCause::OutOfMemory))
         );
     }
 

@@ -1,0 +1,176 @@
+//! The connection to Docker or Podman, and the API calls that several modules make.
+
+use std::{iter, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bollard::models::{Network, NetworkConnectRequest, NetworkDisconnectRequest, Volume};
+use bollard::{Docker, errors::Error as ApiError, query_parameters as query};
+use futures_util::TryFutureExt;
+use tokio::time::Instant;
+
+use super::discover::Endpoint;
+use super::labels;
+use super::models::{ContainerDetails, ContainerSummary, parse_as};
+use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
+use crate::engine::{Capabilities, Features, Machine, guest::Program};
+use crate::{background::Background, retry::retry};
+
+/// The most that Docker or Podman may support.
+pub const FEATURES: Features =
+    Features { product: "Docker", compose: true, commit: true, switch_network: true };
+
+/// A connection to Docker or Podman.
+pub struct Daemon {
+    pub(super) docker: Docker,
+    pub(super) endpoint: Endpoint,
+    pub(super) version: String,
+    pub(super) is_podman: bool,
+    pub(super) machine: Machine,
+    pub(super) capabilities: Capabilities,
+    /// The guest for the engine's architecture.
+    pub(super) guest: Program,
+    /// Starts and removals of containers.
+    pub(super) background: Background,
+}
+
+impl Daemon {
+    pub async fn connect() -> Result<Self> {
+        let endpoint = Endpoint::discover()?;
+        let host = &endpoint.host;
+        let connect = async {
+            let docker = Docker::connect_with_host(host)?.negotiate_version().await?;
+            let (version, info) = tokio::try_join!(docker.version(), docker.info())?;
+            anyhow::Ok((docker, version, info))
+        };
+        let (docker, version, info) =
+            within(CONNECT_TIMEOUT, connect).await.map_err(|cause| endpoint.unreachable(&cause))?;
+        let is_linux = version.os.is_none_or(|os| os == "linux");
+        ensure!(is_linux, "the engine at {host} runs Windows containers; switch it to Linux");
+
+        let is_podman = version.components.iter().flatten().any(|it| it.name.contains("Podman"));
+        let product = if is_podman { "Podman" } else { "Docker" };
+        let limits = [
+            ("memory", info.memory_limit),
+            ("CPU", info.cpu_cfs_quota),
+            ("process", info.pids_limit),
+        ];
+        let unenforced = limits.iter().filter(|(_, is_enforced)| *is_enforced == Some(false));
+        let machine = Machine {
+            cpus: info.ncpu.unwrap_or(1).max(1) as u32,
+            memory_mb: (info.mem_total.unwrap_or(0) as u64 >> 20).max(1),
+        };
+        let capabilities = Capabilities {
+            // Podman ignores the option that keeps the host itself off the services' networks.
+            features: Features { product, compose: !is_podman, ..FEATURES },
+            architecture: version.arch.unwrap_or_default(),
+            machine: Some(machine),
+            unenforced_limits: unenforced.map(|(name, _)| *name).collect(),
+        };
+        let guest = Program::for_architecture(&capabilities.architecture)?;
+        let version = version.version.unwrap_or_default();
+        let background = Background::default();
+        Ok(Self { docker, endpoint, version, is_podman, machine, capabilities, guest, background })
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        call("pinging", self.docker.ping()).await.map(drop)
+    }
+
+    /// The name of the volume that holds this build's guest.
+    pub(super) fn guest_volume(&self) -> String {
+        format!("drydock-guest-{}", self.guest.version)
+    }
+
+    /// The containers with this label, running or not.
+    pub(super) async fn containers(&self, label: &str) -> Result<Vec<ContainerSummary>> {
+        let filters = labels::filter(label);
+        let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
+        call("listing containers", parse_as(self.docker.list_containers(Some(options)))).await
+    }
+
+    pub(super) async fn networks(&self, label: &str) -> Result<Vec<Network>> {
+        let options = query::ListNetworksOptions { filters: labels::filter(label) };
+        call("listing networks", self.docker.list_networks(Some(options))).await
+    }
+
+    pub(super) async fn volumes(&self, label: &str) -> Result<Vec<Volume>> {
+        let options = query::ListVolumesOptions { filters: labels::filter(label) };
+        let listed = call("listing volumes", self.docker.list_volumes(Some(options))).await?;
+        Ok(listed.volumes.unwrap_or_default())
+    }
+
+    /// The container of this name, if there is one. Asking for its `size` is slow.
+    pub(super) async fn inspect(&self, name: &str, size: bool) -> Result<Option<ContainerDetails>> {
+        let options = query::InspectContainerOptions { size };
+        let request = parse_as(self.docker.inspect_container(name, Some(options)));
+        call_if_present("inspecting a container", request).await
+    }
+
+    pub(super) async fn join_network(&self, container: &str, network: &str) -> Result<()> {
+        let request = NetworkConnectRequest { container: container.into(), ..Default::default() };
+        call("joining a network", self.docker.connect_network(network, request)).await
+    }
+
+    pub(super) async fn leave_network(&self, container: &str, network: &str) -> Result<()> {
+        let request = NetworkDisconnectRequest { container: container.into(), force: Some(true) };
+        call("leaving a network", self.docker.disconnect_network(network, request)).await
+    }
+
+    /// Removes a container, and says whether there was one.
+    pub(super) async fn remove_container(&self, name: &str) -> Result<bool> {
+        tracing::debug!("removing the container {name}");
+        let options = query::RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        match call("removing a container", self.docker.remove_container(name, Some(options))).await
+        {
+            Err(error) if status_code(&error) == Some(404) => Ok(false),
+            // The engine is removing it already.
+            Err(error) if status_code(&error) == Some(409) => Ok(true),
+            removed => removed.map(|()| true),
+        }
+    }
+
+    /// Removes a volume, and says whether there was one.
+    pub(super) async fn remove_volume(&self, name: &str) -> Result<bool> {
+        let request = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
+        Ok(call_if_present("removing a volume", request).await?.is_some())
+    }
+}
+
+/// Gives a request its deadline. If it fails, the error says what drydock was `doing`.
+pub async fn call<T>(doing: &str, request: impl Future<Output = Result<T, ApiError>>) -> Result<T> {
+    let answer = within(engine_timeout(), request.err_into()).await;
+    answer.with_context(|| format!("the engine failed while {doing}"))
+}
+
+/// Like [`call`], but returns `None` if what the request names does not exist.
+pub async fn call_if_present<T>(
+    doing: &str,
+    request: impl Future<Output = Result<T, ApiError>>,
+) -> Result<Option<T>> {
+    match call(doing, request).await {
+        Err(error) if status_code(&error) == Some(404) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Repeats `attempt` while the engine does not answer, for as long as a job would wait for the
+/// engine. An engine that answers with an error is asked three times.
+pub async fn retry_through_outage<T, F: Future<Output = Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let mut refusals = 0;
+    let mut first_failure = None;
+    let should_retry = move |error: &anyhow::Error| {
+        refusals += u32::from(status_code(error).is_some());
+        refusals < 3 && first_failure.get_or_insert_with(Instant::now).elapsed() < engine_timeout()
+    };
+    retry(iter::repeat(Duration::from_millis(500)), should_retry, attempt).await
+}
+
+/// The HTTP status, if `error` is an answer of the engine's.
+fn status_code(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref()? {
+        ApiError::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
