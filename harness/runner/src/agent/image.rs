@@ -108,7 +108,8 @@ async fn with_requirements(
     label: &str,
 ) -> Result<AgentImage> {
     let parent_image = images.get(&ImageSource::named(parent), label).await?;
-    let (tag, built) = images.remembered(&format!("{}\n{requirements}", parent_image.id)).await?;
+    let (tag, built) =
+        images.lock_and_find(&format!("{}\n{requirements}", parent_image.id)).await?;
     if let Some(image) = built {
         return Ok(AgentImage::Image(image));
     }
@@ -142,7 +143,7 @@ async fn with_requirements(
         flags: &[],
     };
     match builder.build(&build).await {
-        Ok(()) => Ok(AgentImage::Image(images.made(&tag).await?)),
+        Ok(()) => Ok(AgentImage::Image(images.publish_built(&tag).await?)),
         Err(error) => blame(images, error.context("its requirements do not install")).await,
     }
 }

@@ -17,9 +17,10 @@ pub fn prewarm(trial: &mut Trial<'_>) {
     if trial.job.agent(trial.planned).is_none() {
         return;
     }
-    let mut containers = vec![task_spec(trial).into_spec()];
+    let mut containers = vec![task_spec(trial).into_container_spec()];
     if let AgentImage::Image(image) = &trial.images.agent {
-        containers.push(agent::container_spec(image, trial.settings.agent_limits).into_spec());
+        containers
+            .push(agent::container_spec(image, trial.settings.agent_limits).into_container_spec());
     }
     trial.start_early(containers);
 }
@@ -32,7 +33,7 @@ pub async fn start_task_and_agent(
         let start_task = start_from_spec(&*engine, &trial.task.environment, task_spec(trial));
         let start_agent = async {
             for verifier in verifiers_beside_task(trial) {
-                engine.wait_for_room(verifier.into_spec()).await?;
+                engine.wait_for_room(verifier.into_container_spec()).await?;
             }
             start_agent(trial, agent, &*engine).await
         };

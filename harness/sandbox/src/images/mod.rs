@@ -126,12 +126,12 @@ impl Images {
         tracing::debug!("looking for {name} in the builder: {cause:#}");
         // A drydock with no builder knows only the name. An alias leads it to the last image that
         // was pushed for that name.
-        let (alias, latest) = self.remembered(&format!("named {name}")).await?;
+        let (alias, latest) = self.lock_and_find(&format!("named {name}")).await?;
         let Some(builder) = self.engine.builder().await.or_log("reaching a builder") else {
             return latest.ok_or(cause);
         };
         let image = builder.image(name).await?.ok_or(cause)?;
-        let pushed = match self.remembered(&image.id).await? {
+        let pushed = match self.lock_and_find(&image.id).await? {
             (_, Some(pushed)) => pushed,
             (tag, None) => self.publish(&image, &tag, name).await?,
         };
@@ -181,7 +181,7 @@ impl Images {
             identity += &self.get_named(BASE).await.map_err(Unavailable)?.id;
         }
 
-        let (tag, existing) = self.remembered(&identity).await?;
+        let (tag, existing) = self.lock_and_find(&identity).await?;
         let build = async {
             if let Some(image) = existing {
                 return Ok(image);
@@ -206,7 +206,7 @@ impl Images {
             // With no network, only a restart of the engine could make another try end otherwise.
             let pauses = if source.offline { &[Duration::ZERO] } else { RETRY_PAUSES };
             retry(pauses.iter().copied(), is_worth_retrying, || builder.build(&build)).await?;
-            self.made(&tag).await
+            self.publish_built(&tag).await
         };
         let built = self.runnable.once(tag.clone(), Box::pin(build)).await;
         built.with_context(|| format!("{} does not build", file.display()))
@@ -237,7 +237,7 @@ impl Images {
     ///
     /// A caller that builds the image keeps the lock until it is done. Another job that needs the
     /// same image waits here, and then finds it.
-    pub async fn remembered(&self, identity: &str) -> Result<(LockedName, Option<Image>)> {
+    pub async fn lock_and_find(&self, identity: &str) -> Result<(LockedName, Option<Image>)> {
         let tag =
             self.cache.lock(&format!("{REPOSITORY}:{:.32}", digest::of_bytes(identity))).await;
         let image = with_retries(|| find_own(&*self.engine, &tag)).await?;
@@ -245,7 +245,7 @@ impl Images {
     }
 
     /// Makes the image that the builder has just given this tag ready to run.
-    pub async fn made(&self, tag: &str) -> Result<Image> {
+    pub async fn publish_built(&self, tag: &str) -> Result<Image> {
         self.publish(&just_made(self.engine.builder().await?, tag).await?, tag, tag).await
     }
 

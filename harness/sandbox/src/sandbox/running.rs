@@ -64,7 +64,7 @@ impl Sandbox {
         let user = spec.user();
         let services = spec.compose.iter().flat_map(|it| it.images.keys().cloned()).collect();
         let SandboxSpec { storage_mb, online, .. } = spec;
-        let (container, client) = engine.start(spec.into_spec()).await?;
+        let (container, client) = engine.start(spec.into_container_spec()).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
             workdir,

@@ -58,7 +58,7 @@ impl<'a> SandboxSpec<'a> {
     }
 
     /// The container that an engine must start for it.
-    pub fn into_spec(self) -> ContainerSpec {
+    pub fn into_container_spec(self) -> ContainerSpec {
         let workdir = self.workdir();
         let user = Some(self.user());
         let folders = ["/app", &workdir, "/logs/agent", "/logs/verifier", "/logs/artifacts"];
