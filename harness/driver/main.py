@@ -5,14 +5,14 @@ import sys
 
 sys.dont_write_bytecode = True
 
-# Once imported, the package finds its own modules. This folder then leaves the path, so the only
-# name that the driver takes from a submission is `_drydock`.
+# Import the package, then take this folder off `sys.path`. The package can still find its own
+# modules, and `_drydock` is the only module name that a submission cannot use.
 HERE = os.path.dirname(os.path.realpath(__file__))
 sys.path.insert(0, HERE)
 __import__("_drydock")
 sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != HERE]
 
 if __name__ == "__main__":
-    from _drydock.trial import main
+    from _drydock.runner import main
 
     main(sys.argv[1] if len(sys.argv) > 1 else "agent:Agent")

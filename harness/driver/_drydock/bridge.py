@@ -1,7 +1,8 @@
 """The JSON-RPC client.
 
-It has no thread and belongs to no event loop. Every loop that makes a call watches the streams, and
-whichever wakes first hands out the answers, so a call works even while another loop is blocked.
+The client has no thread or event loop of its own. Every loop that makes a call watches the streams,
+and the first to wake delivers the answers to all callers. A call therefore works even while another
+loop is blocked.
 """
 
 from __future__ import annotations
@@ -17,14 +18,14 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from .process import abandon
+from .process import exit_on_disconnect
 
 Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 32 << 20
-# drydock stops reading at 64 calls in flight. The last place is kept for `finish`.
+# drydock stops reading at 64 calls in flight. The last slot is reserved for `finish`.
 MAX_IN_FLIGHT = 63
-# Not found, permission denied, and any other refusal by the operating system.
+# The error codes for not found, permission denied, and any other operating system error.
 SYSTEM_ERRORS = (1, 2, 3)
 INVALID_PARAMS = -32602
 
@@ -39,13 +40,13 @@ class BridgeError(RuntimeError):
         self.code = code
 
 
-def pack(data: bytes) -> Json:
-    """Bytes as the bridge spells them."""
+def encode_bytes(data: bytes) -> Json:
+    """Converts bytes to the bridge's base64 form."""
     return {"base64": b2a_base64(data, newline=False).decode()}
 
 
-def unpack(data: Json) -> bytes:
-    """The bytes that the bridge spelled."""
+def decode_bytes(data: Json) -> bytes:
+    """Converts the bridge's base64 form to bytes."""
     return a2b_base64(data["base64"])
 
 
@@ -61,12 +62,13 @@ class Bridge:
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._queued: deque[tuple[int, bytes, asyncio.Future[Json]]] = deque()
         self._in_flight: dict[int, asyncio.Future[Json]] = {}
-        self._inbox, self._outbox = bytearray(), bytearray()
+        self._inbox = bytearray()
+        self._outbox = bytearray()
 
     async def call(self, method: str, params: Json) -> Any:
         """The result of `method`. Raises `BridgeError` if it is refused."""
-        number = next(self._ids)
-        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        call_id = next(self._ids)
+        request = {"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}
         line = _to_json(request).encode(errors="replace") + b"\n"
         if len(line) > MAX_MESSAGE_BYTES:
             raise BridgeError(f"{method}: the message is over the limit of 32 MiB", INVALID_PARAMS)
@@ -79,10 +81,10 @@ class Bridge:
                 loop.add_reader(self._reader, self._receive)
             if method == "finish":
                 self._queued.clear()
-                self._in_flight[number] = future
+                self._in_flight[call_id] = future
                 self._outbox += line
             else:
-                self._queued.append((number, line, future))
+                self._queued.append((call_id, line, future))
             self._send(loop)
 
         answer = await future
@@ -91,11 +93,11 @@ class Bridge:
         return answer["result"]
 
     def _send(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Writes what may go now, and has `loop` write the rest. The caller holds the lock."""
+        """Writes until the pipe is full, and leaves the rest to `loop`. The lock must be held."""
         while self._queued and len(self._in_flight) < MAX_IN_FLIGHT:
-            number, line, future = self._queued.popleft()
+            call_id, line, future = self._queued.popleft()
             if not future.cancelled():
-                self._in_flight[number] = future
+                self._in_flight[call_id] = future
                 self._outbox += line
         try:
             while self._outbox:
@@ -103,7 +105,7 @@ class Bridge:
         except BlockingIOError:
             loop.add_writer(self._writer, self._resume_sending, loop)
         except OSError:
-            abandon()
+            exit_on_disconnect()
 
     def _resume_sending(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.remove_writer(self._writer)
@@ -117,10 +119,10 @@ class Bridge:
                 answer = json.loads(line.decode())
                 future = self._in_flight.pop(answer["id"])
                 if future.get_loop() is loop:
-                    _settle(future, answer)
+                    _resolve(future, answer)
                 else:
                     with suppress(RuntimeError):  # The caller's loop has closed.
-                        future.get_loop().call_soon_threadsafe(_settle, future, answer)
+                        future.get_loop().call_soon_threadsafe(_resolve, future, answer)
             self._send(loop)
 
     def _read_lines(self) -> list[bytearray]:
@@ -129,9 +131,9 @@ class Bridge:
         except BlockingIOError:
             return []
         except OSError:
-            abandon()
+            exit_on_disconnect()
         if not chunk:
-            abandon()
+            exit_on_disconnect()
         self._inbox += chunk
         if b"\n" not in chunk:
             return []
@@ -139,6 +141,6 @@ class Bridge:
         return lines
 
 
-def _settle(future: asyncio.Future[Json], answer: Json) -> None:
+def _resolve(future: asyncio.Future[Json], answer: Json) -> None:
     if not future.cancelled():
         future.set_result(answer)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Union
 
 from . import transfer
-from .bridge import INVALID_PARAMS, SYSTEM_ERRORS, Bridge, BridgeError, Json, unpack
+from .bridge import INVALID_PARAMS, SYSTEM_ERRORS, Bridge, BridgeError, Json, decode_bytes
 from .records import ExecResult, Record
 
 AnyPath = Union[str, "os.PathLike[str]"]
 
 # What `docker exec` returns for a command that could not be started.
 CANNOT_START = 126
-LONGEST_TIMEOUT_SEC = 1e9
+MAX_TIMEOUT_SEC = 1e9
 
 _scoped_env: contextvars.ContextVar[Mapping[str, str]] = contextvars.ContextVar("scoped_env")
 
@@ -47,7 +47,7 @@ class Environment:
         if variables := {**(env or {}), **_scoped_env.get({})}:
             params["env"] = {str(name): str(value) for name, value in variables.items()}
         if timeout_sec:
-            params["timeout_ms"] = max(1, round(min(timeout_sec, LONGEST_TIMEOUT_SEC) * 1000))
+            params["timeout_ms"] = max(1, round(min(timeout_sec, MAX_TIMEOUT_SEC) * 1000))
         try:
             output = await self._bridge.call("exec", params)
         except BridgeError as error:
@@ -59,7 +59,7 @@ class Environment:
         if output["timed_out"]:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
         return ExecResult(
-            stdout=unpack(output["stdout"]).decode(errors="replace") or None,
+            stdout=decode_bytes(output["stdout"]).decode(errors="replace") or None,
             stderr=None,
             return_code=output["exit_code"],
             truncated=output["truncated"],
@@ -98,7 +98,7 @@ class Environment:
         return await self._kind(path, user) == "dir"
 
     def is_path_mounted(self, environment_path: AnyPath, host_path: AnyPath) -> bool:
-        """Never: the agent and the task share no folder."""
+        """Always false, since the agent and the task share no folder."""
         return False
 
     @contextmanager

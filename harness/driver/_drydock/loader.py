@@ -20,7 +20,7 @@ def find_class(import_path: str) -> Any:
     """Imports `module:Class` from the working directory."""
     sys.path.insert(0, os.getcwd())
     harbor = importlib.util.find_spec("harbor")
-    if harbor is None or harbor.origin is None:  # No origin: a mere folder of that name.
+    if harbor is None or harbor.origin is None:  # A plain folder named harbor has no origin.
         sys.path.append(STAND_IN)
 
     module_name, _, class_name = import_path.partition(":")
@@ -33,25 +33,28 @@ def find_class(import_path: str) -> Any:
 
 
 async def construct(agent_class: Any, handshake: Json) -> Any:
-    """Builds the agent with what its signature takes, inside the loop that it will run on."""
-    offered: Json = {
+    """Builds the agent, passing only the arguments that its signature accepts.
+
+    This is async so that the constructor runs inside the event loop that the agent will use.
+    """
+    arguments: Json = {
         "logs_dir": Path(handshake["logs_dir"]),
         "model_name": handshake["model"],
         "extra_env": dict(handshake["env"]),
     }
     if handshake["mcp_servers"]:
         config = importlib.import_module("harbor.models.task.config").MCPServerConfig
-        offered["mcp_servers"] = [config(**server) for server in handshake["mcp_servers"]]
+        arguments["mcp_servers"] = [config(**server) for server in handshake["mcp_servers"]]
     if handshake["skills_dir"]:
-        offered["skills_dir"] = handshake["skills_dir"]
+        arguments["skills_dir"] = handshake["skills_dir"]
 
     parameters = inspect.signature(agent_class).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-        offered = {name: value for name, value in offered.items() if name in parameters}
+        arguments = {name: value for name, value in arguments.items() if name in parameters}
         for name in handshake["options"]:
             if name not in parameters:
                 raise TypeError(f"--ak {name}: the agent's __init__ takes no such argument")
-    agent = agent_class(**{**offered, **handshake["options"]})
+    agent = agent_class(**{**arguments, **handshake["options"]})
 
     if not callable(getattr(agent, "run", None)):
         name = type(agent).__name__
@@ -62,11 +65,11 @@ async def construct(agent_class: Any, handshake: Json) -> Any:
 
 
 def is_harbor_agent(agent: object) -> bool:
-    """Whether `agent` is a `BaseAgent`, real or stand-in. It imports neither."""
+    """Whether `agent` is a `BaseAgent`, from Harbor or the stand-in. Imports neither."""
     return isinstance(agent, getattr(sys.modules.get(HARBOR_BASE), "BaseAgent", ()))
 
 
-def parses_its_logs(agent: object) -> bool:
+def has_log_parser(agent: object) -> bool:
     """Whether `agent` has a `populate_context_post_run` other than the base class's empty one."""
     method = getattr(agent, "populate_context_post_run", None)
     return callable(method) and getattr(method, "__module__", None) != HARBOR_BASE

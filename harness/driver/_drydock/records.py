@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Record(SimpleNamespace):
-    """Named fields, with as much of a pydantic model as agents use."""
+    """Named fields, with the part of a pydantic model's interface that agents use."""
 
     def model_dump(self, *, exclude_none: bool = False, **_options: object) -> dict[str, Any]:
         """The fields as a dictionary."""
@@ -28,7 +28,7 @@ class ExecResult(Record):
 class AgentContext(Record):
     """What an agent is told about its run, and where it reports what it used."""
 
-    # Slots are not fields, so the variables stay out of anything that dumps or prints a context.
+    # Slots are left out of `vars()`, so `env`, which may hold keys, is never dumped or printed.
     __slots__ = ("deadline", "env")
 
     def __init__(self, **fields: Any) -> None:

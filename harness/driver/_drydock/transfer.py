@@ -1,4 +1,4 @@
-"""Files and folders, up and down. Like `docker cp`, it acts as root and keeps modes and links."""
+"""Uploads and downloads. Like `docker cp`, they act as root and keep modes and links."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .bridge import Bridge, BridgeError, pack, unpack
+from .bridge import Bridge, BridgeError, decode_bytes, encode_bytes
 
-PIECE_BYTES = 512 << 10
+CHUNK_BYTES = 512 << 10
 
-# Python spells a name's stray byte B as U+DC00 + B, and the bridge as U+10FF00 + B.
+# In a file name, Python writes a byte B that is not valid UTF-8 as U+DC00 + B. The bridge writes it
+# as U+10FF00 + B.
 _TO_BRIDGE = {0xDC00 + byte: 0x10FF00 + byte for byte in range(0x80, 0x100)}
-_FROM_BRIDGE = {theirs: ours for ours, theirs in _TO_BRIDGE.items()}
+_FROM_BRIDGE = {bridge: python for python, bridge in _TO_BRIDGE.items()}
 
 
 def remote_path(path: str | os.PathLike[str]) -> str:
-    """`path` as the bridge spells it."""
+    """Converts `path` to the bridge's encoding of file names."""
     return os.fsdecode(path).translate(_TO_BRIDGE)
 
 
@@ -24,10 +25,10 @@ async def upload_file(bridge: Bridge, source: Path, target: str) -> None:
     """Writes the file `source` at `target`."""
     with source.open("rb") as file:
         mode = os.fstat(file.fileno()).st_mode & 0o777
-        first = pack(file.read(PIECE_BYTES))
+        first = encode_bytes(file.read(CHUNK_BYTES))
         await _as_root(bridge, "write_file", path=target, data=first, mode=mode)
-        while piece := file.read(PIECE_BYTES):
-            await _as_root(bridge, "write_file", path=target, data=pack(piece), append=True)
+        while chunk := file.read(CHUNK_BYTES):
+            await _as_root(bridge, "write_file", path=target, data=encode_bytes(chunk), append=True)
 
 
 async def upload_dir(bridge: Bridge, source: Path, target: str, mode: int | None = None) -> None:
@@ -48,7 +49,7 @@ async def download_file(bridge: Bridge, source: str, target: Path, mode: int | N
     """Writes the environment's file `source` at `target`."""
 
     async def read(offset: int) -> Any:
-        return await _as_root(bridge, "read_file", path=source, offset=offset, length=PIECE_BYTES)
+        return await _as_root(bridge, "read_file", path=source, offset=offset, length=CHUNK_BYTES)
 
     chunk = await read(0)  # Before `target` is touched, in case there is no such file.
     if mode is None:
@@ -56,10 +57,10 @@ async def download_file(bridge: Bridge, source: str, target: Path, mode: int | N
         mode = entry["mode"] if entry else 0o644
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
-        offset = file.write(unpack(chunk["data"]))
+        offset = file.write(decode_bytes(chunk["data"]))
         while not chunk["eof"]:
             chunk = await read(offset)
-            offset += file.write(unpack(chunk["data"]))
+            offset += file.write(decode_bytes(chunk["data"]))
     if target.is_file():
         target.chmod(mode & 0o777 | 0o600)
 
@@ -71,17 +72,18 @@ async def download_dir(bridge: Bridge, source: str, target: Path) -> None:
         raise BridgeError(f"{source}: too many entries in one folder; download an archive of it")
     target.mkdir(parents=True, exist_ok=True)
     for entry in listing["entries"]:
-        name, kind = entry["path"].translate(_FROM_BRIDGE), entry["kind"]
+        name = entry["path"].translate(_FROM_BRIDGE)
         if "/" in name or name in ("", ".", ".."):
             raise BridgeError(f"{source}: {name!r} is not a file name")
-        path, child = f"{source}/{entry['path']}", target / name
+        path = f"{source}/{entry['path']}"
+        child = target / name
         if child.is_symlink() or child.is_file():
             child.unlink()
-        if kind == "dir":
+        if entry["kind"] == "dir":
             await download_dir(bridge, path, child)
-        elif kind == "file":
+        elif entry["kind"] == "file":
             await download_file(bridge, path, child, entry["mode"])
-        elif kind == "symlink":
+        elif entry["kind"] == "symlink":
             child.symlink_to(entry["target"].translate(_FROM_BRIDGE))
 
 
