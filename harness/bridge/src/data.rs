@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Data(pub Vec<u8>);
 
 impl Data {
-    /// The bytes as text, with U+FFFD for what is not UTF-8.
+    /// The bytes as text. Invalid UTF-8 becomes U+FFFD.
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.0)
     }
@@ -35,7 +35,7 @@ impl fmt::Debug for Data {
 }
 
 impl Serialize for Data {
-    /// The connection picks the spelling: see `rpc::Encoding`.
+    /// Whether the bytes become a string or base64 depends on the connection: see `rpc::Encoding`.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.0)
     }
@@ -43,13 +43,13 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Spellings)
+        deserializer.deserialize_any(DataVisitor)
     }
 }
 
-struct Spellings;
+struct DataVisitor;
 
-impl<'de> de::Visitor<'de> for Spellings {
+impl<'de> de::Visitor<'de> for DataVisitor {
     type Value = Data;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,3 +1,5 @@
+//! The [`Environment`] interface, and the table of its operations.
+
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
@@ -6,11 +8,12 @@ use serde_json::value::RawValue;
 
 use crate::{Error, ErrorKind, Result, ops::*, rpc, search_ops::*};
 
-/// Where an agent works. Clones share one environment, and calls may be concurrent.
+/// The place where an agent runs commands and keeps files. Clones share one environment, and calls
+/// may be concurrent.
 #[derive(Clone)]
 pub struct Environment(Arc<dyn Backend>);
 
-/// What stands behind an [`Environment`]. Wrap one to record or restrict its calls.
+/// The implementation of an [`Environment`]. Wrap one to record or restrict its calls.
 pub trait Backend: Send + Sync + 'static {
     /// Carries out a request, and answers with the [`Reply`] of the same name.
     fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>>;
@@ -44,7 +47,8 @@ impl Backend for Environment {
     }
 }
 
-/// The one table of operations: each row is a method's name, parameters and result.
+/// Generates [`Request`], [`Reply`] and their conversions from one table. Each row gives a method's
+/// name on the wire, its parameter type and its result type.
 macro_rules! operations {
     ($($method:literal: $name:ident -> $output:ty,)*) => {
         /// Any operation.
@@ -79,12 +83,14 @@ macro_rules! operations {
         }
 
         impl rpc::Client {
-            /// Carries out a request whose reply is to be passed on to a peer that may not read it.
+            /// Carries out a request on behalf of a peer that may be slow to read the reply. Hold
+            /// the permit until the reply has been passed on: it bounds the memory that waiting
+            /// replies use.
             pub async fn relay(&self, request: Request) -> Result<(Reply, rpc::BufferPermit)> {
                 match request {
                     $(Request::$name(params) => {
-                        let (output, room) = self.call_within_room($method, params).boxed().await?;
-                        Ok((Reply::$name(output), room))
+                        let (output, permit) = self.call_buffered($method, params).boxed().await?;
+                        Ok((Reply::$name(output), permit))
                     })*
                 }
             }
@@ -111,10 +117,7 @@ macro_rules! operations {
                 type Output = $output;
 
                 fn output(reply: Reply) -> Option<$output> {
-                    match reply {
-                        Reply::$name(output) => Some(output),
-                        _ => None,
-                    }
+                    if let Reply::$name(output) = reply { Some(output) } else { None }
                 }
             }
         )*

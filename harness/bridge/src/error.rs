@@ -6,9 +6,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A call that failed. A command that ran and exited non-zero is not an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    /// What a program can act on.
+    /// The category of the failure, for a program to act on.
     pub kind: ErrorKind,
-    /// What a person can read.
+    /// The explanation, for a person to read.
     pub message: String,
 }
 
@@ -24,7 +24,8 @@ pub enum ErrorKind {
     Io = 3,
     /// The environment is gone, and every later call fails too.
     Closed = 4,
-    /// A transfer failed on a file of the caller's own machine. It is never sent.
+    /// An upload or download failed on the caller's own machine, for example because its disk is
+    /// full. This code is never sent over the bridge.
     Own = 5,
     /// The message was not JSON-RPC.
     Malformed = -32700,
@@ -35,7 +36,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error of `kind` that reads as `message`.
+    /// Makes an error from its kind and message.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string() }
     }
@@ -51,6 +52,8 @@ impl Error {
         Self::new(kind, format_args!("{subject}: {error}"))
     }
 
+    /// Rebuilds an error that a peer sent. Unknown codes become `Io`. So does the code of `Own`, so
+    /// that a container cannot blame the caller's machine.
     pub(crate) fn from_code(code: i64, message: String) -> Self {
         use ErrorKind::*;
         let kind = [NotFound, PermissionDenied, Closed, Malformed, UnknownMethod, Invalid]

@@ -1,8 +1,10 @@
 //! The environment that drydock gives an agent, and the protocol that carries it.
 //!
-//! An [`Environment`] runs commands and reaches files. It is either [`Local`], this machine, or
-//! the far end of a JSON-RPC stream. The guest in a container serves a `Local`; drydock is the
-//! guest's client and the agent's server; an agent joins with [`Session::connect`].
+//! An [`Environment`] runs commands and reads and writes files. It is either [`Local`], which acts
+//! on this machine, or a client that forwards each call over a JSON-RPC stream.
+//!
+//! In a trial, the guest (PID 1 of the task's container) serves a `Local`. drydock is the guest's
+//! client and the agent's server. An agent connects to drydock with [`Session::connect`]:
 //!
 //! ```no_run
 //! use drydock_bridge::{Exec, Finish, Session};
@@ -20,6 +22,7 @@ mod environment;
 mod error;
 mod local;
 mod ops;
+mod path_encoding;
 #[doc(hidden)]
 pub mod rpc;
 mod search_ops;

@@ -1,7 +1,8 @@
 //! The parameters and results of every operation. These types are the wire format.
 //!
 //! Relative paths start at the environment's working directory. A `user` is a name or a number,
-//! with an optional `:group`; without one, the environment's default user acts.
+//! with an optional `:group`. If it is `None`, the operation runs as the environment's default
+//! user.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Data;
 
-/// The most output kept of one stream of one command.
+/// The most bytes kept from each of a command's two output streams.
 pub const MAX_OUTPUT_BYTES: usize = 10 << 20;
 /// The longest command. Linux gives a new process 2 MiB for its arguments and variables.
 pub const MAX_COMMAND_BYTES: usize = 3 << 19;
@@ -18,10 +19,10 @@ pub const MAX_READ_BYTES: usize = 4 << 20;
 /// The most entries that one [`Walk`] returns.
 pub const MAX_WALK_ENTRIES: usize = 50_000;
 
-/// Names a live process.
+/// Identifies a running process.
 pub type Handle = u64;
 
-/// Runs a command and waits for its shell to exit. Children of the shell live on.
+/// Runs a command and waits for its shell to exit. Background children keep running.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Exec {
@@ -29,32 +30,32 @@ pub struct Exec {
     pub command: String,
     /// A program and its arguments, run with no shell, in place of `command`.
     pub argv: Vec<String>,
-    /// Where it starts.
+    /// The working directory.
     pub cwd: Option<String>,
-    /// Variables on top of the environment's.
+    /// Environment variables, which add to or override the default ones.
     pub env: BTreeMap<String, String>,
-    /// After this long its processes get TERM, and a second later KILL.
+    /// The timeout. When it passes, the command's processes get TERM, and KILL a second later.
     pub timeout_ms: Option<u64>,
-    /// At the timeout, leave it running and return its [`Output::handle`].
+    /// At the timeout, leave the command running and return its [`Output::handle`].
     pub background_on_timeout: bool,
-    /// Who runs it.
+    /// The user to run as.
     pub user: Option<String>,
-    /// Its standard input.
+    /// The command's standard input.
     pub stdin: Data,
-    /// Send its standard error down its standard output, in the order written.
+    /// Merge standard error into standard output, in the order written.
     pub merge_stderr: bool,
-    /// Keep less of each stream than [`MAX_OUTPUT_BYTES`].
+    /// A limit for each output stream, up to [`MAX_OUTPUT_BYTES`].
     pub max_output_bytes: Option<usize>,
 }
 
 impl Exec {
-    /// `command` with every default.
+    /// A shell command with the default options.
     pub fn new(command: impl Into<String>) -> Self {
         Self { command: command.into(), ..Self::default() }
     }
 }
 
-/// What a process printed since it was last asked, and how it ended.
+/// What a process has printed since the previous `Output`, and how it ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Output {
@@ -64,32 +65,33 @@ pub struct Output {
     pub stdout: Data,
     /// Its standard error.
     pub stderr: Data,
-    /// How many bytes of standard output there were before any cut.
+    /// The length of standard output before truncation.
     pub stdout_bytes: u64,
-    /// How many bytes of standard error there were before any cut.
+    /// The length of standard error before truncation.
     pub stderr_bytes: u64,
     /// A stream's middle was replaced by a line that says how much is missing.
     pub truncated: bool,
-    /// It was ended by its timeout.
+    /// The process was killed because its timeout passed.
     pub timed_out: bool,
-    /// It failed, and the kernel killed a process for want of memory while it ran.
+    /// The command failed, and the kernel's out-of-memory killer ended a process while it ran.
     pub out_of_memory: bool,
-    /// Set while it runs. A handle is spent once its exit code has been returned.
+    /// Set while the process runs. A handle is invalid once its exit code has been returned.
     pub handle: Option<Handle>,
 }
 
-/// Starts a process whose input stays open and whose output is never cut: it waits for [`Read`].
+/// Starts a process and keeps its input open for [`Write`]. Its output is never truncated: the
+/// process pauses until [`Read`] takes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Spawn(pub Exec);
 
-/// Waits for a live process to print or to exit, and takes its output so far.
+/// Waits for a running process to print or to exit, and returns its new output.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
     /// The process.
     pub handle: Handle,
-    /// Return after this long, even with nothing.
+    /// Return after this long, even if there is no output.
     pub timeout_ms: Option<u64>,
     /// Wait for the exit or the timeout, rather than for the first output.
     #[serde(default)]
@@ -110,7 +112,7 @@ pub struct Write {
     pub close: bool,
 }
 
-/// Ends a live process and all that it started, and takes its last output.
+/// Kills a process and everything that it started, and returns its remaining output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Kill {
@@ -118,8 +120,8 @@ pub struct Kill {
     pub handle: Handle,
 }
 
-/// Gives up a handle and leaves its process running. Handles still held when the agent stops are
-/// killed.
+/// Releases a handle and leaves its process running. When the agent stops, processes whose handles
+/// it still holds are killed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Detach {
@@ -133,15 +135,15 @@ pub struct Detach {
 pub struct Stat {
     /// The path.
     pub path: String,
-    /// Describe a symbolic link itself.
+    /// Describe a symbolic link itself, not its target.
     #[serde(default)]
     pub no_follow: bool,
-    /// Who looks.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
 impl Stat {
-    /// `path` with every default.
+    /// Describes `path` as the default user, following links.
     pub fn new(path: impl Into<String>) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
@@ -150,10 +152,13 @@ impl Stat {
 /// A file, folder or link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// From [`Stat`], the absolute path with links resolved; from [`Walk`], the path below the
-    /// root. A byte B that is not UTF-8 is spelled U+10FF00 + B, which every path accepts.
+    /// From [`Stat`], the absolute path with links resolved. From [`Walk`], the path relative to
+    /// the listed folder.
+    ///
+    /// A byte that is not valid UTF-8 is written as the character U+10FF00 plus the byte, so 0xE9
+    /// becomes U+10FFE9. Every operation accepts paths in this form.
     pub path: String,
-    /// What it is.
+    /// Whether it is a file, a folder or a link.
     pub kind: Kind,
     /// Its length in bytes.
     pub size: u64,
@@ -165,13 +170,13 @@ pub struct Entry {
     pub modified_ns: i64,
     /// When its content or attributes last changed. A program cannot set this.
     pub changed_ns: i64,
-    /// The environment's clock just before it was examined.
+    /// The environment's clock just before the entry was examined, in Unix nanoseconds.
     pub observed_ns: i64,
     /// Where a link points.
     pub target: Option<String>,
 }
 
-/// What an [`Entry`] is.
+/// The type of an [`Entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -191,12 +196,12 @@ pub enum Kind {
 pub struct ReadFile {
     /// The file.
     pub path: String,
-    /// The first byte.
+    /// The offset of the first byte to read.
     #[serde(default)]
     pub offset: u64,
     /// How many bytes, up to [`MAX_READ_BYTES`].
     pub length: Option<usize>,
-    /// Who reads.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -205,7 +210,7 @@ pub struct ReadFile {
 pub struct Chunk {
     /// The bytes.
     pub data: Data,
-    /// Nothing follows them.
+    /// The range reaches the end of the file.
     pub eof: bool,
 }
 
@@ -217,16 +222,16 @@ pub struct WriteFile {
     pub path: String,
     /// Its content.
     pub data: Data,
-    /// Add to its end, which is how a large file goes up in pieces.
+    /// Append to the file. Use this to send a large file in chunks.
     #[serde(default)]
     pub append: bool,
     /// Its permission bits. Without them an existing file keeps its own.
     pub mode: Option<u32>,
-    /// Who writes.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
-/// Makes a folder and its parents. One that exists is no error.
+/// Makes a folder and its parents. It is not an error if the folder exists.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MakeDir {
@@ -234,11 +239,11 @@ pub struct MakeDir {
     pub path: String,
     /// Its permission bits.
     pub mode: Option<u32>,
-    /// Who makes it.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
-/// Makes a symbolic link, in place of any file or link there.
+/// Makes a symbolic link, replacing any file or link at that path.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Symlink {
@@ -246,7 +251,7 @@ pub struct Symlink {
     pub path: String,
     /// Where it points.
     pub target: String,
-    /// Who makes it.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -258,11 +263,11 @@ pub struct Rename {
     pub from: String,
     /// The new path.
     pub to: String,
-    /// Who moves it.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
-/// Removes a path without following links. One that is missing is no error.
+/// Removes a path without following links. It is not an error if the path is missing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Remove {
@@ -271,24 +276,24 @@ pub struct Remove {
     /// Remove a folder with all that is in it.
     #[serde(default)]
     pub recursive: bool,
-    /// Who removes it.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
-/// Lists what is below a folder: by name, parents first, without following links.
+/// Lists a folder recursively, sorted by name with parents first. Links are not followed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Walk {
     /// The folder.
     pub path: String,
-    /// How far down; 1 is the folder's own entries.
+    /// The maximum depth. 1 lists only the folder's own entries.
     pub depth: Option<usize>,
     /// Names of folders to list but not enter.
     #[serde(default)]
     pub skip: Vec<String>,
     /// How many entries, up to [`MAX_WALK_ENTRIES`].
     pub limit: Option<usize>,
-    /// Who looks.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -297,6 +302,6 @@ pub struct Walk {
 pub struct Listing {
     /// The entries.
     pub entries: Vec<Entry>,
-    /// There were more.
+    /// The listing reached a limit, so some entries are missing.
     pub truncated: bool,
 }

@@ -1,10 +1,11 @@
-//! The parameters and results of the searches, which run next to the files and need no program
-//! in the image. These types are the wire format.
+//! The parameters and results of the searches. These types are the wire format. A search runs
+//! inside the environment and needs no program in the image.
 //!
-//! A search below a folder goes by name, includes hidden files, follows no link, and enters
-//! neither `.git` nor `/proc` and `/sys`. A glob takes `*`, `**`, `?`, `[abc]` and `{a,b}`; one
-//! with no `/` is matched against file names at any depth, any other against the path below the
-//! root.
+//! The *root* is the `path` that a search is given. A search visits files in name order and
+//! includes hidden ones. It follows no links, and skips `.git`, `/proc` and `/sys`.
+//!
+//! A glob supports `*`, `**`, `?`, `[abc]` and `{a,b}`. Without a `/`, as in `*.rs`, it matches
+//! file names at any depth. With one, as in `src/*.rs`, it matches the path relative to the root.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +34,7 @@ pub struct Grep {
     pub count_only: bool,
     /// How many lines, or files if only counting, up to [`MAX_SEARCH_RESULTS`].
     pub limit: Option<usize>,
-    /// Who searches.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -42,7 +43,7 @@ pub struct Grep {
 pub struct Found<T> {
     /// The results.
     pub items: Vec<T>,
-    /// There were more than the limit.
+    /// The search reached a limit, so some results are missing.
     pub truncated: bool,
     /// The search stopped after 20 seconds with files still to look at.
     pub timed_out: bool,
@@ -53,7 +54,7 @@ pub struct Found<T> {
 /// The matches in one file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileMatches {
-    /// The path below the root, which is empty if the root is the file.
+    /// The path relative to the root. It is empty if the root is the file itself.
     pub path: String,
     /// How many lines matched.
     pub count: u64,
@@ -68,11 +69,11 @@ pub struct MatchedLine {
     pub number: u64,
     /// Its text with no line ending. A long line is cut down to the part around the match.
     pub text: String,
-    /// It is context and did not match.
+    /// The line did not match, and is shown as context.
     pub context: bool,
 }
 
-/// Lists the files and links that match a glob, newest first, as paths below the root.
+/// Lists the files and links that match a glob, newest first. Paths are relative to the root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Find {
@@ -84,7 +85,7 @@ pub struct Find {
     pub include_ignored: bool,
     /// How many paths, up to [`MAX_SEARCH_RESULTS`].
     pub limit: Option<usize>,
-    /// Who searches.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -96,7 +97,7 @@ pub struct FindLine {
     pub path: String,
     /// The line's number, from 1.
     pub line: u64,
-    /// Who reads.
+    /// The user to act as.
     pub user: Option<String>,
 }
 
@@ -105,6 +106,6 @@ pub struct FindLine {
 pub struct LineStart {
     /// The line asked for or, if the file is shorter, its last line; 0 in an empty file.
     pub line: u64,
-    /// Its first byte.
+    /// The offset of the line's first byte.
     pub offset: u64,
 }

@@ -1,4 +1,4 @@
-//! An agent's side of a trial: shake hands, start, work, finish.
+//! An agent's side of a trial: `initialize`, `start`, any operations, then `finish`.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub const PROTOCOL_VERSION: u32 = 1;
 pub struct Initialize {
     /// The version that the agent speaks.
     pub protocol: u32,
-    /// Spell bytes in replies exactly, as `{"base64": "..."}`, rather than as lossy text.
+    /// Encode bytes in replies as `{"base64": "..."}`, which is exact, rather than as lossy text.
     #[serde(default)]
     pub base64: bool,
 }
@@ -25,19 +25,19 @@ pub struct Initialize {
 pub struct Handshake {
     /// The version that drydock speaks.
     pub protocol: u32,
-    /// The operations on offer.
+    /// The names of the supported operations.
     pub capabilities: Vec<String>,
-    /// Names this trial.
+    /// Identifies this trial.
     pub session_id: String,
     /// The task's working directory.
     pub workdir: String,
-    /// Who runs commands, if the task says.
+    /// The default user for commands, if the task sets one.
     pub user: Option<String>,
-    /// A folder of the agent's own, kept as the trial's `agent/`.
+    /// A writable folder on the agent's side. It is saved as the trial's `agent/` folder.
     pub logs_dir: String,
     /// The model as it was named on the command line.
     pub model: Option<String>,
-    /// The agent's variables, which its process also has.
+    /// The agent's environment variables. They are also set in its process.
     pub env: BTreeMap<String, String>,
     /// The agent's `--ak` options.
     pub options: BTreeMap<String, serde_json::Value>,
@@ -74,15 +74,15 @@ pub struct Assignment {
     pub deadline: f64,
 }
 
-/// An agent's last word. Exiting with code 0 says the same as the default.
+/// An agent's final report. Exiting with code 0 is the same as sending the default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Finish {
-    /// How it ended.
+    /// How the agent ended.
     pub ending: Ending,
-    /// What it did, or what went wrong.
+    /// What the agent did, or what went wrong.
     pub summary: Option<String>,
-    /// Its own count of input tokens, used only where the gateway metered none.
+    /// The agent's own count of input tokens. Its counts are used only if the gateway metered none.
     pub input_tokens: Option<u64>,
     /// Its own count of cached input tokens.
     pub cached_tokens: Option<u64>,
@@ -115,7 +115,7 @@ pub enum Ending {
     LoadFailed,
     /// It stopped itself because its time was up.
     Timeout,
-    /// It stopped itself because it had spent what it may.
+    /// It stopped itself because it had used up its budget.
     Budget,
 }
 
@@ -135,8 +135,8 @@ impl Session {
 
     #[doc(hidden)]
     pub async fn over(client: rpc::Client) -> Result<Self> {
-        let hello = Initialize { protocol: PROTOCOL_VERSION, base64: true };
-        let handshake = client.call("initialize", hello).await?;
+        let initialize = Initialize { protocol: PROTOCOL_VERSION, base64: true };
+        let handshake = client.call("initialize", initialize).await?;
         Ok(Self { client, handshake })
     }
 

@@ -1,25 +1,25 @@
-//! Files and folders between this machine and an environment, a piece at a time.
+//! Copies files and folders between this machine and an environment, in chunks.
 
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::{Read as _, Write as _},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    io::{self, Read as _, Write as _},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, symlink},
     path::{Component, Path, PathBuf},
 };
 
 use futures_util::{TryStreamExt, stream};
+use walkdir::{DirEntry, WalkDir};
 
-use crate::{
-    Environment, Error, ErrorKind, Result,
-    local::{decode_path, encode_path},
-    ops::*,
-};
+use crate::{Environment, Error, ErrorKind, Operation, Result, ops::*, path_encoding};
 
-const PIECE_BYTES: usize = 512 << 10;
-const FILES_AT_ONCE: usize = 4;
+const CHUNK_BYTES: usize = 512 << 10;
+const CONCURRENT_UPLOADS: usize = 4;
 
-/// How much downloads may still write. One allowance can be spent over several.
+/// Chooses what a download includes, by relative path.
+type Filter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
+/// How much more may be downloaded. Several downloads can share one allowance.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     /// Bytes of file content.
@@ -33,35 +33,32 @@ pub struct Allowance {
 pub struct Skipped {
     /// Its path in the environment.
     pub path: String,
-    /// Why.
+    /// Why it was left out or cut short.
     pub reason: String,
 }
 
 impl Environment {
     /// Copies a file to `remote`, or a folder's content into `remote`, as `user`. Links inside a
-    /// folder stay links. Everything arrives readable by all, with its run bits.
+    /// folder stay links. Files get mode 755 if they are executable, and 644 otherwise.
     pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
-        let found = stream::iter(walkdir::WalkDir::new(local).sort_by_file_name())
-            .map_err(|error| own(local)(error.into()));
-        let send = |found| self.upload_entry(found, local, remote, user.map(str::to_owned));
-        found.try_for_each_concurrent(FILES_AT_ONCE, send).await
+        let entries = stream::iter(WalkDir::new(local).sort_by_file_name())
+            .map_err(|error| local_error(local)(error.into()));
+        let send = |entry: DirEntry| {
+            let path = match (entry.depth(), entry.path().strip_prefix(local)) {
+                (1.., Ok(rest)) => format!("{remote}/{}", path_encoding::encode(rest)),
+                _ => remote.to_owned(),
+            };
+            self.upload_entry(entry, path, user)
+        };
+        entries.try_for_each_concurrent(CONCURRENT_UPLOADS, send).await
     }
 
-    async fn upload_entry(
-        &self,
-        found: walkdir::DirEntry,
-        local: &Path,
-        remote: &str,
-        user: Option<String>,
-    ) -> Result<()> {
-        let source = found.path();
-        let path = match source.strip_prefix(local) {
-            Ok(below) if found.depth() > 0 => format!("{remote}/{}", encode_path(below)),
-            _ => remote.to_owned(),
-        };
-        if found.depth() > 0 && found.path_is_symlink() {
-            let target = source.read_link().map_err(own(source))?;
-            self.call(Symlink { path, target: encode_path(&target), user }).await
+    async fn upload_entry(&self, entry: DirEntry, path: String, user: Option<&str>) -> Result<()> {
+        let source = entry.path();
+        let user = user.map(str::to_owned);
+        if entry.depth() > 0 && entry.path_is_symlink() {
+            let target = source.read_link().map_err(local_error(source))?;
+            self.call(Symlink { path, target: path_encoding::encode(&target), user }).await
         } else if source.is_dir() {
             self.call(MakeDir { path, mode: None, user }).await
         } else if source.is_file() {
@@ -72,12 +69,12 @@ impl Environment {
     }
 
     async fn upload_file(&self, source: &Path, mut write: WriteFile) -> Result<()> {
-        let file = File::open(source).map_err(own(source))?;
-        write.mode = Some(plain_mode(file.metadata().map_err(own(source))?.permissions().mode()));
+        let file = File::open(source).map_err(local_error(source))?;
+        write.mode = Some(safe_mode(file.metadata().map_err(local_error(source))?.mode()));
         loop {
             let mut data = Vec::new();
-            let length = (&file).take(PIECE_BYTES as u64).read_to_end(&mut data);
-            let last = length.map_err(own(source))? < PIECE_BYTES;
+            let length = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data);
+            let last = length.map_err(local_error(source))? < CHUNK_BYTES;
             self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
             if last {
                 return Ok(());
@@ -86,32 +83,30 @@ impl Environment {
         }
     }
 
-    /// Copies a file to `local`, or a folder's content into `local`, as `user`, leaving out the
-    /// paths below it that `wanted` refuses.
+    /// Copies a file to `local`, or a folder's content into `local`, as `user`. `wanted` gets each
+    /// path relative to `remote`, and returns false to leave it out.
     ///
-    /// The environment is not trusted. Nothing is written outside `local` or over what is there;
-    /// modes become 644 or 755; devices, and links that leave the folder, are skipped.
+    /// The environment is not trusted. Nothing is written outside `local`, and no existing file is
+    /// overwritten. Modes become 644 or 755. Devices, and links that point outside the folder, are
+    /// skipped.
     pub async fn download(
         &self,
         remote: &str,
         local: &Path,
         user: Option<&str>,
         allowance: &mut Allowance,
-        wanted: &(dyn Fn(&str) -> bool + Sync),
+        wanted: Filter<'_>,
     ) -> Result<Vec<Skipped>> {
         let user = user.map(str::to_owned);
-        let mut download = Download { from: self, user, allowance, skipped: Vec::new() };
+        let mut download = Download { environment: self, user, allowance, skipped: Vec::new() };
         let stat = Stat { user: download.user.clone(), ..Stat::new(remote) };
-        match download.ask(remote, stat).await? {
+        match download.call_or_skip(remote, stat).await? {
             Some(Some(root)) if root.kind == Kind::Dir => {
                 download.folder(remote, local, wanted).await?
             }
             Some(Some(root)) => {
-                download.created(
-                    remote,
-                    local,
-                    local.parent().map_or(Ok(()), fs::create_dir_all),
-                )?;
+                let result = local.parent().map_or(Ok(()), fs::create_dir_all);
+                download.check_created(remote, local, result)?;
                 download.file(remote, local, &root).await?;
             }
             Some(None) => download.skip(remote, "it does not exist"),
@@ -122,7 +117,7 @@ impl Environment {
 }
 
 struct Download<'a> {
-    from: &'a Environment,
+    environment: &'a Environment,
     user: Option<String>,
     allowance: &'a mut Allowance,
     skipped: Vec<Skipped>,
@@ -130,14 +125,15 @@ struct Download<'a> {
 
 impl Download<'_> {
     fn skip(&mut self, path: &str, reason: impl ToString) {
-        // The environment words its own refusals, and one is kept for every entry.
+        // The environment chooses this text and every entry may have one, so its length is limited.
         let reason = format!("{:.500}", reason.to_string());
         self.skipped.push(Skipped { path: path.to_owned(), reason });
     }
 
-    /// Calls the environment. What it refuses is skipped; only its loss is an error.
-    async fn ask<O: crate::Operation>(&mut self, path: &str, call: O) -> Result<Option<O::Output>> {
-        match self.from.call(call).await {
+    /// Calls the environment. If it refuses, `path` is recorded as skipped and the result is
+    /// `None`. Only a closed environment is an error.
+    async fn call_or_skip<O: Operation>(&mut self, path: &str, op: O) -> Result<Option<O::Output>> {
+        match self.environment.call(op).await {
             Err(error) if error.kind != ErrorKind::Closed => {
                 self.skip(path, error);
                 Ok(None)
@@ -146,47 +142,39 @@ impl Download<'_> {
         }
     }
 
-    /// A name that is taken, or that this filesystem refuses, is the environment's fault.
-    fn created<T>(
+    /// Checks the `result` of creating `local`. The environment chose the name, so a bad name is
+    /// only recorded as skipped. Any other failure is this machine's fault, and is an error.
+    fn check_created<T>(
         &mut self,
         path: &str,
         local: &Path,
-        made: std::io::Result<T>,
+        result: io::Result<T>,
     ) -> Result<Option<T>> {
-        use std::io::ErrorKind::*;
-        match made {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    AlreadyExists | InvalidFilename | InvalidInput | NotFound | NotADirectory
-                ) || matches!(error.raw_os_error(), Some(libc::EILSEQ | libc::ELOOP)) =>
-            {
+        match result {
+            Err(error) if is_bad_name(&error) => {
                 self.skip(path, error);
                 Ok(None)
             }
-            made => made.map(Some).map_err(own(local)),
+            result => result.map(Some).map_err(local_error(local)),
         }
     }
 
-    async fn folder(
-        &mut self,
-        remote: &str,
-        local: &Path,
-        wanted: &(dyn Fn(&str) -> bool + Sync),
-    ) -> Result<()> {
-        if self.created(remote, local, fs::create_dir_all(local))?.is_none() {
+    async fn folder(&mut self, remote: &str, local: &Path, wanted: Filter<'_>) -> Result<()> {
+        if self.check_created(remote, local, fs::create_dir_all(local))?.is_none() {
             return Ok(());
         }
         let walk = Walk { path: remote.to_owned(), user: self.user.clone(), ..Walk::default() };
-        let listing = self.ask(remote, walk).await?.unwrap_or_default();
-        // Only folders made here may hold entries, so no path passes through a link.
+        let listing = self.call_or_skip(remote, walk).await?.unwrap_or_default();
+        // An entry's parent must be a folder that this download made, so no path goes through a
+        // link.
         let mut folders = HashSet::from([PathBuf::new()]);
         let mut complete = !listing.truncated;
         for entry in listing.entries.iter().filter(|entry| wanted(&entry.path)) {
-            // `Path` overlooks a trailing `/` or `/.`, and the kernel does not.
-            let below: PathBuf = decode_path(&entry.path).components().collect();
-            let plain = matches!(below.components().next_back(), Some(Component::Normal(_)));
-            if !plain || !below.parent().is_some_and(|parent| folders.contains(parent)) {
+            // Rebuilding the path drops a trailing `/` or `/.`, which `Path` ignores but the kernel
+            // does not.
+            let relative: PathBuf = path_encoding::decode(&entry.path).components().collect();
+            let has_name = matches!(relative.components().next_back(), Some(Component::Normal(_)));
+            if !has_name || !relative.parent().is_some_and(|parent| folders.contains(parent)) {
                 continue;
             }
             if self.allowance.entries == 0 {
@@ -194,23 +182,20 @@ impl Download<'_> {
                 break;
             }
             self.allowance.entries -= 1;
-            let (path, local) = (format!("{remote}/{}", entry.path), local.join(&below));
+            let path = format!("{remote}/{}", entry.path);
+            let local = local.join(&relative);
             match (entry.kind, &entry.target) {
                 (Kind::Dir, _) => {
-                    let made = self.created(&path, &local, fs::create_dir(&local))?;
-                    folders.extend(made.map(|()| below));
+                    let made = self.check_created(&path, &local, fs::create_dir(&local))?;
+                    folders.extend(made.map(|()| relative));
                 }
                 (Kind::Symlink, Some(target)) => {
-                    match inside(Path::new(remote), &below, &decode_path(target)) {
-                        Some(target) => {
-                            self.created(
-                                &path,
-                                &local,
-                                std::os::unix::fs::symlink(target, &local),
-                            )?;
-                        }
-                        None => self.skip(&path, "the link points outside the folder"),
-                    }
+                    let target = path_encoding::decode(target);
+                    let Some(target) = safe_target(Path::new(remote), &relative, &target) else {
+                        self.skip(&path, "the link points outside the folder");
+                        continue;
+                    };
+                    self.check_created(&path, &local, symlink(target, &local))?;
                 }
                 _ => self.file(&path, &local, entry).await?,
             }
@@ -227,13 +212,13 @@ impl Download<'_> {
             return Ok(());
         }
         let mut options = File::options();
-        let made = options.write(true).create_new(true).mode(plain_mode(entry.mode)).open(local);
-        let Some(mut file) = self.created(path, local, made)? else { return Ok(()) };
-        let (length, user) = (Some(PIECE_BYTES), self.user.clone());
-        let mut read = ReadFile { path: path.to_owned(), offset: 0, length, user };
-        while let Some(Chunk { data, eof }) = self.ask(path, read.clone()).await? {
+        let made = options.write(true).create_new(true).mode(safe_mode(entry.mode)).open(local);
+        let Some(mut file) = self.check_created(path, local, made)? else { return Ok(()) };
+        let user = self.user.clone();
+        let mut read = ReadFile { path: path.into(), offset: 0, length: Some(CHUNK_BYTES), user };
+        while let Some(Chunk { data, eof }) = self.call_or_skip(path, read.clone()).await? {
             let kept = (data.len() as u64).min(self.allowance.bytes);
-            file.write_all(&data[..kept as usize]).map_err(own(local))?;
+            file.write_all(&data[..kept as usize]).map_err(local_error(local))?;
             self.allowance.bytes -= kept;
             read.offset += kept;
             if kept < data.len() as u64 {
@@ -248,26 +233,38 @@ impl Download<'_> {
     }
 }
 
-/// The target of the link at `below`, made relative, if it stays under `root`.
+/// The target of `link` as a relative path, or `None` if it could point outside `root`. `link` is
+/// relative to `root`.
 ///
-/// `..` may only lead: after a name that is itself a link it could climb anywhere.
-fn inside(root: &Path, below: &Path, target: &Path) -> Option<PathBuf> {
-    let depth = below.components().count() - 1;
+/// `..` is allowed only at the start, as in `../b`. In `b/..`, `b` might itself be a link, and then
+/// its parent could be anywhere.
+fn safe_target(root: &Path, link: &Path, target: &Path) -> Option<PathBuf> {
+    let depth = link.components().count() - 1;
     let target = match target.strip_prefix(root) {
         Ok(rest) if target.is_absolute() => Path::new(&"../".repeat(depth)).join(".").join(rest),
         _ => target.to_owned(),
     };
     let parts = || target.components().filter(|part| *part != Component::CurDir);
-    let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
-    let plain = parts().skip(climbs).all(|part| matches!(part, Component::Normal(_)));
-    (plain && climbs <= depth).then_some(target)
+    let levels_up = parts().take_while(|part| *part == Component::ParentDir).count();
+    let only_descends = parts().skip(levels_up).all(|part| matches!(part, Component::Normal(_)));
+    (only_descends && levels_up <= depth).then_some(target)
 }
 
-fn plain_mode(mode: u32) -> u32 {
+/// Whether creating a file failed because its name is taken, or is not valid on this filesystem.
+fn is_bad_name(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    let kinds = [AlreadyExists, InvalidFilename, InvalidInput, NotFound, NotADirectory];
+    kinds.contains(&error.kind())
+        || matches!(error.raw_os_error(), Some(libc::EILSEQ | libc::ELOOP))
+}
+
+/// 755 for an executable, and 644 for anything else.
+fn safe_mode(mode: u32) -> u32 {
     if mode & 0o111 == 0 { 0o644 } else { 0o755 }
 }
 
-fn own(path: &Path) -> impl Fn(std::io::Error) -> Error {
+/// Marks an error about `path` as a fault of this machine.
+fn local_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error { kind: ErrorKind::Own, ..Error::io(path.display(), &error) }
 }
 
@@ -278,10 +275,10 @@ mod tests {
     use super::*;
     use crate::{Backend, Reply, Request};
 
-    /// A folder that lists one file by this name, and answers a read of it with this.
-    struct Lists(&'static str, Result<Chunk>);
+    /// A fake folder with one file: its name, and the result of reading it.
+    struct OneFileFolder(&'static str, Result<Chunk>);
 
-    impl Backend for Lists {
+    impl Backend for OneFileFolder {
         fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
             let entry = |kind| {
                 let (size, mode, inode, modified_ns, changed_ns, observed_ns) = Default::default();
@@ -308,7 +305,7 @@ mod tests {
         }
     }
 
-    async fn download(folder: Lists, local: &Path) -> Vec<Skipped> {
+    async fn download(folder: OneFileFolder, local: &Path) -> Vec<Skipped> {
         let mut allowance = Allowance { bytes: 10, entries: 10 };
         let environment = Environment::new(folder);
         environment.download("/app", local, None, &mut allowance, &|_| true).await.unwrap()
@@ -319,7 +316,7 @@ mod tests {
         for name in ["a/", "a//", "a/."] {
             let local = tempfile::tempdir().unwrap();
             let content = Ok(Chunk { data: "x".into(), eof: true });
-            assert_eq!(download(Lists(name, content), local.path()).await, []);
+            assert_eq!(download(OneFileFolder(name, content), local.path()).await, []);
             assert_eq!(fs::read(local.path().join("a")).unwrap(), b"x");
         }
     }
@@ -328,13 +325,14 @@ mod tests {
     async fn only_the_start_of_a_long_refusal_is_kept() {
         let local = tempfile::tempdir().unwrap();
         let refusal = Err(Error::new(ErrorKind::Io, "x".repeat(1 << 20)));
-        let skipped = download(Lists("a", refusal), local.path()).await;
+        let skipped = download(OneFileFolder("a", refusal), local.path()).await;
         assert_eq!(skipped, [Skipped { path: "/app/a".into(), reason: "x".repeat(500) }]);
     }
 
     #[test]
     fn only_links_that_stay_inside_are_kept() {
-        let check = |link, target| inside(Path::new("/app"), Path::new(link), Path::new(target));
+        let check =
+            |link, target| safe_target(Path::new("/app"), Path::new(link), Path::new(target));
         assert_eq!(check("a/link", "../b"), Some("../b".into()));
         assert_eq!(check("a/link", "/app/b"), Some(".././b".into()));
         for target in ["../../b", "/etc/passwd", "/app/../etc", "b/../../..", "b/..", "/apple"] {

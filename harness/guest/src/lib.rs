@@ -1,9 +1,13 @@
-//! The methods that the guest offers to drydock alone, beside the bridge's operations.
+//! The guest's own methods, which only drydock may call. The guest is PID 1 of each container, and
+//! also serves the bridge's operations.
+//!
+//! drydock first sends [`Configure`]. It then brackets each *turn*, the time during which an agent
+//! works in the container, with [`BeginTurn`] and [`EndTurn`].
 
 use drydock_bridge::{Data, Defaults};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// A method of the guest: its parameters are `Self`.
+/// A method of the guest. The implementing type holds the method's parameters.
 pub trait GuestMethod: Serialize + DeserializeOwned {
     /// Its name on the wire.
     const METHOD: &str;
@@ -11,7 +15,7 @@ pub trait GuestMethod: Serialize + DeserializeOwned {
     type Output: Serialize + DeserializeOwned + Send + 'static;
 }
 
-macro_rules! controls {
+macro_rules! guest_methods {
     ($($method:literal: $name:ident -> $output:ty,)*) => {$(
         impl GuestMethod for $name {
             const METHOD: &str = $method;
@@ -20,7 +24,7 @@ macro_rules! controls {
     )*};
 }
 
-controls! {
+guest_methods! {
     "guest.interfaces": Interfaces -> Vec<String>,
     "guest.configure": Configure -> (),
     "guest.admit": BeginTurn -> (),
@@ -33,46 +37,47 @@ controls! {
     "guest.send": Transmit -> (),
 }
 
-/// Names the network interfaces that lead out of the container.
+/// Lists the network interfaces that lead out of the container.
 #[derive(Serialize, Deserialize)]
 pub struct Interfaces {}
 
-/// Sets the container up. It comes once, and before any method that runs something.
+/// Sets the container up. It is sent once, before any method that runs something.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Configure {
     /// The working directory, user and variables of commands.
     pub defaults: Defaults,
-    /// Folders to make if they are missing, open to every user.
+    /// Folders to make if they are missing. Every user may write to them.
     pub folders: Vec<String>,
     /// A program to start and leave running.
     pub entrypoint: Vec<String>,
-    /// Put every capability out of reach of the guest's children.
+    /// Empty the capability bounding set, so that the guest's children cannot gain any capability.
     pub drop_capabilities: bool,
 }
 
-/// Marks the agent's arrival: what starts or changes from here on is the agent's doing.
+/// Begins the agent's turn. Processes that start and files that change from now on are attributed
+/// to the agent.
 #[derive(Serialize, Deserialize)]
 pub struct BeginTurn {
-    /// Who the agent acts as.
+    /// The default user for the agent's operations.
     pub user: String,
-    /// Variables for the agent's commands alone.
+    /// Environment variables that only the agent's commands get.
     pub env: std::collections::BTreeMap<String, String>,
-    /// Note the state of what could sway a verifier, for [`EndTurn`] to compare.
+    /// Record the state of the files that could influence a verifier, for [`EndTurn`] to compare.
     pub watch: bool,
 }
 
-/// Ends the commands in flight, and closes any listener.
+/// Kills the commands in flight, and closes every listener and its connections.
 #[derive(Serialize, Deserialize)]
 pub struct StopCommands {}
 
-/// Marks the agent's departure: does what [`StopCommands`] does, and looks at what is left.
+/// Ends the agent's turn. Does what [`StopCommands`] does, then reports what the agent left behind.
 #[derive(Serialize, Deserialize)]
 pub struct EndTurn {
-    /// Also end the processes that it left running.
+    /// Also kill the processes that the agent left running.
     pub end_leftovers: bool,
 }
 
-/// What the agent left behind.
+/// What the agent left behind. Each list holds at most 20 examples.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
     /// The command lines of its processes that were still running.
@@ -83,13 +88,13 @@ pub struct Findings {
     pub reward_writes: Vec<String>,
     /// Executables of the image that it replaced, hid or removed.
     pub executables: Vec<String>,
-    /// The container's peak memory so far, where the kernel tells.
+    /// The container's peak memory so far, if the kernel reports it.
     pub peak_memory_bytes: Option<u64>,
-    /// The container's CPU time so far, where the kernel tells.
+    /// The container's CPU time so far, if the kernel reports it.
     pub cpu_seconds: Option<f64>,
 }
 
-/// Waits for the disk under the container to fill.
+/// Waits until the disk that holds the container's files is nearly full.
 #[derive(Serialize, Deserialize)]
 pub struct WatchDisk {
     /// Answer once no more than this many bytes are free.
@@ -98,18 +103,19 @@ pub struct WatchDisk {
     pub within_ms: u32,
 }
 
-/// How things stood when a [`WatchDisk`] ended.
+/// The container's resources when a [`WatchDisk`] ended. It repeats the usage figures of
+/// [`Findings`], because a container that dies during a turn never returns those.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct ResourceReading {
-    /// On the disk under the container.
+    /// The free space on the disk that holds the container's files.
     pub free_bytes: u64,
-    /// As in [`Findings`], which a container that is lost never gives.
+    /// The container's peak memory so far, if the kernel reports it.
     pub peak_memory_bytes: Option<u64>,
-    /// Likewise.
+    /// The container's CPU time so far, if the kernel reports it.
     pub cpu_seconds: Option<f64>,
 }
 
-/// Listens on the container's loopback, and gives the port.
+/// Listens on the container's loopback interface, and returns the port.
 #[derive(Serialize, Deserialize)]
 pub struct Listen {
     /// The port wanted, or 0 for any.
@@ -135,7 +141,8 @@ pub struct Receive {
 pub struct Received {
     /// The connection.
     pub connection: u64,
-    /// From [`Accept`], what had arrived already. From [`Receive`], nothing means the end.
+    /// From [`Accept`], any bytes that have already arrived. From [`Receive`], empty data means
+    /// that the peer has closed the connection.
     pub data: Data,
 }
 
@@ -144,6 +151,6 @@ pub struct Received {
 pub struct Transmit {
     /// The connection.
     pub connection: u64,
-    /// The bytes. None closes the connection.
+    /// The bytes. Empty data closes the connection.
     pub data: Data,
 }

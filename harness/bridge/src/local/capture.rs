@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-/// Room for the line that stands for the missing middle.
+/// The space reserved for the `[... N bytes omitted ...]` line.
 const NOTE_BYTES: usize = 48;
 
 /// Keeps the head and the tail of a stream within a limit, and counts all of it.
@@ -9,7 +9,8 @@ pub(super) struct Capture {
     limit: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
-    total: u64,
+    /// How many bytes were pushed since the last `take`, including those that were not kept.
+    pub(super) total: u64,
 }
 
 impl Capture {
@@ -17,11 +18,7 @@ impl Capture {
         Self { limit, ..Self::default() }
     }
 
-    pub(super) fn total(&self) -> u64 {
-        self.total
-    }
-
-    pub(super) fn is_cut(&self) -> bool {
+    pub(super) fn is_truncated(&self) -> bool {
         self.total > self.limit as u64
     }
 
@@ -37,9 +34,9 @@ impl Capture {
 
     /// Empties the capture and returns what it kept, which is never more than the limit.
     pub(super) fn take(&mut self) -> Vec<u8> {
-        let cut = self.is_cut();
+        let truncated = self.is_truncated();
         let Self { mut head, mut tail, total, .. } = std::mem::replace(self, Self::new(self.limit));
-        if cut && tail.len() > NOTE_BYTES {
+        if truncated && tail.len() > NOTE_BYTES {
             tail.drain(..NOTE_BYTES);
             let missing = total - (head.len() + tail.len()) as u64;
             head.extend(format!("\n[... {missing} bytes omitted ...]\n").bytes());
@@ -69,7 +66,7 @@ mod tests {
             let mut capture = Capture::new(limit);
             chunks.iter().for_each(|chunk| capture.push(chunk));
             let all = chunks.concat();
-            prop_assert_eq!(capture.total(), all.len() as u64);
+            prop_assert_eq!(capture.total, all.len() as u64);
             let kept = capture.take();
             prop_assert!(kept.len() <= limit);
             if all.len() <= limit {

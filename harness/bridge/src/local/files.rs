@@ -1,4 +1,4 @@
-//! File operations. Each blocks, so each runs on a thread of its own.
+//! File operations. They block, so `Local` runs them off the async runtime's thread.
 
 use std::{
     fs::{self, File, Metadata, OpenOptions, Permissions},
@@ -8,23 +8,22 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::names;
-use crate::{Error, Result, ops::*};
+use crate::{Error, Result, ops::*, path_encoding};
 
-/// A listing stops here too, so that long names cannot make it too large to send.
+/// A listing also stops at this many bytes of names, so that it always fits in one message.
 const MAX_WALK_NAME_BYTES: usize = 3 << 20;
 
-/// Resolves `path`, runs `operation` on it, and names it in any error.
-pub(super) fn at<T>(
+/// Resolves `path` against `workdir` and runs `operation` on it. Any error names the path.
+pub(super) fn with_path<T>(
     workdir: &Path,
     path: &str,
     operation: impl FnOnce(PathBuf) -> io::Result<T>,
 ) -> Result<T> {
-    operation(workdir.join(names::decode(path))).map_err(|error| Error::io(path, &error))
+    operation(workdir.join(path_encoding::decode(path))).map_err(|error| Error::io(path, &error))
 }
 
-/// Opens a regular file. A named pipe or a device could block for ever, or be the guest's own
-/// stream by way of `/proc`.
+/// Opens a file, and refuses anything but a regular one. A named pipe or a device could block for
+/// ever. A path under `/proc` could even lead to the guest's own connection to drydock.
 pub(super) fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     match file.metadata()? {
@@ -35,27 +34,27 @@ pub(super) fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result
 }
 
 pub(super) fn stat(workdir: &Path, stat: Stat) -> Result<Option<Entry>> {
-    at(workdir, &stat.path, |path| {
+    with_path(workdir, &stat.path, |path| {
         let observed_ns = now_ns();
         let resolved = match (stat.no_follow, path.parent(), path.file_name()) {
             (true, Some(parent), Some(name)) => parent.canonicalize().map(|real| real.join(name)),
             _ => path.canonicalize(),
         };
-        match resolved
-            .and_then(|real| Ok(entry(&real, &real, &real.symlink_metadata()?, observed_ns)))
-        {
+        match resolved.and_then(|real| Ok((real.symlink_metadata()?, real))) {
+            Ok((metadata, real)) => Ok(Some(entry(&real, &real, &metadata, observed_ns))),
             Err(error) if is_absent(&error) => Ok(None),
-            found => found.map(Some),
+            Err(error) => Err(error),
         }
     })
 }
 
 pub(super) fn read(workdir: &Path, read: ReadFile) -> Result<Chunk> {
-    at(workdir, &read.path, |path| {
+    with_path(workdir, &read.path, |path| {
         let length = read.length.map_or(MAX_READ_BYTES, |length| length.min(MAX_READ_BYTES));
         let mut file = open_regular(&path, File::options().read(true))?;
         file.seek(io::SeekFrom::Start(read.offset))?;
-        // One byte more tells the end without trusting the size, which `/proc` reports as 0.
+        // Reading one extra byte shows whether the file ends here. Its size cannot be trusted for
+        // that: files in `/proc` report 0.
         let mut data = Vec::new();
         file.take(length as u64 + 1).read_to_end(&mut data)?;
         let eof = data.len() <= length;
@@ -65,7 +64,7 @@ pub(super) fn read(workdir: &Path, read: ReadFile) -> Result<Chunk> {
 }
 
 pub(super) fn write(workdir: &Path, write: WriteFile) -> Result<()> {
-    at(workdir, &write.path, |path| {
+    with_path(workdir, &write.path, |path| {
         let mut options = File::options();
         options.write(true).create(true).append(write.append).truncate(!write.append);
         let mut file = with_parents(&path, || open_regular(&path, &mut options))?;
@@ -75,26 +74,27 @@ pub(super) fn write(workdir: &Path, write: WriteFile) -> Result<()> {
 }
 
 pub(super) fn make_dir(workdir: &Path, make: MakeDir) -> Result<()> {
-    at(workdir, &make.path, |path| {
+    with_path(workdir, &make.path, |path| {
         fs::create_dir_all(&path)?;
         make.mode.map_or(Ok(()), |mode| fs::set_permissions(path, Permissions::from_mode(mode)))
     })
 }
 
 pub(super) fn symlink(workdir: &Path, link: Symlink) -> Result<()> {
-    at(workdir, &link.path, |path| {
+    with_path(workdir, &link.path, |path| {
         _ = fs::remove_file(&path);
-        with_parents(&path, || std::os::unix::fs::symlink(names::decode(&link.target), &path))
+        let target = path_encoding::decode(&link.target);
+        with_parents(&path, || std::os::unix::fs::symlink(&target, &path))
     })
 }
 
 pub(super) fn rename(workdir: &Path, rename: Rename) -> Result<()> {
-    let from = at(workdir, &rename.from, |from| from.symlink_metadata().map(|_| from))?;
-    at(workdir, &rename.to, |to| with_parents(&to, || fs::rename(&from, &to)))
+    let from = with_path(workdir, &rename.from, |from| from.symlink_metadata().map(|_| from))?;
+    with_path(workdir, &rename.to, |to| with_parents(&to, || fs::rename(&from, &to)))
 }
 
 pub(super) fn remove(workdir: &Path, remove: Remove) -> Result<()> {
-    at(workdir, &remove.path, |path| match path.symlink_metadata() {
+    with_path(workdir, &remove.path, |path| match path.symlink_metadata() {
         Err(error) if is_absent(&error) => Ok(()),
         Ok(found) if found.is_dir() && remove.recursive => fs::remove_dir_all(path),
         Ok(found) if found.is_dir() => fs::remove_dir(path),
@@ -103,28 +103,27 @@ pub(super) fn remove(workdir: &Path, remove: Remove) -> Result<()> {
 }
 
 pub(super) fn walk(workdir: &Path, walk: Walk) -> Result<Listing> {
-    at(workdir, &walk.path, |root| {
+    with_path(workdir, &walk.path, |root| {
         fs::read_dir(&root)?;
         let limit = walk.limit.map_or(MAX_WALK_ENTRIES, |limit| limit.min(MAX_WALK_ENTRIES));
-        let (observed_ns, mut name_bytes, mut entries) = (now_ns(), 0, Vec::new());
+        let observed_ns = now_ns();
+        let mut name_bytes = 0;
+        let mut entries = Vec::new();
         let depth = walk.depth.unwrap_or(usize::MAX).max(1);
         let walker = walkdir::WalkDir::new(&root).min_depth(1).max_depth(depth);
         let mut walker = walker.sort_by_file_name().into_iter();
         while let Some(next) = walker.next() {
-            // What vanished or may not be read is left out, as `find` leaves it out.
-            let Ok((metadata, found)) = next.and_then(|found| Ok((found.metadata()?, found)))
-            else {
-                continue;
-            };
+            // Entries that have vanished or cannot be read are left out, as `find` does.
+            let Ok(found) = next else { continue };
+            let Ok(metadata) = found.metadata() else { continue };
             if entries.len() == limit || name_bytes > MAX_WALK_NAME_BYTES {
                 return Ok(Listing { entries, truncated: true });
             }
-            if metadata.is_dir() && walk.skip.iter().any(|name| found.file_name() == name.as_str())
-            {
+            if metadata.is_dir() && walk.skip.iter().any(|name| found.file_name() == &**name) {
                 walker.skip_current_dir();
             }
-            let below = found.path().strip_prefix(&root).unwrap_or(found.path());
-            let entry = entry(found.path(), below, &metadata, observed_ns);
+            let relative = found.path().strip_prefix(&root).unwrap_or(found.path());
+            let entry = entry(found.path(), relative, &metadata, observed_ns);
             name_bytes += entry.path.len() + entry.target.as_ref().map_or(0, String::len);
             entries.push(entry);
         }
@@ -132,26 +131,25 @@ pub(super) fn walk(workdir: &Path, walk: Walk) -> Result<Listing> {
     })
 }
 
-fn entry(path: &Path, shown: &Path, metadata: &Metadata, observed_ns: i64) -> Entry {
-    let nanoseconds =
-        |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+fn entry(path: &Path, reported_path: &Path, metadata: &Metadata, observed_ns: i64) -> Entry {
+    let to_ns = |secs: i64, nanos| secs.saturating_mul(1_000_000_000).saturating_add(nanos);
     let kind = match metadata.file_type() {
         kind if kind.is_file() => Kind::File,
         kind if kind.is_dir() => Kind::Dir,
         kind if kind.is_symlink() => Kind::Symlink,
         _ => Kind::Other,
     };
-    let target = (kind == Kind::Symlink).then(|| path.read_link().ok()).flatten();
+    let target = if kind == Kind::Symlink { path.read_link().ok() } else { None };
     Entry {
-        path: names::encode(shown),
+        path: path_encoding::encode(reported_path),
         kind,
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
         inode: metadata.ino(),
-        modified_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
-        changed_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+        modified_ns: to_ns(metadata.mtime(), metadata.mtime_nsec()),
+        changed_ns: to_ns(metadata.ctime(), metadata.ctime_nsec()),
         observed_ns,
-        target: target.as_deref().map(names::encode),
+        target: target.as_deref().map(path_encoding::encode),
     }
 }
 

@@ -1,11 +1,16 @@
-//! The environment of the machine that this process runs on: a container, for the guest.
+//! [`Local`], the environment of the machine that this process runs on. For the guest, that is its
+//! container.
+//!
+//! A command passes through three modules: `program` decides what to run, `launch` starts it, and
+//! `process` supervises it. File operations are in `files` and `search`.
 
 mod capture;
-mod family;
 mod files;
 mod launch;
-mod names;
+mod lock;
 mod process;
+mod process_tree;
+mod program;
 mod reaper;
 mod search;
 mod user;
@@ -13,41 +18,26 @@ mod user;
 mod vfork;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
 use futures_util::future::{BoxFuture, join_all};
-use serde::{Deserialize, Serialize};
 use tokio::sync::RwLock;
 
-use self::{
-    process::{Mode, Process},
-    reaper::Reaper,
-    user::User,
-};
+pub use self::program::Defaults;
+use self::{launch::IoMode, lock::lock, process::Process, reaper::Reaper, user::User};
 use crate::{Backend, Error, ErrorKind, Reply, Request, Result, ops::*};
 
 /// The most handles held at once.
 const MAX_HANDLES: usize = 256;
 
-/// What an operation gets where it does not say.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Defaults {
-    /// The working directory.
-    pub workdir: String,
-    /// Who acts; without one, this process's user.
-    pub user: Option<String>,
-    /// Variables on top of this process's.
-    pub env: BTreeMap<String, String>,
-}
-
-/// Runs commands and reaches files on this machine, with no sandbox of its own.
+/// Runs commands and file operations on this machine. It provides no isolation of its own.
 #[derive(Clone)]
 pub struct Local(Arc<Shared>);
 
@@ -56,42 +46,45 @@ struct Shared {
     reaper: Reaper,
     next_handle: AtomicU64,
     processes: Mutex<HashMap<Handle, Arc<Process>>>,
-    /// Held for reading by each file operation, so that a writer waits for them all.
-    file_work: Arc<RwLock<()>>,
+    /// Each file operation holds a read lock, so taking the write lock waits for all of them.
+    file_operations: Arc<RwLock<()>>,
 }
 
 impl Local {
-    /// Must be called inside a tokio runtime. As PID 1 it also reaps orphans.
+    /// Must be called inside a tokio runtime. If this process is PID 1, it also reaps orphans.
     pub fn new(defaults: Defaults) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
             defaults: Mutex::new(defaults),
             reaper: Reaper::start().map_err(|error| Error::io("watching children", &error))?,
             next_handle: AtomicU64::new(1),
             processes: Mutex::default(),
-            file_work: Arc::default(),
+            file_operations: Arc::default(),
         })))
     }
 
-    /// Changes what later operations get.
+    /// Changes the defaults of later operations.
     pub fn set_defaults(&self, defaults: Defaults) {
         *lock(&self.0.defaults) = defaults;
     }
 
-    /// Kills every command in flight and every handle still held, and waits for them and for all
-    /// file operations to end. Detached processes and children of finished commands live on.
+    /// Kills every command in flight and every process whose handle is still held. Waits for them
+    /// and for all file operations to end. Detached processes and the background children of
+    /// finished commands keep running.
     pub async fn settle(&self) {
-        let processes: Vec<_> = lock(&self.0.processes).drain().map(|(_, live)| live).collect();
-        join_all(processes.iter().map(|process| process.end(Duration::ZERO))).await;
-        drop(self.0.file_work.write().await);
+        let processes = std::mem::take(&mut *lock(&self.0.processes));
+        join_all(processes.values().map(|process| process.kill(Duration::ZERO))).await;
+        drop(self.0.file_operations.write().await);
     }
 
-    fn start(&self, exec: Exec, mode: Mode) -> Result<(Handle, Arc<Process>)> {
+    fn start(&self, exec: Exec, mode: IoMode) -> Result<(Handle, Arc<Process>)> {
         if lock(&self.0.processes).len() >= MAX_HANDLES {
             let message = format!("{MAX_HANDLES} handles are held; read, kill or detach some");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let handle = self.0.next_handle.fetch_add(1, Ordering::Relaxed);
-        let child = launch::launch(&exec, mode, &lock(&self.0.defaults), &self.0.reaper)?;
+        let program = program::Program::new(&exec, &lock(&self.0.defaults))?;
+        let child = launch::start(&program, &exec, mode, &self.0.reaper)
+            .map_err(|error| program.start_error(&error))?;
         let process = Process::supervise(child, exec, mode);
         lock(&self.0.processes).insert(handle, process.clone());
         Ok((handle, process))
@@ -103,8 +96,8 @@ impl Local {
         })
     }
 
-    /// Takes a process's output, and spends its handle if it has exited.
-    fn collect(&self, handle: Handle, process: &Process) -> Output {
+    /// Takes a process's output, and releases its handle if it has exited.
+    fn take_output(&self, handle: Handle, process: &Process) -> Output {
         let output = process.take_output();
         if output.exit_code.is_none() {
             return Output { handle: Some(handle), ..output };
@@ -114,22 +107,22 @@ impl Local {
     }
 
     async fn exec(&self, mut exec: Exec) -> Result<Output> {
-        let patience = exec.timeout_ms.take_if(|_| exec.background_on_timeout);
-        let (handle, process) = self.start(exec, Mode::Captured)?;
-        process.wait(true, patience.map(Duration::from_millis)).await;
-        Ok(self.collect(handle, &process))
+        let background_after = exec.timeout_ms.take_if(|_| exec.background_on_timeout);
+        let (handle, process) = self.start(exec, IoMode::Captured)?;
+        process.wait(true, background_after.map(Duration::from_millis)).await;
+        Ok(self.take_output(handle, &process))
     }
 
     async fn read(&self, read: Read) -> Result<Output> {
         let process = self.process(read.handle)?;
         process.wait(read.until_exit, read.timeout_ms.map(Duration::from_millis)).await;
-        Ok(self.collect(read.handle, &process))
+        Ok(self.take_output(read.handle, &process))
     }
 
     async fn kill(&self, Kill { handle }: Kill) -> Result<Output> {
         let process = self.process(handle)?;
-        process.end(family::GRACE).await;
-        Ok(self.collect(handle, &process))
+        process.kill(process_tree::TERM_GRACE).await;
+        Ok(self.take_output(handle, &process))
     }
 
     fn detach(&self, Detach { handle }: Detach) -> Result<()> {
@@ -138,20 +131,20 @@ impl Local {
         Ok(())
     }
 
-    /// Runs a file operation off the runtime's thread, with a user's permissions.
-    async fn on_files<P: Send + 'static, R: Send + 'static>(
+    /// Runs a file operation on a blocking thread, with `user`'s permissions.
+    async fn run_blocking<P: Send + 'static, R: Send + 'static>(
         &self,
         user: Option<String>,
         params: P,
         operation: fn(&Path, P) -> Result<R>,
     ) -> Result<R> {
-        let in_flight = self.0.file_work.clone().read_owned().await;
+        let in_flight = self.0.file_operations.clone().read_owned().await;
         let user = user.or_else(|| lock(&self.0.defaults).user.clone());
         let workdir = PathBuf::from(&lock(&self.0.defaults).workdir);
         let work = tokio::task::spawn_blocking(move || {
             let _in_flight = in_flight;
             match user {
-                Some(name) => User::find(&name)?.on_this_thread(|| operation(&workdir, params))?,
+                Some(name) => User::find(&name)?.impersonate(|| operation(&workdir, params))?,
                 None => operation(&workdir, params),
             }
         });
@@ -161,43 +154,36 @@ impl Local {
 
 impl Backend for Local {
     fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
-        macro_rules! on_files {
+        macro_rules! blocking {
             ($params:ident, $operation:path) => {
-                self.on_files($params.user.clone(), $params, $operation).await?
+                self.run_blocking($params.user.clone(), $params, $operation).await?
             };
         }
         Box::pin(async move {
             Ok(match request {
                 Request::Exec(exec) => Reply::Exec(self.exec(exec).await?),
-                Request::Spawn(Spawn(exec)) => Reply::Spawn(self.start(exec, Mode::Streamed)?.0),
+                Request::Spawn(Spawn(exec)) => Reply::Spawn(self.start(exec, IoMode::Streamed)?.0),
                 Request::Read(read) => Reply::Read(self.read(read).await?),
                 Request::Write(Write { handle, data, close }) => {
                     Reply::Write(self.process(handle)?.write(&data, close).await?)
                 }
                 Request::Kill(kill) => Reply::Kill(self.kill(kill).await?),
                 Request::Detach(detach) => Reply::Detach(self.detach(detach)?),
-                Request::Stat(p) => Reply::Stat(on_files!(p, files::stat)),
-                Request::ReadFile(p) => Reply::ReadFile(on_files!(p, files::read)),
-                Request::WriteFile(p) => Reply::WriteFile(on_files!(p, files::write)),
-                Request::MakeDir(p) => Reply::MakeDir(on_files!(p, files::make_dir)),
-                Request::Symlink(p) => Reply::Symlink(on_files!(p, files::symlink)),
-                Request::Rename(p) => Reply::Rename(on_files!(p, files::rename)),
-                Request::Remove(p) => Reply::Remove(on_files!(p, files::remove)),
-                Request::Walk(p) => Reply::Walk(on_files!(p, files::walk)),
-                Request::Grep(p) => Reply::Grep(on_files!(p, search::grep)),
-                Request::Find(p) => Reply::Find(on_files!(p, search::find)),
-                Request::FindLine(p) => Reply::FindLine(on_files!(p, search::find_line)),
+                Request::Stat(p) => Reply::Stat(blocking!(p, files::stat)),
+                Request::ReadFile(p) => Reply::ReadFile(blocking!(p, files::read)),
+                Request::WriteFile(p) => Reply::WriteFile(blocking!(p, files::write)),
+                Request::MakeDir(p) => Reply::MakeDir(blocking!(p, files::make_dir)),
+                Request::Symlink(p) => Reply::Symlink(blocking!(p, files::symlink)),
+                Request::Rename(p) => Reply::Rename(blocking!(p, files::rename)),
+                Request::Remove(p) => Reply::Remove(blocking!(p, files::remove)),
+                Request::Walk(p) => Reply::Walk(blocking!(p, files::walk)),
+                Request::Grep(p) => Reply::Grep(blocking!(p, search::grep)),
+                Request::Find(p) => Reply::Find(blocking!(p, search::find)),
+                Request::FindLine(p) => Reply::FindLine(blocking!(p, search::find_line)),
             })
         })
     }
 }
-
-/// Nothing here panics while it holds a lock, so poison carries no meaning.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) use names::{decode as decode_path, encode as encode_path};
 
 #[cfg(test)]
 mod tests {
@@ -206,20 +192,20 @@ mod tests {
     use super::*;
     use crate::Environment;
 
-    fn here() -> Environment {
+    fn local() -> Environment {
         let defaults = Defaults { workdir: "/".into(), ..Defaults::default() };
         Environment::new(Local::new(defaults).unwrap())
     }
 
     #[tokio::test]
     async fn waiting_reads_get_output_in_the_order_that_they_came() {
-        let here = here();
-        let handle = here.call(Spawn(Exec::new("cat"))).await.unwrap();
-        let read = || Box::pin(here.call(Read { handle, ..Read::default() }));
+        let local = local();
+        let handle = local.call(Spawn(Exec::new("cat"))).await.unwrap();
+        let read = || Box::pin(local.call(Read { handle, ..Read::default() }));
         let mut reads: Vec<_> = std::iter::repeat_with(read).take(20).collect();
         reads.iter_mut().for_each(|read| assert!(read.now_or_never().is_none()));
         while !reads.is_empty() {
-            here.call(Write { handle, data: "x".into(), close: false }).await.unwrap();
+            local.call(Write { handle, data: "x".into(), close: false }).await.unwrap();
             let (output, from_the_end, _) = select_all(reads.iter_mut().rev()).await;
             assert_eq!((&*output.unwrap().stdout.text(), from_the_end), ("x", reads.len() - 1));
             drop(reads.remove(0));
@@ -228,16 +214,20 @@ mod tests {
 
     #[tokio::test]
     async fn a_shell_starts_as_any_other_program_does() {
-        let (here, script) = (here(), "yes | head -n 1; echo ${PIPESTATUS[0]} $0; pwd; echo $A");
-        let given = Exec { env: [("A".into(), "b".into())].into(), ..Exec::default() };
-        let shell = Exec { command: script.into(), ..given.clone() };
-        let program = Exec { argv: ["bash", "-c", script].map(Into::into).into(), ..given };
+        let local = local();
+        let script = "yes | head -n 1; echo ${PIPESTATUS[0]} $0; pwd; echo $A";
+        let base = Exec { env: [("A".into(), "b".into())].into(), ..Exec::default() };
+        let shell = Exec { command: script.into(), ..base.clone() };
+        let program = Exec { argv: ["bash", "-c", script].map(Into::into).into(), ..base };
         for exec in [shell, program] {
-            assert_eq!(here.call(exec.clone()).await.unwrap().stdout.text(), "y\n141 bash\n/\nb\n");
-            let lost = Exec { cwd: Some("/no/such/folder".into()), ..exec.clone() };
-            assert_eq!(here.call(lost).await.unwrap_err().kind, ErrorKind::NotFound);
+            assert_eq!(
+                local.call(exec.clone()).await.unwrap().stdout.text(),
+                "y\n141 bash\n/\nb\n"
+            );
+            let bad_cwd = Exec { cwd: Some("/no/such/folder".into()), ..exec.clone() };
+            assert_eq!(local.call(bad_cwd).await.unwrap_err().kind, ErrorKind::NotFound);
             let nul = Exec { env: [("A".into(), "\0".into())].into(), ..exec };
-            assert_eq!(here.call(nul).await.unwrap_err().kind, ErrorKind::Invalid);
+            assert_eq!(local.call(nul).await.unwrap_err().kind, ErrorKind::Invalid);
         }
     }
 }

@@ -10,13 +10,13 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::lock;
+use super::lock::lock;
 
-type Waiting = HashMap<Pid, oneshot::Sender<i32>>;
+type ExitSenders = HashMap<Pid, oneshot::Sender<i32>>;
 
-/// Collects exit codes. tokio's own reaper cannot serve: PID 1 must wait for orphans too, and
-/// waiting for any child would take tokio's children from under it.
-pub(super) struct Reaper(Arc<Mutex<Waiting>>);
+/// Collects the exit codes of child processes. `tokio::process` cannot be used for this: PID 1 must
+/// also reap orphans, and waiting for any child would take the exit codes that tokio waits for.
+pub(super) struct Reaper(Arc<Mutex<ExitSenders>>);
 
 impl Reaper {
     pub(super) fn start() -> io::Result<Self> {
@@ -33,8 +33,8 @@ impl Reaper {
         Ok(Self(waiting))
     }
 
-    /// Starts a child with `spawn`, and gives where its exit code will arrive.
-    pub(super) fn adopt(
+    /// Starts a child with `spawn`, and returns its id and a receiver for its exit code.
+    pub(super) fn track(
         &self,
         spawn: impl FnOnce() -> io::Result<Pid>,
     ) -> io::Result<(Pid, oneshot::Receiver<i32>)> {
@@ -47,7 +47,7 @@ impl Reaper {
     }
 }
 
-fn reap(waiting: &mut Waiting) {
+fn reap(waiting: &mut ExitSenders) {
     let exited: Vec<_> = if std::process::id() == 1 {
         std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?).collect()
     } else {

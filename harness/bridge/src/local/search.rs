@@ -1,4 +1,4 @@
-//! Searches, on ripgrep's own libraries. Each blocks, and is bounded in time and in output.
+//! Searches, built on ripgrep's libraries. Each one blocks, and has limits on its time and output.
 
 use std::{
     cmp::Reverse,
@@ -16,17 +16,17 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::{DirEntry, WalkBuilder, types::TypesBuilder};
 
-use super::{files, names};
-use crate::{Error, ErrorKind, Result, search_ops::*};
+use super::files;
+use crate::{Error, ErrorKind, Result, path_encoding, search_ops::*};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_LINE_BYTES: usize = 32 << 20;
-const SHOWN_LINE_BYTES: usize = 400;
-/// A search stops here too, so that its results can always be sent.
+const EXCERPT_BYTES: usize = 400;
+/// A search also stops at this many bytes of results, so that they always fit in one message.
 const MAX_RESULT_BYTES: usize = 1 << 20;
 
 pub(super) fn grep(workdir: &Path, grep: Grep) -> Result<Found<FileMatches>> {
-    let root = files::at(workdir, &grep.path, |root| root.metadata().map(|_| root))?;
+    let root = files::with_path(workdir, &grep.path, |root| root.metadata().map(|_| root))?;
     let mut matcher = RegexMatcherBuilder::new();
     matcher.case_insensitive(grep.ignore_case).multi_line(true).crlf(true);
     let matcher = matcher.build(&grep.pattern).map_err(invalid)?;
@@ -41,48 +41,53 @@ pub(super) fn grep(workdir: &Path, grep: Grep) -> Result<Found<FileMatches>> {
     searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES));
     let mut searcher = searcher.before_context(context).after_context(context).build();
 
-    let (mut room, deadline) = (Room::new(grep.limit), Instant::now() + TIME_LIMIT);
+    let mut budget = ResultBudget::new(grep.limit);
+    let deadline = Instant::now() + TIME_LIMIT;
     let mut items = Vec::new();
-    let found = visit(&walker, &root, glob.as_ref(), deadline, |entry, below| {
+    let found = visit(&walker, &root, glob.as_ref(), deadline, |entry, path| {
         if entry.depth() > 0 && entry.path_is_symlink() {
             return Ok(true);
         }
         let file = files::open_regular(entry.path(), File::options().read(true))?;
-        let mut matches = FileMatches { path: names::encode(below), ..FileMatches::default() };
-        let room_for_lines = (!grep.count_only).then_some(&mut room);
-        let sink = Collector { matcher: &matcher, matches: &mut matches, room: room_for_lines };
-        let searched = searcher.search_reader(&matcher, Timed { file, deadline }, sink);
-        if !matches.lines.is_empty() || (matches.count > 0 && room.take(matches.path.len())) {
+        let mut matches = FileMatches { path: path_encoding::encode(path), ..Default::default() };
+        let line_budget = if grep.count_only { None } else { Some(&mut budget) };
+        let sink = Collector { matcher: &matcher, matches: &mut matches, budget: line_budget };
+        let searched = searcher.search_reader(&matcher, TimedFile { file, deadline }, sink);
+        if !matches.lines.is_empty() || (matches.count > 0 && budget.take(matches.path.len())) {
             items.push(matches);
         }
-        searched.map(|()| !room.ran_out)
+        searched.map(|()| !budget.exhausted)
     });
-    Ok(Found { items, truncated: room.ran_out, ..found })
+    Ok(Found { items, truncated: budget.exhausted, ..found })
 }
 
 pub(super) fn find(workdir: &Path, find: Find) -> Result<Found<String>> {
-    let root = files::at(workdir, &find.path, |root| fs::read_dir(&root).map(|_| root))?;
-    let (glob, mut room) = (Glob::new(&find.glob)?, Room::new(find.limit));
-    let (walker, deadline) = (walker(&root, find.include_ignored), Instant::now() + TIME_LIMIT);
+    let root = files::with_path(workdir, &find.path, |root| fs::read_dir(&root).map(|_| root))?;
+    let glob = Glob::new(&find.glob)?;
+    let mut budget = ResultBudget::new(find.limit);
+    let walker = walker(&root, find.include_ignored);
+    let deadline = Instant::now() + TIME_LIMIT;
     let mut newest = BinaryHeap::new();
-    let found = visit(&walker, &root, Some(&glob), deadline, |entry, below| {
-        newest.push((Reverse(entry.path().symlink_metadata()?.modified()?), names::encode(below)));
-        if newest.len() > room.results + 1 {
+    let found = visit(&walker, &root, Some(&glob), deadline, |entry, path| {
+        let modified = entry.path().symlink_metadata()?.modified()?;
+        newest.push((Reverse(modified), path_encoding::encode(path)));
+        if newest.len() > budget.results + 1 {
             newest.pop();
         }
         Ok(true)
     });
     let paths = newest.into_sorted_vec().into_iter().map(|(_, path)| path);
-    let items = paths.take_while(|path| room.take(path.len())).collect();
-    Ok(Found { items, truncated: room.ran_out, ..found })
+    let items = paths.take_while(|path| budget.take(path.len())).collect();
+    Ok(Found { items, truncated: budget.exhausted, ..found })
 }
 
 pub(super) fn find_line(workdir: &Path, find: FindLine) -> Result<LineStart> {
-    files::at(workdir, &find.path, |path| {
+    files::with_path(workdir, &find.path, |path| {
         let file = files::open_regular(&path, File::options().read(true))?;
-        let timed = Timed { file, deadline: Instant::now() + TIME_LIMIT };
+        let timed = TimedFile { file, deadline: Instant::now() + TIME_LIMIT };
         let mut reader = BufReader::with_capacity(256 << 10, timed);
-        let (mut start, mut offset) = (LineStart { line: 0, offset: 0 }, 0);
+        let mut start = LineStart { line: 0, offset: 0 };
+        let mut offset = 0;
         while start.line < find.line && !reader.fill_buf()?.is_empty() {
             start = LineStart { line: start.line + 1, offset };
             if start.line < find.line {
@@ -94,23 +99,23 @@ pub(super) fn find_line(workdir: &Path, find: FindLine) -> Result<LineStart> {
 }
 
 fn walker(root: &Path, include_ignored: bool) -> WalkBuilder {
-    let barred = [PathBuf::from("/proc"), PathBuf::from("/sys")];
+    let skipped = [PathBuf::from("/proc"), PathBuf::from("/sys")];
     let mut walker = WalkBuilder::new(root);
     walker.standard_filters(!include_ignored).hidden(false).git_global(false);
     walker.sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
-        entry.file_name() != ".git" && !barred.iter().any(|path| path == entry.path())
+        entry.file_name() != ".git" && !skipped.iter().any(|path| path == entry.path())
     });
     walker
 }
 
-/// Gives `look` each file or link that `glob` admits and its path below the root, until it
-/// answers `false`. The result has no items.
+/// Calls `on_file` with each file or link that matches `glob`, and its path relative to `root`,
+/// until `on_file` returns `false`. The caller fills in the result's `items` and `truncated`.
 fn visit<T>(
     walker: &WalkBuilder,
     root: &Path,
     glob: Option<&Glob>,
     deadline: Instant,
-    mut look: impl FnMut(&DirEntry, &Path) -> io::Result<bool>,
+    mut on_file: impl FnMut(&DirEntry, &Path) -> io::Result<bool>,
 ) -> Found<T> {
     let mut unreadable = 0;
     for entry in walker.build().take_while(|_| Instant::now() < deadline) {
@@ -118,18 +123,18 @@ fn visit<T>(
             unreadable += 1;
             continue;
         };
-        let below = entry.path().strip_prefix(root).unwrap_or(entry.path());
+        let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
+        let searchable = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink());
         let wanted = match entry.depth() {
             0 => root.is_file(),
-            _ => {
-                entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink())
-                    && glob.is_none_or(|glob| glob.admits(below))
-            }
+            _ => searchable && glob.is_none_or(|glob| glob.matches(path)),
         };
-        match wanted.then(|| look(&entry, below)) {
-            Some(Ok(false)) => break,
-            Some(Err(_)) => unreadable += 1,
-            _ => {}
+        if wanted {
+            match on_file(&entry, path) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(_) => unreadable += 1,
+            }
         }
     }
     Found { items: Vec::new(), truncated: false, timed_out: Instant::now() >= deadline, unreadable }
@@ -143,54 +148,53 @@ struct Glob {
 impl Glob {
     fn new(text: &str) -> Result<Self> {
         let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest));
-        let rooted = match text.contains('/') {
-            true => text.trim_start_matches("./").to_owned(),
-            false => format!("**/{text}"),
-        };
+        let prefix = if text.contains('/') { "" } else { "**/" };
+        let rooted = format!("{prefix}{}", text.trim_start_matches("./"));
         let glob = GlobBuilder::new(&rooted).literal_separator(true).empty_alternates(true).build();
         Ok(Self { matcher: glob.map_err(invalid)?.compile_matcher(), negated })
     }
 
-    fn admits(&self, below: &Path) -> bool {
-        self.matcher.is_match(below) != self.negated
+    fn matches(&self, path: &Path) -> bool {
+        self.matcher.is_match(path) != self.negated
     }
 }
 
-/// What is left of a search's limits on output.
-struct Room {
+/// How many more results, and bytes of results, a search may return.
+struct ResultBudget {
     results: usize,
     bytes: usize,
-    ran_out: bool,
+    exhausted: bool,
 }
 
-impl Room {
+impl ResultBudget {
     fn new(limit: Option<usize>) -> Self {
         let results = limit.map_or(MAX_SEARCH_RESULTS, |limit| limit.min(MAX_SEARCH_RESULTS));
-        Self { results, bytes: MAX_RESULT_BYTES, ran_out: false }
+        Self { results, bytes: MAX_RESULT_BYTES, exhausted: false }
     }
 
+    /// Counts one result of this size, and returns whether it fits.
     fn take(&mut self, bytes: usize) -> bool {
         match (self.results.checked_sub(1), self.bytes.checked_sub(bytes)) {
             (Some(results), Some(bytes)) => (self.results, self.bytes) = (results, bytes),
-            _ => self.ran_out = true,
+            _ => self.exhausted = true,
         }
-        !self.ran_out
+        !self.exhausted
     }
 }
 
-/// Gathers one file's matches: their count, and their lines if it is given room for them.
+/// Collects one file's matches. Without a budget it only counts them.
 struct Collector<'a> {
     matcher: &'a RegexMatcher,
     matches: &'a mut FileMatches,
-    room: Option<&'a mut Room>,
+    budget: Option<&'a mut ResultBudget>,
 }
 
 impl Collector<'_> {
     fn keep(&mut self, number: Option<u64>, line: &[u8], context: bool) -> bool {
-        let Some(room) = &mut self.room else { return true };
+        let Some(budget) = &mut self.budget else { return true };
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let text = excerpt(self.matcher, line.strip_suffix(b"\r").unwrap_or(line));
-        let fits = room.take(self.matches.path.len() + text.len());
+        let fits = budget.take(self.matches.path.len() + text.len());
         if fits {
             self.matches.lines.push(MatchedLine { number: number.unwrap_or(0), text, context });
         }
@@ -211,30 +215,31 @@ impl Sink for Collector<'_> {
     }
 }
 
+/// The line as text. A long line is cut down to the part around its first match.
 fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
-    if line.len() <= SHOWN_LINE_BYTES {
+    if line.len() <= EXCERPT_BYTES {
         return String::from_utf8_lossy(line).into_owned();
     }
     let first_match = matcher.find(line).ok().flatten().map_or(0, |found| found.start());
-    let start = first_match.saturating_sub(SHOWN_LINE_BYTES / 4);
-    let end = line.len().min(start + SHOWN_LINE_BYTES);
+    let start = first_match.saturating_sub(EXCERPT_BYTES / 4);
+    let end = line.len().min(start + EXCERPT_BYTES);
     let text = String::from_utf8_lossy(&line[start..end]);
     let dots = |cut| if cut { "[...]" } else { "" };
     [dots(start > 0), text.trim_matches('\u{FFFD}'), dots(end < line.len())].concat()
 }
 
-/// A file that fails once time is up, so that one huge file cannot outlast the limit.
-struct Timed {
+/// A file whose reads fail after a deadline, so that one huge file cannot outlast the time limit.
+struct TimedFile {
     file: File,
     deadline: Instant,
 }
 
-impl io::Read for Timed {
+impl io::Read for TimedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match Instant::now() < self.deadline {
-            true => self.file.read(buffer),
-            false => Err(io::ErrorKind::TimedOut.into()),
+        if Instant::now() >= self.deadline {
+            return Err(io::ErrorKind::TimedOut.into());
         }
+        self.file.read(buffer)
     }
 }
 

@@ -1,5 +1,5 @@
-//! Users as a container engine names them. `/etc/passwd` is read directly, since a static program
-//! has no name service.
+//! Looks up users in the syntax of `docker run --user`, and acts as them. `/etc/passwd` is read
+//! directly, since a static program cannot load the system's name service.
 
 use std::{
     io::{self, Read},
@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use super::{files, lock};
+use super::{files, lock::lock};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,11 +23,11 @@ pub(super) struct User {
 impl User {
     /// Looks up `name`, `uid`, `name:group` or `uid:gid`.
     pub(super) fn find(spec: &str) -> Result<Self> {
-        static PASSWD: Table = Table::new();
-        static GROUP: Table = Table::new();
-        let (passwd, group, now) =
-            (Path::new("/etc/passwd"), Path::new("/etc/group"), SystemTime::now());
-        Self::find_in(spec, &PASSWD.read(passwd, now), &GROUP.read(group, now))
+        static PASSWD: CachedFile = CachedFile(Mutex::new(None));
+        static GROUP: CachedFile = CachedFile(Mutex::new(None));
+        let now = SystemTime::now();
+        let passwd = PASSWD.read(Path::new("/etc/passwd"), now);
+        Self::find_in(spec, &passwd, &GROUP.read(Path::new("/etc/group"), now))
     }
 
     fn find_in(spec: &str, passwd: &str, group: &str) -> Result<Self> {
@@ -48,10 +48,10 @@ impl User {
                 .or_else(|| rows(group, 4).find(|row| row[0] == name)?[2].parse().ok())
                 .ok_or_else(|| unknown("group", name))?,
         };
-        let joined = rows(group, 4)
+        let supplementary = rows(group, 4)
             .filter(|row| group_name.is_none() && row[3].split(',').any(|m| Some(m) == field(0)))
             .filter_map(|row| row[2].parse().ok());
-        let groups = std::iter::once(gid).chain(joined).collect();
+        let groups = std::iter::once(gid).chain(supplementary).collect();
         Ok(Self { uid, gid, groups, home: field(5).unwrap_or("/").to_owned() })
     }
 
@@ -60,9 +60,9 @@ impl User {
         (self.uid, self.gid) == (geteuid().as_raw(), getegid().as_raw())
     }
 
-    /// Becomes this user for good. Safe between fork and exec.
+    /// Switches the calling process to this user permanently. Safe between fork and exec.
     #[expect(unsafe_code)]
-    pub(super) fn assume(&self) -> io::Result<()> {
+    pub(super) fn switch_to(&self) -> io::Result<()> {
         // SAFETY: the pointer and length describe `groups`; the other calls take plain numbers.
         let done = unsafe {
             libc::setgroups(self.groups.len() as _, self.groups.as_ptr()) == 0
@@ -73,21 +73,21 @@ impl User {
     }
 
     /// Runs `work` with this user's file permissions, leaving other threads as they are.
-    pub(super) fn on_this_thread<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+    pub(super) fn impersonate<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         if self.is_current() {
             return Ok(work());
         }
-        self.borrow_ids(work).map_err(|error| Error::io("changing user", &error))
+        self.with_file_ids(work).map_err(|error| Error::io("changing user", &error))
     }
 
     #[cfg(target_os = "linux")]
     #[expect(unsafe_code)]
-    fn borrow_ids<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+    fn with_file_ids<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         use rustix::{process, thread::set_thread_groups};
         let set_ids = |uid, gid| {
             // SAFETY: both calls take plain numbers and affect the calling thread alone.
             unsafe { (libc::setfsgid(gid), libc::setfsuid(uid)) };
-            // A change of ids resets this flag to the machine's default.
+            // Changing ids resets the dumpable flag to the machine's default. Turn it off again.
             process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)
         };
         let own_groups = process::getgroups()?;
@@ -102,35 +102,32 @@ impl User {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn borrow_ids<T>(&self, _work: impl FnOnce() -> T) -> io::Result<T> {
+    fn with_file_ids<T>(&self, _work: impl FnOnce() -> T) -> io::Result<T> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
 
-/// A file that changed more recently could change again and keep its times, which are coarse.
-const SETTLED: Duration = Duration::from_secs(2);
+/// A file that changed more recently than this is not cached. File times are coarse, so it could
+/// change again without its times changing.
+const MIN_AGE_TO_CACHE: Duration = Duration::from_secs(2);
 
-/// The text of a file, kept until the file changes, since opening one is slow on some of the
-/// engines' filesystems and every operation needs two.
-struct Table(Mutex<Option<(Stamp, Arc<str>)>>);
+/// The text of a file, cached until the file changes. Every operation reads both `/etc/passwd` and
+/// `/etc/group`, and opening a file is slow on some container filesystems.
+struct CachedFile(Mutex<Option<(FileVersion, Arc<str>)>>);
 
 /// A file's inode, length, and times of modification and change.
-type Stamp = (u64, u64, i64, Duration);
+type FileVersion = (u64, u64, i64, Duration);
 
-impl Table {
-    const fn new() -> Self {
-        Self(Mutex::new(None))
-    }
-
-    /// A table that is missing, huge or not a regular file has no more rows than can be read safely.
+impl CachedFile {
+    /// Reads at most 1 MiB. A file that is missing or is not a regular file reads as empty.
     fn read(&self, path: &Path, now: SystemTime) -> Arc<str> {
-        let stamp = path.metadata().ok().and_then(|file| {
+        let version = path.metadata().ok().and_then(|file| {
             let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
             let age = now.duration_since(UNIX_EPOCH).ok()?.checked_sub(changed)?;
-            (age > SETTLED).then_some((file.ino(), file.len(), file.mtime(), changed))
+            (age > MIN_AGE_TO_CACHE).then_some((file.ino(), file.len(), file.mtime(), changed))
         });
-        if let Some((kept, text)) = &*lock(&self.0)
-            && Some(*kept) == stamp
+        if let Some((cached, text)) = &*lock(&self.0)
+            && Some(*cached) == version
         {
             return text.clone();
         }
@@ -138,16 +135,16 @@ impl Table {
         let read = files::open_regular(path, std::fs::File::options().read(true))
             .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
         let text: Arc<str> = String::from_utf8_lossy(&bytes).into();
-        *lock(&self.0) = stamp.filter(|_| read.is_ok()).map(|stamp| (stamp, text.clone()));
+        *lock(&self.0) = version.filter(|_| read.is_ok()).map(|version| (version, text.clone()));
         text
     }
 }
 
+/// The colon-separated rows that have at least `fields` fields. A row of `/etc/passwd` starts
+/// `name:password:uid:gid:comment:home`, and a row of `/etc/group` is `name:password:gid:members`.
 fn rows(table: &str, fields: usize) -> impl Iterator<Item = Vec<&str>> {
-    table
-        .lines()
-        .map(|line| line.split(':').collect::<Vec<_>>())
-        .filter(move |row| row.len() >= fields)
+    let rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    rows.filter(move |row| row.len() >= fields)
 }
 
 #[cfg(test)]
@@ -170,14 +167,15 @@ mod tests {
     }
 
     #[test]
-    fn a_table_is_read_again_once_it_has_changed() {
-        let (table, file) = (Table::new(), tempfile::NamedTempFile::new().unwrap());
-        let read = |now| table.read(file.path(), now);
+    fn a_cached_file_is_read_again_once_it_has_changed() {
+        let cache = CachedFile(Mutex::new(None));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |now| cache.read(file.path(), now);
         for text in ["one", "two"] {
             std::fs::write(&file, text).unwrap();
             assert_eq!(&*read(SystemTime::now()), text);
         }
-        let later = SystemTime::now() + 2 * SETTLED;
+        let later = SystemTime::now() + 2 * MIN_AGE_TO_CACHE;
         assert!(Arc::ptr_eq(&read(later), &read(later)));
         std::fs::write(&file, "three").unwrap();
         assert_eq!(&*read(later), "three");

@@ -1,3 +1,5 @@
+//! The side of a connection that makes calls.
+
 use std::{
     collections::HashMap,
     convert::Infallible,
@@ -18,8 +20,13 @@ use tokio::{
 use super::framing::{self, Encoding, MAX_MESSAGE_BYTES};
 use crate::{Error, ErrorKind, Result};
 
-/// Requests that are queued together leave in one write, up to this size.
+/// Queued requests are joined into one write until it reaches this size.
 const BATCH_BYTES: usize = 16 << 10;
+
+/// A type that a call's result can be parsed into, by the task that reads the stream.
+pub trait CallResult: DeserializeOwned + Send + 'static {}
+
+impl<R: DeserializeOwned + Send + 'static> CallResult for R {}
 
 /// Makes concurrent calls over one stream. A request is sent at most once.
 ///
@@ -31,20 +38,21 @@ pub struct Client {
     calls: watch::Sender<Calls>,
 }
 
-/// The calls that await an answer, or the reason that none will come.
-type Calls = Result<HashMap<u64, Waiting>>;
+/// The calls that await an answer, by id. Once the stream has ended, the error that ended it.
+type Calls = Result<HashMap<u64, PendingCall>>;
 
-struct Waiting {
-    needs_room: bool,
+struct PendingCall {
+    needs_permit: bool,
     deliver: Deliver,
 }
 
-/// Parses a result where it lies in the line, so that a large one is never copied.
+/// Parses a result and hands it to the caller. It borrows from the line that was read, so a large
+/// result's JSON is never copied.
 type Deliver = Box<dyn FnOnce(Result<&RawValue>, BufferPermit) + Send + Sync>;
 
-type Answered<R> = oneshot::Receiver<Result<(R, BufferPermit)>>;
+type AnswerReceiver<R> = oneshot::Receiver<Result<(R, BufferPermit)>>;
 
-/// The memory that an answer to [`Client::call_within_room`] takes up, until this is dropped.
+/// Counts an answer from [`Client::relay`] against the client's memory budget until it is dropped.
 pub struct BufferPermit {
     _bytes: Option<OwnedSemaphorePermit>,
 }
@@ -92,40 +100,33 @@ impl Client {
     }
 
     /// Calls `method` and waits for its result. Dropping the future does not cancel the call.
-    pub async fn call<R>(&self, method: &str, params: impl Serialize) -> Result<R>
-    where
-        R: DeserializeOwned + Send + 'static,
-    {
+    pub async fn call<R: CallResult>(&self, method: &str, params: impl Serialize) -> Result<R> {
         self.begin(method, params).await?.await
     }
 
-    /// Sends a call, and gives its result to wait for. Calls leave in the order that they are begun.
-    pub async fn begin<R>(
+    /// Sends a call, and returns a future for its result. Calls are sent in the order that they
+    /// begin.
+    pub async fn begin<R: CallResult>(
         &self,
         method: &str,
         params: impl Serialize,
-    ) -> Result<BoxFuture<'_, Result<R>>>
-    where
-        R: DeserializeOwned + Send + 'static,
-    {
+    ) -> Result<BoxFuture<'_, Result<R>>> {
         let answer = self.send(method, params, false).await?;
         Ok(async { Ok(self.receive(answer).await?.0) }.boxed())
     }
 
-    /// As [`Self::call`], for a result that may be kept waiting for long. While such results take
-    /// up as much as the longest message, the next stays unread, and so does all that follows it.
-    pub async fn call_within_room<R>(
+    /// Like [`Self::call`], for a result that the caller may hold for a long time. Such results
+    /// share a budget of [`MAX_MESSAGE_BYTES`]. If the next one does not fit, the client stops
+    /// reading the stream until enough permits are dropped.
+    pub(crate) async fn call_buffered<R: CallResult>(
         &self,
         method: &str,
         params: impl Serialize,
-    ) -> Result<(R, BufferPermit)>
-    where
-        R: DeserializeOwned + Send + 'static,
-    {
+    ) -> Result<(R, BufferPermit)> {
         self.receive(self.send(method, params, true).await?).await
     }
 
-    /// Sends a call that is carried out and not answered.
+    /// Sends a notification: a call that the peer carries out but does not answer.
     pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<()> {
         match self.outbox.send(encode(None, method, params)?).await {
             Ok(()) => Ok(()),
@@ -133,30 +134,30 @@ impl Client {
         }
     }
 
-    async fn send<R: DeserializeOwned + Send + 'static>(
+    async fn send<R: CallResult>(
         &self,
         method: &str,
         params: impl Serialize,
-        needs_room: bool,
-    ) -> Result<Answered<R>> {
+        needs_permit: bool,
+    ) -> Result<AnswerReceiver<R>> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let line = encode(Some(id), method, params)?;
         let (sender, receiver) = oneshot::channel();
-        let deliver: Deliver = Box::new(move |result, room| {
-            let parse = |raw: &RawValue| {
-                let json = raw.get();
+        let deliver: Deliver = Box::new(move |result, permit| {
+            let result = result.map(RawValue::get).and_then(|json| {
                 serde_json::from_str(json).map_err(|why| framing::malformed(json.as_bytes(), &why))
-            };
-            drop(sender.send(result.and_then(parse).map(|result| (result, room))));
+            });
+            drop(sender.send(result.map(|result| (result, permit))));
         });
         if let Ok(slot) = self.outbox.reserve().await {
-            edit(&self.calls, |calls| calls.insert(id, Waiting { needs_room, deliver }));
+            let call = PendingCall { needs_permit, deliver };
+            update_calls(&self.calls, |calls| calls.insert(id, call));
             slot.send(line);
         }
         Ok(receiver)
     }
 
-    async fn receive<R>(&self, answer: Answered<R>) -> Result<(R, BufferPermit)> {
+    async fn receive<R>(&self, answer: AnswerReceiver<R>) -> Result<(R, BufferPermit)> {
         match answer.await {
             Ok(result) => result,
             Err(_) => Err(Error::new(ErrorKind::Closed, self.closed().await)),
@@ -180,11 +181,11 @@ fn encode(id: Option<u64>, method: &str, params: impl Serialize) -> Result<Vec<u
     Ok(line)
 }
 
-/// Changes the open calls without waking those who wait for the end.
-fn edit(
+/// Changes the pending calls without waking the tasks that wait in [`Client::closed`].
+fn update_calls(
     calls: &watch::Sender<Calls>,
-    change: impl FnOnce(&mut HashMap<u64, Waiting>) -> Option<Waiting>,
-) -> Option<Waiting> {
+    change: impl FnOnce(&mut HashMap<u64, PendingCall>) -> Option<PendingCall>,
+) -> Option<PendingCall> {
     let mut taken = None;
     calls.send_if_modified(|calls| {
         taken = calls.as_mut().ok().and_then(change);
@@ -213,7 +214,7 @@ async fn receive_all(
     calls: &watch::Sender<Calls>,
 ) -> Result<Infallible> {
     let mut reader = BufReader::with_capacity(32 << 10, reader);
-    let room = Arc::new(Semaphore::new(MAX_MESSAGE_BYTES));
+    let budget = Arc::new(Semaphore::new(MAX_MESSAGE_BYTES));
     loop {
         let line = framing::read_line(&mut reader).await?;
         if !line.ends_with(b"\n") {
@@ -221,17 +222,17 @@ async fn receive_all(
         }
         let answer: Answer =
             serde_json::from_slice(&line).map_err(|cause| framing::malformed(&line, &cause))?;
-        let Waiting { needs_room, deliver } = edit(calls, |calls| calls.remove(&answer.id))
+        let call = update_calls(calls, |calls| calls.remove(&answer.id))
             .ok_or_else(|| Error::new(ErrorKind::Malformed, "an answer came to no call"))?;
-        let bytes = match needs_room {
-            true => room.clone().acquire_many_owned(line.len() as u32).await.ok(),
-            false => None,
-        };
+        let mut permit = BufferPermit { _bytes: None };
+        if call.needs_permit {
+            permit._bytes = budget.clone().acquire_many_owned(line.len() as u32).await.ok();
+        }
         let result = match answer.error {
             Some(failure) => Err(Error::from_code(failure.code, failure.message)),
             None => Ok(answer.result.unwrap_or(RawValue::NULL)),
         };
-        deliver(result, BufferPermit { _bytes: bytes });
+        (call.deliver)(result, permit);
     }
 }
 
@@ -249,8 +250,8 @@ mod tests {
     /// A client whose peer answers every call with `result`.
     fn answered_with(result: String) -> Client {
         let (near, far) = tokio::io::duplex(1 << 20);
-        let ((reader, writer), (calls, mut answers)) =
-            (tokio::io::split(near), tokio::io::split(far));
+        let (reader, writer) = tokio::io::split(near);
+        let (calls, mut answers) = tokio::io::split(far);
         tokio::spawn(async move {
             let mut calls = BufReader::new(calls).lines();
             while let Ok(Some(call)) = calls.next_line().await {
@@ -265,12 +266,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn answers_wait_unread_until_there_is_room() {
+    async fn answers_wait_unread_until_a_permit_is_free() {
         let client = answered_with(format!("1{}", " ".repeat(MAX_MESSAGE_BYTES / 2)));
-        let (_, room) = client.call_within_room::<u8>("first", ()).await.unwrap();
-        let mut second = client.call_within_room::<u8>("second", ()).boxed();
+        let (_, permit) = client.call_buffered::<u8>("first", ()).await.unwrap();
+        let mut second = client.call_buffered::<u8>("second", ()).boxed();
         assert!(timeout(Duration::from_secs(2), &mut second).await.is_err());
-        drop(room);
+        drop(permit);
         assert_eq!(second.await.unwrap().0, 1);
     }
 

@@ -1,3 +1,5 @@
+//! Reads and writes messages as lines of JSON.
+
 use std::io;
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
@@ -6,10 +8,10 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 
 use crate::{Error, ErrorKind, Result};
 
-/// The longest message read: room for both streams of a command in base64.
+/// The longest message accepted. Both of a command's output streams fit in it, even as base64.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-/// How a connection spells [`crate::Data`].
+/// How a connection encodes [`crate::Data`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     /// A string, decoded lossily.
@@ -32,7 +34,8 @@ impl serde_json::ser::Formatter for Encoding {
     }
 }
 
-/// One message as a line. It takes the message so that the two are never both held for long.
+/// Encodes a message as one line. The message is taken by value, so that a large one is freed
+/// before the line is written.
 pub(super) fn encode(message: impl Serialize, encoding: Encoding) -> Result<Vec<u8>> {
     let mut line = Vec::with_capacity(256);
     message
@@ -43,8 +46,8 @@ pub(super) fn encode(message: impl Serialize, encoding: Encoding) -> Result<Vec<
 }
 
 pub(super) async fn write_line(writer: &mut (impl AsyncWrite + Unpin), line: &[u8]) -> Result<()> {
-    writer.write_all(line).await.map_err(broken)?;
-    writer.flush().await.map_err(broken)
+    writer.write_all(line).await.map_err(stream_error)?;
+    writer.flush().await.map_err(stream_error)
 }
 
 /// The next line that is not blank. The end of the stream is [`ErrorKind::Closed`].
@@ -52,11 +55,11 @@ pub(super) async fn read_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Resul
     loop {
         let mut line = Vec::new();
         let mut bounded = (&mut *reader).take(MAX_MESSAGE_BYTES as u64 + 1);
-        match bounded.read_until(b'\n', &mut line).await.map_err(broken)? {
+        match bounded.read_until(b'\n', &mut line).await.map_err(stream_error)? {
             0 => return Err(Error::new(ErrorKind::Closed, "the stream ended")),
             length if length > MAX_MESSAGE_BYTES => return Err(too_long(ErrorKind::Malformed)),
             _ if line.trim_ascii_start().is_empty() => {}
-            // serde would take an array's items for a message's members, in order.
+            // serde would accept an array as a struct, matching its items to the fields in order.
             _ if line.trim_ascii_start().starts_with(b"[") => {
                 return Err(malformed(&line, &serde_json::Error::custom("it is an array")));
             }
@@ -75,7 +78,7 @@ pub(super) fn malformed(line: &[u8], cause: &serde_json::Error) -> Error {
     Error::new(ErrorKind::Malformed, message)
 }
 
-fn broken(error: io::Error) -> Error {
+fn stream_error(error: io::Error) -> Error {
     Error::new(ErrorKind::Closed, format_args!("the stream broke: {error}"))
 }
 

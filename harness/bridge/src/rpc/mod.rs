@@ -1,4 +1,5 @@
-//! JSON-RPC 2.0, one message a line. Both peers are untrusted, so every message is bounded.
+//! JSON-RPC 2.0 with one message on each line. Neither peer is trusted, so every message has a size
+//! limit.
 
 mod client;
 mod framing;
@@ -6,7 +7,7 @@ mod server;
 
 use std::os::fd::AsFd;
 
-pub use client::{BufferPermit, Client};
+pub use client::{BufferPermit, CallResult, Client};
 pub use framing::{Encoding, MAX_MESSAGE_BYTES};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -22,9 +23,11 @@ pub fn params<T: DeserializeOwned>(method: &str, params: &RawValue) -> Result<T>
     })
 }
 
-/// This process's standard input and output, polled directly: tokio's own go through a thread.
+/// This process's standard input and output as non-blocking pipes. tokio's own `stdin` and `stdout`
+/// are slower, since they go through a thread.
 ///
-/// Engines attach pipes or sockets, and plain reads and writes suit both.
+/// A container engine may attach sockets instead of pipes. Plain reads and writes work on both, so
+/// the file type is not checked.
 pub fn stdio() -> Result<(pipe::Receiver, pipe::Sender)> {
     let open = || {
         let input = std::io::stdin().as_fd().try_clone_to_owned()?;

@@ -1,27 +1,30 @@
-//! Tells the agent's processes from the task's own.
+//! Finds *leftovers*: processes that the agent started and left running, as opposed to the task's
+//! own.
 //!
-//! When the agent arrives, the guest lowers its hard `RLIMIT_LOCKS`, which the kernel does not
-//! enforce. Everything that the agent starts inherits the lower value and, without
-//! `CAP_SYS_RESOURCE`, cannot raise it again to pass for the task's.
+//! When a turn begins, the guest lowers its hard `RLIMIT_LOCKS`, a limit that the kernel does not
+//! enforce. Every process that the agent starts inherits the lower value. Without
+//! `CAP_SYS_RESOURCE` it cannot raise the value again to pass for one of the task's.
 
 use std::{fs, io, io::Read, time::Duration};
 
 use drydock_bridge::{Error, ErrorKind, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
-use super::MAX_EXAMPLES;
+/// The most processes that [`describe`] lists.
+const MAX_DESCRIBED: usize = 20;
 
-pub fn start_generation() -> io::Result<()> {
-    let lowered = Some(generation().min(i64::MAX as u64).saturating_sub(1));
+/// Marks every process that the guest starts from now on as the agent's.
+pub fn mark_new_processes() -> io::Result<()> {
+    let lowered = Some(hard_limit().min(i64::MAX as u64).saturating_sub(1));
     Ok(setrlimit(Resource::Locks, Rlimit { current: lowered, maximum: lowered })?)
 }
 
-fn generation() -> u64 {
+fn hard_limit() -> u64 {
     getrlimit(Resource::Locks).maximum.unwrap_or(u64::MAX)
 }
 
 fn find() -> Vec<Pid> {
-    let generation = generation();
+    let marker = hard_limit();
     let leftover = |entry: io::Result<fs::DirEntry>| {
         let entry = entry.ok()?;
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
@@ -32,11 +35,12 @@ fn find() -> Vec<Pid> {
         let status = fs::read(entry.path().join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let dead = status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
-        (hard <= generation && !dead && !pid.is_init()).then_some(pid)
+        (hard <= marker && !dead && !pid.is_init()).then_some(pid)
     };
     fs::read_dir("/proc").into_iter().flatten().filter_map(leftover).collect()
 }
 
+/// The command lines of the leftovers.
 pub fn describe() -> Vec<String> {
     let command_line = |pid: Pid| {
         let mut line = Vec::new();
@@ -44,12 +48,12 @@ pub fn describe() -> Vec<String> {
             .and_then(|file| file.take(200).read_to_end(&mut line));
         String::from_utf8_lossy(&line).replace('\0', " ").trim().to_owned()
     };
-    frozen(|| find().into_iter().take(MAX_EXAMPLES).map(command_line).collect())
+    while_others_stopped(|| find().into_iter().take(MAX_DESCRIBED).map(command_line).collect())
 }
 
-pub async fn end() -> Result<()> {
+pub async fn kill_all() -> Result<()> {
     for _ in 0..1000 {
-        let killed = frozen(|| {
+        let killed = while_others_stopped(|| {
             let found = find();
             found.iter().for_each(|pid| _ = kill_process(*pid, Signal::KILL));
             found.len()
@@ -62,9 +66,9 @@ pub async fn end() -> Result<()> {
     Err(Error::new(ErrorKind::Io, "the agent's processes could not be ended"))
 }
 
-/// Runs `work` with every other process stopped, so that none slips by through forking and exiting
-/// faster than `/proc` is read.
-fn frozen<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work` with every other process stopped. Otherwise a process could evade the search by
+/// forking and exiting faster than `/proc` is read.
+fn while_others_stopped<T>(work: impl FnOnce() -> T) -> T {
     // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
     let signal_all = |signal| {
         if rustix::process::getpid().is_init() {

@@ -1,10 +1,11 @@
-mod disk;
+//! The guest's entry point, and its handlers for drydock's calls.
+
 mod interfaces;
 mod leftovers;
 mod pod;
+mod resources;
+mod tampering;
 mod tunnel;
-mod usage;
-mod watch;
 
 use std::{io, path::Path, sync::OnceLock, time::Duration};
 
@@ -12,19 +13,17 @@ use drydock_bridge::{
     Backend, Defaults, Detach, Environment, Error, ErrorKind, Exec, Local, MakeDir, Reply, Request,
     Result, Spawn, rpc,
 };
-use drydock_guest::{
-    Accept, BeginTurn, Configure, EndTurn, Findings, GuestMethod, Interfaces, Listen, Receive,
-    StopCommands, Transmit, WatchDisk,
-};
+use drydock_guest::*;
 use futures_util::future::BoxFuture;
 use rustix::{process, thread::CapabilitySet};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Mutex;
 
-use self::{tunnel::Tunnel, watch::Baseline};
+use self::{tampering::Baseline, tunnel::Tunnel};
 
-/// With no arguments, serves standard input and output. The rest is for a pod: see [`pod`].
+/// With no arguments, serves drydock on standard input and output. The subcommands are used in
+/// Kubernetes pods: see [`pod`].
 pub fn main() -> io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
@@ -37,9 +36,10 @@ pub fn main() -> io::Result<()> {
 }
 
 fn serve() -> io::Result<()> {
-    // A process whose group ids differ among themselves cannot have its limits changed by another.
-    let (root, other) = (process::Gid::ROOT, process::Gid::from_raw(65_533));
-    rustix::thread::set_thread_res_gid(root, root, other)?;
+    // Keep other processes from changing the guest's resource limits, which mark the agent's
+    // processes. `prlimit` refuses a target whose real and saved group ids differ.
+    let root = process::Gid::ROOT;
+    rustix::thread::set_thread_res_gid(root, root, process::Gid::from_raw(65_533))?;
     // Otherwise root in the container could write into this process's stream through /proc.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -49,7 +49,7 @@ fn serve() -> io::Result<()> {
         .thread_stack_size(2 << 20)
         .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
         .build()?;
-    // One thread for file work starts now and stays, since a fork bomb leaves room for none later.
+    // Start one thread for file operations now and keep it: none could start after a fork bomb.
     runtime.spawn_blocking(|| ());
     runtime.block_on(async {
         let (reader, writer) = rpc::stdio().map_err(io::Error::other)?;
@@ -60,7 +60,7 @@ fn serve() -> io::Result<()> {
 
 #[derive(Default)]
 struct Guest {
-    /// With the defaults that it has while no agent is in.
+    /// Set by [`Configure`]: the environment, and the defaults to restore when a turn ends.
     local: OnceLock<(Local, Defaults)>,
     baseline: Mutex<Option<Baseline>>,
     tunnel: Tunnel,
@@ -70,8 +70,8 @@ struct Guest {
 #[serde(untagged)]
 enum Answer {
     Operation(Reply),
-    Received(drydock_guest::Received),
-    GuestMethod(Box<RawValue>),
+    Received(Received),
+    Json(Box<RawValue>),
 }
 
 type Work<'a> = Result<BoxFuture<'a, Result<Answer>>>;
@@ -82,20 +82,16 @@ impl rpc::Service for Guest {
     fn call(&self, method: &str, params: &RawValue) -> Work<'_> {
         let tunnel = &self.tunnel;
         match method {
-            Interfaces::METHOD => control(params, |Interfaces {}| live_interfaces(), plain),
-            Configure::METHOD => control(params, |configure| self.configure(configure), plain),
-            BeginTurn::METHOD => control(params, |admit| self.admit(admit), plain),
-            StopCommands::METHOD => control(params, |StopCommands {}| self.halt(), plain),
-            EndTurn::METHOD => control(params, |settle| self.settle(settle), plain),
-            WatchDisk::METHOD => control(params, disk::watch, plain),
-            Listen::METHOD => control(params, |Listen { port }| tunnel.listen(port), plain),
-            Accept::METHOD => {
-                control(params, |Accept { port }| tunnel.accept(port), |r| Ok(Answer::Received(r)))
-            }
-            Receive::METHOD => {
-                control(params, |from| tunnel.receive(from), |r| Ok(Answer::Received(r)))
-            }
-            Transmit::METHOD => control(params, |to| tunnel.transmit(to), plain),
+            Interfaces::METHOD => handle(params, |Interfaces {}| list_interfaces(), as_json),
+            Configure::METHOD => handle(params, |configure| self.configure(configure), as_json),
+            BeginTurn::METHOD => handle(params, |begin| self.begin_turn(begin), as_json),
+            StopCommands::METHOD => handle(params, |StopCommands {}| self.stop_commands(), as_json),
+            EndTurn::METHOD => handle(params, |end| self.end_turn(end), as_json),
+            WatchDisk::METHOD => handle(params, resources::watch_disk, as_json),
+            Listen::METHOD => handle(params, |Listen { port }| tunnel.listen(port), as_json),
+            Accept::METHOD => handle(params, |Accept { port }| tunnel.accept(port), with_bytes),
+            Receive::METHOD => handle(params, |receive| tunnel.receive(receive), with_bytes),
+            Transmit::METHOD => handle(params, |transmit| tunnel.transmit(transmit), as_json),
             _ => {
                 let work = self.configured()?.0.request(Request::parse(method, params)?);
                 Ok(Box::pin(async { work.await.map(Answer::Operation) }))
@@ -104,38 +100,43 @@ impl rpc::Service for Guest {
     }
 }
 
-fn control<'a, C: GuestMethod, F: Future<Output = Result<C::Output>> + Send + 'a>(
+/// Parses a guest method's parameters, runs `handler` on them, and converts its result with `wrap`.
+fn handle<'a, M: GuestMethod, F: Future<Output = Result<M::Output>> + Send + 'a>(
     params: &RawValue,
-    handler: impl FnOnce(C) -> F,
-    wrap: fn(C::Output) -> Result<Answer>,
+    handler: impl FnOnce(M) -> F,
+    wrap: fn(M::Output) -> Result<Answer>,
 ) -> Work<'a> {
-    let work = handler(rpc::params(C::METHOD, params)?);
+    let work = handler(rpc::params(M::METHOD, params)?);
     Ok(Box::pin(async move { wrap(work.await?) }))
 }
 
-fn plain(output: impl Serialize) -> Result<Answer> {
-    to_raw_value(&output).map(Answer::GuestMethod).map_err(|error| Error::new(ErrorKind::Io, error))
+/// Encodes a result that holds no raw bytes.
+fn as_json(output: impl Serialize) -> Result<Answer> {
+    to_raw_value(&output).map(Answer::Json).map_err(|error| Error::new(ErrorKind::Io, error))
 }
 
-async fn live_interfaces() -> Result<Vec<String>> {
-    interfaces::live().map_err(|error| Error::io("listing network interfaces", &error))
+/// Leaves a result for the connection to encode, so that its bytes are written as base64.
+fn with_bytes(received: Received) -> Result<Answer> {
+    Ok(Answer::Received(received))
+}
+
+async fn list_interfaces() -> Result<Vec<String>> {
+    interfaces::list().map_err(|error| Error::io("listing network interfaces", &error))
 }
 
 impl Guest {
     fn configured(&self) -> Result<&(Local, Defaults)> {
-        self.local
-            .get()
-            .ok_or_else(|| Error::new(ErrorKind::Invalid, "the guest is not configured"))
+        let not_configured = || Error::new(ErrorKind::Invalid, "the guest is not configured");
+        self.local.get().ok_or_else(not_configured)
     }
 
     async fn configure(&self, configure: Configure) -> Result<()> {
         let local = Local::new(configure.defaults.clone())?;
-        let environment =
-            Environment::new(self.local.get_or_init(|| (local, configure.defaults)).0.clone());
+        let (local, _) = self.local.get_or_init(|| (local, configure.defaults));
+        let environment = Environment::new(local.clone());
         for path in configure.folders.into_iter().filter(|path| !Path::new(path).exists()) {
-            environment
-                .call(MakeDir { path, mode: Some(0o777), user: Some("root".into()) })
-                .await?;
+            let make_dir = MakeDir { path, mode: Some(0o777), user: Some("root".into()) };
+            environment.call(make_dir).await?;
         }
         if configure.drop_capabilities {
             for capability in CapabilitySet::all().iter() {
@@ -151,16 +152,16 @@ impl Guest {
         Ok(())
     }
 
-    async fn admit(&self, admit: BeginTurn) -> Result<()> {
+    async fn begin_turn(&self, begin: BeginTurn) -> Result<()> {
         let (local, defaults) = self.configured()?;
-        let env = defaults.env.clone().into_iter().chain(admit.env).collect();
-        local.set_defaults(Defaults { user: Some(admit.user), env, ..defaults.clone() });
-        leftovers::start_generation().map_err(|error| Error::io("marking processes", &error))?;
-        *self.baseline.lock().await = admit.watch.then(Baseline::take);
+        let env = defaults.env.clone().into_iter().chain(begin.env).collect();
+        local.set_defaults(Defaults { user: Some(begin.user), env, ..defaults.clone() });
+        leftovers::mark_new_processes().map_err(|error| Error::io("marking processes", &error))?;
+        *self.baseline.lock().await = begin.watch.then(Baseline::take);
         Ok(())
     }
 
-    async fn halt(&self) -> Result<()> {
+    async fn stop_commands(&self) -> Result<()> {
         self.tunnel.close().await;
         let (local, defaults) = self.configured()?;
         local.settle().await;
@@ -168,21 +169,18 @@ impl Guest {
         Ok(())
     }
 
-    async fn settle(&self, settle: EndTurn) -> Result<Findings> {
-        self.halt().await?;
+    async fn end_turn(&self, end: EndTurn) -> Result<Findings> {
+        self.stop_commands().await?;
         let processes = leftovers::describe();
-        if settle.end_leftovers {
-            leftovers::end().await?;
+        if end.end_leftovers {
+            leftovers::kill_all().await?;
         }
         let changes = self.baseline.lock().await.take().map(Baseline::changes).unwrap_or_default();
         Ok(Findings {
             processes,
-            peak_memory_bytes: usage::peak_memory_bytes(),
-            cpu_seconds: usage::cpu_seconds(),
+            peak_memory_bytes: resources::peak_memory_bytes(),
+            cpu_seconds: resources::cpu_seconds(),
             ..changes
         })
     }
 }
-
-/// The most examples of one kind of finding.
-const MAX_EXAMPLES: usize = 20;

@@ -1,16 +1,15 @@
-//! How the guest gets its stream in a Kubernetes pod.
+//! How the guest gets its stream to drydock in a Kubernetes pod.
 //!
-//! What PID 1 prints lands in the pod's log, and what `exec` starts could be killed by the agent.
-//! So drydock runs `exec` in a second container, the link, and that process hands its standard
-//! input and output to the guest. Both sockets close for good before anything else runs in the pod.
+//! Neither of the obvious ways works. Whatever PID 1 prints lands in the pod's log, and a process
+//! started by `exec` in the same container could be killed by the agent.
+//!
+//! So the pod has a second container, the *link*. drydock runs [`link`] there with `exec`, and that
+//! process passes its standard input and output to the guest over a Unix socket. Both listening
+//! sockets close for good before anything else runs in the pod.
 
 use std::{
     fs,
-    io::{
-        self,
-        ErrorKind::{Interrupted, WouldBlock},
-        IoSlice, IoSliceMut, Read, Write,
-    },
+    io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
@@ -29,80 +28,82 @@ use rustix::net::{
 use super::interfaces;
 
 /// The guest listens here for its stream.
-const STREAM: &str = "drydock-stream";
-/// The link's PID 1 listens here, and lasts as long as the guest stays connected.
-const LIFELINE: &str = "drydock-lifeline";
-/// A pod whose drydock has not come by now ends by itself.
-const ABANDONED_AFTER: Duration = Duration::from_secs(180);
-/// The link writes a blank line this often, which shows drydock that the whole way is open, and
-/// keeps load balancers from closing it.
-const BEAT: Duration = Duration::from_secs(10);
+const HANDOVER_SOCKET: &str = "drydock-stream";
+/// The link's PID 1 listens here, and exits when the guest disconnects.
+const KEEPALIVE_SOCKET: &str = "drydock-lifeline";
+/// If drydock has not connected within this time, the guest exits and the pod ends.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(180);
+/// The link writes a blank line this often. That shows drydock that the connection still works, and
+/// keeps load balancers from closing it as idle.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Copies this program to where the pod's other container finds it.
 pub fn install(path: &str) -> io::Result<()> {
     fs::copy(std::env::current_exe()?, path).map(drop)
 }
 
-/// The link's PID 1.
+/// Runs as the link's PID 1, and keeps that container alive for as long as the guest lives.
 pub fn hold() -> io::Result<()> {
-    let (mut guest, _) = UnixListener::bind_addr(&address(LIFELINE)?)?.accept()?;
+    let (mut guest, _) = listen(KEEPALIVE_SOCKET)?.accept()?;
     guest.read_to_end(&mut Vec::new()).map(drop)
 }
 
-/// Takes the pod off the network if it is to be `offline`, and hands over the stream.
+/// Passes this process's standard input and output to the guest. If `offline` is set, it first
+/// removes the pod's network interfaces.
 pub fn link(offline: bool) -> io::Result<()> {
-    let guest = connect(STREAM)?;
-    for name in if offline { interfaces::live()? } else { Vec::new() } {
+    let guest = connect(HANDOVER_SOCKET)?;
+    for name in if offline { interfaces::list()? } else { Vec::new() } {
         interfaces::remove(&name)
             .map_err(|error| io::Error::other(format!("{name} cannot be removed: {error}")))?;
     }
-    let (input, output) = (io::stdin(), io::stdout());
-    let ends = [input.as_fd(), output.as_fd()];
+    let input = io::stdin();
+    let output = io::stdout();
+    let fds = [input.as_fd(), output.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(&ends));
+    rights.push(SendAncillaryMessage::ScmRights(&fds));
     rustix::net::sendmsg(&guest, &[IoSlice::new(&[0])], &mut rights, SendFlags::empty())?;
     // The runtime keeps the stream open only while this process lives.
-    guest.set_read_timeout(Some(BEAT))?;
-    while (&guest)
-        .read(&mut [0])
-        .is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted))
-    {
+    guest.set_read_timeout(Some(HEARTBEAT_INTERVAL))?;
+    let still_connected = [ErrorKind::WouldBlock, ErrorKind::Interrupted];
+    while (&guest).read(&mut [0]).is_err_and(|error| still_connected.contains(&error.kind())) {
         io::stderr().write_all(b"\n")?;
     }
     Ok(())
 }
 
-/// Makes the link's stream this process's own. The link lasts until the result is dropped.
+/// Receives the link's stream as this process's standard input and output. The link container exits
+/// when the returned sockets are dropped.
 pub fn take_stream() -> io::Result<[UnixStream; 2]> {
-    let lifeline = connect(LIFELINE)?;
-    let listener = UnixListener::bind_addr(&address(STREAM)?)?;
-    set_socket_timeout(&listener, Timeout::Recv, Some(ABANDONED_AFTER))?;
+    let keepalive = connect(KEEPALIVE_SOCKET)?;
+    let listener = listen(HANDOVER_SOCKET)?;
+    set_socket_timeout(&listener, Timeout::Recv, Some(HANDOVER_TIMEOUT))?;
     let (link, _) = listener.accept()?;
 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(&link, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::empty())?;
-    let ends: Vec<OwnedFd> = match rights.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(ends)) => ends.collect(),
+    let fds: Vec<OwnedFd> = match rights.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(fds)) => fds.collect(),
         _ => Vec::new(),
     };
-    let [input, output] = ends.as_slice() else {
+    let [input, output] = fds.as_slice() else {
         return Err(io::Error::other("the link sent no stream"));
     };
     rustix::stdio::dup2_stdin(input)?;
     rustix::stdio::dup2_stdout(output)?;
-    Ok([lifeline, link])
+    Ok([keepalive, link])
 }
 
-/// Abstract names belong to the network namespace, which a pod's containers share.
-fn address(name: &str) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(name)
+/// Listens on an abstract socket. Its name belongs to the network namespace, which a pod's
+/// containers share.
+fn listen(name: &str) -> io::Result<UnixListener> {
+    UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
 }
 
 /// Waits up to a minute for the other container to listen.
 fn connect(name: &str) -> io::Result<UnixStream> {
-    let address = address(name)?;
+    let address = SocketAddr::from_abstract_name(name)?;
     for _ in 0..6000 {
         match UnixStream::connect_addr(&address) {
             Ok(stream) => return Ok(stream),

@@ -1,5 +1,6 @@
-//! Carries connections to the container's loopback over the guest's stream, which is how an
-//! offline agent reaches the model gateway, and an offline task its allowed hosts.
+//! Forwards connections made to the container's loopback interface over the guest's stream. This is
+//! how an offline agent reaches the model gateway, and how an offline task reaches its allowed
+//! hosts.
 
 use std::{
     collections::HashMap,
@@ -16,6 +17,7 @@ use std::{
 use drydock_bridge::{Error, ErrorKind, Result};
 use drydock_guest::{Receive, Received, Transmit};
 use tokio::{
+    io::Interest,
     net::{TcpListener, TcpStream},
     sync::Mutex,
 };
@@ -26,31 +28,31 @@ const READ_BYTES: usize = 256 << 10;
 pub struct Tunnel {
     listeners: Mutex<HashMap<u16, Arc<TcpListener>>>,
     connections: Mutex<HashMap<u64, Arc<TcpStream>>>,
-    next: AtomicU64,
+    next_id: AtomicU64,
 }
 
 impl Tunnel {
     pub async fn listen(&self, port: u16) -> Result<u16> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(failed)?;
-        let port = listener.local_addr().map_err(failed)?.port();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(io_error)?;
+        let port = listener.local_addr().map_err(io_error)?.port();
         self.listeners.lock().await.insert(port, Arc::new(listener));
         Ok(port)
     }
 
     pub async fn accept(&self, port: u16) -> Result<Received> {
         let listener = self.listeners.lock().await.get(&port).cloned().ok_or_else(closed)?;
-        let (stream, _) = listener.accept().await.map_err(failed)?;
-        stream.set_nodelay(true).map_err(failed)?;
-        // Sending a prompt request along with its connection saves a round trip.
-        let prompt = tokio::time::timeout(Duration::from_millis(2), receive(&stream)).await;
-        let data = prompt.ok().and_then(Result::ok).unwrap_or_default();
-        let connection = self.next.fetch_add(1, Ordering::Relaxed);
+        let (stream, _) = listener.accept().await.map_err(io_error)?;
+        stream.set_nodelay(true).map_err(io_error)?;
+        // If the first bytes arrive at once, returning them with the connection saves a round trip.
+        let early = tokio::time::timeout(Duration::from_millis(2), read_some(&stream)).await;
+        let data = early.ok().and_then(Result::ok).unwrap_or_default();
+        let connection = self.next_id.fetch_add(1, Ordering::Relaxed);
         self.connections.lock().await.insert(connection, Arc::new(stream));
         Ok(Received { connection, data: data.into() })
     }
 
     pub async fn receive(&self, Receive { connection }: Receive) -> Result<Received> {
-        let data = receive(&*self.stream(connection).await?).await.map_err(failed)?;
+        let data = read_some(&*self.stream(connection).await?).await.map_err(io_error)?;
         Ok(Received { connection, data: data.into() })
     }
 
@@ -58,24 +60,20 @@ impl Tunnel {
         let stream = self.stream(connection).await?;
         if data.is_empty() {
             self.connections.lock().await.remove(&connection);
-            _ = shut(&stream);
+            _ = shut_down(&stream);
         }
         let mut rest = &data[..];
         while !rest.is_empty() {
             let write = || Ok(rustix::io::write(&stream, rest)?);
-            rest = &rest
-                [stream.async_io(tokio::io::Interest::WRITABLE, write).await.map_err(failed)?..];
+            let written = stream.async_io(Interest::WRITABLE, write).await.map_err(io_error)?;
+            rest = &rest[written..];
         }
         Ok(())
     }
 
     pub async fn close(&self) {
-        for (_, listener) in self.listeners.lock().await.drain() {
-            _ = shut(&listener);
-        }
-        for (_, stream) in self.connections.lock().await.drain() {
-            _ = shut(&stream);
-        }
+        self.listeners.lock().await.drain().for_each(|(_, listener)| _ = shut_down(&listener));
+        self.connections.lock().await.drain().for_each(|(_, stream)| _ = shut_down(&stream));
     }
 
     async fn stream(&self, connection: u64) -> Result<Arc<TcpStream>> {
@@ -83,7 +81,7 @@ impl Tunnel {
     }
 }
 
-async fn receive(stream: &TcpStream) -> io::Result<Vec<u8>> {
+async fn read_some(stream: &TcpStream) -> io::Result<Vec<u8>> {
     loop {
         stream.readable().await?;
         let mut data = Vec::with_capacity(READ_BYTES);
@@ -94,12 +92,13 @@ async fn receive(stream: &TcpStream) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Ends a socket for those who are still waiting on it, too.
-fn shut(socket: &impl AsFd) -> io::Result<()> {
+/// Shuts a socket down, which also wakes the calls that still wait on it. Dropping it would not,
+/// since they share it.
+fn shut_down(socket: &impl AsFd) -> io::Result<()> {
     std::net::TcpStream::from(socket.as_fd().try_clone_to_owned()?).shutdown(Shutdown::Both)
 }
 
-fn failed(error: io::Error) -> Error {
+fn io_error(error: io::Error) -> Error {
     Error::io("loopback", &error)
 }
 

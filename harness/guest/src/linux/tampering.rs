@@ -1,6 +1,7 @@
-//! Notices changes that could sway a verifier in the agent's own container.
+//! Detects changes that could influence a verifier that runs in the container where the agent
+//! worked.
 //!
-//! It goes by inode change times, which no process can set, so nothing need be hashed or watched.
+//! It compares inode change times, which no process can set, so it need not hash or watch any file.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,27 +13,29 @@ use std::{
 
 use drydock_guest::Findings;
 
-use super::MAX_EXAMPLES;
-
+/// The most paths reported for each kind of change.
+const MAX_EXAMPLES: usize = 20;
 const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// File times come from a clock that may lag by one timer tick.
-const TICK: Duration = Duration::from_millis(10);
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
-type Tree = BTreeMap<PathBuf, (u64, Duration)>;
+/// The inode number and change time of each path in a folder.
+type Snapshot = BTreeMap<PathBuf, (u64, Duration)>;
 
+/// The state of the relevant files when the agent's turn began.
 pub struct Baseline {
-    taken: Duration,
-    tests: Tree,
-    rewards: Tree,
+    taken_at: Duration,
+    tests: Snapshot,
+    rewards: Snapshot,
     executables: BTreeSet<PathBuf>,
 }
 
 impl Baseline {
     pub fn take() -> Self {
         Self {
-            taken: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
-            tests: tree("/tests"),
-            rewards: tree("/logs/verifier"),
+            taken_at: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
+            tests: snapshot("/tests"),
+            rewards: snapshot("/logs/verifier"),
             executables: executables(),
         }
     }
@@ -41,37 +44,39 @@ impl Baseline {
         let names: BTreeSet<_> =
             self.executables.iter().filter_map(|path| path.file_name()).collect();
         let is_new = |found: std::io::Result<Metadata>| {
-            found.is_ok_and(|found| changed(&found) + TICK >= self.taken)
+            found.is_ok_and(|found| ctime(&found) + CLOCK_TICK >= self.taken_at)
         };
         let now = executables();
+        // A new file counts if it has the name of an old executable, since it may hide that one on
+        // PATH.
         let replaced = now.iter().filter(|path| {
             path.file_name().is_some_and(|name| names.contains(name))
                 && !path.is_dir()
                 && (is_new(path.symlink_metadata()) || is_new(path.metadata()))
         });
         Findings {
-            test_writes: differences(&self.tests, &tree("/tests")),
-            reward_writes: differences(&self.rewards, &tree("/logs/verifier")),
+            test_writes: differences(&self.tests, &snapshot("/tests")),
+            reward_writes: differences(&self.rewards, &snapshot("/logs/verifier")),
             executables: examples(replaced.chain(self.executables.difference(&now))),
             ..Findings::default()
         }
     }
 }
 
-fn changed(metadata: &Metadata) -> Duration {
+fn ctime(metadata: &Metadata) -> Duration {
     Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
-fn tree(root: &str) -> Tree {
+fn snapshot(root: &str) -> Snapshot {
     let stamp = |entry: walkdir::Result<walkdir::DirEntry>| {
         let path = entry.ok()?.into_path();
         let metadata = path.symlink_metadata().ok()?;
-        Some((path, (metadata.ino(), changed(&metadata))))
+        Some((path, (metadata.ino(), ctime(&metadata))))
     };
     walkdir::WalkDir::new(root).into_iter().take(10_000).filter_map(stamp).collect()
 }
 
-fn differences(before: &Tree, after: &Tree) -> Vec<String> {
+fn differences(before: &Snapshot, after: &Snapshot) -> Vec<String> {
     let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
     examples(paths.into_iter().filter(|path| before.get(*path) != after.get(*path)))
 }

@@ -1,5 +1,7 @@
-//! File names as JSON strings. A byte that is not UTF-8 travels as one of the last 128 private-use
-//! characters, so that every name that a listing gives can be opened.
+//! Paths as JSON strings, which must be valid UTF-8 although file names need not be.
+//!
+//! An invalid byte is written as one of the last 128 private-use characters: 0xE9 becomes U+10FFE9.
+//! Every name in a listing can therefore be sent back and opened.
 
 use std::{
     ffi::OsString,
@@ -7,19 +9,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const ESCAPE: u32 = 0x10_FF00;
+const ESCAPE_BASE: u32 = 0x10_FF00;
 
+/// The byte that `character` stands for, if it is one of the escape characters.
 fn escaped_byte(character: char) -> Option<u8> {
-    let byte = u32::from(character).checked_sub(ESCAPE)?;
+    let byte = u32::from(character).checked_sub(ESCAPE_BASE)?;
     u8::try_from(byte).ok().filter(|byte| !byte.is_ascii())
 }
 
 pub(crate) fn encode(path: &Path) -> String {
-    let escape = |byte: &u8| char::from_u32(ESCAPE + u32::from(*byte));
+    let escape = |byte: &u8| char::from_u32(ESCAPE_BASE + u32::from(*byte));
     let mut text = String::new();
     for chunk in path.as_os_str().as_bytes().utf8_chunks() {
         for character in chunk.valid().chars() {
             match escaped_byte(character) {
+                // The name really contains an escape character, so its bytes are escaped too.
                 Some(_) => text.extend(character.to_string().as_bytes().iter().filter_map(escape)),
                 None => text.push(character),
             }
