@@ -7,6 +7,8 @@ mod background;
 mod docker;
 pub mod doctor;
 pub mod engine;
+#[cfg(feature = "fake")]
+pub mod fake;
 pub mod images;
 mod kubernetes;
 mod proxy;
