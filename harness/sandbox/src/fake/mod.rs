@@ -164,7 +164,7 @@ impl Builder for FakeEngine {
     async fn image(&self, name: &str) -> Result<Option<Image>> {
         self.ensure_up()?;
         let architecture = self.capabilities.architecture.clone();
-        Ok(Some(Image::new(name.to_owned(), architecture, None, None, None, None)))
+        Ok(Some(Image { id: name.to_owned(), architecture, ..Image::default() }))
     }
 
     async fn build(&self, _build: &Build<'_>) -> Result<()> {
