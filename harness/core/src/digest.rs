@@ -1,4 +1,4 @@
-//! SHA-256 identities, the same on every platform.
+//! SHA-256 hashes that identify agents, tasks and images. They are the same on every platform.
 
 use std::{
     io,
@@ -14,31 +14,27 @@ pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// The hash of a folder: the paths and contents of its files, and where its links point.
-/// Modes, times and empty folders do not count.
+/// Hashes a folder: the paths and contents of its files, and the targets of its links. Modes, times
+/// and empty folders do not affect the hash.
 pub fn of_tree(root: &Path) -> Result<String> {
-    of_part(root, |_| true)
+    of_entries(root, |_| true)
 }
 
-/// The hash of a task. What else its folder collects, such as results, does not change it.
+/// Hashes a task's own files. Other things in its folder, such as results and caches, do not affect
+/// the hash.
 pub fn of_task(root: &Path) -> Result<String> {
     const PARTS: [&str; 6] =
         ["task.toml", "instruction.md", "environment", "tests", "solution", "steps"];
-    const LITTER: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
-    of_part(root, |entry| {
+    const IGNORED: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
+    of_entries(root, |entry| {
         let is_among = |names: &[&str]| names.iter().any(|name| entry.file_name() == *name);
-        if entry.depth() == 1 { is_among(&PARTS) } else { !is_among(&LITTER) }
+        if entry.depth() == 1 { is_among(&PARTS) } else { !is_among(&IGNORED) }
     })
 }
 
-fn of_part(root: &Path, counts: impl Fn(&walkdir::DirEntry) -> bool) -> Result<String> {
+fn of_entries(root: &Path, include: impl Fn(&walkdir::DirEntry) -> bool) -> Result<String> {
     let mut tree = Sha256::new();
-    for entry in walkdir::WalkDir::new(root)
-        .min_depth(1)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(counts)
-    {
+    for entry in walk(root).filter_entry(include) {
         let entry = entry?;
         let mut content = Sha256::new();
         let kind = if entry.file_type().is_symlink() {
@@ -56,13 +52,18 @@ fn of_part(root: &Path, counts: impl Fn(&walkdir::DirEntry) -> bool) -> Result<S
     Ok(format!("{:x}", tree.finalize()))
 }
 
-/// The hash of a build context, where empty folders and these bits of the `modes` do count.
+/// Hashes a build context. Unlike in [`of_tree`], empty folders affect the hash, and so do the
+/// permission bits in the mask `modes`.
 pub fn of_context(root: &Path, modes: u32) -> Result<String> {
     let mut context = Sha256::new_with_prefix(of_tree(root)?);
-    for entry in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+    for entry in walk(root) {
         let entry = entry?;
         context.update(entry.file_name().as_bytes());
         context.update((entry.metadata()?.mode() & modes).to_be_bytes());
     }
     Ok(format!("{:x}", context.finalize()))
+}
+
+fn walk(root: &Path) -> walkdir::IntoIter {
+    walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter()
 }

@@ -68,7 +68,8 @@ pub async fn output(command: &mut Command, stderr: Stderr, limit: Duration) -> R
     let mut child =
         spawned.with_context(|| format!("cannot start {program}; is it installed and on PATH?"))?;
 
-    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut err = Vec::new();
     let read_stdout = async {
         let reader = pipe::Receiver::from_owned_fd(stdout_reader.into())?;
         reader.take(MAX_STDOUT_BYTES).read_to_end(&mut out).await
@@ -155,7 +156,10 @@ pub fn compose_command() -> Result<&'static [&'static str]> {
     let found = FOUND.get_or_init(|| {
         [["docker", "compose"].as_slice(), &["docker-compose"]].into_iter().find(is_current)
     });
-    found.context("multi-container tasks need Docker Compose 2 or later: sudo apt-get install docker-compose-v2")
+    found.context(
+        "multi-container tasks need Docker Compose 2 or later: \
+         sudo apt-get install docker-compose-v2",
+    )
 }
 
 /// Cuts every URL in `text` down to its scheme and host.

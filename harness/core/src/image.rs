@@ -2,24 +2,29 @@
 
 use std::{path::PathBuf, time::Duration};
 
-/// Where an image comes from. With both, the folder is built if the name cannot be had.
+/// Where an image comes from: a name to pull, a folder to build, or both. With both, the folder is
+/// built only if the named image is unavailable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ImageSource {
+    /// The image's name, such as `python:3.13`.
     pub name: Option<String>,
     /// A folder with a Dockerfile.
     pub context: Option<PathBuf>,
+    /// How long the build may take.
     pub build_timeout: Duration,
-    /// Its build gets no network.
+    /// The build gets no network.
     pub offline: bool,
-    /// Its author is not to blame if an image that it starts from cannot be had.
+    /// The organizer approved the images that the Dockerfile starts from. If one cannot be pulled,
+    /// that is a fault of the infrastructure and not of the Dockerfile's author.
     pub parents_are_vetted: bool,
-    /// In place of `Dockerfile`.
+    /// The file to build, if it is not `Dockerfile`.
     pub dockerfile: Option<PathBuf>,
     /// More arguments for the build command.
     pub flags: Vec<String>,
 }
 
 impl ImageSource {
+    /// An image that is pulled by its name and never built.
     pub fn named(name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..Self::default() }
     }

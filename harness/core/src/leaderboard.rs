@@ -7,106 +7,100 @@ use serde::Serialize;
 use crate::{
     results::{IntakeResult, JobResults, Listing, Roster, Verdict},
     score::AgentStop,
-    text::{self, word},
+    text,
 };
 
-/// Scores that are equal on paper can differ in their last bits, by the order of addition.
+/// Scores closer than this are equal. The order of addition can change the last bits of a sum.
 pub const TIE: f64 = 1e-9;
 
+/// One submission on the leaderboard.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
+    /// Its rank, from 1. Only a scored submission has one.
     pub rank: Option<usize>,
+    /// Who submitted it.
     pub participant: String,
+    /// Its path below the submissions folder.
     pub submission: String,
+    /// Whether it is ranked, or why not.
     pub status: Standing,
+    /// An explanation of the status, for the reader.
     pub reason: Option<String>,
+    /// Its score, unless it is unfinished, rejected or disqualified.
     pub score: Option<f64>,
-    /// Its place among the plan's entries, unless it was rejected.
+    /// Its index among the plan's entries, if its code was run.
     #[serde(skip)]
     pub entry: Option<usize>,
 }
 
+/// Whether a submission is ranked, or why not. The leaderboard lists the variants in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Standing {
+    /// It has a score, and is ranked.
     Scored,
+    /// A trial raised a flag in the challenge's `hold_on`, and the organizer has yet to rule.
     Held,
+    /// Some of its trials have not finished.
     Incomplete,
+    /// An earlier submission has the same code.
     Duplicate,
+    /// The organizer disqualified it.
     Disqualified,
+    /// It broke a rule for submissions, and was not run.
     Rejected,
 }
 
-/// Each participant's best submission by rank, and then every submission that is not scored.
-/// A job that is no challenge has no rows.
+/// Lists each participant's best submission by rank, and then every submission that is not scored.
+/// A job that is not a challenge has no rows.
 pub fn leaderboard(results: &JobResults) -> Vec<Row> {
     let Some(roster) = &results.plan.challenge else { return Vec::new() };
-    rank(roster.submissions.iter().map(|listing| judge(results, roster, listing)).collect())
+    rank(roster.submissions.iter().map(|listing| row_of(results, roster, listing)).collect())
 }
 
-impl Roster {
-    /// The submission that an entry's trials count for.
-    pub fn original(&self, hash: &str) -> Option<&Listing> {
-        let identical = || self.submissions.iter().filter(|listing| listing.hash() == Some(hash));
-        identical()
-            .find(|listing| listing.ruled(Verdict::Disqualified).is_none())
-            .or(identical().next())
-    }
-}
-
-fn judge(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
-    let entry =
-        results.plan.entries.iter().position(|entry| Some(entry.hash.as_str()) == listing.hash());
+/// Decides a submission's standing and score. The row has no rank yet.
+fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
+    let entry = results.plan.entry_of(listing);
     let trials = entry.map_or(&[][..], |entry| results.trials_of(entry));
     let records = || trials.iter().filter_map(|trial| trial.record.as_ref());
     let score = results.score_of(trials);
-    let original = listing.hash().and_then(|hash| roster.original(hash));
-    let flagged: Vec<_> = records()
-        .flat_map(|record| record.flags.keys())
-        .filter(|flag| roster.hold_on.contains(flag))
-        .collect();
+    let flags = records().flat_map(|record| record.flags.keys());
+    let held_for: BTreeSet<_> = flags.filter(|flag| roster.hold_on.contains(flag)).collect();
     let cleared = listing.ruled(Verdict::Cleared);
 
     let (status, reason) = if let Some(reason) = listing.ruled(Verdict::Disqualified) {
         (Standing::Disqualified, Some(reason.to_owned()))
     } else if let IntakeResult::Rejected(reason) = &listing.admission {
         (Standing::Rejected, Some(reason.clone()))
-    } else if let Some(original) =
-        original.filter(|original| original.submission != listing.submission)
+    } else if let Some(original) = listing.hash().and_then(|hash| roster.original(hash))
+        && original.submission != listing.submission
     {
         (Standing::Duplicate, Some(format!("the same code as {}", original.submission)))
-    } else if !flagged.is_empty() && cleared.is_none() {
-        let flags: Vec<_> = BTreeSet::from_iter(flagged).into_iter().map(word).collect();
+    } else if !held_for.is_empty() && cleared.is_none() {
+        let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
         (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
     } else if score.is_none() {
         let missing = trials.iter().filter(|trial| trial.points().is_none()).count();
-        (
-            Standing::Incomplete,
-            Some(format!("{missing} of {} unfinished", text::count(trials.len(), "trial"))),
-        )
+        let total = text::count(trials.len(), "trial");
+        (Standing::Incomplete, Some(format!("{missing} of {total} unfinished")))
     } else if records().all(|record| record.agent_stop == Some(AgentStop::LoadFailed)) {
         (Standing::Scored, Some("the agent does not load".to_owned()))
     } else {
         (Standing::Scored, cleared.map(|reason| format!("cleared: {reason}")))
     };
     let score = score.filter(|_| status != Standing::Disqualified);
-    Row {
-        rank: None,
-        participant: listing.participant.clone(),
-        submission: listing.submission.clone(),
-        status,
-        reason,
-        score,
-        entry,
-    }
+    let Listing { participant, submission, .. } = listing.clone();
+    Row { rank: None, participant, submission, status, reason, score, entry }
 }
 
+/// Sorts the rows, keeps only each participant's best scored one, and numbers those. Equal scores
+/// share a rank: 1, 1, 3.
 fn rank(mut rows: Vec<Row>) -> Vec<Row> {
-    let points = |row: &Row| {
-        row.score
-            .filter(|_| row.status == Standing::Scored)
-            .map_or(0.0, |score| (score / TIE).round() + 0.0)
+    let points = |row: &Row| match (row.status, row.score) {
+        // Adding 0.0 turns -0.0 into 0.0, which `total_cmp` would otherwise tell apart.
+        (Standing::Scored, Some(score)) => (score / TIE).round() + 0.0,
+        _ => 0.0,
     };
     rows.sort_by(|a, b| {
         let by_name = (&a.participant, &a.submission).cmp(&(&b.participant, &b.submission));
@@ -114,10 +108,9 @@ fn rank(mut rows: Vec<Row>) -> Vec<Row> {
     });
     let mut ranked = HashSet::new();
     rows.retain(|row| row.status != Standing::Scored || ranked.insert(row.participant.clone()));
-    for place in 0..ranked.len() {
-        let tied =
-            place.checked_sub(1).filter(|above| points(&rows[*above]) == points(&rows[place]));
-        rows[place].rank = tied.map_or(Some(place + 1), |above| rows[above].rank);
+    for index in 0..ranked.len() {
+        let is_tied = index > 0 && points(&rows[index - 1]) == points(&rows[index]);
+        rows[index].rank = if is_tied { rows[index - 1].rank } else { Some(index + 1) };
     }
     rows
 }

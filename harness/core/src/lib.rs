@@ -1,6 +1,16 @@
 //! What all of drydock's crates share: the stored formats, scoring, statistics and ranking.
 //!
 //! This crate knows no container engine, no HTTP and no command line.
+//!
+//! | modules | what they hold |
+//! | --- | --- |
+//! | [`results`] | a job's folder: its plan, and the record of each trial |
+//! | [`score`], [`stats`], [`leaderboard`] | rewards and scores, their intervals, and the ranking |
+//! | [`usage`], [`transcript`] | what an agent spent, and what it did |
+//! | [`limits`], [`network`], [`placement`], [`image`], [`model`], [`rules`] | a job's settings |
+//! | [`event`], [`log`] | how the libraries report progress and errors without printing |
+//! | [`host`] | the one way to run a program on this machine |
+//! | [`digest`], [`text`] | hashes, and helpers for reading and showing text |
 
 pub mod digest;
 pub mod event;

@@ -1,4 +1,4 @@
-//! Logging an error that the caller goes on without.
+//! Logs an error that the caller will not pass on.
 
 use std::fmt::Display;
 

@@ -1,32 +1,44 @@
-//! Which model, at which provider, at what price and within what limits.
+//! The model that a job uses: its name, its provider, its price and the limits on its use.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 use url::Url;
 
 use crate::usage::Price;
 
-/// A challenge's `[model]` table. It holds no secret, and is saved with the job.
+/// The model's settings, from flags or from a challenge's `[model]` table. They hold no secret, and
+/// are saved with the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelConfig {
     /// The model's name at the provider.
     pub name: String,
+    /// A provider that drydock knows. It supplies defaults for `base_url` and `api_key_name`.
     pub provider: Option<KnownProvider>,
+    /// The address of the provider's API.
     pub base_url: Option<String>,
+    /// The name of the variable that holds the API key.
     pub api_key_name: Option<String>,
+    /// The wire format that agents are told to use, such as `anthropic_messages`.
     pub api_format: Option<String>,
+    /// The most that one trial may spend.
     pub cost_limit_usd: Option<f64>,
+    /// The most that the whole job may spend.
     pub job_cost_limit_usd: Option<f64>,
+    /// The most model calls that one trial may make.
     pub call_limit: Option<u64>,
+    /// Dollars for a million input tokens.
     pub input_usd_per_mtok: Option<f64>,
+    /// Dollars for a million input tokens that come from the provider's cache.
     pub cached_usd_per_mtok: Option<f64>,
+    /// Dollars for a million output tokens.
     pub output_usd_per_mtok: Option<f64>,
 }
 
 impl ModelConfig {
-    /// The model that `-m` names, with no price or limits: `PROVIDER/NAME`, or any name that the
-    /// server at `base_url` knows.
+    /// Parses the value of `-m`, which is `PROVIDER/NAME`. With a `base_url`, it may be any name
+    /// that the server there knows. The result has no price and no limits.
     pub fn named(model: &str, base_url: Option<String>) -> Result<Self> {
         if base_url.is_some() {
             return Ok(Self { name: model.to_owned(), base_url, ..Self::default() });
@@ -54,8 +66,8 @@ impl ModelConfig {
         self.api_key_name.as_deref().or(self.provider.map(KnownProvider::key_name))
     }
 
-    /// Checks that the settings make sense together. No message repeats a value that could be a
-    /// key put in the wrong place.
+    /// Checks that the settings make sense together. The messages quote no value, since a user may
+    /// have put an API key in the wrong field.
     pub fn validate(&self) -> Result<()> {
         ensure!(
             !self.name.trim().is_empty() && !self.name.contains(char::is_control),
@@ -88,14 +100,15 @@ impl ModelConfig {
         Ok(())
     }
 
+    /// The address of the provider's API. Fails if it is missing, is not HTTP, or may hold a
+    /// secret.
     pub fn url(&self) -> Result<Url> {
         let text = self.base_url.as_deref().or(self.provider.map(KnownProvider::url)).context(
             "the model needs a `base_url`, or a `provider`: openai, anthropic, openrouter or deepseek",
         )?;
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| {
-            anyhow!("the base URL must be an HTTP address, such as http://127.0.0.1:8080/v1")
-        })?;
+        let url =
+            url.context("the base URL must be an HTTP address, such as http://127.0.0.1:8080/v1")?;
         let has_login = !url.username().is_empty() || url.password().is_some();
         if has_login || url.query_pairs().any(|(name, _)| name != "api-version") {
             bail!(
@@ -106,9 +119,11 @@ impl ModelConfig {
         Ok(url)
     }
 
-    /// Cached tokens with no price of their own cost as much as other input.
+    /// The price, if one is set. Without a price of their own, cached tokens cost as much as other
+    /// input tokens.
     pub fn price(&self) -> Option<Price> {
-        let (input, output) = self.input_usd_per_mtok.zip(self.output_usd_per_mtok)?;
+        let input = self.input_usd_per_mtok?;
+        let output = self.output_usd_per_mtok?;
         Some(Price { input, cached: self.cached_usd_per_mtok.unwrap_or(input), output })
     }
 }
@@ -118,16 +133,18 @@ fn is_variable_name(name: &str) -> bool {
         && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
-/// A provider whose address and key name need not be given.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString,
-)]
+/// A provider whose address and key variable drydock knows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum KnownProvider {
+    /// OpenAI.
     OpenAi,
+    /// Anthropic.
     Anthropic,
+    /// OpenRouter.
     OpenRouter,
+    /// DeepSeek.
     DeepSeek,
 }
 

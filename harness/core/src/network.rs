@@ -5,23 +5,28 @@ use std::{fmt, net::IpAddr, str::FromStr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+/// What a container may reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NetworkPolicy {
+    /// Nothing.
     NoNetwork,
+    /// The whole internet.
     Public,
     /// The container stays offline, and reaches these hosts through a proxy on its loopback.
     Allowlist(Vec<Host>),
 }
 
-/// What whoever runs a job says about a phase's network.
+/// How the user or the organizer changes the network policy that a task asks for.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NetworkOverride {
+    /// Whether to follow the task or to replace its policy.
     pub mode: OverrideMode,
-    /// Allowed on top of what the mode allows.
+    /// Hosts that are allowed in addition to what the mode allows.
     pub hosts: Vec<Host>,
 }
 
+/// The values of `--network`. The variants' comments are their text in `--help`.
 #[derive(
     Clone,
     Copy,
@@ -46,19 +51,16 @@ pub enum OverrideMode {
 }
 
 impl NetworkOverride {
-    /// The policy in force where a task asks for `asked`.
+    /// The policy that applies to a task that asks for the policy `asked`.
     pub fn apply(&self, asked: &NetworkPolicy) -> NetworkPolicy {
-        let listed = match (self.mode, asked) {
+        let from_task = match (self.mode, asked) {
             (OverrideMode::Public, _) | (OverrideMode::Task, NetworkPolicy::Public) => {
                 return NetworkPolicy::Public;
             }
-            (OverrideMode::Task, NetworkPolicy::Allowlist(hosts)) => {
-                [hosts.as_slice(), &self.hosts].concat()
-            }
-            (OverrideMode::NoNetwork, _) | (OverrideMode::Task, NetworkPolicy::NoNetwork) => {
-                self.hosts.clone()
-            }
+            (OverrideMode::Task, NetworkPolicy::Allowlist(hosts)) => hosts.as_slice(),
+            (OverrideMode::NoNetwork, _) | (OverrideMode::Task, NetworkPolicy::NoNetwork) => &[],
         };
+        let listed = [from_task, &self.hosts].concat();
         if listed.is_empty() { NetworkPolicy::NoNetwork } else { NetworkPolicy::Allowlist(listed) }
     }
 }
@@ -67,19 +69,21 @@ impl NetworkOverride {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Host {
+    /// `example.org`: exactly this name.
     Name(String),
-    /// `*.example.org`: every name below this one.
-    Below(String),
+    /// `*.example.org`: every name below this one, but not the name itself.
+    Subdomains(String),
+    /// `10.0.0.0/8` or `10.0.0.1`: a range of IP addresses, or one address.
     Addresses(IpNet),
 }
 
 impl Host {
-    /// `host` is in lower case, without brackets.
+    /// Whether this entry allows `host`, which must be in lower case and without IPv6 brackets.
     pub fn admits(&self, host: &str) -> bool {
         match (self, host.parse::<IpAddr>()) {
             (Self::Addresses(range), Ok(address)) => range.contains(&address),
             (Self::Name(name), Err(_)) => host == name,
-            (Self::Below(domain), Err(_)) => {
+            (Self::Subdomains(domain), Err(_)) => {
                 host.strip_suffix(domain).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
             }
             _ => false,
@@ -101,10 +105,11 @@ impl FromStr for Host {
         };
         if !name.split('.').all(is_label) {
             return Err(format!(
-                "{text:?} is not a host name, *.domain, address or CIDR range; leave out any scheme, port and path"
+                "{text:?} is not a host name, *.domain, address or CIDR range; \
+                 leave out any scheme, port and path"
             ));
         }
-        Ok(if name == host { Self::Name(host) } else { Self::Below(name.to_owned()) })
+        Ok(if name == host { Self::Name(host) } else { Self::Subdomains(name.to_owned()) })
     }
 }
 
@@ -112,7 +117,7 @@ impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => f.write_str(name),
-            Self::Below(domain) => write!(f, "*.{domain}"),
+            Self::Subdomains(domain) => write!(f, "*.{domain}"),
             Self::Addresses(range) if range.prefix_len() == range.max_prefix_len() => {
                 range.addr().fmt(f)
             }
@@ -140,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_entry_admits_what_it_names_and_no_lookalike() {
+    fn an_entry_admits_its_hosts_and_no_similar_ones() {
         for (entry, admitted, refused) in [
             ("A.example.", "a.example", "b.a.example"),
             ("*.a.example", "x.y.a.example", "evila.example"),

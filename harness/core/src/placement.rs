@@ -6,32 +6,37 @@ use serde::{Deserialize, Serialize};
 /// The engine that a job runs on unless it names another.
 pub const DEFAULT_ENGINE: &str = "docker";
 
-/// Which engine a job runs on, and where in a cluster.
+/// Which engine a job runs on, and where in a cluster. Each field is the flag of the same name, and
+/// all but `env` are for Kubernetes.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Placement {
-    /// Where containers run [default: docker]
+    /// The name of the engine, if it is not [`DEFAULT_ENGINE`].
     pub env: Option<String>,
-    /// Kubernetes: where to push images, such as registry.example/team
+    /// Where to push images, such as `registry.example/team`.
     pub registry: Option<String>,
-    /// Kubernetes: the kubeconfig's context [default: the current one]
+    /// The kubeconfig's context, if it is not the current one.
     pub kube_context: Option<String>,
-    /// Kubernetes: the pods' namespace [default: the context's]
+    /// The pods' namespace, if it is not the context's.
     pub namespace: Option<String>,
-    /// Kubernetes: a label that nodes must have
+    /// Labels that nodes must have.
     pub node_selector: Vec<(String, String)>,
-    /// Kubernetes: a taint to tolerate
+    /// Taints that pods tolerate.
     pub toleration: Vec<Toleration>,
-    /// Kubernetes: a secret for nodes to pull images with
+    /// Secrets with which nodes pull images.
     pub pull_secret: Vec<String>,
-    /// Kubernetes: the pods' runtime class, such as gvisor or kata
+    /// The pods' runtime class, such as `gvisor` or `kata`.
     pub runtime_class: Option<String>,
 }
 
+/// A taint of a Kubernetes node that pods tolerate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Toleration {
+    /// The taint's key.
     pub key: String,
+    /// Its value, or `None` for any value.
     pub value: Option<String>,
+    /// Its effect, such as `NoSchedule`, or `None` for any effect.
     pub effect: Option<String>,
 }
 
@@ -41,7 +46,7 @@ impl Placement {
         self.env.as_deref().unwrap_or(DEFAULT_ENGINE)
     }
 
-    /// Takes from `earlier` whatever this leaves unsaid.
+    /// Fills each field that is unset from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         fn either<T>(now: Vec<T>, earlier: Vec<T>) -> Vec<T> {
             if now.is_empty() { earlier } else { now }
@@ -58,18 +63,19 @@ impl Placement {
         }
     }
 
-    /// Whoever asks for a cluster's sandbox must not get Docker's unawares.
+    /// Refuses flags for Kubernetes unless the engine is named. A user who asks for gVisor, for
+    /// example, must not silently get a plain Docker container.
     pub fn check(&self) -> Result<()> {
-        let plain = Self { registry: self.registry.clone(), ..Self::default() };
+        let without_cluster_flags = Self { registry: self.registry.clone(), ..Self::default() };
         ensure!(
-            self.env.is_some() || *self == plain,
+            self.env.is_some() || *self == without_cluster_flags,
             "the flags for Kubernetes need --env kubernetes"
         );
         Ok(())
     }
 }
 
-/// A taint as `kubectl taint` spells it.
+/// Parses a taint as `kubectl taint` writes it: `KEY[=VALUE][:EFFECT]`.
 pub fn toleration(text: &str) -> Result<Toleration, &'static str> {
     let split = |text: &str, at| match text.split_once(at) {
         Some((before, after)) => (before.to_owned(), Some(after.to_owned())),

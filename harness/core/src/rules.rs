@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 const MIB: u64 = 1 << 20;
+/// The image that agents run in unless they name another.
 pub const BASE_IMAGE: &str = "drydock-base";
 const ANY_IMAGE: &str = "*";
 
@@ -10,10 +11,12 @@ const ANY_IMAGE: &str = "*";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
-    /// Allowed besides the base image. `"*"` allows any.
+    /// The images that are allowed in addition to the base image. `"*"` allows any.
     pub images: Vec<String>,
+    /// The limits for a Python agent.
     #[serde(deserialize_with = "python_limits")]
     pub python: SizeLimits,
+    /// The limits for an agent with an `agent.toml`.
     #[serde(deserialize_with = "program_limits")]
     pub program: SizeLimits,
 }
@@ -25,52 +28,55 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// For people running their own agent: any image, and limits that only stop an accident.
+    /// The rules for a user's own agent: any image, and limits that only catch an accident.
     pub fn own() -> Self {
-        Self {
-            images: vec![ANY_IMAGE.to_owned()],
-            python: SizeLimits::ROOMY,
-            program: SizeLimits::ROOMY,
-        }
+        let images = vec![ANY_IMAGE.to_owned()];
+        Self { images, python: SizeLimits::GENEROUS, program: SizeLimits::GENEROUS }
     }
 
+    /// Whether `images` holds `"*"`.
     pub fn allows_any_image(&self) -> bool {
         self.images.iter().any(|image| image == ANY_IMAGE)
     }
 }
 
+/// Whether `image` names the [`BASE_IMAGE`].
 pub fn is_base_image(image: &str) -> bool {
     same_image(image, BASE_IMAGE)
 }
 
-/// Whether two names differ only in the parts that an engine fills in.
+/// Whether two names mean the same image. For example, `alpine` is the same as
+/// `docker.io/library/alpine:latest`.
 pub fn same_image(one: &str, other: &str) -> bool {
     fn short(name: &str) -> &str {
-        let name = name
-            .strip_prefix("docker.io/library/")
-            .filter(|rest| !rest.contains('/'))
-            .unwrap_or(name);
+        let official = name.strip_prefix("docker.io/library/").filter(|rest| !rest.contains('/'));
+        let name = official.unwrap_or(name);
         name.strip_suffix(":latest").unwrap_or(name)
     }
     short(one) == short(other)
 }
 
+/// The limits on the files of one kind of submission.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct SizeLimits {
+    /// The size of the ZIP.
     pub max_zip_bytes: u64,
+    /// The total size of the files.
     pub max_unpacked_bytes: u64,
+    /// The number of files.
     pub max_files: usize,
-    /// Parts of a path, the file's own name included.
+    /// The number of parts in a path, including the file's own name.
     pub max_depth: usize,
-    /// Characters in one part of a path.
+    /// The number of characters in one part of a path.
     pub max_name_length: usize,
-    /// Unpacked size over packed size, for each file of a ZIP.
+    /// The unpacked size divided by the packed size, for each file of a ZIP.
     pub max_ratio: u64,
+    /// Whether the submission may hold archives, such as JARs and wheels.
     pub allow_nested_archives: bool,
 }
 
 impl SizeLimits {
-    /// The Agent Challenge's.
+    /// The same limits as in the Agent Challenge.
     const PYTHON: Self = Self {
         max_zip_bytes: MIB,
         max_unpacked_bytes: 20 * MIB,
@@ -81,7 +87,7 @@ impl SizeLimits {
         allow_nested_archives: false,
     };
 
-    /// Room for a static binary or a JAR.
+    /// Large enough for a static binary or a JAR.
     const PROGRAM: Self = Self {
         max_zip_bytes: 64 * MIB,
         max_unpacked_bytes: 256 * MIB,
@@ -90,7 +96,7 @@ impl SizeLimits {
         ..Self::PYTHON
     };
 
-    const ROOMY: Self = Self {
+    const GENEROUS: Self = Self {
         max_zip_bytes: 1024 * MIB,
         max_unpacked_bytes: 2048 * MIB,
         max_files: 50_000,
@@ -100,15 +106,17 @@ impl SizeLimits {
         allow_nested_archives: true,
     };
 
+    /// Whether a file with these two sizes is within `max_ratio`.
     pub fn allows_ratio(&self, unpacked: u64, packed: u64) -> bool {
         unpacked <= packed.saturating_mul(self.max_ratio)
     }
 }
 
-/// Limits as they are written: a key that is left out keeps the default of its kind.
+/// The limits as `challenge.toml` gives them. A key that is left out keeps the default for that
+/// kind of submission.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Changes {
+struct Overrides {
     max_zip_bytes: Option<u64>,
     max_unpacked_bytes: Option<u64>,
     max_files: Option<usize>,
@@ -118,8 +126,8 @@ struct Changes {
     allow_nested_archives: Option<bool>,
 }
 
-impl Changes {
-    fn to(self, base: SizeLimits) -> SizeLimits {
+impl Overrides {
+    fn apply_to(self, base: SizeLimits) -> SizeLimits {
         SizeLimits {
             max_zip_bytes: self.max_zip_bytes.unwrap_or(base.max_zip_bytes),
             max_unpacked_bytes: self.max_unpacked_bytes.unwrap_or(base.max_unpacked_bytes),
@@ -133,9 +141,9 @@ impl Changes {
 }
 
 fn python_limits<'de, D: Deserializer<'de>>(table: D) -> Result<SizeLimits, D::Error> {
-    Ok(Changes::deserialize(table)?.to(SizeLimits::PYTHON))
+    Ok(Overrides::deserialize(table)?.apply_to(SizeLimits::PYTHON))
 }
 
 fn program_limits<'de, D: Deserializer<'de>>(table: D) -> Result<SizeLimits, D::Error> {
-    Ok(Changes::deserialize(table)?.to(SizeLimits::PROGRAM))
+    Ok(Overrides::deserialize(table)?.apply_to(SizeLimits::PROGRAM))
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use strum::Display;
 
 use crate::text;
 
 /// How a trial ended.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -22,11 +21,13 @@ pub enum Status {
     SandboxLost,
     /// The engine, an image, the disk or the provider failed.
     InfraError,
+    /// The job was stopped before the trial ended.
     Cancelled,
 }
 
 impl Status {
-    /// What the trial adds to a score. `None` leaves the job incomplete, for `resume` to finish.
+    /// What the trial adds to a score. `None` means that the trial must run again, so the job is
+    /// incomplete until it is resumed.
     pub fn points(self, reward: Option<f64>) -> Option<f64> {
         match self {
             Self::Graded => reward,
@@ -36,18 +37,22 @@ impl Status {
     }
 }
 
-/// Why the agent stopped. However it did, its work is graded.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+/// Why the agent stopped. Its work is graded in every case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum AgentStop {
+    /// It said that it was done.
     Finished,
+    /// It reached its time limit.
     Timeout,
+    /// It raised an error or exited unexpectedly.
     Crashed,
+    /// It could not be started.
     LoadFailed,
+    /// It used more than its container's memory.
     OutOfMemory,
+    /// It reached the limit on cost or on model calls.
     Budget,
 }
 
@@ -81,12 +86,12 @@ impl Rewards {
         }
         let number = |(name, value): (String, &RawValue)| {
             let shown = || text::shorten(&name, 40);
-            // serde_json gives such a key a meaning of its own, so the result might not read back.
+            // serde_json treats such a key specially, so the stored result might not be readable.
             if name.starts_with("$serde_json::") {
                 return Err(format!("uses the reserved name {:?}", shown()));
             }
-            let truth = |_| serde_json::from_str::<bool>(value.get()).map(f64::from);
-            match serde_json::from_str(value.get()).or_else(truth) {
+            let from_bool = |_| serde_json::from_str::<bool>(value.get()).map(f64::from);
+            match serde_json::from_str(value.get()).or_else(from_bool) {
                 Ok(reward) => Ok((name, reward)),
                 Err(_) => Err(format!("gives {:?} a value that is not a number", shown())),
             }
@@ -98,36 +103,26 @@ impl Rewards {
         Self(BTreeMap::from([("reward".to_owned(), reward)]))
     }
 
-    /// The one named `reward`, else the mean.
+    /// The reward named `reward` or, if there is none, the mean of all of them.
     pub fn overall(&self) -> f64 {
-        self.0
-            .get("reward")
-            .copied()
-            .unwrap_or_else(|| mean(&self.0.values().copied().collect::<Vec<_>>()))
+        self.0.get("reward").copied().unwrap_or_else(|| mean(self.0.values().copied()))
     }
 
-    /// Each name's mean over `steps`, counting 0 where a step lacks it. `None` if there are none.
+    /// The mean of each named reward over `steps`. A step that lacks a name counts as 0 for it.
+    /// Returns `None` if there are no steps.
     pub fn mean_of(steps: &[Self]) -> Option<Self> {
-        let across = |name: &String| {
-            mean(
-                &steps
-                    .iter()
-                    .map(|step| step.0.get(name).copied().unwrap_or(0.0))
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let named =
-            steps.iter().flat_map(|step| step.0.keys()).map(|name| (name.clone(), across(name)));
+        let mean_of = |name| mean(steps.iter().map(|step| *step.0.get(name).unwrap_or(&0.0)));
+        let names = steps.iter().flat_map(|step| step.0.keys());
+        let named = names.map(|name| (name.clone(), mean_of(name)));
         (!steps.is_empty()).then(|| Self(named.collect()))
     }
 
-    /// Whether each threshold has a reward of its name that reaches it.
+    /// Whether, for each named threshold, the reward of that name is at least as high.
     pub fn reach(&self, thresholds: &BTreeMap<String, f64>) -> bool {
-        thresholds
-            .iter()
-            .all(|(name, least)| self.0.get(name).is_some_and(|reward| reward >= least))
+        thresholds.iter().all(|(name, min)| self.0.get(name).is_some_and(|reward| reward >= min))
     }
 
+    /// The rewards by name.
     pub fn into_named(self) -> BTreeMap<String, f64> {
         self.0
     }
@@ -138,24 +133,26 @@ fn trimmed(content: &[u8]) -> Result<String, String> {
     if content.is_empty() { Err("is empty".into()) } else { Ok(content) }
 }
 
-/// The mean of finite numbers. Neither rounding nor overflow takes it out of their range.
-pub fn mean(values: &[f64]) -> f64 {
-    let (count, values) = (values.len() as f64, values.iter().copied());
-    let Some(least) = values.clone().reduce(f64::min) else { return 0.0 };
-    let most = values.clone().fold(least, f64::max);
-    let plain = values.clone().sum::<f64>() / count;
-    let mean = if plain.is_finite() { plain } else { values.map(|value| value / count).sum() };
-    mean.max(least).min(most)
+/// The mean of finite numbers, or 0 if there are none. The result always lies between the smallest
+/// and the largest, despite rounding and overflow.
+pub fn mean(values: impl IntoIterator<Item = f64, IntoIter: Clone>) -> f64 {
+    let values = values.into_iter();
+    let count = values.clone().count() as f64;
+    let Some(min) = values.clone().reduce(f64::min) else { return 0.0 };
+    let max = values.clone().fold(min, f64::max);
+    let direct = values.clone().sum::<f64>() / count;
+    let mean = if direct.is_finite() { direct } else { values.map(|value| value / count).sum() };
+    mean.max(min).min(max)
 }
 
-/// The mean over tasks of the mean over attempts, or `None` while any trial lacks its points.
+/// Averages each task's attempts, and then the tasks. Each trial is its task's name and its points.
+/// Returns `None` if any trial has no points.
 pub fn score<'a>(trials: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Option<f64> {
     let mut by_task = BTreeMap::<_, Vec<_>>::new();
     for (task, points) in trials {
         by_task.entry(task).or_default().push(points?);
     }
-    let means: Vec<_> = by_task.values().map(|attempts| mean(attempts)).collect();
-    (!means.is_empty()).then(|| mean(&means))
+    (!by_task.is_empty()).then(|| mean(by_task.values().cloned().map(mean)))
 }
 
 #[cfg(test)]
@@ -187,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn no_name_has_a_hidden_meaning() {
+    fn serde_json_s_reserved_names_are_refused() {
         let json = |content: &str| Rewards::from_json(content.as_bytes());
         let reserved = r#"uses the reserved name "$serde_json::private::RawValue""#;
         assert_eq!(json(r#"{"a": 1, "$serde_json::private::RawValue": 1}"#), Err(reserved.into()));
@@ -198,7 +195,7 @@ mod tests {
     #[test]
     fn the_mean_of_equal_rewards_is_that_reward() {
         for reward in [0.1, 0.7, f64::MAX, f64::MIN] {
-            assert_eq!(mean(&[reward; 3]), reward);
+            assert_eq!(mean([reward; 3]), reward);
         }
     }
 

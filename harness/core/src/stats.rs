@@ -13,41 +13,48 @@ const Z: f64 = 1.959_963_984_540_054;
 /// A 95% confidence interval.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Interval {
+    /// The lower bound.
     pub low: f64,
+    /// The upper bound.
     pub high: f64,
+    /// How it was computed.
     pub kind: Kind,
 }
 
+/// The method by which an [`Interval`] was computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    /// Wilson's score interval, for values in a known range.
     Wilson,
+    /// Student's t interval.
     StudentT,
 }
 
 impl Interval {
-    /// For the mean of task scores: Wilson's if they lie in `range`, since it keeps its width at a
-    /// perfect score, and otherwise Student's.
-    pub fn of_score(tasks: &[f64], [least, most]: [f64; 2]) -> Option<Self> {
-        let span = most - least;
+    /// The interval for the mean of the tasks' scores. If they all lie from `min` to `max` it is
+    /// Wilson's, which still has a width at a perfect score. Otherwise it is Student's.
+    pub fn of_score(tasks: &[f64], [min, max]: [f64; 2]) -> Option<Self> {
+        let span = max - min;
         // A mean of rewards at the edge of the range can come out a rounding error past it.
-        let within = |score: &f64| (-1e-9..=1.0 + 1e-9).contains(&((score - least) / span));
+        let within = |score: &f64| (-1e-9..=1.0 + 1e-9).contains(&((score - min) / span));
         if tasks.is_empty() || !span.is_finite() || !tasks.iter().all(within) {
             return Self::student(tasks);
         }
-        let (count, share) = (tasks.len() as f64, ((mean(tasks) - least) / span).clamp(0.0, 1.0));
+        let count = tasks.len() as f64;
+        let share = ((mean(tasks.iter().copied()) - min) / span).clamp(0.0, 1.0);
         let lower = |share: f64| {
             let margin = Z * (4.0 * count * share * (1.0 - share) + Z * Z).sqrt();
             ((2.0 * count * share + Z * Z - margin) / (2.0 * (count + Z * Z))).clamp(0.0, share)
         };
-        let (low, high) = (least + span * lower(share), most - span * lower(1.0 - share));
+        let (low, high) = (min + span * lower(share), max - span * lower(1.0 - share));
         Some(Self { low, high, kind: Kind::Wilson })
     }
 
-    /// Student's t interval for a mean. It takes two values or more.
+    /// Student's t interval for a mean. It needs at least two values.
     pub fn student(values: &[f64]) -> Option<Self> {
         let freedom = values.len().checked_sub(1).filter(|freedom| *freedom > 0)?;
-        let centre = mean(values);
+        let centre = mean(values.iter().copied());
         let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
         let margin = critical_t(freedom) * (squares / (freedom * values.len()) as f64).sqrt();
         let (low, high) = (centre - margin, centre + margin);
@@ -65,12 +72,13 @@ fn critical_t(freedom: usize) -> f64 {
     (freedom as f64).sqrt() * high.tan()
 }
 
-/// The chance that |T| is below the t of this angle. For whole degrees of freedom it is a finite
-/// series in the angle's cosine.
+/// The probability that |T| is below the t that `angle` stands for. For whole degrees of freedom,
+/// this is a finite series in the angle's cosine.
 fn mass_within(angle: f64, freedom: usize) -> f64 {
     let (sin, cos) = angle.sin_cos();
     let odd = freedom % 2;
-    let (mut sum, mut term) = (0.0, cos.powi(odd as i32));
+    let mut sum = 0.0;
+    let mut term = cos.powi(odd as i32);
     for power in (odd..freedom - 1).step_by(2) {
         sum += term;
         term *= cos * cos * (power + 1) as f64 / (power + 2) as f64;
@@ -78,11 +86,13 @@ fn mass_within(angle: f64, freedom: usize) -> f64 {
     if odd == 1 { (angle + sin * sum) / FRAC_PI_2 } else { sin * sum }
 }
 
-/// The exact two-sided sign test: the chance of a split at least this uneven between equals.
+/// The p-value of the exact two-sided sign test: the probability that two equally good agents split
+/// their wins at least this unevenly.
 pub fn sign_test(won: usize, lost: usize) -> f64 {
     let tosses = won + lost;
-    // In logarithms, since a half to the power of a thousand tasks is no `f64`.
-    let (mut log_chance, mut tail) = (tosses as f64 * 0.5_f64.ln(), 0.0);
+    // This works in logarithms, because 0.5 to the power of thousands of tasks underflows.
+    let mut log_chance = tosses as f64 * 0.5_f64.ln();
+    let mut tail = 0.0;
     for heads in 0..=won.min(lost) {
         tail += log_chance.exp();
         log_chance += ((tosses - heads) as f64 / (heads + 1) as f64).ln();
@@ -90,10 +100,12 @@ pub fn sign_test(won: usize, lost: usize) -> f64 {
     (2.0 * tail).min(1.0)
 }
 
-/// How often one task was tried, and passed.
+/// How often one task was attempted, and how often it was passed.
 #[derive(Clone, Copy)]
 pub struct Tally {
+    /// The number of attempts.
     pub attempts: usize,
+    /// The number of those that passed.
     pub passes: usize,
 }
 
@@ -103,7 +115,7 @@ impl Tally {
         1.0 - Self { passes: self.attempts - self.passes, ..self }.all_of(k)
     }
 
-    /// pass^k: the chance that all of them did.
+    /// pass^k: the chance that all of `k` attempts, drawn from these, passed.
     pub fn all_of(self, k: usize) -> f64 {
         let next =
             |drawn| self.passes.saturating_sub(drawn) as f64 / (self.attempts - drawn) as f64;

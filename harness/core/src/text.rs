@@ -1,16 +1,16 @@
-//! Text on its way in from users' files, and on its way out to a terminal.
+//! Reads text from users' files, and prepares text for a terminal.
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 
-/// Reads a UTF-8 file as people save it: a byte order mark is dropped and lines end in LF.
+/// Reads a UTF-8 file. A byte order mark is dropped, and line endings become LF.
 pub fn read(path: &Path) -> Result<String> {
-    let text = String::from_utf8(fs_err::read(path)?)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+    let text = match String::from_utf8(fs_err::read(path)?) {
+        Ok(text) if !text.contains('\0') => text,
+        _ => bail!("{} is not UTF-8 text; save it as UTF-8", path.display()),
+    };
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
     Ok(text.trim_start_matches('\u{feff}').replace(line_end, "\n"))
 }
@@ -41,33 +41,29 @@ fn with_suggestion(message: &str) -> String {
 
 /// The name that `typed` most likely stands for, if any is near.
 pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored =
-        names.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));
-    scored
-        .filter(|(score, _)| *score > 0.82)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+    let typed = typed.to_lowercase();
+    let scored = names.into_iter().map(|name| (strsim::jaro_winkler(&typed, name), name));
+    let near = scored.filter(|(score, _)| *score > 0.82);
+    near.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
-/// Makes untrusted text safe for a terminal: control and direction characters are spelled out.
-/// Newlines stay.
+/// Makes untrusted text safe for a terminal, by escaping control characters and those that change
+/// the text's direction. Newlines stay.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
+        let is_bidi = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         match character {
             '\n' => safe.push('\n'),
             '\t' => safe.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                safe.extend(character.escape_default())
-            }
-            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ if character.is_control() || is_bidi => safe.extend(character.escape_default()),
             _ => safe.push(character),
         }
     }
     safe
 }
 
-/// `text` cut to `limit` characters, with an ellipsis if it was longer.
+/// Cuts `text` to `limit` characters, and adds an ellipsis if it was longer.
 pub fn shorten(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -75,7 +71,8 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
-/// `text` cut to `limit` characters around an ellipsis: an error's cause stands at its end.
+/// Cuts `text` to `limit` characters by replacing its middle with an ellipsis. Use this for an
+/// error, whose cause is usually at its end.
 pub fn abridge(text: &str, limit: usize) -> String {
     let Some(excess @ 1..) = text.chars().count().checked_sub(limit) else {
         return text.to_owned();
@@ -89,16 +86,17 @@ pub fn word(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
 
-/// "1 task", "2 tasks".
+/// A number with its noun, such as "1 task" or "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The last lines of some output that are not blank, each of a readable length.
+/// The last `lines` lines of `output` that are not blank, each cut to 300 characters.
 pub fn last_lines(output: &[u8], lines: usize) -> Option<String> {
     let end = String::from_utf8_lossy(&output[output.len().saturating_sub(16 << 10)..]);
-    let filled = end.lines().rev().filter(|line| !line.trim().is_empty());
-    let mut last: Vec<_> = filled.take(lines).map(|line| abridge(line.trim_end(), 300)).collect();
+    let non_blank = end.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut last: Vec<_> =
+        non_blank.take(lines).map(|line| abridge(line.trim_end(), 300)).collect();
     last.reverse();
     (!last.is_empty()).then(|| last.join("\n"))
 }

@@ -22,7 +22,7 @@ pub type ReadExchanges = fn(&Path) -> Result<Vec<Exchange>>;
 pub struct Exchange {
     /// When the agent made the call.
     pub started_at: Timestamp,
-    /// What the model had not been told before.
+    /// The messages of the request that no earlier request had.
     pub prompts: Vec<Prompt>,
     /// What the model wrote.
     pub text: String,
@@ -34,14 +34,14 @@ pub struct Exchange {
     pub usage: Usage,
 }
 
-/// Something that the model was told.
+/// A message to the model.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Prompt {
-    /// Standing instructions.
+    /// The system prompt.
     System(String),
-    /// A message in the user's name.
+    /// A user message.
     User(String),
-    /// What a tool gave: the [`ToolCall::id`] and the output.
+    /// A tool's result: the [`ToolCall::id`] and the output.
     ToolResult(String, String),
 }
 
@@ -52,7 +52,7 @@ pub struct ToolCall {
     pub id: String,
     /// The tool's name.
     pub name: String,
-    /// JSON, unless the model wrote it badly.
+    /// The arguments as the model wrote them, which may not be valid JSON.
     pub arguments: String,
 }
 

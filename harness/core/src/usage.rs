@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// What some model calls used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
-    /// The calls that the provider took on. One that it refused does not count.
+    /// The number of calls that the provider accepted.
     pub calls: u64,
     /// Input tokens, the cached ones included.
     pub input_tokens: u64,
@@ -20,7 +20,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The same tokens at `price`.
+    /// The same usage, with its cost computed at `price`.
     pub fn priced(self, price: Option<Price>) -> Self {
         let cost = |price: Price| {
             let fresh = self.input_tokens.saturating_sub(self.cached_tokens);
@@ -48,8 +48,11 @@ impl AddAssign for Usage {
 /// US dollars for a million tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Price {
+    /// For input tokens that are not cached.
     pub input: f64,
+    /// For input tokens from the provider's cache.
     pub cached: f64,
+    /// For output tokens.
     pub output: f64,
 }
 

@@ -1,11 +1,15 @@
-//! The fields that Harbor's models and viewer read. They are derived, and never read back.
+//! The fields that Harbor's models and viewer read. drydock derives them from its own records, and
+//! never reads them back.
 
 use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{Entry, JobResults, Plan, PlannedTrial, StepRecord, TrialRecord};
-use crate::score::{AgentStop, Status};
+use super::{Entry, JobResults, Plan, PlannedTask, PlannedTrial, StepRecord, TrialRecord};
+use crate::{
+    model::ModelConfig,
+    score::{AgentStop, Status},
+};
 
 pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
     json!({
@@ -14,23 +18,29 @@ pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
         "n_attempts": plan.attempts,
         "timeout_multiplier": plan.settings.timeout_multiplier,
         "agents": plan.entries.iter().map(|entry| agent_config(plan, entry)).collect::<Value>(),
-        "tasks": plan.tasks.iter().map(|task| json!({"path": task.path.to_string_lossy()})).collect::<Value>(),
+        "tasks": plan.tasks.iter().map(task_config).collect::<Value>(),
         "drydock": plan,
     })
 }
 
+fn task_config(task: &PlannedTask) -> Value {
+    json!({"path": task.path.to_string_lossy()})
+}
+
 fn agent_config(plan: &Plan, entry: &Entry) -> Value {
-    json!({"name": entry.name, "model_name": plan.settings.model.as_ref().map(|model| model.label())})
+    json!({"name": entry.name, "model_name": plan.settings.model.as_ref().map(ModelConfig::label)})
 }
 
 pub(super) fn trial_result(
     plan: &Plan,
-    slot: &PlannedTrial,
+    planned: &PlannedTrial,
     record: &TrialRecord,
     folder: &Path,
 ) -> Value {
-    let task = json!({"path": plan.tasks[slot.task].path.to_string_lossy()});
-    let step = |step: &StepRecord| json!({"step_name": step.name, "verifier_result": {"rewards": step.rewards}});
+    let task = task_config(&plan.tasks[planned.task]);
+    let steps = record.steps.iter().map(|StepRecord { name, rewards }| {
+        json!({"step_name": name, "verifier_result": {"rewards": rewards}})
+    });
     let exception = exception_type(record).map(|kind| {
         let message =
             if record.status == Status::Graded { &record.agent_message } else { &record.reason };
@@ -53,7 +63,7 @@ pub(super) fn trial_result(
             "trial_name": record.name,
             "job_id": plan.id,
             "timeout_multiplier": plan.settings.timeout_multiplier,
-            "agent": agent_config(plan, &plan.entries[slot.entry]),
+            "agent": agent_config(plan, &plan.entries[planned.entry]),
         },
         "agent_info": {
             "name": record.agent,
@@ -76,12 +86,13 @@ pub(super) fn trial_result(
         "agent_setup": record.phases.agent_setup,
         "agent_execution": record.phases.agent_execution,
         "verifier": record.phases.verifier,
-        "step_results": (!record.steps.is_empty()).then(|| record.steps.iter().map(step).collect::<Value>()),
+        "step_results": (!record.steps.is_empty()).then(|| steps.collect::<Value>()),
         "drydock": record,
     })
 }
 
-/// Harbor's name for what went wrong. Its reward stands under the two `Agent` names.
+/// Harbor's name for what went wrong. Harbor still counts the reward of a trial that has
+/// `AgentTimeoutError` or `NonZeroAgentExitCodeError`.
 fn exception_type(record: &TrialRecord) -> Option<&'static str> {
     match (record.status, record.agent_stop) {
         (Status::Graded, None | Some(AgentStop::Finished | AgentStop::Budget)) => None,
@@ -128,17 +139,14 @@ pub(super) fn job_result(results: &JobResults) -> Value {
     })
 }
 
+/// One agent's entry in `stats.evals`.
 fn eval(records: &[&TrialRecord], score: Option<f64>) -> Value {
     let mut rewards = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
     let mut exceptions = BTreeMap::<&str, Vec<&str>>::new();
     for record in records {
         for (name, value) in &record.rewards {
-            rewards
-                .entry(name)
-                .or_default()
-                .entry(format!("{value:?}"))
-                .or_default()
-                .push(&record.name);
+            let trials_by_value = rewards.entry(name).or_default();
+            trials_by_value.entry(format!("{value:?}")).or_default().push(&record.name);
         }
         if let Some(kind) = exception_type(record) {
             exceptions.entry(kind).or_default().push(&record.name);

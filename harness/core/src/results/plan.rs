@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FORMAT, Roster};
+use super::{FORMAT, Listing, Roster};
 use crate::{
     Variables, digest,
     limits::Limits,
@@ -18,15 +18,24 @@ use crate::{
     placement::Placement,
 };
 
+/// Everything that a job is to run. It is enough to resume the job.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
+    /// The version of the stored format.
     pub format: u32,
+    /// The job's identity.
     pub id: Uuid,
+    /// When the job first started.
     pub started_at: Timestamp,
+    /// How many times each agent attempts each task.
     pub attempts: u32,
+    /// The settings that all trials share.
     pub settings: Settings,
+    /// The tasks.
     pub tasks: Vec<PlannedTask>,
+    /// The agents. A job that is not a challenge has one.
     pub entries: Vec<Entry>,
+    /// The submissions and rulings, if the job is a challenge.
     pub challenge: Option<Roster>,
     /// The job whose model calls are replayed.
     pub replay_of: Option<PathBuf>,
@@ -37,27 +46,34 @@ pub struct Plan {
     pub cluster: Option<Placement>,
 }
 
-/// All that can change a score, apart from the agent and the task.
+/// Everything that can change a score, apart from the agent and the task. The field names are part
+/// of [`Settings::hash`].
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
+    /// Multiplies each task's time limits.
     pub timeout_multiplier: f64,
     /// Multiplies each task's memory limit.
     pub memory_headroom: f64,
+    /// Changes what the task container may reach while the agent works.
     pub network: NetworkOverride,
+    /// Changes what the tests may reach.
     pub verifier_network: NetworkOverride,
-    /// Offer the gateway in the task container too.
+    /// Commands in the task container can reach the model's gateway too.
     pub gateway_in_task: bool,
     /// End the processes that an agent leaves running, before grading.
     pub end_leftovers: bool,
-    /// A reward outside this range is no reward.
+    /// The lowest and the highest valid reward. A trial with any other counts as `no_reward`.
     pub reward_range: Option<[f64; 2]>,
+    /// More variables for the tests.
     pub verifier_env: Variables,
+    /// The limits of the agent's own container.
     pub agent_limits: Limits,
+    /// The model that the gateway offers, if any.
     pub model: Option<ModelConfig>,
 }
 
 impl Default for Settings {
-    /// Tasks run as they are written.
+    /// With the defaults, tasks run as they are written.
     fn default() -> Self {
         let as_asked = NetworkOverride { mode: OverrideMode::Task, hosts: Vec::new() };
         Self {
@@ -76,9 +92,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The default for `agent_limits`.
     pub const AGENT_LIMITS: Limits = Limits { cpus: 1.0, memory_mb: 2048, processes: 512 };
 
-    /// The job's cost limit is left out: it stops a job, and changes no trial.
+    /// Identifies these settings. The job's cost limit is left out, because it can stop a job but
+    /// does not change any trial's result.
     pub fn hash(&self) -> String {
         let mut settings = serde_json::json!(self);
         if let Some(model) = settings["model"].as_object_mut() {
@@ -87,31 +105,40 @@ impl Settings {
         digest::of_bytes(settings.to_string())
     }
 
-    /// A task container's limits as they are enforced.
+    /// The limits to enforce on a task container, given those that the task declares.
     pub fn limits(&self, declared: Limits) -> Limits {
         Limits { memory_mb: (declared.memory_mb as f64 * self.memory_headroom) as u64, ..declared }
     }
 }
 
+/// A task in a job.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PlannedTask {
+    /// Its folder's name.
     pub name: String,
+    /// Its folder.
     pub path: PathBuf,
+    /// The hash of its files when the job started.
     pub hash: String,
+    /// The category in its metadata.
     pub category: Option<String>,
-    /// A challenge found that the task needs no process to be left running.
+    /// A challenge's check found that the task's solution passes with no process left running, so
+    /// an agent's processes are ended before grading.
     pub end_leftovers: bool,
-    /// The reward that a challenge found for doing nothing.
+    /// The reward that an agent which does nothing got in a challenge's check.
     pub idle_reward: f64,
 }
 
 /// An agent in a job.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
+    /// Its name in reports.
     pub name: String,
+    /// The hash of its code.
     pub hash: String,
+    /// How to load it.
     pub agent: AgentSpec,
-    /// The places of its own tasks among the plan's, if it does not get them all.
+    /// The indices of its tasks in [`Plan::tasks`], or `None` if it gets them all.
     pub tasks: Option<Vec<usize>>,
 }
 
@@ -120,12 +147,15 @@ pub struct Entry {
 pub struct AgentSpec {
     /// A built-in agent's name, a folder, a ZIP or a git URL.
     pub source: String,
-    /// `module:Class`, in place of `agent:Agent`.
+    /// The Python class to start, as `module:Class`, if it is not `agent:Agent`.
     pub class: Option<String>,
-    /// In place of the base image.
+    /// The image to run it in, if it is not the base image.
     pub image: Option<String>,
+    /// It runs on this machine, and not in a container.
     pub on_host: bool,
+    /// Its variables.
     pub env: Variables,
+    /// Its options, from `--ak`.
     pub options: BTreeMap<String, serde_json::Value>,
 }
 
@@ -141,27 +171,31 @@ impl AgentSpec {
     }
 }
 
-/// One planned trial. `entry` and `task` index the plan's lists.
+/// One attempt of one agent at one task.
 #[derive(Clone, Debug)]
 pub struct PlannedTrial {
+    /// The name of the trial's folder.
     pub name: String,
+    /// The agent's index in [`Plan::entries`].
     pub entry: usize,
+    /// The task's index in [`Plan::tasks`].
     pub task: usize,
+    /// The attempt's number, from 1.
     pub attempt: u32,
 }
 
 impl Plan {
+    /// The plan of a job that starts now.
     pub fn new(
         attempts: u32,
         settings: Settings,
         tasks: Vec<PlannedTask>,
         entries: Vec<Entry>,
     ) -> Self {
-        let (id, started_at) = (Uuid::new_v4(), Timestamp::now());
         Self {
             format: FORMAT,
-            id,
-            started_at,
+            id: Uuid::new_v4(),
+            started_at: Timestamp::now(),
             attempts,
             settings,
             tasks,
@@ -176,33 +210,37 @@ impl Plan {
     /// Where to look for a `.env`.
     pub fn config_folder(&self) -> &Path {
         let beside_challenge = self.challenge.as_ref().and_then(|roster| roster.file.parent());
-        beside_challenge
-            .or(self.entries.first().map(|entry| entry.agent.config_folder()))
-            .unwrap_or(Path::new("."))
+        let beside_config = self.entries.first().map(|entry| entry.agent.config_folder());
+        beside_challenge.or(beside_config).unwrap_or(Path::new("."))
     }
 
-    /// Every trial, in the order to run them: first attempts before second ones, and agents by
-    /// turns, each leading in its turn, so that a slow hour falls on all alike.
+    /// The index of the entry that runs a submission's code, if the plan has one.
+    pub fn entry_of(&self, listing: &Listing) -> Option<usize> {
+        self.entries.iter().position(|entry| Some(entry.hash.as_str()) == listing.hash())
+    }
+
+    /// Every trial, in the order to run them.
+    ///
+    /// All first attempts come before any second attempt. In each round every agent gets one task,
+    /// and a different agent goes first. If the provider is slow for an hour, that affects all
+    /// agents alike.
     pub fn trials(&self) -> Vec<PlannedTrial> {
-        let (mut slots, agents) = (Vec::new(), self.entries.len());
-        let rounds = (1..=self.attempts)
-            .flat_map(|attempt| (0..self.tasks.len()).map(move |turn| (attempt, turn)));
-        for (round, (attempt, turn)) in rounds.enumerate() {
-            for entry in (0..agents).map(|place| (place + round) % agents) {
+        let mut trials = Vec::new();
+        let agents = self.entries.len();
+        for round in 0..self.attempts as usize * self.tasks.len() {
+            let attempt = (round / self.tasks.len()) as u32 + 1;
+            let nth_task = round % self.tasks.len();
+            for entry in (0..agents).map(|offset| (round + offset) % agents) {
                 let Entry { tasks, hash, .. } = &self.entries[entry];
-                let task = tasks.as_ref().map_or(Some(turn), |own| own.get(turn).copied());
-                let Some((task, planned)) =
-                    task.and_then(|task| Some((task, self.tasks.get(task)?)))
-                else {
-                    continue;
-                };
+                let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
+                let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
                 let name = match self.challenge {
-                    Some(_) => format!("{}__{hash:.16}__{attempt}", planned.name),
-                    None => format!("{}__{attempt}", planned.name),
+                    Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name),
+                    None => format!("{}__{attempt}", self.tasks[task].name),
                 };
-                slots.push(PlannedTrial { name, entry, task, attempt });
+                trials.push(PlannedTrial { name, entry, task, attempt });
             }
         }
-        slots
+        trials
     }
 }

@@ -1,10 +1,11 @@
-//! One trial's result: the `drydock` key of its `result.json`, and the truth that all else derives
-//! from.
+//! One trial's result: the `drydock` key of its `result.json`. Scores and reports are all derived
+//! from these records.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::{
     limits::Limits,
@@ -13,69 +14,94 @@ use crate::{
     usage::Usage,
 };
 
+/// What happened in one trial.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrialRecord {
+    /// The version of the stored format.
     pub format: u32,
-    /// The drydock that ran it.
+    /// The version of drydock that ran the trial.
     pub version: String,
-    /// Its folder's name.
+    /// The name of the trial's folder.
     pub name: String,
+    /// The task's name.
     pub task: String,
+    /// The attempt's number, from 1.
     pub attempt: u32,
+    /// The agent's name.
     pub agent: String,
 
+    /// How the trial ended.
     pub status: Status,
-    /// Why the status is not `graded`; or, if it is, the last line that the tests printed.
+    /// For a graded trial, the last line that the tests printed. For any other, why it was not
+    /// graded.
     pub reason: Option<String>,
+    /// The overall reward.
     pub reward: Option<f64>,
+    /// Every reward that the verifier wrote, by name.
     pub rewards: BTreeMap<String, f64>,
     /// The steps that were graded, if the task has several.
     pub steps: Vec<StepRecord>,
-    /// `None` if the agent never ran, or was interrupted.
+    /// Why the agent stopped, or `None` if it never ran or was interrupted.
     pub agent_stop: Option<AgentStop>,
     /// The agent's summary, or what stopped it.
     pub agent_message: Option<String>,
+    /// Whatever else the agent chose to report.
     pub agent_metadata: Option<serde_json::Map<String, serde_json::Value>>,
     /// Each flag with examples of what raised it.
     pub flags: BTreeMap<Flag, Vec<String>>,
+    /// What the agent's model calls used.
     pub usage: Usage,
-    /// The usage is the agent's own claim, as it made no call through the gateway.
+    /// The agent made no call through the gateway, so `usage` is what the agent itself reported.
     pub usage_is_self_reported: bool,
 
+    /// What identifies the agent, the task and the settings.
     pub hashes: Hashes,
+    /// The task container's image.
     pub image: Option<String>,
+    /// That image's CPU architecture.
     pub architecture: Option<String>,
+    /// The task container's limits.
     pub limits: Limits,
-    /// In the first step.
+    /// The network policy while the agent worked, in the first step.
     pub agent_network: NetworkPolicy,
+    /// The network policy while the tests ran, in the first step.
     pub verifier_network: NetworkPolicy,
+    /// Where the tests ran.
     pub verifier_mode: VerifierMode,
+    /// The agent ran on the host, and not in a container.
     pub agent_on_host: bool,
-    /// Of the task container, up to the agent's end.
+    /// The most memory that the task container had used when the agent ended.
     pub peak_memory_bytes: Option<u64>,
+    /// The CPU time that the task container had used when the agent ended.
     pub cpu_seconds: Option<f64>,
 
-    /// The task container as `--keep` saved it.
+    /// The image in which `--keep` saved the task container.
     pub kept_image: Option<String>,
 
-    /// How many earlier tries an infrastructure fault ended.
+    /// How many earlier tries ended in a fault of the infrastructure.
     pub retries: u32,
+    /// When the trial started and ended.
     pub time: TimeSpan,
+    /// When each of its phases did.
     pub phases: Phases,
 }
 
+/// The result of one step of a task that has several.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepRecord {
+    /// The step's name.
     pub name: String,
+    /// Its rewards, by name.
     pub rewards: BTreeMap<String, f64>,
 }
 
 impl TrialRecord {
-    /// What it adds to a score, or `None` if it must run again.
+    /// What the trial adds to a score, or `None` if it must run again.
     pub fn points(&self) -> Option<f64> {
         self.status.points(self.reward)
     }
 
+    /// Raises `flag` with up to 20 of the `examples`. Does nothing if there are none.
     pub fn flag(&mut self, flag: Flag, examples: Vec<String>) {
         if !examples.is_empty() {
             self.flags.entry(flag).or_default().extend(examples.into_iter().take(20));
@@ -94,19 +120,17 @@ pub enum VerifierMode {
 }
 
 /// Something that a reader of the score should know about.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Flag {
     /// The agent left processes running in the container that the tests share.
     ProcessesLeftRunning,
-    /// It wrote under `/tests`.
+    /// The agent wrote under `/tests`.
     WroteTests,
-    /// It wrote under `/logs/verifier`.
+    /// The agent wrote under `/logs/verifier`.
     WroteVerifierLogs,
-    /// It replaced, hid or removed executables of the image.
+    /// The agent replaced, hid or removed executables of the image.
     ExecutablesReplaced,
     /// Part of an artifact was unsafe or past a limit, and was left out.
     ArtifactsLeftOut,
@@ -116,24 +140,36 @@ pub enum Flag {
     NotRegraded,
 }
 
+/// What a trial ran. Two trials with equal hashes are comparable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hashes {
+    /// The hash of the agent's code.
     pub agent: String,
+    /// The hash of the task's files.
     pub task: String,
+    /// The hash of the job's settings.
     pub settings: String,
 }
 
+/// When each phase of a trial ran. A phase that never began is `None`.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Phases {
+    /// Starting the task container.
     pub environment_setup: Option<TimeSpan>,
+    /// Starting the agent.
     pub agent_setup: Option<TimeSpan>,
+    /// The agent's work.
     pub agent_execution: Option<TimeSpan>,
+    /// Running the tests.
     pub verifier: Option<TimeSpan>,
 }
 
+/// A start and an end.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TimeSpan {
+    /// The start.
     pub started_at: Timestamp,
+    /// The end.
     pub finished_at: Timestamp,
 }
 
@@ -143,6 +179,7 @@ impl TimeSpan {
         Self { started_at, finished_at: Timestamp::now() }
     }
 
+    /// Its length.
     pub fn seconds(&self) -> f64 {
         self.finished_at.duration_since(self.started_at).as_secs_f64()
     }

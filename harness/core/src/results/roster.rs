@@ -4,56 +4,81 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Flag;
+use super::record::Flag;
 use crate::rules::Rules;
 
+/// A challenge's submissions, and the rules that they were judged by.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Roster {
     /// The challenge's name.
     pub name: String,
+    /// The path of its `challenge.toml`.
     pub file: PathBuf,
+    /// The limits on submissions.
     pub rules: Rules,
-    /// A trial with one of these flags holds its submission off the ranking.
+    /// If a trial has one of these flags, its submission is not ranked until the organizer clears
+    /// it.
     pub hold_on: Vec<Flag>,
-    /// Every submission, earliest first. Of identical ones, the earliest is the original.
+    /// Every submission, earliest first. Among identical submissions, the earliest is the original.
     pub submissions: Vec<Listing>,
 }
 
+/// One submission to a challenge.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Listing {
+    /// Who submitted it.
     pub participant: String,
     /// Its path below the submissions folder.
     pub submission: String,
+    /// Whether it passed the rules.
     #[serde(flatten)]
     pub admission: IntakeResult,
+    /// The organizer's ruling on it.
     pub ruling: Option<Ruling>,
 }
 
+/// Whether a submission passed the rules.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IntakeResult {
-    /// It is the plan's entry with this hash.
+    /// It passed, and its code has this hash.
     Hash(String),
     /// It was refused: a reason code, a colon and a message.
     Rejected(String),
 }
 
+/// An organizer's decision about a submission.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ruling {
+    /// The decision.
     pub verdict: Verdict,
+    /// The reason that the organizer gave.
     pub reason: String,
-    /// The code that was ruled on. Code that replaces it is not cleared along with it.
+    /// The hash of the code that was ruled on. If other code replaces it, that code is not cleared.
     pub hash: Option<String>,
 }
 
+/// What an organizer can decide.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    /// The submission is ranked despite its flags.
     Cleared,
+    /// The submission is not ranked.
     Disqualified,
 }
 
+impl Roster {
+    /// The submission that gets the credit for the code with this hash: the earliest one that is
+    /// not disqualified, or else the earliest one.
+    pub fn original(&self, hash: &str) -> Option<&Listing> {
+        let identical = self.submissions.iter().filter(|listing| listing.hash() == Some(hash));
+        identical.min_by_key(|listing| listing.ruled(Verdict::Disqualified).is_some())
+    }
+}
+
 impl Listing {
+    /// The hash of its code, unless it was rejected.
     pub fn hash(&self) -> Option<&str> {
         match &self.admission {
             IntakeResult::Hash(hash) => Some(hash),
@@ -61,10 +86,10 @@ impl Listing {
         }
     }
 
-    /// The reason for `verdict`, if that is the ruling in force.
+    /// If a ruling with this `verdict` is in force, returns the organizer's reason.
     pub fn ruled(&self, verdict: Verdict) -> Option<&str> {
         let ruling = self.ruling.as_ref().filter(|ruling| ruling.verdict == verdict)?;
-        let stands = verdict == Verdict::Disqualified || ruling.hash.as_deref() == self.hash();
-        stands.then_some(&ruling.reason)
+        let is_in_force = verdict == Verdict::Disqualified || ruling.hash.as_deref() == self.hash();
+        is_in_force.then_some(&ruling.reason)
     }
 }
