@@ -1,4 +1,5 @@
-//! The files of one commit of a git repository. Nothing in the repository gets to run.
+//! Gets the files of one commit of a git repository. No hook, filter or other code from the
+//! repository runs.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,9 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::host::{Command, Stderr};
-
-use drydock_core::{digest, host, text};
+use drydock_core::{
+    digest,
+    host::{self, Command, Stderr},
+    text,
+};
 
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -29,7 +32,7 @@ pub fn name(url: &str) -> Option<&str> {
 }
 
 /// Writes the files of `url` into `dest`, with no `.git` folder. The URL may end in `@ref` or
-/// `#ref`, for a branch, a tag or a commit. Submodules are not fetched and nothing prompts.
+/// `#ref`, for a branch, a tag or a commit. Submodules are not fetched, and git never prompts.
 pub fn checkout(url: &str, dest: &Path) -> Result<()> {
     let shown = host::hosts_only(url);
     let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
@@ -39,8 +42,9 @@ pub fn checkout(url: &str, dest: &Path) -> Result<()> {
     git.write(&commit, dest).with_context(|| format!("cannot check out {shown}"))
 }
 
-/// Like [`checkout`], into a folder below `cache` that is written once for each commit. The server
-/// is asked where a branch or a tag is now; a full hash that is cached needs no server.
+/// Like [`checkout`], but returns a folder below `cache` that is written once for each commit. A
+/// branch or a tag is looked up on the server every time. A full hash that is already cached needs
+/// no server.
 pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
     let shown = host::hosts_only(url);
     let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
@@ -58,8 +62,8 @@ pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
     let git = Git { store: &store, deadline: Instant::now() + TIME_LIMIT };
     let commit = git.fetch(&address).with_context(|| format!("cannot fetch {shown}"))?;
     if !folder_of(&commit).is_dir() {
-        // The ref tells the next fetch what it need not send.
-        git.run(&mut git.command(&["update-ref", "refs/cached", &commit]))?;
+        // With a ref on this commit, the next fetch downloads only what is new.
+        git.run(&["update-ref", "refs/cached", &commit])?;
         let partial = tempfile::tempdir_in(&home)?;
         git.write(&commit, &partial.path().join(name))
             .with_context(|| format!("cannot check out {shown}"))?;
@@ -68,6 +72,7 @@ pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
     Ok(folder_of(&commit))
 }
 
+/// A git URL, split from the `@ref` or `#ref` at its end.
 #[derive(Debug, PartialEq)]
 struct Address<'a> {
     repository: &'a str,
@@ -87,17 +92,16 @@ impl<'a> Address<'a> {
                 (is_login && !login.starts_with('-') && !path.starts_with(':')).then_some(path)?
             }
         };
-        Some(match path.find('#').or_else(|| path.find('@')) {
-            Some(mark) => Self {
-                repository: &text[..text.len() - path.len() + mark],
-                reference: &path[mark + 1..],
-            },
+        Some(match path.split_once('#').or_else(|| path.split_once('@')) {
+            Some((_, reference)) => {
+                Self { repository: &text[..text.len() - reference.len() - 1], reference }
+            }
             None => Self { repository: text, reference: "HEAD" },
         })
     }
 }
 
-/// A scratch repository.
+/// A bare repository to fetch into, and the deadline for all commands on it.
 struct Git<'a> {
     store: &'a Path,
     deadline: Instant,
@@ -114,28 +118,31 @@ impl Git<'_> {
             "`{}` is not the name of a branch, a tag or a commit",
             text::printable(reference)
         );
-        self.run(&mut self.command(&["init", "--quiet", "--bare", "--template="]))?;
-        let fetch = |arguments: &[&str]| {
-            self.run(self.command(&["fetch", "--quiet", "--no-recurse-submodules"]).args(arguments))
-        };
+        self.run(&["init", "--quiet", "--bare", "--template="])?;
+        let quiet_fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
+        let fetch = |arguments: &[&str]| self.run(&[&quiet_fetch, arguments].concat());
         let found = match fetch(&["--depth=1", "--", repository, reference]) {
             Ok(_) => "FETCH_HEAD",
-            // Servers do not look up a shortened hash, so that takes the whole history.
-            Err(_) if reference.chars().all(|c| c.is_ascii_hexdigit()) => {
+            // Servers cannot look up a shortened hash, so fetch the whole history and look it up
+            // here.
+            Err(error) if reference.chars().all(|c| c.is_ascii_hexdigit()) => {
+                tracing::debug!(
+                    "fetching the whole history, since a shallow fetch failed: {error}"
+                );
                 fetch(&["--tags", "--", repository, "+refs/heads/*:refs/remotes/origin/*"])?;
                 reference
             }
             Err(error) => return Err(error),
         };
         let commit = self
-            .run(&mut self.command(&["rev-parse", "--verify", &format!("{found}^{{commit}}")]))
+            .run(&["rev-parse", "--verify", &format!("{found}^{{commit}}")])
             .with_context(|| format!("it has no commit {reference}"))?;
         Ok(commit.trim().to_owned())
     }
 
     fn write(&self, commit: &str, dest: &Path) -> Result<()> {
         let listing = self
-            .run(&mut self.command(&["ls-tree", "-r", "-t", "--long", commit]))
+            .run(&["ls-tree", "-r", "-t", "--long", commit])
             .context("its files are too many or too deep to list")?;
         let sizes = listing.lines().filter_map(|line| line.split_whitespace().nth(3)?.parse().ok());
         ensure!(
@@ -144,13 +151,11 @@ impl Git<'_> {
             MAX_BYTES >> 30
         );
         fs_err::create_dir_all(dest)?;
-        // With no user settings there is no filter program for .gitattributes to call on,
-        // and line endings come out the same for everyone.
-        self.run(
-            self.command(&["read-tree", "--reset", "-u", commit])
-                .env("GIT_WORK_TREE", std::path::absolute(dest)?)
-                .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]),
-        )?;
+        // The user's git settings are ignored. `.gitattributes` then has no filter program to run,
+        // and line endings are the same for everyone.
+        let mut command = self.command(&["read-tree", "--reset", "-u", commit]);
+        command.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]);
+        self.output(command.env("GIT_WORK_TREE", std::path::absolute(dest)?))?;
         Ok(())
     }
 
@@ -170,14 +175,15 @@ impl Git<'_> {
         command
     }
 
-    fn run(&self, command: &mut Command) -> Result<String> {
-        let finished = host::output_blocking(
-            command,
-            Stderr::Capture,
-            self.deadline.saturating_duration_since(Instant::now()),
-        )?;
-        let said = text::abridge(&text::printable(finished.stderr.trim()), 500);
-        ensure!(finished.status.success(), "git failed: {said}");
+    fn run(&self, arguments: &[&str]) -> Result<String> {
+        self.output(&mut self.command(arguments))
+    }
+
+    fn output(&self, command: &mut Command) -> Result<String> {
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        let finished = host::output_blocking(command, Stderr::Capture, time_left)?;
+        let stderr = text::abridge(&text::printable(finished.stderr.trim()), 500);
+        ensure!(finished.status.success(), "git failed: {stderr}");
         Ok(finished.stdout)
     }
 }
@@ -187,7 +193,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ref_is_told_from_a_login() {
+    fn an_at_sign_in_the_login_is_not_a_ref() {
         for (url, repository, reference) in [
             ("https://me@host/a/repo.git", "https://me@host/a/repo.git", "HEAD"),
             ("git+https://me:pw@host/repo/@fix/x", "https://me:pw@host/repo/", "fix/x"),

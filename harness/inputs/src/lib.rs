@@ -1,8 +1,17 @@
 //! Turns users' files into checked values: tasks, submissions and challenges.
 //!
 //! Nothing here starts a container or runs a submission's code.
+//!
+//! | module | reads | start at |
+//! | --- | --- | --- |
+//! | [`task`] | a task's folder, in Harbor's format | [`task::discover`], [`task::Task::load`] |
+//! | [`submission`] | an agent's folder, ZIP or repository | [`submission::Submission::load`] |
+//! | [`challenge`] | `challenge.toml` and its folder of submissions | [`challenge::intake`] |
+//! | [`variables`] | the environment, `--env-file` and `.env` | [`variables::VariableSources`] |
+//! | [`git`] | one commit of a repository | [`git::checkout`] |
 
 pub mod challenge;
+mod files;
 pub mod git;
 pub mod submission;
 pub mod task;

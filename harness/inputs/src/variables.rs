@@ -1,53 +1,59 @@
-//! Variables from this machine: keys, `--env-file`, and what `${NAME}` asks for.
+//! Looks up variables on this machine: API keys, and the values for `${NAME}` in a task.
 
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow};
-
 use drydock_core::{Variables, digest, text};
 
+/// In a stored job, a secret is replaced by this prefix and a short hash of the secret.
 const WITHHELD: &str = "withheld:";
+/// A variable may be a secret if one of these is a word of its name, as in `GITHUB_TOKEN`.
+const SECRET_WORDS: [&str; 8] =
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY"];
 
-/// Where values come from: `--env-file`, then the environment, then a `.env` beside the config.
+/// Where values come from. `--env-file` is tried first, then drydock's own environment, and then
+/// the `.env` beside the settings file.
 #[derive(Default)]
 pub struct VariableSources {
-    named: Variables,
-    beside: Variables,
+    env_file: Variables,
+    dotenv: Variables,
 }
 
 impl VariableSources {
+    /// Reads `env_file`, and the `.env` in `config_folder` if there is one.
     pub fn load(env_file: Option<&Path>, config_folder: &Path) -> Result<Self> {
-        let beside = Some(config_folder.join(".env")).filter(|path| path.is_file());
-        let read = |path: Option<&Path>| {
-            path.map(read_env_file).transpose().map(Option::unwrap_or_default)
-        };
-        Ok(Self { named: read(env_file)?, beside: read(beside.as_deref())? })
+        let env_file = env_file.map(read_env_file).transpose()?.unwrap_or_default();
+        let path = config_folder.join(".env");
+        let dotenv = if path.is_file() { read_env_file(&path)? } else { Variables::new() };
+        Ok(Self { env_file, dotenv })
     }
 
+    /// The value of `name` from the first source that has it.
     pub fn get(&self, name: &str) -> Option<String> {
-        let named = self.named.get(name).cloned();
-        named.or_else(|| std::env::var(name).ok()).or_else(|| self.beside.get(name).cloned())
+        let from_file = self.env_file.get(name).cloned();
+        from_file.or_else(|| std::env::var(name).ok()).or_else(|| self.dotenv.get(name).cloned())
     }
 
-    /// The names that `variables` would take from this machine, beyond those in `--env-file`.
+    /// The names for which `variables` would take a value from this machine, so that the user can
+    /// be asked first. Names in `--env-file` are left out, since the user chose to pass those.
     pub fn wanted(&self, variables: &Variables) -> BTreeSet<String> {
-        let names = variables.values().filter_map(|value| template(value)).map(|(name, _)| name);
-        names
-            .filter(|name| !self.named.contains_key(*name) && self.get(name).is_some())
-            .map(str::to_owned)
-            .collect()
+        let names =
+            variables.values().filter_map(|value| parse_reference(value)).map(|(name, _)| name);
+        let is_local = |name: &&str| !self.env_file.contains_key(*name) && self.get(name).is_some();
+        names.filter(is_local).map(str::to_owned).collect()
     }
 
-    /// Fills in each value that is `${NAME}` or `${NAME:-default}`, or was withheld.
+    /// Fills in each value that is `${NAME}` or `${NAME:-default}`, or that [`without_secrets`]
+    /// withheld.
     pub fn fill(&self, variables: &Variables) -> Result<Variables> {
         let filled = |key: &str, value: &String| {
             if value.starts_with(WITHHELD) {
-                let same = self.get(key).filter(|found| withheld(key, found) == *value);
+                let same = self.get(key).filter(|found| fingerprint(key, found) == *value);
                 return same.with_context(|| {
                     format!("the job did not store {key}; export it with the value that it had")
                 });
             }
-            let Some((name, default)) = template(value) else { return Ok(value.clone()) };
+            let Some((name, default)) = parse_reference(value) else { return Ok(value.clone()) };
             let found = self.get(name).or(default.map(str::to_owned));
             found.with_context(|| {
                 format!("{name} is not set; export it, or put it in an --env-file")
@@ -57,51 +63,47 @@ impl VariableSources {
     }
 }
 
-fn template(value: &str) -> Option<(&str, Option<&str>)> {
+/// Splits `${NAME}` or `${NAME:-default}` into the name and the default.
+fn parse_reference(value: &str) -> Option<(&str, Option<&str>)> {
     let inside = value.strip_prefix("${")?.strip_suffix('}')?;
-    let (name, default) =
-        inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-    let plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    plain.then_some((name, default))
+    let (name, default) = inside.split_once(":-").unzip();
+    let name = name.unwrap_or(inside);
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then_some((name, default))
 }
 
-/// Enough to tell the value when it is given again, so that no other secret of that name stands in.
-fn withheld(name: &str, value: &str) -> String {
+/// What is stored in place of a secret. A resumed job checks the value that it is given against
+/// this, so that it never passes on a different secret of the same name.
+fn fingerprint(name: &str, value: &str) -> String {
     format!("{WITHHELD}{:.8}", digest::of_bytes([name, value].join("=")))
 }
 
-/// `variables` fit to be stored: a value that may be a secret is withheld.
+/// A copy of `variables` that is safe to store: each value that may be a secret is withheld.
 pub fn without_secrets(variables: &Variables) -> Variables {
     let stored = |(name, value): (&String, &String)| {
-        let words =
-            ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY"];
-        let secret = name.to_uppercase().split('_').any(|word| words.contains(&word))
-            && template(value).is_none();
-        (name.clone(), if secret { withheld(name, value) } else { value.clone() })
+        let has_secret_name = name.to_uppercase().split('_').any(|it| SECRET_WORDS.contains(&it));
+        let secret = has_secret_name && parse_reference(value).is_none();
+        (name.clone(), if secret { fingerprint(name, value) } else { value.clone() })
     };
     variables.iter().map(stored).collect()
 }
 
 fn read_env_file(path: &Path) -> Result<Variables> {
-    // The parser would take the `$word` in `KEY=pa$word` for a variable, and drop it. So every `$`
-    // but those of `${NAME}` and `\$` passes through it as NUL, which no text holds.
+    // The parser would treat the `$word` in `KEY=pa$word` as a variable, and drop it. To prevent
+    // that, each `$` is replaced by NUL during parsing, except in `${NAME}` and `\$`.
     let content = text::read(path)?.replace('$', "\0").replace("\0{", "${").replace("\\\0", "\\$");
     let pairs = dotenvy::from_read_iter(content.as_bytes())
         .map(|pair| pair.map(|(name, value)| (name, value.replace('\0', "$"))))
         .collect::<Result<_, _>>();
     // The parser's own message quotes the line, which may hold a key.
     pairs.map_err(|error| {
-        let line = match &error {
-            dotenvy::Error::LineParse(bad, _) => {
-                content.find(bad.trim()).map(|at| content[..at].matches('\n').count() + 1)
-            }
-            _ => None,
-        };
-        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-        anyhow!(
-            "{}{line}: expected NAME=value, with quotes round a value that has spaces",
-            path.display()
-        )
+        let mut place = path.display().to_string();
+        if let dotenvy::Error::LineParse(bad_line, _) = &error
+            && let Some(start) = content.find(bad_line.trim())
+        {
+            place += &format!(":{}", content[..start].matches('\n').count() + 1);
+        }
+        anyhow!("{place}: expected NAME=value, with quotes round a value that has spaces")
     })
 }
 
@@ -115,7 +117,9 @@ mod tests {
         let stored = without_secrets(&with("dummy"));
         assert!(!stored["A_KEY"].contains("dummy"));
         let fill = |value| {
-            VariableSources { named: with(value), ..VariableSources::default() }.fill(&stored).ok()
+            VariableSources { env_file: with(value), ..VariableSources::default() }
+                .fill(&stored)
+                .ok()
         };
         assert_eq!((fill("dummy"), fill("the real one")), (Some(with("dummy")), None));
     }

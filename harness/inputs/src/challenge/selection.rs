@@ -1,14 +1,16 @@
-//! Picks a submission's tasks. Appeals depend on this never changing.
+//! Picks a submission's tasks. The method must never change, so that anyone can check a past
+//! selection.
 
 use std::num::NonZeroUsize;
 
+use drydock_core::digest;
 use serde::Deserialize;
 
-use drydock_core::digest;
-
+/// The `[selection]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
+    /// How many tasks each submission gets.
     pub count: NonZeroUsize,
     #[serde(default)]
     seed: String,
@@ -19,29 +21,32 @@ pub struct Selection {
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Basis {
-    /// The same tasks for all.
+    /// Every submission gets the same tasks.
     #[default]
     Seed,
-    /// Other tasks for each, which rewards resubmitting until they are easy.
+    /// The tasks depend on the submission's code. A participant can then resubmit until they get
+    /// easy ones.
     AgentHash,
 }
 
 impl Selection {
+    /// Whether every submission gets the same tasks.
     pub fn is_the_same_for_all(&self) -> bool {
         self.by == Basis::Seed
     }
 
-    /// The places in `names` of the tasks whose SHA-256 of seed, agent hash and name, a line each,
-    /// is lowest. By seed, the agent hash is empty.
+    /// Returns the indices in `names` of the `count` tasks with the lowest SHA-256 of three lines:
+    /// the seed, the agent's hash and the task's name. With `by = "seed"`, the second line is
+    /// empty.
     pub fn pick(&self, names: &[&str], agent_hash: &str) -> Vec<usize> {
         let agent_hash = if self.is_the_same_for_all() { "" } else { agent_hash };
-        let mut places: Vec<_> = (0..names.len()).collect();
-        places.sort_by_cached_key(|place| {
-            digest::of_bytes(format!("{}\n{agent_hash}\n{}\n", self.seed, names[*place]))
+        let mut indices: Vec<_> = (0..names.len()).collect();
+        indices.sort_by_cached_key(|index| {
+            digest::of_bytes(format!("{}\n{agent_hash}\n{}\n", self.seed, names[*index]))
         });
-        places.truncate(self.count.get());
-        places.sort();
-        places
+        indices.truncate(self.count.get());
+        indices.sort();
+        indices
     }
 }
 
@@ -49,9 +54,9 @@ impl Selection {
 mod tests {
     use super::*;
 
-    /// The expected places come from `printf '%s\n' SEED HASH NAME | sha256sum`.
+    /// The expected indices come from `printf '%s\n' SEED HASH NAME | sha256sum`.
     #[test]
-    fn selections_are_fixed_for_good() {
+    fn selections_never_change() {
         let pick = |by: &str, hash| {
             let selection: Selection =
                 toml::from_str(&format!("count = 3\nseed = \"winter\"\nby = \"{by}\"")).unwrap();

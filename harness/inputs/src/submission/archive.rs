@@ -1,4 +1,4 @@
-//! A submission that is a ZIP. Nothing that the ZIP says of itself is believed.
+//! Unpacks a submission that is a ZIP. The sizes and counts that the ZIP declares are not trusted.
 
 use std::{
     cell::Cell,
@@ -8,15 +8,16 @@ use std::{
     path::Path,
 };
 
+use drydock_core::rules::SizeLimits;
 use rustix::fs::FileType;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{
-    Code, Intake, LoadError, left_out,
-    refusal::{excerpt, size},
+    entry_point::EntryPoint,
+    ignored,
+    refusal::{Code, LoadError, excerpt, refuse, size},
     snapshot::{self, Entry, Snapshot},
 };
-use drydock_core::rules::SizeLimits;
 
 /// How much may be read to find and list the entries: enough for some 100,000 of them.
 const DIRECTORY_BYTES: u64 = 16 << 20;
@@ -31,39 +32,40 @@ struct Member {
     method: CompressionMethod,
 }
 
-/// Unpacks the ZIP at `path`, but for a wrapping folder and what is left out.
-pub fn stage(path: &Path, intake: &Intake) -> Result<Snapshot, LoadError> {
-    let rules = intake.rules;
+/// Unpacks the ZIP at `path`, without its ignored files or a folder that wraps the agent.
+pub fn unpack(path: &Path, entry_point: &EntryPoint) -> Result<Snapshot, LoadError> {
+    let rules = entry_point.rules;
     let length = fs_err::metadata(path)?.len();
     let largest = rules.python.max_zip_bytes.max(rules.program.max_zip_bytes);
-    admit_length(length, largest)?;
+    check_length(length, largest)?;
     let mut bytes = Vec::new();
     fs_err::File::open(path)?.take(length).read_to_end(&mut bytes)?;
     if bytes.is_empty() {
-        return Err(Code::EmptyZip.because("the file is empty"));
+        refuse!(EmptyZip, "the file is empty");
     }
 
-    let ration = Cell::new(DIRECTORY_BYTES);
-    let mut zip = ZipArchive::new(Rationed { bytes: Cursor::new(&bytes), ration: &ration })
+    let budget = Cell::new(DIRECTORY_BYTES);
+    let mut zip = ZipArchive::new(LimitedReader { bytes: Cursor::new(&bytes), budget: &budget })
+        .inspect_err(|error| tracing::debug!("cannot open {}: {error}", path.display()))
         .map_err(|_| Code::InvalidZip.because("it is not a ZIP, or it is damaged or cut short"))?;
-    ration.set(DIRECTORY_BYTES + length);
+    budget.set(DIRECTORY_BYTES + length);
     refuse_hidden_entries(&bytes, &zip)?;
     let mut members = list(&mut zip)?;
     if members.is_empty() {
-        return Err(Code::EmptyZip.because("the ZIP holds no files"));
+        refuse!(EmptyZip, "the ZIP holds no files");
     }
 
-    unwrap(&mut members, intake);
+    strip_wrapping_folder(&mut members, entry_point);
     let paths: HashSet<_> = members.iter().map(|member| member.entry.path.clone()).collect();
     let has = |path: &str| paths.contains(path);
-    members.retain(|member| !left_out::covers(&member.entry.path, has));
+    members.retain(|member| !ignored::by_path(&member.entry.path, has));
     let entries = members.iter().map(|member| &member.entry);
-    let Some(limits) = intake.limits(has) else {
-        return Err(intake.no_entry_point(entries.map(|entry| entry.path.as_str())));
+    let Some(limits) = entry_point.limits(has) else {
+        return Err(entry_point.missing(entries.map(|entry| entry.path.as_str())));
     };
-    admit_length(length, limits.max_zip_bytes)?;
-    snapshot::admit(entries, limits)?;
-    members.iter().try_for_each(|member| member.admit(limits))?;
+    check_length(length, limits.max_zip_bytes)?;
+    snapshot::check_entries(entries, limits)?;
+    members.iter().try_for_each(|member| member.check(limits))?;
 
     let snapshot = Snapshot::new()?;
     for Member { entry, index, .. } in &members {
@@ -73,10 +75,9 @@ pub fn stage(path: &Path, intake: &Intake) -> Result<Snapshot, LoadError> {
     Ok(snapshot)
 }
 
-fn admit_length(length: u64, limit: u64) -> Result<(), LoadError> {
+fn check_length(length: u64, limit: u64) -> Result<(), LoadError> {
     if length > limit {
-        let (length, limit) = (size(length), size(limit));
-        return Err(Code::ZipTooLarge.because(format!("the ZIP is {length}; the limit is {limit}")));
+        refuse!(ZipTooLarge, "the ZIP is {}; the limit is {}", size(length), size(limit));
     }
     Ok(())
 }
@@ -85,9 +86,10 @@ fn damaged(what: &str, error: impl Display) -> LoadError {
     Code::InvalidZip.because(format!("{} is damaged: {error}", excerpt(what)))
 }
 
-/// The zip crate shows only the last of several entries with one name, and only as many as the
-/// ZIP claims to have. Another program may show the rest, so the directory is walked here too.
-fn refuse_hidden_entries(bytes: &[u8], zip: &ZipArchive<Rationed>) -> Result<(), LoadError> {
+/// The zip crate lists only the last of several entries with one name, and only as many entries as
+/// the ZIP declares. Another program may unpack the others, so this reads the central directory
+/// itself and refuses a ZIP that has any.
+fn refuse_hidden_entries(bytes: &[u8], zip: &ZipArchive<LimitedReader>) -> Result<(), LoadError> {
     let mut rest =
         usize::try_from(zip.central_directory_start()).ok().and_then(|at| bytes.get(at..));
     let mut names = HashSet::new();
@@ -108,11 +110,11 @@ fn refuse_hidden_entries(bytes: &[u8], zip: &ZipArchive<Rationed>) -> Result<(),
     Ok(())
 }
 
-fn list(zip: &mut ZipArchive<Rationed>) -> Result<Vec<Member>, LoadError> {
+fn list(zip: &mut ZipArchive<LimitedReader>) -> Result<Vec<Member>, LoadError> {
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let file = zip.by_index_raw(index).map_err(|error| damaged("the ZIP", error))?;
-        // Finder writes UTF-8 without saying so, which would be decoded as code page 437.
+        // Finder writes UTF-8 names without the UTF-8 flag, and `name` would read them as CP437.
         let name = str::from_utf8(file.name_raw()).unwrap_or(file.name());
         let path = snapshot::clean_path(name)?;
         let mode = file.unix_mode().unwrap_or_default();
@@ -132,16 +134,15 @@ fn list(zip: &mut ZipArchive<Rationed>) -> Result<Vec<Member>, LoadError> {
     Ok(members)
 }
 
-/// If the agent sits in a folder with nothing but litter beside it, makes that folder the root.
-fn unwrap(members: &mut Vec<Member>, intake: &Intake) {
+/// If the agent is inside one folder, and everything beside that folder is ignored, makes that
+/// folder the root.
+fn strip_wrapping_folder(members: &mut Vec<Member>, entry_point: &EntryPoint) {
     let paths: HashSet<_> = members.iter().map(|member| member.entry.path.as_str()).collect();
-    let mut tops = paths
-        .iter()
-        .filter_map(|path| path.split('/').next())
-        .filter(|top| !left_out::by_name(top));
-    let Some(top) = tops.next().filter(|first| tops.all(|top| top == *first)) else { return };
+    let top_names = paths.iter().filter_map(|path| path.split('/').next());
+    let top_names: HashSet<_> = top_names.filter(|name| !ignored::by_name(name)).collect();
+    let [top] = Vec::from_iter(top_names)[..] else { return };
     let wrapper = format!("{top}/");
-    if intake.limits(|path| paths.contains(format!("{wrapper}{path}").as_str())).is_some() {
+    if entry_point.limits(|path| paths.contains(format!("{wrapper}{path}").as_str())).is_some() {
         members.retain(|member| member.entry.path.starts_with(&wrapper));
         for member in members {
             member.entry.path.drain(..wrapper.len());
@@ -150,45 +151,42 @@ fn unwrap(members: &mut Vec<Member>, intake: &Intake) {
 }
 
 impl Member {
-    fn admit(&self, limits: &SizeLimits) -> Result<(), LoadError> {
+    fn check(&self, limits: &SizeLimits) -> Result<(), LoadError> {
         let path = excerpt(&self.entry.path);
-        // Many programs leave the type out.
+        // The type is `Unknown` if the program that made the ZIP stored none, which is common.
         if !matches!(self.file_type, FileType::RegularFile | FileType::Unknown) {
-            Err(snapshot::not_a_file(&path, self.file_type.is_symlink()))
+            return Err(snapshot::not_a_file(&path, self.file_type.is_symlink()));
         } else if self.encrypted {
-            Err(Code::EncryptedEntry.because(format!("{path} is encrypted; use no password")))
+            refuse!(EncryptedEntry, "{path} is encrypted; use no password");
         } else if !matches!(self.method, CompressionMethod::Stored | CompressionMethod::Deflated) {
-            Err(Code::InvalidZip.because(format!("{path} is compressed, but not with Deflate")))
+            refuse!(InvalidZip, "{path} is compressed, but not with Deflate");
         } else if !limits.allows_ratio(self.entry.size, self.packed_size) {
-            Err(Code::CompressionRatioTooHigh.because(format!(
-                "{path} unpacks to more than {} times its packed size",
-                limits.max_ratio
-            )))
-        } else {
-            Ok(())
+            let limit = format!("{} times its packed size", limits.max_ratio);
+            refuse!(CompressionRatioTooHigh, "{path} unpacks to more than {limit}");
         }
+        Ok(())
     }
 }
 
-/// A reader that gives out once its ration is used. A crafted ZIP can otherwise have the same
-/// bytes read without end, through false directories or entries that overlap.
-struct Rationed<'a> {
+/// A reader that fails once it has read `budget` bytes, counting bytes that are read again. With
+/// false directories or overlapping entries, a crafted ZIP could otherwise be read without end.
+struct LimitedReader<'a> {
     bytes: Cursor<&'a [u8]>,
-    ration: &'a Cell<u64>,
+    budget: &'a Cell<u64>,
 }
 
-impl Read for Rationed<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.ration.get() == 0 {
+        if self.budget.get() == 0 {
             return Err(io::Error::other("its entries overlap"));
         }
         let length = self.bytes.read(buffer)?;
-        self.ration.update(|ration| ration.saturating_sub(length as u64));
+        self.budget.update(|budget| budget.saturating_sub(length as u64));
         Ok(length)
     }
 }
 
-impl Seek for Rationed<'_> {
+impl Seek for LimitedReader<'_> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.bytes.seek(position)
     }

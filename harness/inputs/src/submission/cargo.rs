@@ -13,16 +13,15 @@ use tempfile::TempDir;
 
 use super::{dockerfile, program};
 
-pub const MANIFEST: &str = "Cargo.toml";
+/// The files that are packed along with the program.
+const SETTINGS_FILES: [&str; 2] = [program::MANIFEST, "baseagent.toml"];
 
-/// What goes with the program.
-const COMPANIONS: [&str; 2] = [program::MANIFEST, "baseagent.toml"];
-
-/// If `folder` is a cargo project whose agent.toml starts a program that is yet to be built,
-/// builds it and returns a folder of what is to be handed in. cargo's progress goes to stderr.
+/// If `folder` is a cargo project whose `agent.toml` starts a program that does not exist yet,
+/// builds that program. Returns a folder with the files to submit. cargo's progress goes to
+/// standard error.
 pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<TempDir>> {
     let has = |path: &str| folder.join(path).exists();
-    let is_source = has(MANIFEST) && !has(dockerfile::FILE);
+    let is_source = has("Cargo.toml") && !has(dockerfile::FILE);
     let Some(program) = program::unbuilt(folder).filter(|_| is_source) else {
         ensure!(target.is_none(), "--target is for a Rust agent, and there is none to build here");
         return Ok(None);
@@ -35,7 +34,7 @@ pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<TempDir>> {
     let path = built.path().join(&program);
     fs_err::create_dir_all(path.parent().unwrap_or(built.path()))?;
     fs_err::copy(binary, path)?;
-    for file in COMPANIONS.into_iter().filter(|file| has(file)) {
+    for file in SETTINGS_FILES.into_iter().filter(|file| has(file)) {
         fs_err::copy(folder.join(file), built.path().join(file))?;
     }
     Ok(Some(built))
@@ -56,7 +55,8 @@ fn compile(folder: &Path, name: &str, target: &str) -> Result<PathBuf> {
         executable: PathBuf,
     }
 
-    // With an explicit target the flags spare build scripts and macros, which cannot be static.
+    // With an explicit `--target`, these flags do not apply to build scripts and macros, which
+    // cannot be static.
     let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -C target-feature=+crt-static";
     let messages = output(
         Command::new("cargo")

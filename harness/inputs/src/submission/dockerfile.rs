@@ -1,8 +1,14 @@
-//! Holds a submission's Dockerfile to the listed images, since any other image on the engine may
-//! hold a task's tests. Where builders differ on how to read a line, the line is refused.
+//! Checks that a submission's Dockerfile uses only the images that the rules list. Any other image
+//! on the engine may hold a task's tests. A line is refused if builders such as BuildKit and
+//! Buildah read it differently.
 
-use super::{Code, LoadError, Rules, snapshot::Snapshot};
-use drydock_core::text;
+use drydock_core::{rules::Rules, text};
+
+use super::{
+    images::check_image,
+    refusal::{Code, LoadError, refuse},
+    snapshot::Snapshot,
+};
 
 pub const FILE: &str = "Dockerfile";
 
@@ -22,42 +28,45 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<(), LoadError> {
             return Err(build.refuse("it has a control character"));
         }
         if let Some(comment) = line.trim_start().strip_prefix('#') {
-            build.directive(comment)?;
+            build.check_directive(comment)?;
         } else if let Some(start) = line.trim_end_matches([' ', '\t']).strip_suffix('\\') {
             if start.ends_with('\\') {
                 return Err(build.refuse("builders differ on a line that ends in two backslashes"));
             }
             instruction.push_str(start);
         } else if !line.trim().is_empty() {
-            build.instruction(&(std::mem::take(&mut instruction) + line))?;
+            build.check_instruction(&(std::mem::take(&mut instruction) + line))?;
         }
     }
-    build.instruction(&instruction)?;
+    build.check_instruction(&instruction)?;
     if build.stages.is_empty() {
-        return Err(Code::InvalidDockerfile.because(format!("{FILE} has no FROM line")));
+        refuse!(InvalidDockerfile, "{FILE} has no FROM line");
     }
     Ok(())
 }
 
-/// A build, as far as it has been read.
+/// The state of a Dockerfile that is being read.
 struct Build<'a> {
     rules: &'a Rules,
+    /// The line on which the current instruction starts.
     line: usize,
-    /// The name of each stage that has one. The last is under way.
+    /// The stages so far, with the name of each that has one. The last is the current stage.
     stages: Vec<Option<String>>,
 }
 
 impl Build<'_> {
-    fn directive(&self, comment: &str) -> Result<(), LoadError> {
+    fn check_directive(&self, comment: &str) -> Result<(), LoadError> {
         let Some((key, value)) = comment.split_once('=') else { return Ok(()) };
         match (key.trim().to_lowercase().as_str(), value.trim()) {
             ("escape", value) if value != "\\" => Err(self.refuse("`escape` cannot be changed")),
-            ("syntax", image) if !image.starts_with("docker/dockerfile:") => self.image(image),
+            ("syntax", image) if !image.starts_with("docker/dockerfile:") => {
+                self.check_image(image)
+            }
             _ => Ok(()),
         }
     }
 
-    fn instruction(&mut self, instruction: &str) -> Result<(), LoadError> {
+    fn check_instruction(&mut self, instruction: &str) -> Result<(), LoadError> {
         let (mut keyword, mut rest) = first_word(instruction);
         if keyword.eq_ignore_ascii_case("ONBUILD") {
             (keyword, rest) = first_word(rest);
@@ -68,7 +77,8 @@ impl Build<'_> {
         if !keyword.chars().all(|c| c.is_ascii_alphabetic()) {
             return Err(self.refuse("it does not start with an instruction"));
         }
-        // A line within a here-document is a stage to one builder and text to another.
+        // A `FROM` line inside a here-document is text to one builder, and starts a stage in
+        // another.
         let opens_document =
             |word: &str| word.trim_start_matches(char::is_numeric).starts_with("<<");
         if rest.split_whitespace().any(opens_document) {
@@ -76,12 +86,12 @@ impl Build<'_> {
         }
         while rest.starts_with("--") {
             let (flag, after) = first_word(rest);
-            self.flag(flag)?;
+            self.check_flag(flag)?;
             rest = after;
         }
         match keyword.to_ascii_uppercase().as_str() {
             "FROM" => self.start_stage(rest),
-            // The engine fetches a URL itself, whatever network the build has.
+            // For `ADD URL` the engine does the download itself, even if the build has no network.
             "ADD" if rest.contains([':', '$', '\\']) => {
                 Err(self.refuse("ADD may only name files of the submission, with no variables"))
             }
@@ -89,7 +99,7 @@ impl Build<'_> {
         }
     }
 
-    fn flag(&self, flag: &str) -> Result<(), LoadError> {
+    fn check_flag(&self, flag: &str) -> Result<(), LoadError> {
         let is_plain = flag.is_ascii() && !flag.contains(['\\', '\'']);
         if !is_plain || !flag.matches('"').count().is_multiple_of(2) {
             return Err(
@@ -99,12 +109,12 @@ impl Build<'_> {
         let flag = flag.replace('"', "");
         let (name, value) = flag.split_once('=').unwrap_or((&flag, ""));
         match name.to_ascii_lowercase().as_str() {
-            "--from" => self.source(value),
+            "--from" => self.check_source(value),
             "--mount" => value
                 .split(',')
                 .filter_map(|field| field.split_once('='))
                 .filter(|(key, _)| key.eq_ignore_ascii_case("from") || key.contains('$'))
-                .try_for_each(|(_, source)| self.source(source)),
+                .try_for_each(|(_, source)| self.check_source(source)),
             "--network" | "--security" if value != "none" => {
                 Err(self.refuse("a step cannot ask for a network or for privileges"))
             }
@@ -121,28 +131,26 @@ impl Build<'_> {
             _ => return Err(self.refuse("write `FROM image` or `FROM image AS name`")),
         };
         if base != "scratch" && !self.stages.iter().flatten().any(|stage| stage == base) {
-            self.image(base)?;
+            self.check_image(base)?;
         }
         self.stages.push(name);
         Ok(())
     }
 
-    /// What is not a finished stage, by name or number, the builder takes for an image.
-    fn source(&self, source: &str) -> Result<(), LoadError> {
+    /// Checks the value of `--from`. Unless it is the name or number of an earlier stage, the
+    /// builder treats it as an image.
+    fn check_source(&self, source: &str) -> Result<(), LoadError> {
         let mut finished = self.stages.iter().enumerate().rev().skip(1);
-        if finished
-            .any(|(number, name)| name.as_deref() == Some(source) || source.parse() == Ok(number))
-        {
-            return Ok(());
-        }
-        self.image(source)
+        let is_stage = finished
+            .any(|(number, name)| name.as_deref() == Some(source) || source.parse() == Ok(number));
+        if is_stage { Ok(()) } else { self.check_image(source) }
     }
 
-    fn image(&self, image: &str) -> Result<(), LoadError> {
+    fn check_image(&self, image: &str) -> Result<(), LoadError> {
         if image.contains('$') {
             return Err(self.refuse("write out the image's name, with no variable"));
         }
-        super::rules::admit_image(self.rules, &format!("{FILE}:{}", self.line), image)
+        check_image(self.rules, &format!("{FILE}:{}", self.line), image)
     }
 
     fn refuse(&self, fault: &str) -> LoadError {

@@ -1,4 +1,4 @@
-//! Packs an agent's folder into the ZIP that is handed in. The same files give the same bytes.
+//! Packs an agent's folder into a ZIP to submit. The same files always give the same bytes.
 
 use std::{
     fs::Permissions,
@@ -8,25 +8,26 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use drydock_core::rules::{Rules, SizeLimits};
 use walkdir::WalkDir;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use super::{Kind, LoadError, Rules, Submission, cargo};
-use drydock_core::rules::SizeLimits;
+use super::{cargo, kind::Kind, load::Submission, refusal::LoadError};
 
-/// The comment of every ZIP written here. No file without it is ever replaced.
-const MARK: &str = "drydock agent pack";
+/// Every ZIP that drydock packs has this comment. Only such a file is ever overwritten.
+const ZIP_COMMENT: &str = "drydock agent pack";
 
 /// A ZIP that was written, and that the rules accept.
 #[derive(Debug)]
 pub struct Packed {
+    /// Where the ZIP is.
     pub path: PathBuf,
-    /// The submission's hash, which is not that of the ZIP's bytes.
+    /// The submission's hash. It is the hash of the files, and not of the ZIP's bytes.
     pub hash: String,
 }
 
-/// Packs `folder` into `output`, by default a ZIP of its name beside it. A Rust agent is built
-/// first, for `target` if there is one.
+/// Packs `folder` into `output`. By default, `my-agent` becomes `my-agent.zip` beside it. A Rust
+/// agent is built first, for `target` if one is given.
 pub fn pack(
     folder: &Path,
     output: Option<&Path>,
@@ -60,23 +61,25 @@ fn destination(folder: &Path, output: Option<&Path>) -> Result<PathBuf> {
         name.push(".zip");
         named.with_file_name(name)
     });
-    let (shown, place) = (path.display(), parent(&path));
+    let shown = path.display();
+    let place = parent(&path);
     ensure!(place.is_dir(), "there is no folder {} to write the ZIP in", place.display());
     ensure!(
         !fs_err::canonicalize(place)?.starts_with(&real),
         "{shown} is within the agent's folder and would become part of it; choose a place outside"
     );
     ensure!(
-        path.symlink_metadata().is_err() || was_packed_here(&path),
+        path.symlink_metadata().is_err() || was_packed_by_drydock(&path),
         "{shown} already exists and drydock did not pack it; move it, or name another with -o"
     );
     Ok(path)
 }
 
-fn was_packed_here(path: &Path) -> bool {
-    let file = path.is_file().then(|| fs_err::File::open(path).ok()).flatten();
-    let zip = file.and_then(|file| ZipArchive::new(file).ok());
-    zip.is_some_and(|zip| zip.comment() == MARK.as_bytes())
+fn was_packed_by_drydock(path: &Path) -> bool {
+    path.is_file()
+        && fs_err::File::open(path).is_ok_and(|file| {
+            ZipArchive::new(file).is_ok_and(|zip| zip.comment() == ZIP_COMMENT.as_bytes())
+        })
 }
 
 fn parent(path: &Path) -> &Path {
@@ -89,7 +92,7 @@ fn utf8(path: &Path) -> Result<&str> {
 
 fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    zip.set_comment(MARK);
+    zip.set_comment(ZIP_COMMENT);
     for found in WalkDir::new(root).sort_by_file_name() {
         let found = found?;
         if found.file_type().is_file() {
@@ -97,7 +100,7 @@ fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
             let content = fs_err::read(found.path())?;
             let mode = found.metadata()?.permissions().mode();
             let mut single = zip_file(name, &content, mode, CompressionMethod::Deflated)?;
-            // A file that shrinks so well that it would be taken for a bomb is stored as it is.
+            // A file that compresses past `max_ratio` would be refused, so store it uncompressed.
             if !limits.allows_ratio(content.len() as u64, single.by_index(0)?.compressed_size()) {
                 single = zip_file(name, &content, mode, CompressionMethod::Stored)?;
             }

@@ -2,23 +2,27 @@
 
 use std::{io::Read, path::Path};
 
+use drydock_core::{
+    rules::{Rules, is_base_image},
+    text,
+};
 use serde::Deserialize;
 
 use super::{
-    Code, Image, Kind, LoadError, Rules, cargo, dockerfile, left_out,
-    refusal::excerpt,
-    rules::admit_image,
+    dockerfile, ignored,
+    images::check_image,
+    kind::{Image, Kind},
+    refusal::{Code, LoadError, excerpt, refuse},
     snapshot::{self, Snapshot},
 };
-use drydock_core::{rules::is_base_image, text};
 
 pub const MANIFEST: &str = "agent.toml";
 
 /// Where the submission is in its container.
 const MOUNT: &str = "/workspace/agent/";
 
-/// How programs for other systems begin.
-const FOREIGN: [(&[u8], &str); 3] =
+/// The first bytes of programs for other systems.
+const FOREIGN_MAGIC: [(&[u8], &str); 3] =
     [(b"MZ\x90", "Windows"), (b"\xcf\xfa\xed\xfe", "macOS"), (b"\xca\xfe\xba\xbe", "macOS")];
 
 #[derive(Deserialize)]
@@ -28,7 +32,8 @@ struct Manifest {
     image: Option<String>,
 }
 
-/// Checks agent.toml and the image, and leaves the program fit to start.
+/// Checks `agent.toml` and the image. It also repairs scripts and makes the program executable, in
+/// the snapshot.
 pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
     let Manifest { mut command, image } =
         snapshot.parse(MANIFEST, Code::InvalidManifest, text::read_toml)?;
@@ -38,12 +43,14 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
         return Err(invalid("`command` must list a program and its arguments, like [\"./run\"]"));
     }
     let image = choose_image(snapshot, image, rules)?;
-    for path in command.iter().filter_map(|word| own_path(word)).filter(|path| snapshot.has(path)) {
+    for path in
+        command.iter().filter_map(|word| submission_path(word)).filter(|path| snapshot.has(path))
+    {
         repair_script(&snapshot.root().join(path))?;
     }
 
     let program = &mut command[0];
-    match own_path(program) {
+    match submission_path(program) {
         Some(path) if snapshot.has(&path) => {
             make_runnable(snapshot, &path)?;
             *program = format!("./{path}");
@@ -60,10 +67,11 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
     Ok(Kind::Program { command, image })
 }
 
-/// The path of the program that the agent.toml in `folder` starts, if there is no such file yet.
+/// The path of the program that the `agent.toml` in `folder` starts, if that file does not exist
+/// yet. A bad `agent.toml` gives `None`: loading the submission reports it.
 pub fn unbuilt(folder: &Path) -> Option<String> {
     let Manifest { command, .. } = text::read_toml(&folder.join(MANIFEST)).ok()?;
-    let path = own_path(command.first().filter(|program| program.contains('/'))?)?;
+    let path = submission_path(command.first().filter(|program| program.contains('/'))?)?;
     (!folder.join(&path).is_file()).then_some(path)
 }
 
@@ -87,21 +95,21 @@ fn choose_image(
             Err(invalid(&format!("`{}` is not the name of an image", excerpt(&name))))
         }
         (Some(name), _) if is_base_image(&name) => Ok(Image::Base),
-        (Some(name), _) => admit_image(rules, MANIFEST, &name).map(|()| Image::Named(name)),
+        (Some(name), _) => check_image(rules, MANIFEST, &name).map(|()| Image::Named(name)),
         (None, true) => dockerfile::inspect(snapshot, rules).map(|()| Image::Dockerfile),
         (None, false) => Ok(Image::Base),
     }
 }
 
-/// The path within the submission that a word of the command would name.
-fn own_path(word: &str) -> Option<String> {
+/// The path inside the submission that a word of the command names, if it can name one.
+fn submission_path(word: &str) -> Option<String> {
     snapshot::clean_path(word.strip_prefix(MOUNT).unwrap_or(word)).ok()
 }
 
 fn missing(snapshot: &Snapshot, path: &str) -> LoadError {
-    let hint = if left_out::covers(path, |_| false) {
+    let hint = if ignored::by_path(path, |_| false) {
         "; that place is left out of submissions, so move it"
-    } else if snapshot.has(cargo::MANIFEST) {
+    } else if snapshot.has("Cargo.toml") {
         "; `drydock agent pack` builds a Rust agent into a ZIP that can be checked and run"
     } else if path.contains(' ') {
         "; give each word of `command` its own quotes"
@@ -115,14 +123,13 @@ fn missing(snapshot: &Snapshot, path: &str) -> LoadError {
 fn make_runnable(snapshot: &Snapshot, path: &str) -> Result<(), LoadError> {
     let file = snapshot.root().join(path);
     let start = first_bytes(&file)?;
-    if let Some((_, system)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(Code::InvalidEntrypoint
-            .because(format!("{path} is built for {system}, and agents run on Linux")));
+    if let Some((_, system)) = FOREIGN_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
+        refuse!(InvalidEntrypoint, "{path} is built for {system}, and agents run on Linux");
     }
     Ok(snapshot::set_mode(&file, true)?)
 }
 
-/// Undoes what Windows does to a `#!` script: a byte order mark before it, CRLF within it.
+/// Removes the byte order mark and the CRLF line endings that Windows editors give a `#!` script.
 fn repair_script(file: &Path) -> Result<(), LoadError> {
     let is_script = String::from_utf8_lossy(&first_bytes(file)?)
         .trim_start_matches('\u{feff}')

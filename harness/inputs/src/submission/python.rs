@@ -1,8 +1,13 @@
-//! A Python submission: a module that offers the agent's class. The source is read, never run.
+//! Checks a Python submission: a module that defines the agent's class. The source is never run.
 
 use anyhow::{Context, Result};
 
-use super::{Code, Kind, LoadError, requirements, snapshot::Snapshot};
+use super::{
+    kind::Kind,
+    refusal::{LoadError, refuse},
+    requirements,
+    snapshot::Snapshot,
+};
 
 /// A class to start, written `module:Class`.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,27 +43,22 @@ pub fn inspect(snapshot: &Snapshot, class: Option<Class>) -> Result<Kind, LoadEr
     let Class { module, name } = class.unwrap_or(Class::DEFAULT);
     let source = fs_err::read(snapshot.root().join(&file))?;
     if source.contains(&0) {
-        return Err(
-            Code::InvalidEntrypoint.because(format!("{file} is not text; save it as UTF-8"))
-        );
+        refuse!(InvalidEntrypoint, "{file} is not text; save it as UTF-8");
     }
-    // Source that is plainly broken is left to Python, which says where.
+    // If the source has a syntax error, skip this check. Python's own error is more useful.
     if let Some(code) = code_only(&String::from_utf8_lossy(&source))
         && !may_define(&code, name)
     {
         let mut classes = words(&code).zip(words(&code).skip(1)).filter(|pair| pair.0 == "class");
         let near = classes.find(|pair| pair.1.to_lowercase().contains(&name.to_lowercase()));
         let hint = near.map(|(_, near)| format!("; add the line `{name} = {near}`"));
-        return Err(Code::MissingAgentClass
-            .because(format!("{file} has no class {name}{}", hint.unwrap_or_default())));
+        refuse!(MissingAgentClass, "{file} has no class {name}{}", hint.unwrap_or_default());
     }
-    Ok(Kind::Python {
-        class: format!("{module}:{name}"),
-        requirements: requirements::read(snapshot)?,
-    })
+    let requirements = requirements::read(snapshot)?;
+    Ok(Kind::Python { class: format!("{module}:{name}"), requirements })
 }
 
-/// False only if running `code` cannot give the module this name, short of trickery.
+/// Whether running `code` might define `name`. When in doubt, the answer is yes.
 fn may_define(code: &str, name: &str) -> bool {
     let imports_all = code.split("import").skip(1).any(|rest| rest.trim_start().starts_with('*'));
     imports_all || words(code).any(|word| [name, "__getattr__", "globals"].contains(&word))
@@ -95,7 +95,7 @@ fn after_string<'a>(source: &'a str, quote: &str) -> Option<&'a str> {
             return Some(rest);
         }
         match characters.next()? {
-            '\\' => drop(characters.next()),
+            '\\' => _ = characters.next(),
             '\n' if quote.len() == 1 => return None,
             _ => {}
         }

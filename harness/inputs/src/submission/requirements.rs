@@ -1,16 +1,20 @@
-//! requirements.txt, cut down to what is safe to hand to the host's pip: names, versions, markers
-//! and hashes. An option, a URL or a path could make pip run the submission's code or send it a
-//! credential.
+//! Reduces `requirements.txt` to what is safe to give the host's pip: names, versions, markers and
+//! hashes. An option, a URL or a path could make pip run the submission's code, or send credentials
+//! to its author.
 
 use std::collections::HashSet;
 
-use super::{Code, LoadError, refusal::excerpt, snapshot::Snapshot};
 use drydock_core::text;
+
+use super::{
+    refusal::{Code, LoadError, excerpt, refuse},
+    snapshot::Snapshot,
+};
 
 const FILE: &str = "requirements.txt";
 const MAX_REQUIREMENTS: usize = 1000;
 
-/// pip takes a name with one of these endings for a file.
+/// pip treats a name with one of these endings as a file.
 const FILE_ENDINGS: [&str; 12] =
     [".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz", ".tlz", ".lz", ".lzma"];
 
@@ -24,21 +28,20 @@ pub fn read(snapshot: &Snapshot) -> Result<Option<String>, LoadError> {
     while let Some(file) = pending.pop() {
         let content = snapshot.parse(&file, Code::InvalidRequirements, text::read)?;
         for (number, line) in logical_lines(&content) {
-            let refuse = |(code, fault): Fault| {
+            let refusal = |(code, fault): Fault| {
                 code.because(format!("{file}:{number}: `{}` {fault}", excerpt(&line)))
             };
             match included_file(&line) {
                 Some(name) => {
                     let path = resolve(&file, name).filter(|path| snapshot.has(path));
-                    let path = path.ok_or(NOT_INCLUDED).map_err(refuse)?;
+                    let path = path.ok_or(NOT_INCLUDED).map_err(refusal)?;
                     pending.extend(seen.insert(path.clone()).then_some(path));
                 }
-                None => requirements.push(normalize(&line).map_err(refuse)? + "\n"),
+                None => requirements.push(normalize(&line).map_err(refusal)? + "\n"),
             }
         }
         if requirements.len() > MAX_REQUIREMENTS {
-            return Err(Code::InvalidRequirements
-                .because(format!("{FILE} has more than {MAX_REQUIREMENTS} requirements")));
+            refuse!(InvalidRequirements, "{FILE} has more than {MAX_REQUIREMENTS} requirements");
         }
     }
     requirements.sort();
@@ -46,6 +49,7 @@ pub fn read(snapshot: &Snapshot) -> Result<Option<String>, LoadError> {
     Ok(Some(requirements.concat()).filter(|requirements| !requirements.is_empty()))
 }
 
+/// The rule that a line breaks, and the end of the message that says so.
 type Fault = (Code, &'static str);
 
 const OPTION: Fault = (Code::UnsafeRequirement, "has a pip option; only -r and --hash are allowed");
@@ -54,8 +58,8 @@ const LOCATION: Fault =
 const NOT_INCLUDED: Fault = (Code::UnsafeRequirement, "does not name a file of the submission");
 const MALFORMED: Fault = (Code::InvalidRequirements, "is not a requirement such as `httpx>=0.27`");
 
-/// The lines that say something, each with its number: joined at a final backslash, with no
-/// comment and with single spaces.
+/// The lines that are not blank, each with its number. A line that ends in a backslash is joined to
+/// the next, comments are removed, and words are separated by single spaces.
 fn logical_lines(content: &str) -> Vec<(usize, String)> {
     let mut lines = Vec::new();
     let mut physical = (1..).zip(content.split(['\n', '\r']));
@@ -86,7 +90,7 @@ fn resolve(file: &str, name: &str) -> Option<String> {
         match part {
             "" => return None,
             "." => {}
-            ".." => drop(parts.pop()?),
+            ".." => _ = parts.pop()?,
             _ => parts.push(part),
         }
     }

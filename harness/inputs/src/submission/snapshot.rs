@@ -8,25 +8,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use drydock_core::{rules::SizeLimits, text};
 use tempfile::TempDir;
 
-use super::{
-    Code, LoadError,
-    refusal::{excerpt, size},
-};
-use drydock_core::rules::SizeLimits;
-use drydock_core::text;
+use super::refusal::{Code, LoadError, excerpt, refuse, size};
 
 const ARCHIVE_ENDINGS: [&str; 4] = [".zip", ".jar", ".whl", ".egg"];
 
-/// What every file system in use can hold, with room for the snapshot's own path.
+/// These two limits fit every common file system, and leave room for the snapshot's own path.
 const MAX_NAME_BYTES: usize = 255;
 pub const MAX_PATH_BYTES: usize = 800;
 
-/// For the files that drydock itself parses.
+/// The largest file that drydock itself parses, such as `agent.toml`.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
-/// A file that a submission means to bring.
+/// A file of a submission that has yet to be copied.
 pub struct Entry {
     /// Relative, with `/` between its parts, as [`clean_path`] gives it.
     pub path: String,
@@ -34,15 +30,16 @@ pub struct Entry {
     pub executable: bool,
 }
 
-/// `name` with `/` for `\` and with no empty or `.` parts, provided that it stays below the root.
+/// Normalizes a path: `\` becomes `/`, and empty and `.` parts are removed. Refuses a path that
+/// could lead outside the root.
 pub fn clean_path(name: &str) -> Result<String, LoadError> {
     let parts: Vec<_> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
     let is_drive = |part: &&str| matches!(part.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z', b':']);
     if name.starts_with(['/', '\\']) || parts.first().is_some_and(is_drive) {
-        return Err(Code::AbsolutePath.because(format!("{} is an absolute path", excerpt(name))));
+        refuse!(AbsolutePath, "{} is an absolute path", excerpt(name));
     }
     if parts.contains(&"..") {
-        return Err(Code::ParentPath.because(format!("{} has `..` in its path", excerpt(name))));
+        refuse!(ParentPath, "{} has `..` in its path", excerpt(name));
     }
     Ok(parts.join("/"))
 }
@@ -57,18 +54,17 @@ pub fn not_a_file(path: &str, is_link: bool) -> LoadError {
     }
 }
 
-/// Holds a whole listing to the limits, before any of it is copied.
-pub fn admit<'a>(
+/// Checks a submission's list of files against the limits, before any is copied.
+pub fn check_entries<'a>(
     entries: impl Iterator<Item = &'a Entry> + Clone,
     limits: &SizeLimits,
 ) -> Result<(), LoadError> {
     if entries.clone().count() > limits.max_files {
-        let limit = text::count(limits.max_files, "file");
-        return Err(Code::TooManyFiles.because(format!("it has more than {limit}")));
+        refuse!(TooManyFiles, "it has more than {}", text::count(limits.max_files, "file"));
     }
     let mut paths = HashSet::new();
     for entry in entries.clone() {
-        admit_path(&entry.path, limits)?;
+        check_path(&entry.path, limits)?;
         if !paths.insert(entry.path.as_str()) {
             return Err(duplicate(&entry.path));
         }
@@ -80,27 +76,25 @@ pub fn admit<'a>(
         return Err(duplicate(both));
     }
     let total = entries.clone().map(|entry| entry.size).fold(0, u64::saturating_add);
-    match entries.max_by_key(|entry| entry.size) {
-        Some(largest) if total > limits.max_unpacked_bytes => Err(Code::UncompressedSizeTooLarge
-            .because(format!(
-                "its files come to {} and the limit is {}; the largest is {}",
-                size(total),
-                size(limits.max_unpacked_bytes),
-                excerpt(&largest.path)
-            ))),
-        _ => Ok(()),
+    if total > limits.max_unpacked_bytes
+        && let Some(largest) = entries.max_by_key(|entry| entry.size)
+    {
+        let limit = size(limits.max_unpacked_bytes);
+        let excess = format!("its files come to {} and the limit is {limit}", size(total));
+        refuse!(UncompressedSizeTooLarge, "{excess}; the largest is {}", excerpt(&largest.path));
     }
+    Ok(())
 }
 
-/// Holds one path to the limits.
-pub fn admit_path(path: &str, limits: &SizeLimits) -> Result<(), LoadError> {
+/// Checks one path against the limits.
+pub fn check_path(path: &str, limits: &SizeLimits) -> Result<(), LoadError> {
     let SizeLimits { max_depth, max_name_length, .. } = *limits;
     let too_long =
         |name: &str| name.chars().count() > max_name_length || name.len() > MAX_NAME_BYTES;
     let lowercase = path.to_lowercase();
     let is_archive = ARCHIVE_ENDINGS.iter().any(|ending| lowercase.ends_with(ending));
     let (code, fault) = if path.is_empty() {
-        return Err(Code::UnsafePath.because("one of its files has no name"));
+        refuse!(UnsafePath, "one of its files has no name");
     } else if path.contains(char::is_control) {
         (Code::UnsafePath, "has a control character in its name".to_owned())
     } else if path.split('/').count() > max_depth {
@@ -149,8 +143,8 @@ impl Snapshot {
         self.root.join(path).is_file()
     }
 
-    /// Copies in an admitted entry, and never more than its stated size. `unreadable` says whose
-    /// fault it is if `content` fails or has another length.
+    /// Copies an entry that was checked, and never more than its declared size. If `content` fails
+    /// or has another size, `unreadable` makes the error.
     pub fn add(
         &self,
         entry: &Entry,
@@ -161,7 +155,7 @@ impl Snapshot {
         let created = make_folders(path.parent().unwrap_or(&self.root))
             .and_then(|()| fs_err::File::create_new(&path));
         let mut file = created.map_err(|error| match error.kind() {
-            // Two names that this file system takes for one, as macOS does with A and a.
+            // The file system treats two of the names as one, as macOS does with `A` and `a`.
             ErrorKind::AlreadyExists => duplicate(&entry.path),
             _ => error.into(),
         })?;
@@ -178,7 +172,8 @@ impl Snapshot {
         Ok(set_mode(&path, entry.executable)?)
     }
 
-    /// Parses one of the submission's own text files with `read`. A fault is refused under `code`.
+    /// Parses one of the submission's text files with `read`. A parse error becomes a refusal with
+    /// `code`.
     pub fn parse<T>(
         &self,
         path: &str,
@@ -196,7 +191,7 @@ impl Snapshot {
     }
 }
 
-/// Gives a file one of the two modes that a submission knows.
+/// Gives a file mode 755 or 644. A snapshot has no other modes.
 pub fn set_mode(path: &Path, executable: bool) -> io::Result<()> {
     fs_err::set_permissions(path, Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
 }

@@ -1,4 +1,4 @@
-//! The agents that a participant starts from.
+//! The files that `drydock agent new` and `drydock task new` write.
 
 use std::{
     borrow::Cow,
@@ -9,14 +9,14 @@ use std::{
 use anyhow::{Result, bail};
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::left_out;
+use super::ignored;
 
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/python-agent");
 static TASK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/task");
-static RUST: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/rust-agent");
 
-// The crates are embedded part by part, so that a developer's .env in one of them never is.
-static RUST_FOLDERS: [(&str, Dir); 3] = [
+// Only these parts of the crates are embedded, so that a developer's `.env` in a crate is not.
+static RUST_FOLDERS: [(&str, Dir); 4] = [
+    ("", include_dir!("$CARGO_MANIFEST_DIR/../templates/rust-agent")),
     ("baseagent/src", include_dir!("$CARGO_MANIFEST_DIR/../../baseagent/src")),
     ("baseagent/prompts", include_dir!("$CARGO_MANIFEST_DIR/../../baseagent/prompts")),
     ("bridge/src", include_dir!("$CARGO_MANIFEST_DIR/../bridge/src")),
@@ -44,29 +44,21 @@ pub struct Template {
 impl Template {
     /// A small task that passes its own check.
     pub fn task() -> Self {
-        let mut template = Self { files: Vec::new() };
-        template.add_folder("", &TASK);
-        template
+        Self { files: Vec::new() }.with_folder("", &TASK)
     }
 
     /// One Python file with a tool loop.
     pub fn python() -> Self {
         let ignored = b"/results/\n.env\n.venv/\n__pycache__/\n";
-        let mut template = Self { files: vec![(".gitignore".into(), ignored.into())] };
-        template.add_folder("", &PYTHON);
-        template
+        Self { files: vec![(".gitignore".into(), ignored.into())] }.with_folder("", &PYTHON)
     }
 
     /// A cargo workspace with the sources of baseagent and the bridge.
     pub fn rust() -> Self {
         let files = RUST_FILES.iter().map(|(path, text)| (path.into(), text.as_bytes().into()));
         let workspace = ("Cargo.toml".into(), workspace_manifest().into_bytes().into());
-        let mut template = Self { files: files.chain([workspace]).collect() };
-        template.add_folder("", &RUST);
-        for (path, folder) in &RUST_FOLDERS {
-            template.add_folder(path, folder);
-        }
-        template
+        let template = Self { files: files.chain([workspace]).collect() };
+        RUST_FOLDERS.iter().fold(template, |template, (path, dir)| template.with_folder(path, dir))
     }
 
     /// Writes the files into `folder`, or none of them if one is already there.
@@ -83,16 +75,17 @@ impl Template {
         Ok(())
     }
 
-    fn add_folder(&mut self, under: &str, folder: &'static Dir) {
+    fn with_folder(mut self, under: &str, folder: &'static Dir) -> Self {
         for entry in folder.entries() {
             match entry {
-                _ if left_out::covers(&entry.path().to_string_lossy(), |_| false) => {}
-                DirEntry::Dir(folder) => self.add_folder(under, folder),
+                _ if ignored::by_path(&entry.path().to_string_lossy(), |_| false) => {}
+                DirEntry::Dir(folder) => self = self.with_folder(under, folder),
                 DirEntry::File(file) => {
                     self.files.push((Path::new(under).join(file.path()), file.contents().into()));
                 }
             }
         }
+        self
     }
 }
 

@@ -1,4 +1,4 @@
-//! A task's `docker-compose.yaml`, as Compose itself reads it.
+//! A task's `docker-compose.yaml`. Compose itself parses it, so that drydock reads it the same way.
 
 use std::{
     collections::BTreeMap,
@@ -8,17 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::host::{Command, Stderr};
-use serde_json::Value;
-
-use super::Environment;
 use drydock_core::{
-    host::{self, compose_command},
+    Variables,
+    host::{self, Command, Stderr, compose_command},
     image::ImageSource,
 };
+use serde_json::Value;
 
-/// Keys of a service that can reach the machine, whatever their value.
-const PRIVILEGES: [&str; 8] = [
+/// Keys that give a service access to the host, whatever their value.
+const PRIVILEGES: [&str; 9] = [
     "privileged",
     "cap_add",
     "devices",
@@ -27,14 +25,17 @@ const PRIVILEGES: [&str; 8] = [
     "secrets",
     "use_api_socket",
     "provider",
+    "volumes_from",
 ];
-/// Keys that can name one of the machine's own namespaces.
+/// Keys that can put a service in one of the host's namespaces.
 const NAMESPACES: [&str; 6] = ["network_mode", "pid", "ipc", "uts", "userns_mode", "cgroup"];
 
+/// A task's Compose file.
 #[derive(Clone)]
 pub struct Compose {
+    /// Its path.
     pub file: PathBuf,
-    /// Null until the file has been read.
+    /// The output of `docker compose config`. It is null until the file has been read.
     pub model: Value,
     /// The image of each service but `main`.
     pub images: BTreeMap<String, ImageSource>,
@@ -45,60 +46,58 @@ impl Compose {
         let file = folder.join("docker-compose.yaml");
         file.is_file().then(|| Self { file, model: Value::Null, images: BTreeMap::new() })
     }
-}
 
-impl Environment {
-    /// Reads the Compose file, if there is one, and says what in it needs consent.
-    pub(super) fn read_compose(&mut self) -> Result<Vec<String>> {
-        let Some(compose) = &mut self.compose else { return Ok(Vec::new()) };
-        let model = normalize(&compose.file, &self.env)
-            .with_context(|| compose.file.display().to_string())?;
-        let mut hazards = Vec::new();
-        for (name, service) in model["services"].as_object().into_iter().flatten() {
-            hazards.extend(
-                hazards_of(service).iter().map(|hazard| format!("{hazard} in the service {name}")),
-            );
-            let source = source_of(service, self.image.build_timeout);
+    /// Has Compose parse the file, with `variables` for its `${NAME}`. If the file gives the
+    /// service `main` an image, that replaces `task_image`.
+    pub(super) fn read(
+        &mut self,
+        variables: &Variables,
+        task_image: &mut ImageSource,
+    ) -> Result<()> {
+        let parsed = normalize(&self.file, variables);
+        self.model = parsed.with_context(|| self.file.display().to_string())?;
+        for (name, service) in members(&self.model["services"]) {
+            let mut source = source_of(service, task_image.build_timeout);
             if name != "main" {
-                compose.images.insert(name.clone(), source);
+                self.images.insert(name.clone(), source);
             } else if source.context.is_some() || source.name.as_deref() != Some(PLACEHOLDER) {
-                self.image =
-                    ImageSource { name: source.name.filter(|name| name != PLACEHOLDER), ..source };
+                source.name.take_if(|name| name == PLACEHOLDER);
+                *task_image = source;
             }
         }
+        Ok(())
+    }
+
+    /// The variables that the file gives the service `main`.
+    pub(super) fn main_variables(&self) -> impl Iterator<Item = (String, String)> {
+        members(&self.model["services"]["main"]["environment"])
+            .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.replace("$$", "$"))))
+    }
+
+    /// Describes each thing in the file that reaches the host, and so needs the user's consent.
+    pub(super) fn hazards(&self) -> Vec<String> {
+        let mut hazards = Vec::new();
+        for (name, service) in members(&self.model["services"]) {
+            let found = service_hazards(service).into_iter();
+            hazards.extend(found.map(|hazard| format!("{hazard} in the service {name}")));
+        }
         for kind in ["networks", "volumes", "configs"] {
-            let reaches_out = |it: &Value| {
-                it["external"] == true
-                    || ["driver_opts", "file"].iter().any(|key| is_set(&it[key]))
-                    || it["driver"]
-                        .as_str()
-                        .is_some_and(|driver| !["bridge", "local"].contains(&driver))
-            };
-            let named = model[kind].as_object().into_iter().flatten();
-            hazards.extend(
-                named
-                    .filter(|(_, it)| reaches_out(it))
-                    .map(|(name, _)| format!("this machine's {kind}, as {name}")),
-            );
+            let found = members(&self.model[kind]).filter(|(_, resource)| is_on_host(resource));
+            hazards.extend(found.map(|(name, _)| format!("this machine's {kind}, as {name}")));
         }
-        let main = &model["services"]["main"];
-        let variables = main["environment"].as_object().into_iter().flatten();
-        for (name, value) in variables.filter_map(|(name, value)| Some((name, value.as_str()?))) {
-            self.env.entry(name.clone()).or_insert(value.replace("$$", "$"));
-        }
-        self.workdir = self.workdir.take().or(main["working_dir"].as_str().map(str::to_owned));
-        compose.model = model;
-        Ok(hazards)
+        hazards
     }
 }
 
-/// Stands for the task's own image, since a task's file need not say what `main` runs.
+/// Stands for the task's own image. Compose needs an image for `main`, and a task's file may give
+/// none.
 const PLACEHOLDER: &str = "drydock-task-image";
 
-fn normalize(file: &Path, variables: &super::Variables) -> Result<Value> {
+fn normalize(file: &Path, variables: &Variables) -> Result<Value> {
     let mut base = tempfile::Builder::new().suffix(".yaml").tempfile()?;
     write!(base, "services: {{main: {{image: {PLACEHOLDER}}}}}")?;
-    let (words, folder) = (compose_command()?, file.parent().unwrap_or(file));
+    let words = compose_command()?;
+    let folder = file.parent().unwrap_or(file);
     let mut command = Command::new(words[0]);
     // `${NAME}` in the file sees the task's own variables, and not this machine's.
     let needed = ["PATH", "HOME", "DOCKER_CONFIG"]
@@ -106,50 +105,51 @@ fn normalize(file: &Path, variables: &super::Variables) -> Result<Value> {
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
     command.env_clear().envs(variables).envs(needed).env("CONTEXT_DIR", folder);
     command.args(&words[1..]).args(["--project-name", "task", "--project-directory"]).arg(folder);
-    command
-        .arg("--file")
-        .arg(base.path())
-        .arg("--file")
-        .arg(file)
-        .args(["config", "--format", "json"]);
+    command.arg("--file").arg(base.path()).arg("--file").arg(file);
+    command.args(["config", "--format", "json"]);
     let finished = host::output_blocking(&mut command, Stderr::Capture, Duration::from_secs(120))?;
     ensure!(finished.status.success(), "{}", finished.stderr.trim());
     Ok(serde_json::from_str(&finished.stdout)?)
 }
 
 fn source_of(service: &Value, build_timeout: Duration) -> ImageSource {
-    let (build, text) = (&service["build"], |value: &Value| value.as_str().map(str::to_owned));
-    let arguments = build["args"].as_object().into_iter().flatten();
-    let arguments = arguments
+    let build = &service["build"];
+    let arguments = members(&build["args"])
         .filter_map(|(name, value)| Some(format!("--build-arg={name}={}", value.as_str()?)));
+    let target = build["target"].as_str().map(|target| format!("--target={target}"));
     ImageSource {
-        name: text(&service["image"]).filter(|_| build.is_null()),
-        context: text(&build["context"]).map(PathBuf::from),
-        dockerfile: text(&build["dockerfile"]).map(PathBuf::from),
-        flags: arguments
-            .chain(text(&build["target"]).map(|target| format!("--target={target}")))
-            .collect(),
+        name: service["image"].as_str().filter(|_| build.is_null()).map(str::to_owned),
+        context: build["context"].as_str().map(PathBuf::from),
+        dockerfile: build["dockerfile"].as_str().map(PathBuf::from),
+        flags: arguments.chain(target).collect(),
         build_timeout,
         ..ImageSource::default()
     }
 }
 
-fn hazards_of(service: &Value) -> Vec<String> {
+fn service_hazards(service: &Value) -> Vec<String> {
     let privileges = PRIVILEGES.into_iter().filter(|key| is_set(&service[key])).map(str::to_owned);
-    let is_own = |value: &str| {
+    let is_private = |value: &str| {
         ["none", "private", "shareable"].contains(&value) || value.starts_with("service:")
     };
     let namespaces = NAMESPACES.into_iter().filter_map(|key| {
-        Some(format!("{key}: {}", service[key].as_str().filter(|value| !is_own(value))?))
+        Some(format!("{key}: {}", service[key].as_str().filter(|value| !is_private(value))?))
     });
-    let mounts =
-        service["volumes"].as_array().into_iter().flatten().filter(|mount| mount["type"] == "bind");
+    let volumes = service["volumes"].as_array().into_iter().flatten();
+    let mounts = volumes.filter(|volume| volume["type"] == "bind");
     let mounts = mounts.map(|mount| format!("a mount of {}", mount["source"]));
-    privileges
-        .chain(namespaces)
-        .chain(mounts)
-        .chain(is_set(&service["volumes_from"]).then(|| "volumes_from".to_owned()))
-        .collect()
+    privileges.chain(namespaces).chain(mounts).collect()
+}
+
+/// Whether a network, a volume or a config is, or can be backed by, one of the host's.
+fn is_on_host(resource: &Value) -> bool {
+    resource["external"] == true
+        || ["driver_opts", "file"].iter().any(|key| is_set(&resource[key]))
+        || resource["driver"].as_str().is_some_and(|driver| !["bridge", "local"].contains(&driver))
+}
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
 }
 
 fn is_set(value: &Value) -> bool {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::{bail, ensure};
 use drydock_bridge::McpServer;
 pub use drydock_core::results::VerifierMode;
 use serde::{
@@ -112,12 +113,14 @@ pub enum Thresholds {
     Named(BTreeMap<String, f64>),
 }
 
-/// How the rewards of steps make a trial's.
+/// How the rewards of a task's steps combine into the trial's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RewardStrategy {
+    /// The mean over the steps.
     #[default]
     Mean,
+    /// The rewards of the last step that ran.
     Final,
 }
 
@@ -125,11 +128,17 @@ pub enum RewardStrategy {
 #[derive(Clone, Debug, serde::Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Healthcheck {
+    /// The shell command.
     pub command: String,
+    /// The wait between tries.
     pub interval_sec: f64,
+    /// The time limit of one try.
     pub timeout_sec: f64,
+    /// For this long after the start, a failure does not count against `retries`.
     pub start_period_sec: f64,
+    /// The wait between tries during the start period.
     pub start_interval_sec: f64,
+    /// How many failures make the check fail.
     pub retries: u32,
 }
 
@@ -146,13 +155,28 @@ impl Default for Healthcheck {
     }
 }
 
+impl Healthcheck {
+    pub(super) fn checked(self) -> anyhow::Result<Self> {
+        ensure!(!self.command.trim().is_empty(), "a healthcheck needs a command");
+        let times =
+            [self.interval_sec, self.timeout_sec, self.start_period_sec, self.start_interval_sec];
+        let in_range = times.iter().all(|seconds| (0.0..=1e6).contains(seconds));
+        ensure!(in_range, "a healthcheck's times are from 0 to 1000000 seconds");
+        Ok(self)
+    }
+}
+
 /// A command that runs after the agent and before its artifacts are collected.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hook {
+    /// The shell command.
     pub command: String,
+    /// The Compose service to run it in. Only `main` is supported.
     pub service: Option<String>,
+    /// Its time limit.
     pub timeout_sec: Option<Seconds>,
+    /// The user to run it as.
     pub user: Option<User>,
 }
 
@@ -172,17 +196,16 @@ pub struct Server {
 impl TryFrom<Server> for McpServer {
     type Error = anyhow::Error;
 
-    fn try_from(
-        Server { name, transport, url, command, args, headers }: Server,
-    ) -> anyhow::Result<Self> {
+    fn try_from(server: Server) -> anyhow::Result<Self> {
+        let Server { name, transport, url, command, args, headers } = server;
         let (transport, needed, given) = match transport.as_deref().unwrap_or("sse") {
             "stdio" => ("stdio", "command", command.is_some()),
             "sse" => ("sse", "url", url.is_some()),
             "http" | "streamable-http" => ("streamable-http", "url", url.is_some()),
-            other => anyhow::bail!("the transport {other:?} is not stdio, sse or streamable-http"),
+            other => bail!("the transport {other:?} is not stdio, sse or streamable-http"),
         };
-        anyhow::ensure!(given, "the MCP server {name:?} needs a {needed}");
-        anyhow::ensure!(
+        ensure!(given, "the MCP server {name:?} needs a {needed}");
+        ensure!(
             headers.values().all(|value| !value.contains("${")),
             "drydock does not support variables in the headers of an MCP server"
         );
@@ -194,10 +217,14 @@ impl TryFrom<Server> for McpServer {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct Artifact {
+    /// The file or folder in the container.
     pub source: String,
+    /// Where to put it below the trial's `artifacts` folder.
     pub destination: Option<String>,
+    /// Globs for files to leave out.
     #[serde(default)]
     pub exclude: Vec<String>,
+    /// The Compose service that has it. Only `main` is supported.
     pub service: Option<String>,
 }
 
@@ -235,15 +262,15 @@ impl TryFrom<String> for Size {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let spelled = text.trim().to_uppercase();
-        let megabytes =
-            [("G", 1024.0), ("M", 1.0), ("K", 1.0 / 1024.0)].iter().find_map(|(unit, factor)| {
-                Some(spelled.strip_suffix(unit)?.trim().parse::<f64>().ok()? * factor)
-            });
-        let megabytes = megabytes.filter(|size| size.is_finite() && *size >= 0.0);
-        megabytes
-            .map(|size| Self(size as u64))
-            .ok_or(format!("a size is spelled like \"2G\" or \"512M\", not {text:?}"))
+        for (unit, megabytes) in [("G", 1024.0), ("M", 1.0), ("K", 1.0 / 1024.0)] {
+            if let Some(number) = text.trim().to_uppercase().strip_suffix(unit)
+                && let Ok(number) = number.trim().parse::<f64>()
+                && (0.0..f64::INFINITY).contains(&(number * megabytes))
+            {
+                return Ok(Self((number * megabytes) as u64));
+            }
+        }
+        Err(format!("a size is spelled like \"2G\" or \"512M\", not {text:?}"))
     }
 }
 

@@ -1,25 +1,24 @@
-//! Tasks that are not on this machine: a git URL is fetched, and Harbor's registry is refused.
+//! Fetches tasks that are given as a git URL.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use drydock_core::host;
+use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use crate::git;
-use drydock_core::host;
 
-/// The folder that `path` stands for: itself, or for a git URL a checkout in the user's cache.
+/// Returns `path` itself or, if it is a git URL, a checkout in the user's cache.
 pub fn local(path: &Path) -> Result<PathBuf> {
     let Some(url) = path.to_str().filter(|text| git::is_url(text)) else {
         return Ok(path.to_owned());
     };
-    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = named
-        .filter(|folder| folder.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .context("there is no folder to cache tasks in; set XDG_CACHE_HOME")?;
+    // The XDG layout is used on macOS too: `$XDG_CACHE_HOME`, or else `~/.cache`.
+    let cache = Xdg::new().context("there is no folder to cache tasks in; set HOME")?.cache_dir();
     let folder = fs_err::canonicalize(git::cached(url, &cache.join("drydock/datasets"))?)?;
 
-    // Through such a link, a stranger's task could hand this machine's files to an agent.
+    // A link out of the repository would let someone else's task give this machine's files to an
+    // agent.
     for entry in walkdir::WalkDir::new(&folder) {
         let entry = entry?;
         let target = entry.path_is_symlink().then(|| entry.path().canonicalize().ok()).flatten();

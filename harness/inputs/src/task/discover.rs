@@ -6,35 +6,37 @@ use anyhow::{Context, Result, bail, ensure};
 use globset::GlobMatcher;
 
 use super::dataset;
+use crate::files::visible_entries;
+
+/// How many levels of folders are searched below a path.
+const MAX_DEPTH: usize = 3;
 
 /// Which of the tasks found to use.
 #[derive(Clone, Default)]
 pub struct Filter {
-    /// Only tasks whose name matches (may be repeated)
+    /// If this is not empty, only the tasks whose name matches one of these globs.
     pub include_task_name: Vec<GlobMatcher>,
-    /// Not tasks whose name matches (may be repeated)
+    /// None of the tasks whose name matches one of these.
     pub exclude_task_name: Vec<GlobMatcher>,
-    /// At most this many tasks, the first by name
+    /// At most this many tasks, the first by name.
     pub n_tasks: Option<std::num::NonZeroUsize>,
 }
 
-/// The task folders at or below `paths`, which may be git URLs, by name.
+/// The task folders at or below `paths`, sorted by name. A path may be a git URL.
 pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
-        let (path, before) = (&dataset::local(path)?, found.len());
-        ensure!(path.exists(), "{} does not exist", path.display());
+        let path = dataset::local(path)?;
+        let shown = path.display();
+        ensure!(path.exists(), "{shown} does not exist");
         ensure!(
             path.is_dir(),
-            "{} is not a folder; name a task's folder, or a folder of tasks",
-            path.display()
+            "{shown} is not a folder; name a task's folder, or a folder of tasks"
         );
-        search(path, 3, &mut found)?;
-        ensure!(
-            found.len() > before,
-            "there is no task in {}: a task is a folder with a task.toml",
-            path.display()
-        );
+        let before = found.len();
+        search(&path, MAX_DEPTH, &mut found)?;
+        let has_tasks = found.len() > before;
+        ensure!(has_tasks, "there is no task in {shown}: a task is a folder with a task.toml");
     }
     let mut named =
         found.into_iter().map(|path| Ok((name_of(&path)?, path))).collect::<Result<Vec<_>>>()?;
@@ -42,11 +44,8 @@ pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     named.dedup_by(|a, b| a.0 == b.0 && a.1.canonicalize().ok() == b.1.canonicalize().ok());
 
     for glob in &filter.include_task_name {
-        ensure!(
-            named.iter().any(|(name, _)| glob.is_match(name)),
-            "no task's name matches {:?}",
-            glob.glob().glob()
-        );
+        let has_match = named.iter().any(|(name, _)| glob.is_match(name));
+        ensure!(has_match, "no task's name matches {:?}", glob.glob().glob());
     }
     let matches = |globs: &[GlobMatcher], name: &str| globs.iter().any(|glob| glob.is_match(name));
     named.retain(|(name, _)| {
@@ -58,11 +57,8 @@ pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     {
         bail!("two tasks are named {name:?}: {} and {}", first.display(), second.display());
     }
-    Ok(named
-        .into_iter()
-        .take(filter.n_tasks.map_or(usize::MAX, usize::from))
-        .map(|(_, path)| path)
-        .collect())
+    named.truncate(filter.n_tasks.map_or(usize::MAX, usize::from));
+    Ok(named.into_iter().map(|(_, path)| path).collect())
 }
 
 /// The folder of the only task at `path`.
@@ -77,19 +73,13 @@ pub fn discover_one(path: &Path, filter: &Filter) -> Result<PathBuf> {
 }
 
 fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
-    // A task that lacks its task.toml is reported, rather than left out of the score.
+    // A folder with only `instruction.md` counts too. Loading it then reports the missing
+    // `task.toml`, which is better than silently leaving the task out of the score.
     if ["task.toml", "instruction.md"].iter().any(|file| folder.join(file).exists()) {
         found.push(folder.to_owned());
     } else if depth > 0 {
-        for entry in fs_err::read_dir(folder)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            if entry.path().is_dir()
-                && !name.as_encoded_bytes().starts_with(b".")
-                && name != "__MACOSX"
-            {
-                search(&entry.path(), depth - 1, found)?;
-            }
+        for subfolder in visible_entries(folder)?.iter().filter(|path| path.is_dir()) {
+            search(subfolder, depth - 1, found)?;
         }
     }
     Ok(())
@@ -97,11 +87,8 @@ fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
 
 /// The name of the task in `folder`.
 pub fn name_of(folder: &Path) -> Result<String> {
-    let real = if folder.file_name().is_some() {
-        folder.to_owned()
-    } else {
-        fs_err::canonicalize(folder)?
-    };
+    // A path such as `.` or `..` has no name until it is resolved.
+    let real = if folder.file_name().is_some() { folder } else { &fs_err::canonicalize(folder)? };
     let name = real.file_name().and_then(|name| name.to_str());
     Ok(name.with_context(|| format!("the name of {} is not UTF-8", folder.display()))?.to_owned())
 }

@@ -6,122 +6,123 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-
-use super::{
-    Compose, Healthcheck, Variables,
-    config::{self, NetworkMode},
-};
 use drydock_core::{
+    Variables,
     image::ImageSource,
     limits::Limits,
     network::{Host, NetworkPolicy},
 };
 
+use super::{
+    compose::Compose,
+    config::{self, Healthcheck, NetworkMode},
+};
+
 const DEFAULT_LIMITS: Limits = Limits { cpus: 1.0, memory_mb: 2048, processes: 2048 };
 const DEFAULT_BUILD_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// The container of a task, or of its separate verifier.
 #[derive(Clone)]
 pub struct Environment {
+    /// Its image.
     pub image: ImageSource,
+    /// Its limits, as the task declares them.
     pub limits: Limits,
+    /// How much it may write to disk, in MiB.
     pub storage_mb: Option<u64>,
+    /// Its working directory, if that is not the image's.
     pub workdir: Option<String>,
+    /// Its variables.
     pub env: Variables,
+    /// What it may reach, unless a phase says otherwise.
     pub network: NetworkPolicy,
+    /// A command that must succeed before the container is used.
     pub healthcheck: Option<Healthcheck>,
+    /// Its Compose file, if it comes with other services.
     pub compose: Option<Compose>,
     /// A folder to copy into the working directory of a prebuilt image.
     pub files: Option<PathBuf>,
 }
 
 impl Environment {
-    /// `folder` holds its Dockerfile, and `table` is its place in task.toml.
+    /// Checks a table of `task.toml`, and fills in its defaults. `folder` holds the Dockerfile.
+    /// `table` is the table's name, such as `environment`.
     pub(super) fn resolve(
         declared: &config::Environment,
         folder: &Path,
         table: &str,
     ) -> Result<Self> {
-        let unsupported = [
-            (
-                declared.os.as_ref().is_some_and(|os| !os.eq_ignore_ascii_case("linux")),
-                "Windows containers (os)",
-            ),
-            (declared.gpus > 0, "GPUs (gpus)"),
-            (declared.tpu.is_some(), "TPUs (tpu)"),
-        ];
-        for (used, feature) in unsupported {
-            ensure!(!used, "drydock does not support {feature}");
-        }
+        let is_linux = declared.os.as_ref().is_none_or(|os| os.eq_ignore_ascii_case("linux"));
+        ensure!(is_linux, "drydock does not support Windows containers (os)");
+        ensure!(declared.gpus == 0, "drydock does not support GPUs (gpus)");
+        ensure!(declared.tpu.is_none(), "drydock does not support TPUs (tpu)");
         let size = |key, new: Option<u64>, old: Option<config::Size>| match (new, old) {
             (Some(new), Some(old)) if new != old.0 => {
                 bail!("[{table}] {key} and {key}_mb disagree; keep one")
             }
             _ => Ok(new.or(old.map(|old| old.0))),
         };
-        let limits = Limits {
-            cpus: declared.cpus.unwrap_or(DEFAULT_LIMITS.cpus),
-            memory_mb: size("memory", declared.memory_mb, declared.memory)?
-                .unwrap_or(DEFAULT_LIMITS.memory_mb),
-            ..DEFAULT_LIMITS
-        };
+        let cpus = declared.cpus.unwrap_or(DEFAULT_LIMITS.cpus);
+        let memory_mb = size("memory", declared.memory_mb, declared.memory)?;
+        let memory_mb = memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb);
+        ensure!(cpus >= 0.01 && cpus.is_finite(), "[{table}] cpus must be at least 0.01");
         ensure!(
-            limits.cpus >= 0.01 && limits.cpus.is_finite(),
-            "[{table}] cpus must be at least 0.01"
-        );
-        ensure!(
-            (16..1 << 32).contains(&limits.memory_mb),
+            (16..1 << 32).contains(&memory_mb),
             "[{table}] memory must be at least 16 MB, and in MB"
         );
-        ensure!(
-            declared.workdir.as_ref().is_none_or(|path| path.starts_with('/')),
-            "[{table}] workdir must start with /"
-        );
+        let is_absolute = declared.workdir.as_ref().is_none_or(|path| path.starts_with('/'));
+        ensure!(is_absolute, "[{table}] workdir must start with /");
 
-        let (context, compose) =
-            (folder.join("Dockerfile").is_file().then(|| folder.to_owned()), Compose::find(folder));
-        let prebuilt = declared.docker_image.is_some() && context.is_none() && compose.is_none();
-        let legacy = if declared.allow_internet == Some(true) {
-            NetworkPolicy::Public
-        } else {
-            NetworkPolicy::NoNetwork
+        let name = declared.docker_image.clone();
+        let context = folder.join("Dockerfile").is_file().then(|| folder.to_owned());
+        let compose = Compose::find(folder);
+        let is_prebuilt = name.is_some() && context.is_none() && compose.is_none();
+        let has_files = is_prebuilt && table == "environment" && folder.is_dir();
+        let build_timeout = declared.build_timeout_sec.map_or(DEFAULT_BUILD_TIMEOUT, |it| it.0);
+        // `allow_internet` is Harbor's older way to say `network_mode`.
+        let default_network = match declared.allow_internet {
+            Some(true) => NetworkPolicy::Public,
+            _ => NetworkPolicy::NoNetwork,
         };
         Ok(Self {
-            image: ImageSource {
-                name: declared.docker_image.clone(),
-                context,
-                build_timeout: declared
-                    .build_timeout_sec
-                    .map_or(DEFAULT_BUILD_TIMEOUT, |seconds| seconds.0),
-                ..ImageSource::default()
-            },
-            limits,
+            image: ImageSource { name, context, build_timeout, ..ImageSource::default() },
+            limits: Limits { cpus, memory_mb, ..DEFAULT_LIMITS },
             storage_mb: size("storage", declared.storage_mb, declared.storage)?,
             workdir: declared.workdir.clone(),
             env: declared.env.clone(),
-            network: policy(declared.network_mode, &declared.allowed_hosts)?.unwrap_or(legacy),
-            healthcheck: checked(declared.healthcheck.clone())?,
+            network: policy(declared.network_mode, &declared.allowed_hosts)?
+                .unwrap_or(default_network),
+            healthcheck: declared.healthcheck.clone().map(Healthcheck::checked).transpose()?,
             compose,
-            files: (prebuilt && table == "environment" && folder.is_dir())
-                .then(|| folder.to_owned()),
+            files: has_files.then(|| folder.to_owned()),
         })
     }
 
     pub(super) fn has_image(&self) -> bool {
         self.image.name.is_some() || self.image.context.is_some() || self.compose.is_some()
     }
+
+    /// Reads the Compose file, if there is one, and returns what in it needs the user's consent.
+    /// Where the file and `task.toml` both set a variable or the working directory, `task.toml` wins.
+    pub(super) fn read_compose(&mut self) -> Result<Vec<String>> {
+        let Some(compose) = &mut self.compose else { return Ok(Vec::new()) };
+        compose.read(&self.env, &mut self.image)?;
+        for (name, value) in compose.main_variables() {
+            self.env.entry(name).or_insert(value);
+        }
+        let workdir = compose.model["services"]["main"]["working_dir"].as_str();
+        self.workdir = self.workdir.take().or(workdir.map(str::to_owned));
+        Ok(compose.hazards())
+    }
 }
 
-/// What a table says about the network, if anything.
+/// The network policy that a table's `network_mode` and `allowed_hosts` give, if any.
 pub(super) fn policy(
     mode: Option<NetworkMode>,
     hosts: &Option<Vec<String>>,
 ) -> Result<Option<NetworkPolicy>> {
-    let hosts = hosts
-        .iter()
-        .flatten()
-        .map(|host| host.parse())
-        .collect::<Result<Vec<Host>, _>>()
-        .map_err(anyhow::Error::msg)?;
+    let hosts = hosts.iter().flatten().map(|host| host.parse().map_err(anyhow::Error::msg));
+    let hosts: Vec<Host> = hosts.collect::<Result<_>>()?;
     ensure!(
         hosts.is_empty() || mode == Some(NetworkMode::Allowlist),
         "allowed_hosts needs network_mode = \"allowlist\""
@@ -131,21 +132,4 @@ pub(super) fn policy(
         NetworkMode::Public => NetworkPolicy::Public,
         NetworkMode::Allowlist => NetworkPolicy::Allowlist(hosts),
     }))
-}
-
-pub(super) fn checked(healthcheck: Option<Healthcheck>) -> Result<Option<Healthcheck>> {
-    if let Some(check) = &healthcheck {
-        let times = [
-            check.interval_sec,
-            check.timeout_sec,
-            check.start_period_sec,
-            check.start_interval_sec,
-        ];
-        ensure!(!check.command.trim().is_empty(), "a healthcheck needs a command");
-        ensure!(
-            times.iter().all(|seconds| (0.0..=1e6).contains(seconds)),
-            "a healthcheck's times are from 0 to 1000000 seconds"
-        );
-    }
-    Ok(healthcheck)
 }

@@ -1,4 +1,4 @@
-//! The mistakes that show in a task's files, before anything runs.
+//! Finds mistakes in a task's files, without running anything.
 
 use std::{
     collections::BTreeSet,
@@ -6,17 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use drydock_core::{log::OrLog, network::NetworkPolicy, text};
 use serde::Serialize;
 
-use super::Task;
-use drydock_core::{
-    network::NetworkPolicy,
-    text::{self, word},
-};
+use super::load::Task;
 
 /// Larger files are data, and are not read.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
-/// Each folder's names that mean something.
+/// For each folder of a task, the names that drydock looks for.
 const LAYOUT: [(&str, &[&str]); 4] = [
     ("", &["task.toml", "instruction.md", "environment", "tests", "solution", "steps"]),
     ("environment", &["Dockerfile", "docker-compose.yaml"]),
@@ -36,28 +33,35 @@ const INSTALLERS: [&str; 11] = [
     "npm ci",
     "cargo install",
 ];
-const CLIENTS: [&str; 3] = ["curl", "wget", "git clone"];
+const DOWNLOADERS: [&str; 3] = ["curl", "wget", "git clone"];
 
+/// One mistake.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
+    /// How serious it is.
     pub severity: Severity,
     /// What is wrong.
     pub message: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// How serious a [`Finding`] is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Severity {
     /// It fails the check.
     Error,
+    /// It is shown, and the check still passes.
     Warning,
 }
 
 impl Finding {
+    /// A finding that fails the check.
     pub fn error(message: String) -> Self {
         Self { severity: Severity::Error, message }
     }
 
+    /// A finding that does not fail the check.
     pub fn warning(message: String) -> Self {
         Self { severity: Severity::Warning, message }
     }
@@ -65,11 +69,11 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", word(self.severity), self.message.replace('\n', "\n    "))
+        write!(f, "{}: {}", self.severity, self.message.replace('\n', "\n    "))
     }
 }
 
-/// Errors first. Paths in the messages are relative to the task.
+/// The findings for the task in `folder`, errors first. Paths in them are relative to the task.
 pub fn lint(folder: &Path) -> Vec<Finding> {
     let folder = &folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     let mut findings = misnamed(folder);
@@ -86,7 +90,7 @@ pub fn lint(folder: &Path) -> Vec<Finding> {
     findings.into_iter().map(relative).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Files that are ignored, though their names are close to one that is missing.
+/// Files that drydock ignores, but whose names are close to a missing file that it would read.
 fn misnamed(task: &Path) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (below, known) in LAYOUT {
@@ -96,8 +100,8 @@ fn misnamed(task: &Path) -> Vec<Finding> {
                 strsim::damerau_levenshtein(&name.to_lowercase(), &meant.to_lowercase()) <= 2
                     || meant.ends_with(".yaml") && name.starts_with("compose.y")
             };
-            let strangers = present.iter().filter(|name| !known.contains(&name.as_str()));
-            findings.extend(strangers.filter(is_near).map(|name| {
+            let unknown = present.iter().filter(|name| !known.contains(&name.as_str()));
+            findings.extend(unknown.filter(is_near).map(|name| {
                 let path = Path::new(below).join(name);
                 Finding::warning(format!("{} is ignored; did you mean {meant}?", path.display()))
             }));
@@ -140,7 +144,8 @@ fn unlisted_steps(task: &Task) -> Vec<Finding> {
     folders.iter().map(finding).collect()
 }
 
-/// Tests or a solution where the agent can read them. Data that both sides need is no leak.
+/// Tests or a solution in a place where the agent can read them. Data files are not reported, since
+/// the agent and the tests may both need them.
 fn leaks(task: &Task) -> Vec<Finding> {
     let environment = task.path.join("environment");
     let is_code = |name: &str| name.starts_with("test") || name.starts_with("sol");
@@ -152,28 +157,20 @@ fn leaks(task: &Task) -> Vec<Finding> {
         }));
     }
     let mut findings = Vec::new();
-    let handed_over = task.steps.iter().filter_map(|step| step.files.as_ref());
-    for (copy, content) in handed_over.chain([&environment]).flat_map(|it| small_files(it)) {
+    let step_files = task.steps.iter().filter_map(|step| step.files.as_ref());
+    for (copy, content) in step_files.chain([&environment]).flat_map(|it| small_files(it)) {
         for (secret, _) in secrets.iter().filter(|(_, secret)| *secret == content) {
-            let message = format!(
-                "{} is a copy of {}, where the agent may read it",
-                copy.display(),
-                secret.display()
-            );
+            let [copy, original] = [&copy, secret].map(|path| path.display());
+            let message = format!("{copy} is a copy of {original}, where the agent may read it");
             // Some tasks show the agent a few of their tests on purpose.
             let is_entry = ["test.sh", "solve.sh"].contains(&name(secret).as_str());
-            findings.push(if is_entry {
-                Finding::error(message)
-            } else {
-                Finding::warning(message)
-            });
+            let severity = if is_entry { Severity::Error } else { Severity::Warning };
+            findings.push(Finding { severity, message });
         }
     }
     let is_reserved = |path: &str| {
-        matches!(
-            path.trim_matches(['"', '[', ']']).split('/').collect::<Vec<_>>()[..],
-            ["", "tests" | "solution", ..]
-        )
+        let parts: Vec<_> = path.trim_matches(['"', '[', ']']).split('/').collect();
+        matches!(parts[..], ["", "tests" | "solution", ..])
     };
     for (place, words) in commands(&environment.join("Dockerfile")) {
         let copies = ["COPY", "ADD"].contains(&words[0].to_uppercase().as_str());
@@ -186,6 +183,7 @@ fn leaks(task: &Task) -> Vec<Finding> {
     findings
 }
 
+/// Test scripts that need the internet although the verifier is offline.
 fn downloads(task: &Task) -> Vec<Finding> {
     let offline =
         task.steps.iter().filter(|step| step.verifier.network == NetworkPolicy::NoNetwork);
@@ -206,7 +204,7 @@ fn downloads(task: &Task) -> Vec<Finding> {
     scripts.filter_map(first_download).collect()
 }
 
-/// The program in a line that needs the internet, if any does.
+/// The program that makes a line need the internet, if there is one.
 fn downloader(words: &[String]) -> Option<&'static str> {
     let plain: Vec<_> = words.iter().filter(|word| !word.starts_with('-')).cloned().collect();
     let line = format!(" {} ", plain.join(" "));
@@ -218,13 +216,16 @@ fn downloader(words: &[String]) -> Option<&'static str> {
     if words.iter().any(|word| word == "--no-index" || word == "--offline") {
         return None;
     }
-    let client = CLIENTS.into_iter().find(runs).filter(|_| words.iter().any(is_remote));
+    let client = DOWNLOADERS.into_iter().find(runs).filter(|_| words.iter().any(is_remote));
     INSTALLERS.into_iter().find(runs).or(client)
 }
 
 /// The words of each line that is not blank or a comment, with its `file:line`.
 fn commands(file: &Path) -> Vec<(String, Vec<String>)> {
-    let content = text::read(file).unwrap_or_default();
+    if !file.exists() {
+        return Vec::new();
+    }
+    let content = text::read(file).or_log("reading a task's script").unwrap_or_default();
     let lines = content.lines().zip(1..).map(|(line, number)| {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         (format!("{}:{number}", file.display()), words.map(str::to_owned).collect::<Vec<_>>())
@@ -236,7 +237,7 @@ fn small_files(folder: &Path) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<
     let entries = walkdir::WalkDir::new(folder).into_iter();
     entries.filter_entry(|entry| entry.file_name() != ".git").flatten().filter_map(|entry| {
         entry.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_SCRIPT_BYTES)?;
-        Some((entry.path().to_owned(), std::fs::read(entry.path()).ok()?))
+        Some((entry.path().to_owned(), fs_err::read(entry.path()).or_log("reading a task's file")?))
     })
 }
 

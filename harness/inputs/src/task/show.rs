@@ -1,10 +1,16 @@
 //! A task's settings as they will be applied. `${NAME}` stays as written, so no secret is shown.
 
+use drydock_core::{network::NetworkPolicy, text};
 use serde_json::{Value, json};
 
-use super::{Environment, Step, Task, VerifierMode, step::Phase};
-use drydock_core::{network::NetworkPolicy, text};
+use super::{
+    config::VerifierMode,
+    environment::Environment,
+    load::Task,
+    step::{Phase, Step},
+};
 
+/// The settings as JSON.
 pub fn json(task: &Task) -> Value {
     json!({
         "format": 1,
@@ -20,7 +26,7 @@ pub fn json(task: &Task) -> Value {
     })
 }
 
-/// The same for a reader: one setting a line, without those that are empty.
+/// The settings as text, one to a line. Those that are empty are left out.
 pub fn lines(task: &Task) -> String {
     let mut settings = json(task);
     let mut take = |key: &str| settings[key].take();

@@ -1,4 +1,4 @@
-//! One round of a task: an instruction, the agent's turn and the verifier's.
+//! One step of a task: an instruction, the agent's work on it, and the tests.
 
 use std::{
     collections::BTreeMap,
@@ -7,52 +7,64 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use drydock_core::{Variables, network::NetworkPolicy, text};
 
 use super::{
-    Artifact, Environment, Healthcheck, Hook, Variables, VerifierMode,
-    config::{self, Thresholds},
-    environment::{checked, policy},
+    config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier, VerifierMode},
+    environment::{Environment, policy},
 };
-use drydock_core::{network::NetworkPolicy, text};
 
 const DEFAULT_AGENT_TIMEOUT: Duration = Duration::from_secs(3600);
 const DEFAULT_VERIFIER_TIMEOUT: Duration = Duration::from_secs(600);
 /// Kept from every task container, whether the task lists it or not.
 const CONVENTIONAL_ARTIFACT: &str = "/logs/artifacts";
 
+/// One step of a task, with every default filled in.
 #[derive(Clone)]
 pub struct Step {
     /// `None` for the one step of an ordinary task.
     pub name: Option<String>,
+    /// What the agent is asked to do.
     pub instruction: String,
     /// A folder to copy into the working directory first. A `setup.sh` in it is then run.
     pub files: Option<PathBuf>,
+    /// A command that must succeed before the agent starts on this step.
     pub healthcheck: Option<Healthcheck>,
+    /// The settings while the agent works.
     pub agent: Phase,
+    /// The folder with the reference solution's `solve.sh`.
     pub solution: PathBuf,
+    /// Commands to run before the artifacts are collected.
     pub collect: Vec<Hook>,
+    /// The paths to keep from the task container.
     pub artifacts: Vec<Artifact>,
+    /// The settings while the tests run.
     pub verifier: Phase,
     /// Where the tests run, if not in the task container.
     pub separate: Option<Environment>,
-    /// The folders that make up `/tests`, later over earlier. None if the image holds the tests.
+    /// The folders that are copied to `/tests`, with later ones overwriting earlier ones. The list
+    /// is empty if the verifier's image holds the tests.
     pub tests: Vec<PathBuf>,
-    /// The rewards without which later steps do not run.
+    /// Later steps run only if this step's rewards reach these.
     pub min_reward: BTreeMap<String, f64>,
 }
 
-/// The agent's turn, or the verifier's.
+/// The settings of the agent's phase, or of the verifier's.
 #[derive(Clone)]
 pub struct Phase {
+    /// Its time limit.
     pub timeout: Duration,
+    /// The user that its commands run as, if that is not the image's.
     pub user: Option<String>,
+    /// What the container may reach.
     pub network: NetworkPolicy,
-    /// For the verifier its variables; for the agent, the reference solution's.
+    /// The variables of the tests or, in the agent's phase, of the reference solution.
     pub env: Variables,
 }
 
 impl Step {
-    /// What `own` leaves unsaid comes from the task's `file`. With no name it is the whole task.
+    /// Builds a step from its own table, with the task's `file` for whatever that leaves out. A
+    /// step with no name is the only step of an ordinary task.
     pub(super) fn resolve(
         own: &config::Step,
         file: &config::File,
@@ -61,73 +73,36 @@ impl Step {
     ) -> Result<Self> {
         let name = Some(own.name.clone()).filter(|name| !name.is_empty());
         let folder = name.as_ref().map_or(task.to_owned(), |name| task.join("steps").join(name));
-        let instruction = without_canary(&text::read(&folder.join("instruction.md"))?).to_owned();
-        ensure!(
-            !instruction.trim().is_empty(),
-            "{} is empty",
-            folder.join("instruction.md").display()
-        );
+        let instruction_file = folder.join("instruction.md");
+        let instruction = without_canary(&text::read(&instruction_file)?).to_owned();
+        ensure!(!instruction.trim().is_empty(), "{} is empty", instruction_file.display());
 
         let (separate, tests_in_image) =
-            separate(&own.verifier, file, [&folder, task], environment)?;
+            separate_verifier(&own.verifier, file, [&folder, task], environment)?;
         let mut tests = vec![task.join("tests"), folder.join("tests")];
         tests.dedup();
         tests.retain(|tests| tests.is_dir() && !tests_in_image);
-        let has_script = tests.iter().any(|tests| tests.join("test.sh").is_file());
-        ensure!(
-            tests_in_image || has_script,
-            "{} is missing",
-            folder.join("tests/test.sh").display()
-        );
+        let has_script = tests_in_image || tests.iter().any(|it| it.join("test.sh").is_file());
+        ensure!(has_script, "{} is missing", folder.join("tests/test.sh").display());
 
-        let (agents, verifiers) = ([&own.agent, &file.agent], [&own.verifier, &file.verifier]);
-        let first = |policies: [Result<Option<NetworkPolicy>>; 2], baseline: &Environment| {
-            let [own, tasks] = policies;
-            anyhow::Ok(own?.or(tasks?).unwrap_or(baseline.network.clone()))
-        };
-        let agent = Phase {
-            timeout: agents
-                .iter()
-                .find_map(|it| it.timeout_sec)
-                .map_or(DEFAULT_AGENT_TIMEOUT, |seconds| seconds.0),
-            user: agents.iter().find_map(|it| it.user.clone()).map(String::from),
-            network: first(
-                agents.map(|it| policy(it.network_mode, &it.allowed_hosts)),
-                environment,
-            )?,
-            env: file.solution.env.clone(),
-        };
-        let verifier = Phase {
-            timeout: verifiers
-                .iter()
-                .find_map(|it| it.timeout_sec)
-                .map_or(DEFAULT_VERIFIER_TIMEOUT, |seconds| seconds.0),
-            user: verifiers.iter().find_map(|it| it.user.clone()).map(String::from),
-            network: first(
-                verifiers.map(|it| policy(it.network_mode, &it.allowed_hosts)),
-                separate.as_ref().unwrap_or(environment),
-            )?,
-            env: verifiers.iter().rev().flat_map(|it| it.env.clone()).collect(),
-        };
+        let agent = agent_phase(&own.agent, file, environment)?;
+        let verifier_environment = separate.as_ref().unwrap_or(environment);
+        let verifier = verifier_phase(&own.verifier, &file.verifier, verifier_environment)?;
         let collect = [file.verifier.collect.as_slice(), &own.verifier.collect].concat();
         let artifacts = artifacts([file.artifacts.as_slice(), &own.artifacts].concat())?;
-        let mut services = collect
-            .iter()
-            .map(|hook| &hook.service)
-            .chain(artifacts.iter().map(|artifact| &artifact.service))
-            .flatten();
+        let hook_services = collect.iter().flat_map(|hook| &hook.service);
+        let artifact_services = artifacts.iter().flat_map(|artifact| &artifact.service);
         ensure!(
-            services.all(|service| service == "main"),
+            hook_services.chain(artifact_services).all(|service| service == "main"),
             "drydock does not support artifacts or collect hooks of a service other than main"
         );
+        let own_solution = folder.join("solution");
         Ok(Self {
             instruction,
             files: Some(folder.join("workdir")).filter(|files| name.is_some() && files.is_dir()),
-            healthcheck: checked(own.healthcheck.clone())?,
+            healthcheck: own.healthcheck.clone().map(Healthcheck::checked).transpose()?,
             agent,
-            solution: Some(folder.join("solution"))
-                .filter(|own| own.is_dir())
-                .unwrap_or(task.join("solution")),
+            solution: if own_solution.is_dir() { own_solution } else { task.join("solution") },
             collect,
             artifacts,
             verifier,
@@ -143,65 +118,81 @@ impl Step {
     }
 }
 
-/// The separate verifier's container, if the step has one, and whether its image holds the tests.
-fn separate(
-    own: &config::Verifier,
-    file: &config::File,
-    folders: [&Path; 2],
-    task: &Environment,
-) -> Result<(Option<Environment>, bool)> {
-    let mode =
-        |verifier: &config::Verifier| match (verifier.environment_mode, &verifier.environment) {
-            (Some(VerifierMode::Shared), Some(_)) => {
-                bail!("a shared verifier cannot have a [verifier.environment]")
-            }
-            (mode, declared) => Ok(mode.or(declared.as_ref().map(|_| VerifierMode::Separate))),
-        };
-    if mode(own)?.or(mode(&file.verifier)?) != Some(VerifierMode::Separate) {
-        return Ok((None, false));
-    }
-    let declared = own.environment.as_ref().or(file.verifier.environment.as_ref());
-    // The task's health check is of its own services, which a fresh container does not have.
-    let settings = declared
-        .cloned()
-        .unwrap_or(config::Environment { healthcheck: None, ..file.environment.clone() });
-    let at = |folder: &Path, table: &Option<config::Environment>| {
-        let docker_image = table.as_ref().and_then(|table| table.docker_image.clone());
-        Environment::resolve(
-            &config::Environment { docker_image, ..settings.clone() },
-            &folder.join("tests"),
-            "verifier.environment",
-        )
-    };
-    let of_step =
-        if folders[0] == folders[1] { &file.verifier.environment } else { &own.environment };
-    let (steps, tasks) = (at(folders[0], of_step)?, at(folders[1], &file.verifier.environment)?);
-    Ok(match [steps, tasks.clone()].into_iter().find(Environment::has_image) {
-        Some(with_tests) => (Some(with_tests), true),
-        None => (
-            Some(Environment {
-                image: task.image.clone(),
-                files: task.files.clone(),
-                compose: task.compose.clone(),
-                ..tasks
-            }),
-            false,
-        ),
+/// Merges a step's `[steps.agent]` over the task's `[agent]`.
+fn agent_phase(own: &config::Agent, file: &config::File, container: &Environment) -> Result<Phase> {
+    let task = &file.agent;
+    let network = policy(own.network_mode, &own.allowed_hosts)?
+        .or(policy(task.network_mode, &task.allowed_hosts)?);
+    Ok(Phase {
+        timeout: own.timeout_sec.or(task.timeout_sec).map_or(DEFAULT_AGENT_TIMEOUT, |it| it.0),
+        user: own.user.clone().or(task.user.clone()).map(String::from),
+        network: network.unwrap_or(container.network.clone()),
+        env: file.solution.env.clone(),
     })
 }
 
+/// Merges a step's `[steps.verifier]` over the task's `[verifier]`.
+fn verifier_phase(own: &Verifier, task: &Verifier, container: &Environment) -> Result<Phase> {
+    let network = policy(own.network_mode, &own.allowed_hosts)?
+        .or(policy(task.network_mode, &task.allowed_hosts)?);
+    Ok(Phase {
+        timeout: own.timeout_sec.or(task.timeout_sec).map_or(DEFAULT_VERIFIER_TIMEOUT, |it| it.0),
+        user: own.user.clone().or(task.user.clone()).map(String::from),
+        network: network.unwrap_or(container.network.clone()),
+        env: task.env.clone().into_iter().chain(own.env.clone()).collect(),
+    })
+}
+
+/// The separate verifier's container, if the step has one, and whether its image holds the tests.
+fn separate_verifier(
+    own: &Verifier,
+    file: &config::File,
+    [step_folder, task_folder]: [&Path; 2],
+    task: &Environment,
+) -> Result<(Option<Environment>, bool)> {
+    let mode = |verifier: &Verifier| match (verifier.environment_mode, &verifier.environment) {
+        (Some(VerifierMode::Shared), Some(_)) => {
+            bail!("a shared verifier cannot have a [verifier.environment]")
+        }
+        (None, Some(_)) => Ok(Some(VerifierMode::Separate)),
+        (mode, _) => Ok(mode),
+    };
+    if mode(own)?.or(mode(&file.verifier)?) != Some(VerifierMode::Separate) {
+        return Ok((None, false));
+    }
+    let task_table = &file.verifier.environment;
+    let step_table = if step_folder == task_folder { task_table } else { &own.environment };
+    // The task's health check tests its own services, which a fresh container does not have.
+    let inherited = config::Environment { healthcheck: None, ..file.environment.clone() };
+    let settings = own.environment.as_ref().or(task_table.as_ref()).unwrap_or(&inherited);
+    let resolve = |folder: &Path, table: &Option<config::Environment>| {
+        let docker_image = table.as_ref().and_then(|table| table.docker_image.clone());
+        let declared = config::Environment { docker_image, ..settings.clone() };
+        Environment::resolve(&declared, &folder.join("tests"), "verifier.environment")
+    };
+    let of_step = resolve(step_folder, step_table)?;
+    let of_task = resolve(task_folder, task_table)?;
+    if let Some(with_tests) = [&of_step, &of_task].into_iter().find(|it| it.has_image()) {
+        return Ok((Some(with_tests.clone()), true));
+    }
+    // The verifier has no image of its own, so it gets a fresh container of the task's.
+    let Environment { image, files, compose, .. } = task.clone();
+    Ok((Some(Environment { image, files, compose, ..of_task }), false))
+}
+
+/// Checks the declared artifacts, and adds the conventional one.
 fn artifacts(mut declared: Vec<Artifact>) -> Result<Vec<Artifact>> {
     for Artifact { source, destination, exclude, .. } in &mut declared {
-        let climbs =
+        let has_parent_dir =
             |path: &str| Path::new(path).components().any(|part| part == Component::ParentDir);
         ensure!(
-            !climbs(source) && !source.trim_matches(['/', '.']).is_empty(),
+            !has_parent_dir(source) && !source.trim_matches(['/', '.']).is_empty(),
             "the artifact {source:?} must name a file or folder, without `..`"
         );
         destination.take_if(|destination| destination.is_empty());
         if let Some(destination) = destination {
             ensure!(
-                !climbs(destination) && !destination.starts_with('/'),
+                !has_parent_dir(destination) && !destination.starts_with('/'),
                 "the destination {destination:?} must be relative, without `..`"
             );
         }

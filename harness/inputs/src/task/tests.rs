@@ -1,5 +1,6 @@
-use super::*;
 use drydock_core::{limits::Limits, network::NetworkPolicy};
+
+use super::*;
 
 fn load(toml: &str) -> Result<Task, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -55,7 +56,7 @@ fn old_spellings_mean_the_same_as_new() {
 }
 
 #[test]
-fn a_verifier_environment_replaces_the_task_s_whole() {
+fn a_verifier_environment_inherits_only_the_image() {
     let task = load("[environment]\ncpus = 2\n[verifier.environment]\nmemory_mb = 64").unwrap();
     let separate = task.steps[0].separate.clone().unwrap();
     assert_eq!((separate.limits.cpus, separate.limits.memory_mb), (1.0, 64));

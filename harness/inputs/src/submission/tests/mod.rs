@@ -1,4 +1,4 @@
-//! Loads real folders and ZIPs, through the module's public face.
+//! Loads real folders and ZIPs, through the module's public interface.
 
 mod archives;
 mod folders;
@@ -14,10 +14,11 @@ use std::{
     path::Path,
 };
 
+use drydock_core::{digest, rules::Rules};
 use tempfile::TempDir;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::{refusal::Refusal, *};
+use super::*;
 
 const AGENT: (&str, &str) = ("agent.py", "class Agent: ...\n");
 
@@ -103,7 +104,7 @@ fn a_refusal_shows_its_code_and_cannot_drive_a_terminal() {
 }
 
 #[test]
-fn a_wrong_source_is_no_verdict() {
+fn a_wrong_source_is_a_failure_and_not_a_refusal() {
     let folder = folder_of(&[AGENT]);
     for name in ["missing", "agent.py"] {
         let result = load_path(folder.path().join(name), &Rules::default());

@@ -4,7 +4,6 @@
 use std::{env, path::Path, time::Duration};
 
 use anyhow::anyhow;
-
 use drydock_core::{
     host::{self, Command},
     text,
@@ -12,13 +11,13 @@ use drydock_core::{
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
-/// Starts pip, and tells the submission's faults from the host's.
+/// Starts pip, and reports whether a failure is the submission's fault or the host's.
 const LAUNCHER: &str = include_str!("pip_launcher.py");
 
 /// The launcher's exit code for a fault of the requirements.
 const UNSATISFIABLE: i32 = 65;
 
-/// The variables that find Python and configure pip. No other is passed on, so no provider key is.
+/// The variables that find Python and configure pip. pip gets no others, so it sees no API key.
 const SETTINGS: &[&str] = &[
     "PATH",
     "HOME",
@@ -46,7 +45,7 @@ pub struct WheelTarget {
     pub python: (u32, u32),
     /// `x86_64` or `aarch64`.
     pub arch: String,
-    /// `None` for musl.
+    /// The major and minor version of glibc, or `None` for musl.
     pub glibc: Option<(u32, u32)>,
 }
 
@@ -61,7 +60,7 @@ pub enum WheelError {
     Failed(#[from] anyhow::Error),
 }
 
-/// Downloads into `dest` the wheels for the `requirements` of a [`super::Kind::Python`] and for
+/// Downloads into `dest` the wheels for the `requirements` of a Python submission and for
 /// everything that they depend on.
 pub fn fetch_wheels(
     requirements: &str,
@@ -92,13 +91,8 @@ fn download(
             .current_dir(&scratch)
             .env("PIP_REQUIRE_VIRTUALENV", "0")
             .args(["-c", LAUNCHER, &version, &target.arch])
-            .args([
-                "download",
-                "--quiet",
-                "--no-input",
-                "--no-color",
-                "--disable-pip-version-check",
-            ])
+            .args(["download", "--quiet", "--no-input", "--no-color"])
+            .arg("--disable-pip-version-check")
             .args(["--only-binary=:all:", "--implementation=cp", "--python-version", &version])
             .args(target.platforms().iter().map(|platform| format!("--platform={platform}")))
             .args(["--requirement=requirements.txt", "--dest"])
@@ -126,7 +120,8 @@ fn download(
 }
 
 impl WheelTarget {
-    /// The platform tags that run there, best first. pip does not work out the older ones.
+    /// The platform tags that run on the target, best first. pip does not derive the older tags
+    /// from the newest.
     fn platforms(&self) -> Vec<String> {
         let mut families = Vec::new();
         match self.glibc {

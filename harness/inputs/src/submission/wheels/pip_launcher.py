@@ -1,4 +1,4 @@
-"""Runs pip, adding what it has no option for.
+"""Runs pip, patched in the ways that it has no options for.
 
 Arguments: the target's Python version, its architecture, and pip's own arguments.
 """
@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 UNSATISFIABLE = 65
 
 
-def answer_markers_for(version: str, arch: str) -> None:
-    """pip picks wheels for the target, but would weigh `; python_version < ...` for the host."""
+def evaluate_markers_for(version: str, arch: str) -> None:
+    """pip picks wheels for the target, but would evaluate markers for the host's Python."""
     markers: Any = import_module("pip._vendor.packaging.markers")
     target = {
         **markers.default_environment(),
@@ -45,7 +45,7 @@ def refuse_direct_urls() -> None:
 
 
 def watch_requests(outages: "list[str]") -> None:
-    """pip reports an index that is down as one that lacks the package."""
+    """Records failed requests. pip itself reports an index that is down as a missing package."""
     session = import_module("pip._vendor.requests").Session
     send = session.send
 
@@ -64,7 +64,7 @@ def watch_requests(outages: "list[str]") -> None:
 
 
 def watch_failures(outages: "list[str]") -> None:
-    """pip ends alike on a full disk, on a download that breaks off and on a malformed package."""
+    """Records a full disk or a broken download. pip exits as it does for a malformed package."""
 
     def note(_: logging.LogRecord) -> bool:
         error = sys.exc_info()[1]
@@ -85,7 +85,7 @@ def main() -> "int | str":
     except ImportError:
         return "python3 has no pip; install it"
     import_module("pip._internal.commands.download")
-    answer_markers_for(version, arch)
+    evaluate_markers_for(version, arch)
     refuse_direct_urls()
     outages: list[str] = []
     watch_requests(outages)

@@ -73,7 +73,7 @@ fn source_code_is_never_built_even_when_a_wheel_asks_for_it() {
 }
 
 #[test]
-fn what_makes_pip_crash_earns_no_retry() {
+fn a_requirement_that_crashes_pip_is_the_submissions_fault() {
     let folder = tempfile::tempdir().unwrap();
     let error = fetch_from(&folder, "rich; no marker").unwrap_err();
     assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains("marker")), "{error}");

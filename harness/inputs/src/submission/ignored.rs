@@ -1,4 +1,5 @@
-//! What is no part of an agent, in a folder and in a ZIP alike: keys, caches and litter.
+//! The files that are left out of a submission, whether it is a folder or a ZIP: keys, caches and
+//! the files of editors and file managers.
 
 /// Left out wherever they are.
 const NAMES: &[&str] = &[
@@ -51,15 +52,16 @@ pub fn by_name(name: &str) -> bool {
         || name.ends_with(".env")
 }
 
-/// Whether the folder at `path` is left out for what it holds. `has` finds a file by its path.
+/// Whether the folder at `path` is left out because of what it holds. `has` says whether the
+/// submission has a file.
 pub fn by_content(path: &str, has: impl Fn(&str) -> bool) -> bool {
     let holds = |name: &str| has(&format!("{path}/{name}"));
     (path.split('/').count() <= MARKER_DEPTH && MARKERS.into_iter().any(holds))
         || (OUTPUTS.contains(&path) && !holds("__init__.py"))
 }
 
-/// Whether the file at `path` is left out, itself or with a folder above it.
-pub fn covers(path: &str, has: impl Fn(&str) -> bool) -> bool {
+/// Whether the file at `path`, or any folder above it, is left out.
+pub fn by_path(path: &str, has: impl Fn(&str) -> bool) -> bool {
     path.split('/').any(by_name)
         || path.match_indices('/').take(MARKER_DEPTH).any(|(end, _)| by_content(&path[..end], &has))
 }

@@ -1,0 +1,145 @@
+//! `challenge.toml`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use drydock_core::{
+    limits::Limits,
+    model::ModelConfig,
+    network::{Host, NetworkOverride, OverrideMode},
+    results::{Flag, Settings},
+    rules::Rules,
+    text,
+};
+use serde::Deserialize;
+
+use super::{rulings::WrittenRuling, selection::Selection};
+use crate::git;
+
+/// The contents of `challenge.toml`. [`Challenge::load`] resolves its paths against the file's
+/// folder.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Challenge {
+    /// The title of its reports.
+    pub name: String,
+    /// Folders of tasks, or git URLs.
+    pub tasks: Vec<PathBuf>,
+    /// The folder of submissions.
+    pub submissions: PathBuf,
+    /// How many times each submission attempts each task.
+    #[serde(default = "default_attempts")]
+    pub attempts: u32,
+    network: Option<OverrideMode>,
+    verifier_network: Option<OverrideMode>,
+    #[serde(default)]
+    allow_agent_hosts: Vec<Host>,
+    #[serde(default)]
+    allow_verifier_hosts: Vec<Host>,
+    #[serde(default)]
+    gateway_in_task: bool,
+    timeout_multiplier: Option<f64>,
+    memory_headroom: Option<f64>,
+    reward_range: Option<[f64; 2]>,
+    /// A submission with one of these flags is not ranked until the organizer clears it.
+    #[serde(default = "default_hold_on")]
+    pub hold_on: Vec<Flag>,
+    /// How to pick a subset of the tasks. Without it, all are run.
+    pub selection: Option<Selection>,
+    model: Option<ModelConfig>,
+    #[serde(default)]
+    pub(super) agent: AgentContainer,
+    /// The limits on submissions.
+    #[serde(default)]
+    pub rules: Rules,
+    #[serde(default)]
+    pub(super) rulings: Vec<WrittenRuling>,
+}
+
+/// The `[agent]` table.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentContainer {
+    pub image: Option<String>,
+    cpus: Option<f64>,
+    memory_mb: Option<u64>,
+    processes: Option<u32>,
+}
+
+fn default_attempts() -> u32 {
+    1
+}
+
+fn default_hold_on() -> Vec<Flag> {
+    vec![Flag::WroteVerifierLogs]
+}
+
+impl Challenge {
+    /// Reads and checks `file`.
+    pub fn load(file: &Path) -> Result<Self> {
+        let mut challenge: Self = text::read_toml(file)?;
+        challenge.check().with_context(|| file.display().to_string())?;
+        let folder = file.parent().unwrap_or(Path::new(""));
+        for path in challenge.tasks.iter_mut().chain([&mut challenge.submissions]) {
+            if !path.to_str().is_some_and(git::is_url) {
+                *path = folder.join(&*path);
+            }
+        }
+        Ok(challenge)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { timeout_multiplier, memory_headroom, reward_range, agent_limits, .. } =
+            self.settings();
+        ensure!(!self.name.trim().is_empty(), "name is empty");
+        ensure!(!self.tasks.is_empty(), "tasks names no folder");
+        ensure!((1..=1000).contains(&self.attempts), "attempts must be from 1 to 1000");
+        ensure!(
+            (0.001..=1000.0).contains(&timeout_multiplier),
+            "timeout_multiplier must be from 0.001 to 1000"
+        );
+        ensure!((1.0..=100.0).contains(&memory_headroom), "memory_headroom must be from 1 to 100");
+        let is_range = |[low, high]: [f64; 2]| low.is_finite() && high.is_finite() && low < high;
+        ensure!(
+            reward_range.is_some_and(is_range),
+            "reward_range must be two numbers, the lower first"
+        );
+        let Limits { cpus, memory_mb, processes } = agent_limits;
+        ensure!(
+            (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16,
+            "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes"
+        );
+        for WrittenRuling { participant, reason, .. } in &self.rulings {
+            ensure!(!reason.trim().is_empty(), "the ruling on {participant:?} gives no reason");
+        }
+        self.model.as_ref().map_or(Ok(()), ModelConfig::validate).context("[model]")
+    }
+
+    /// The settings for the challenge's job, with the defaults filled in.
+    pub fn settings(&self) -> Settings {
+        let standard = Settings::AGENT_LIMITS;
+        Settings {
+            timeout_multiplier: self.timeout_multiplier.unwrap_or(1.0),
+            memory_headroom: self.memory_headroom.unwrap_or(1.0),
+            // Agents are offline by default. Online, one could bypass the gateway and call any
+            // model.
+            network: NetworkOverride {
+                mode: self.network.unwrap_or(OverrideMode::NoNetwork),
+                hosts: self.allow_agent_hosts.clone(),
+            },
+            verifier_network: NetworkOverride {
+                mode: self.verifier_network.unwrap_or(OverrideMode::Task),
+                hosts: self.allow_verifier_hosts.clone(),
+            },
+            gateway_in_task: self.gateway_in_task,
+            reward_range: Some(self.reward_range.unwrap_or([0.0, 1.0])),
+            agent_limits: Limits {
+                cpus: self.agent.cpus.unwrap_or(standard.cpus),
+                memory_mb: self.agent.memory_mb.unwrap_or(standard.memory_mb),
+                processes: self.agent.processes.unwrap_or(standard.processes),
+            },
+            model: self.model.clone(),
+            ..Settings::default()
+        }
+    }
+}

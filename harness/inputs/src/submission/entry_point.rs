@@ -1,0 +1,42 @@
+//! Finds the file at which an agent starts, before any of the submission is copied.
+
+use drydock_core::rules::{Rules, SizeLimits};
+
+use super::{
+    program,
+    python::{self, Class},
+    refusal::{Code, LoadError},
+};
+
+/// Tells which kind of agent a tree of files holds, and so which limits apply.
+pub struct EntryPoint<'a> {
+    pub rules: &'a Rules,
+    /// The Python class that the user named, if any.
+    pub class: Option<Class<'a>>,
+}
+
+impl EntryPoint<'_> {
+    /// The limits for a tree of files, or `None` if it has no agent at its root. `has` says whether
+    /// the tree has a file.
+    pub fn limits(&self, has: impl Fn(&str) -> bool) -> Option<&SizeLimits> {
+        if self.class.is_none() && has(program::MANIFEST) {
+            return Some(&self.rules.program);
+        }
+        python::entry_files(self.class).iter().any(|file| has(file)).then_some(&self.rules.python)
+    }
+
+    /// The refusal for a tree with no agent at its root. It names the one of `paths` that is most
+    /// likely the misplaced agent.
+    pub fn missing<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> LoadError {
+        let mut wanted = python::entry_files(self.class);
+        wanted.extend(self.class.is_none().then(|| program::MANIFEST.to_owned()));
+        let is_near = |path: &&str| {
+            let path = format!("/{}", path.to_lowercase());
+            wanted.iter().any(|file| path.trim_end_matches(".txt").ends_with(&format!("/{file}")))
+        };
+        let near = paths.into_iter().filter(is_near).min_by_key(|path| (path.len(), *path));
+        let hint = near.map(|path| format!("; the nearest is {path}")).unwrap_or_default();
+        Code::MissingEntrypoint
+            .because(format!("there is no {} at the top level{hint}", wanted.join(" or ")))
+    }
+}
