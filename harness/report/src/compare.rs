@@ -3,20 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use serde::Serialize;
-
-use super::{
-    json::pretty,
-    sheet::{Sheet, bounds, figure, some_of},
-    summary::by_task,
-    table::{draw, lines, paragraphs},
-};
 use drydock_core::{
     leaderboard::{TIE, leaderboard},
     results::{IntakeResult, JobResults, Roster},
     score::mean,
     stats::{Interval, sign_test},
     text::{closest, count},
+};
+use serde::Serialize;
+
+use crate::{
+    json::pretty,
+    sheet::Sheet,
+    summary::by_task,
+    table::draw,
+    text::{interval_text, lines, list_names, paragraphs, score_text},
 };
 
 /// One agent's trials in one job.
@@ -27,7 +28,8 @@ pub struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    /// A plain job's agent, or the submission of a batch that `name` names.
+    /// Takes the agent of a job. For a batch, `name` is a submission, or a participant whose best
+    /// submission is taken.
     pub fn of(results: &'a JobResults, name: Option<&str>) -> Result<Self> {
         let job = results.path.display();
         let (name, entry) = match (&results.plan.challenge, name) {
@@ -50,7 +52,8 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The submission with this name, or else this participant's best, and its entry.
+/// Finds the submission with this name, or else this participant's best. Returns its name and the
+/// index of its entry.
 fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a str, usize)> {
     let named = |name: &str| roster.submissions.iter().find(|it| it.submission == name);
     let best =
@@ -63,8 +66,7 @@ fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a
         );
         bail!("{} has no participant or submission `{name}`; {hint}", results.path.display());
     };
-    let entry = results.plan.entries.iter().position(|it| Some(&*it.hash) == listing.hash());
-    match (entry, &listing.admission) {
+    match (results.plan.entry_of(listing), &listing.admission) {
         (Some(entry), _) => Ok((&listing.submission, entry)),
         (None, IntakeResult::Rejected(why)) => bail!("{} was rejected: {why}", listing.submission),
         (None, IntakeResult::Hash(_)) => bail!("{} was not run", listing.submission),
@@ -72,10 +74,11 @@ fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a
 }
 
 fn participants(roster: &Roster) -> String {
-    some_of(roster.submissions.iter().map(|listing| &*listing.participant), 10)
+    list_names(roster.submissions.iter().map(|listing| &*listing.participant), 10)
 }
 
-/// A against B. "Won" and "lost" are A's, and the difference is A's score less B's.
+/// Agent A compared with agent B. `won` and `lost` are the tasks that A won and lost, and
+/// `difference` is A's score minus B's.
 #[derive(Serialize)]
 pub struct Comparison<'a> {
     format: u32,
@@ -108,6 +111,7 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
+    /// A's score minus B's, or 0 if they are tied.
     fn lead(&self) -> f64 {
         let lead = (self.a - self.b).clamp(f64::MIN, f64::MAX);
         if lead.abs() < TIE { 0.0 } else { lead }
@@ -115,6 +119,7 @@ impl Pair<'_> {
 }
 
 impl<'a> Comparison<'a> {
+    /// Compares the tasks that both sides have finished. Fails if there are none.
     pub fn of(a: Side<'a>, b: Side<'a>) -> Result<Self> {
         let (mut pairs, mut left_out, mut changed) = (Vec::new(), Vec::new(), Vec::new());
         for task in a.tasks.keys().chain(b.tasks.keys()).copied().collect::<BTreeSet<_>>() {
@@ -128,82 +133,80 @@ impl<'a> Comparison<'a> {
         }
         ensure!(!pairs.is_empty(), "{} and {} have no finished task in common", a.name, b.name);
         pairs.sort_by(|x, y| y.lead().total_cmp(&x.lead()));
-        let each = |of: fn(&Pair<'a>) -> f64| pairs.iter().map(of).collect::<Vec<_>>();
-        let those = |is: fn(f64) -> bool| {
-            Vec::from_iter(pairs.iter().copied().filter(|pair| is(pair.lead())))
-        };
-        let (leads, won, lost) =
-            (each(Pair::lead), those(|lead| lead > 0.0), those(|lead| lead < 0.0));
+        let leads: Vec<_> = pairs.iter().map(Pair::lead).collect();
+        let won: Vec<_> = pairs.iter().copied().filter(|pair| pair.lead() > 0.0).collect();
+        let lost: Vec<_> = pairs.iter().copied().filter(|pair| pair.lead() < 0.0).collect();
         Ok(Self {
             format: 1,
-            a: Scored { name: a.name, score: mean(&each(|pair| pair.a)) },
-            b: Scored { name: b.name, score: mean(&each(|pair| pair.b)) },
-            difference: mean(&leads),
+            a: Scored { name: a.name, score: mean(pairs.iter().map(|pair| pair.a)) },
+            b: Scored { name: b.name, score: mean(pairs.iter().map(|pair| pair.b)) },
+            difference: mean(leads.iter().copied()),
             interval: Interval::student(&leads),
             sign_test_p: sign_test(won.len(), lost.len()),
             won,
             lost,
-            tied: those(|lead| lead == 0.0),
+            tied: pairs.into_iter().filter(|pair| pair.lead() == 0.0).collect(),
             left_out,
             changed,
         })
     }
 
+    /// Messages about the tasks that changed between the jobs or were left out.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let kinds = [
             (&self.changed, "changed between the jobs, so the scores may not compare"),
             (&self.left_out, "left out, as missing or unfinished on one side"),
         ];
         kinds.into_iter().filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, what)| {
-            format!("{} {what}: {}", count(tasks.len(), "task"), some_of(tasks.iter().copied(), 10))
+            format!(
+                "{} {what}: {}",
+                count(tasks.len(), "task"),
+                list_names(tasks.iter().copied(), 10)
+            )
         })
     }
 
+    /// The comparison as JSON.
     pub fn json(&self) -> Result<String> {
         pretty(self)
     }
 
+    /// The comparison for a terminal.
     pub fn table(&self) -> String {
         let sides = [("A", &self.a), ("B", &self.b)]
-            .map(|(letter, side)| format!("{letter}  {}  {}", figure(side.score), side.name));
+            .map(|(letter, side)| format!("{letter}  {}  {}", score_text(side.score), side.name));
         let differing = [&self.won[..], &self.lost].concat();
         let tasks = Sheet::default()
             .text("task", &differing, |pair| Some(pair.task.to_owned()))
-            .number("A", &differing, |pair| Some(figure(pair.a)))
-            .number("B", &differing, |pair| Some(figure(pair.b)))
+            .number("A", &differing, |pair| Some(score_text(pair.a)))
+            .number("B", &differing, |pair| Some(score_text(pair.b)))
             .number("A - B", &differing, |pair| Some(signed(pair.lead())));
         let (won, lost, tied) = (self.won.len(), self.lost.len(), self.tied.len());
-        let interval = self.interval.map(|it| format!(", 95% interval {} (paired t)", bounds(it)));
+        let interval =
+            self.interval.map(|it| format!(", 95% interval {} (paired t)", interval_text(it)));
+        let interval = interval.unwrap_or_default();
+        let compared = count(won + lost + tied, "task");
+        let p = self.sign_test_p;
         let ending = [
-            format!(
-                "A - B is {} over {}{}.",
-                signed(self.difference),
-                count(won + lost + tied, "task"),
-                interval.unwrap_or_default()
-            ),
-            format!(
-                "A won {won}, lost {lost} and tied {tied} (sign test, p = {:.3}).",
-                self.sign_test_p
-            ),
+            format!("A - B is {} over {compared}{interval}.", signed(self.difference)),
+            format!("A won {won}, lost {lost} and tied {tied} (sign test, p = {p:.3})."),
             self.conclusion().to_owned(),
         ];
         paragraphs([lines(sides), draw(&tasks), lines(ending)])
     }
 
-    /// Both tests must agree, since a few equal differences give the interval no width.
+    /// Names a winner only if the interval and the sign test agree. The interval alone is not
+    /// enough: with a few tasks that all differ by the same amount, it has no width.
     fn conclusion(&self) -> &'static str {
+        let (won, lost) = (self.won.len(), self.lost.len());
         match self.interval.filter(|_| self.sign_test_p < 0.05) {
-            Some(interval) if interval.low > 0.0 && self.won.len() > self.lost.len() => {
-                "A is better."
-            }
-            Some(interval) if interval.high < 0.0 && self.won.len() < self.lost.len() => {
-                "B is better."
-            }
+            Some(interval) if interval.low > 0.0 && won > lost => "A is better.",
+            Some(interval) if interval.high < 0.0 && won < lost => "B is better.",
             _ => "These tasks do not show that either is better.",
         }
     }
 }
 
 fn signed(difference: f64) -> String {
-    format!("{}{}", if difference > 0.0 { "+" } else { "" }, figure(difference))
+    format!("{}{}", if difference > 0.0 { "+" } else { "" }, score_text(difference))
 }

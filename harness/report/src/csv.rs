@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-
-use super::{
-    json::{TrialRow, trial_rows},
-    one_line,
-    summary::Placing,
-    word,
-};
 use drydock_core::results::JobResults;
+
+use crate::{
+    json::{TrialRow, trial_rows},
+    summary::LeaderboardRow,
+    text::{flag_names, one_line},
+};
 
 /// A heading, and how to fill a row's cell under it.
 type Column<Row> = (&'static str, fn(&Row) -> String);
@@ -21,15 +20,15 @@ pub fn trials(results: &JobResults) -> Result<String> {
         ("submission", |row| text(row.submission)),
         ("task", |row| text(Some(row.task))),
         ("attempt", |row| row.attempt.to_string()),
-        ("status", |row| if row.dir.is_some() { word(row.status) } else { "pending".into() }),
-        ("agent_stop", |row| word(row.agent_stop)),
-        ("reward", |row| number(row.reward)),
-        ("flags", |row| row.flags.iter().map(word).collect::<Vec<_>>().join(" ")),
+        ("status", |row| if row.dir.is_some() { row.status.to_string() } else { "pending".into() }),
+        ("agent_stop", |row| optional(row.agent_stop)),
+        ("reward", |row| optional(row.reward)),
+        ("flags", |row| flag_names(&row.flags)),
         ("input_tokens", |row| row.input_tokens.to_string()),
         ("cached_tokens", |row| row.cached_tokens.to_string()),
         ("output_tokens", |row| row.output_tokens.to_string()),
-        ("cost_usd", |row| number(row.cost_usd)),
-        ("seconds", |row| number(row.seconds)),
+        ("cost_usd", |row| optional(row.cost_usd)),
+        ("seconds", |row| optional(row.seconds)),
         ("reason", |row| text(row.reason.as_deref())),
         ("dir", |row| text(row.dir.as_deref())),
     ];
@@ -38,23 +37,23 @@ pub fn trials(results: &JobResults) -> Result<String> {
     write(columns.iter().map(|(heading, _)| heading.to_string()).collect(), rows)
 }
 
-pub fn leaderboard(standings: &[Placing]) -> Result<String> {
-    let columns: [Column<Placing>; 13] = [
-        ("rank", |it| number(it.row.rank)),
+pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {
+    let columns: [Column<LeaderboardRow>; 13] = [
+        ("rank", |it| optional(it.row.rank)),
         ("participant", |it| text(Some(&it.row.participant))),
         ("submission", |it| text(Some(&it.row.submission))),
-        ("status", |it| word(it.row.status)),
+        ("status", |it| it.row.status.to_string()),
         ("reason", |it| text(it.row.reason.as_deref())),
-        ("score", |it| number(it.row.score)),
-        ("interval_low", |it| number(it.summary.interval.map(|interval| interval.low))),
-        ("interval_high", |it| number(it.summary.interval.map(|interval| interval.high))),
+        ("score", |it| optional(it.row.score)),
+        ("interval_low", |it| optional(it.summary.interval.map(|interval| interval.low))),
+        ("interval_high", |it| optional(it.summary.interval.map(|interval| interval.high))),
         ("input_tokens", |it| it.summary.input_tokens.to_string()),
         ("cached_tokens", |it| it.summary.cached_tokens.to_string()),
         ("output_tokens", |it| it.summary.output_tokens.to_string()),
-        ("cost_usd", |it| number(it.summary.cost_usd)),
+        ("cost_usd", |it| optional(it.summary.cost_usd)),
         ("seconds", |it| it.summary.seconds.to_string()),
     ];
-    let summaries = || standings.iter().map(|placing| &placing.summary);
+    let summaries = || standings.iter().map(|ranked| &ranked.summary);
     let ks: BTreeSet<_> = summaries().flat_map(|summary| summary.pass_at_k.keys()).collect();
     let categories: BTreeSet<_> =
         summaries().flat_map(|summary| summary.categories.keys()).collect();
@@ -62,11 +61,11 @@ pub fn leaderboard(standings: &[Placing]) -> Result<String> {
     let mut header = Vec::from(columns.map(|(heading, _)| heading.to_owned()));
     header.extend(ks.iter().flat_map(|k| [format!("pass@{k}"), format!("pass^{k}")]));
     header.extend(categories.iter().map(|name| format!("category:{}", one_line(name))));
-    let rows = standings.iter().map(|placing| {
-        let summary = &placing.summary;
+    let rows = standings.iter().map(|ranked| {
+        let summary = &ranked.summary;
         let passes = ks.iter().flat_map(|k| [summary.pass_at_k.get(k), summary.pass_hat_k.get(k)]);
         let figures = passes.chain(categories.iter().map(|name| summary.categories.get(*name)));
-        columns.iter().map(|(_, cell)| cell(placing)).chain(figures.map(number)).collect()
+        columns.iter().map(|(_, cell)| cell(ranked)).chain(figures.map(optional)).collect()
     });
     write(header, rows)
 }
@@ -79,13 +78,13 @@ fn write(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Result
     Ok(written)
 }
 
-/// A cell that no spreadsheet takes for a formula.
+/// A cell of untrusted text. If a spreadsheet would run it as a formula, it gets a leading `'`.
 fn text(untrusted: Option<&str>) -> String {
     let line = one_line(untrusted.unwrap_or_default());
     let is_formula = line.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{line}") } else { line }
 }
 
-fn number(value: Option<impl ToString>) -> String {
+fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

@@ -1,16 +1,15 @@
 //! The JSON that `--json` prints. Programs depend on it: keys may be added, never changed.
 
 use anyhow::Result;
+use drydock_core::{
+    results::{Flag, JobResults, why},
+    score::{AgentStop, Status},
+};
 use serde::Serialize;
 
-use super::{
-    outcome::why,
-    owners,
-    summary::{Placing, Summary, standings},
-};
-use drydock_core::{
-    results::{Flag, JobResults},
-    score::{AgentStop, Status},
+use crate::{
+    names::owners,
+    summary::{LeaderboardRow, Summary, standings},
 };
 
 #[derive(Serialize)]
@@ -28,7 +27,7 @@ struct Job<'a> {
 #[serde(rename_all = "snake_case")]
 enum Figures {
     Summary(Summary),
-    Leaderboard(Vec<Placing>),
+    Leaderboard(Vec<LeaderboardRow>),
 }
 
 #[derive(Serialize)]
@@ -52,6 +51,7 @@ pub struct TrialRow<'a> {
     pub dir: Option<String>,
 }
 
+/// The job, its figures and its trials as JSON.
 pub fn json(results: &JobResults) -> Result<String> {
     pretty(&Job {
         format: 1,
@@ -69,7 +69,8 @@ pub fn json(results: &JobResults) -> Result<String> {
 pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
     let owners = owners(results);
     results.trials.iter().map(move |trial| {
-        let (owner, record) = (owners[trial.planned.entry], trial.record.as_ref());
+        let owner = owners[trial.planned.entry];
+        let record = trial.record.as_ref();
         let usage = record.map(|record| record.usage).unwrap_or_default();
         TrialRow {
             participant: owner.map(|owner| &*owner.participant),
@@ -92,11 +93,12 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
 }
 
 pub fn pretty(value: &impl Serialize) -> Result<String> {
-    Ok(defuse(&serde_json::to_string_pretty(value)?))
+    Ok(escape_controls(&serde_json::to_string_pretty(value)?))
 }
 
-/// The same JSON, safe to print: serde leaves some control characters as they are.
-pub fn defuse(json: &str) -> String {
+/// Escapes the control characters that serde_json leaves as they are, so that the JSON is safe to
+/// print. Its meaning does not change.
+pub fn escape_controls(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
         match character {

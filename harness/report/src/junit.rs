@@ -1,63 +1,61 @@
 //! A job as JUnit XML: a suite for each agent, and a case for each trial.
 
-use super::{
-    entry_names, one_line,
-    outcome::{Outcome, why},
+use std::time::Duration;
+
+use anyhow::Result;
+use drydock_core::results::{JobResults, StoredTrial, why};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use crate::{
+    names::{entry_names, title},
+    outcome::Outcome,
     summary::Summary,
-    title,
+    text::one_line,
 };
-use drydock_core::results::{JobResults, StoredTrial};
 
-pub fn junit(results: &JobResults) -> String {
-    let mut xml = r#"<?xml version="1.0" encoding="UTF-8"?>"#.to_owned();
-    xml += &format!("\n<testsuites {}>\n", totals(results, &title(results), &results.trials));
-    for (entry, name) in entry_names(results).into_iter().enumerate() {
+pub fn junit(results: &JobResults) -> Result<String> {
+    let mut report = Report::new(xml_safe(&title(results)));
+    report.set_time(time_of(&results.trials));
+    for (entry, agent) in entry_names(results).into_iter().enumerate() {
         let trials = results.trials_of(entry);
-        xml += &format!("  <testsuite {}>\n", totals(results, name, trials));
-        xml.extend(trials.iter().map(|trial| case(results, name, trial)));
-        xml += "  </testsuite>\n";
+        let mut suite = TestSuite::new(xml_safe(agent));
+        suite.set_time(time_of(trials));
+        suite.add_test_cases(trials.iter().map(|trial| test_case(results, agent, trial)));
+        report.add_test_suite(suite);
     }
-    xml + "</testsuites>"
+    // A script may search the text for the job's totals, so they keep a fixed order.
+    let totals = format!(r#"failures="{}" errors="{}""#, report.failures, report.errors);
+    let skipped = format!(r#"skipped="{}""#, report.skipped);
+    let xml = report.to_string()?;
+    Ok(xml.trim_end().replacen(&format!("{skipped} {totals}"), &format!("{totals} {skipped}"), 1))
 }
 
-/// The element that marks a case which did not pass.
-fn element(outcome: Outcome) -> Option<&'static str> {
-    match outcome {
-        Outcome::Passed => None,
-        Outcome::Unfinished => Some("skipped"),
-        Outcome::InfraError => Some("error"),
-        _ => Some("failure"),
-    }
-}
-
-fn totals(results: &JobResults, name: &str, trials: &[StoredTrial]) -> String {
-    let [failures, errors, skipped] = ["failure", "error", "skipped"].map(|kind| {
-        trials.iter().filter(|trial| element(Outcome::of(results, trial)) == Some(kind)).count()
-    });
-    let (name, tests, time) = (escape(name), trials.len(), Summary::spent(trials).seconds);
-    format!(
-        r#"name="{name}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time:.3}""#
-    )
-}
-
-fn case(results: &JobResults, agent: &str, trial: &StoredTrial) -> String {
-    let (agent, mut name) = (escape(agent), escape(results.task_of(trial)));
+fn test_case(results: &JobResults, agent: &str, trial: &StoredTrial) -> TestCase {
+    let outcome = Outcome::of(results, trial);
+    let mut status = match outcome {
+        Outcome::Passed => TestCaseStatus::success(),
+        Outcome::Unfinished => TestCaseStatus::skipped(),
+        Outcome::InfraError => TestCaseStatus::non_success(NonSuccessKind::Error),
+        _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    // A successful status ignores both of these.
+    status.set_message(outcome.label());
+    status.set_description(xml_safe(&trial.record.as_ref().and_then(why).unwrap_or_default()));
+    let mut name = xml_safe(results.task_of(trial));
     if results.plan.attempts > 1 {
         name += &format!(" (attempt {})", trial.planned.attempt);
     }
-    let time = trial.record.as_ref().map_or(0.0, |record| record.time.seconds());
-    let start = format!(r#"    <testcase classname="{agent}" name="{name}" time="{time:.3}""#);
-    let outcome = Outcome::of(results, trial);
-    let Some(element) = element(outcome) else { return start + "/>\n" };
-    let reason = escape(&trial.record.as_ref().and_then(why).unwrap_or_default());
-    format!("{start}><{element} message=\"{}\">{reason}</{element}></testcase>\n", outcome.label())
+    let mut case = TestCase::new(name, status);
+    case.set_classname(xml_safe(agent)).set_time(time_of(std::slice::from_ref(trial)));
+    case
 }
 
-fn escape(untrusted: &str) -> String {
-    one_line(untrusted)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+/// The trials' total time. It is zero if the clock was set back while they ran.
+fn time_of(trials: &[StoredTrial]) -> Duration {
+    Duration::try_from_secs_f64(Summary::usage_of(trials).seconds).unwrap_or_default()
+}
+
+/// Untrusted text as one line, without the two characters that XML forbids and quick-junit keeps.
+fn xml_safe(untrusted: &str) -> String {
+    one_line(untrusted).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

@@ -1,4 +1,10 @@
-//! A job's results as text, for people and for programs.
+//! Turns a job's stored results into reports, for people and for programs.
+//!
+//! [`render`] gives one report as text, [`write_files`] writes those that a job's folder holds, and
+//! [`Comparison`] compares two agents. Each format is one module. They share `summary` (an agent's
+//! figures), `outcome` (why a trial failed) and `sheet` (tables, before they are drawn).
+//!
+//! Names and messages in the results come from agents and participants. Each format escapes them.
 
 mod compare;
 mod csv;
@@ -6,26 +12,29 @@ mod html;
 mod json;
 mod junit;
 mod markdown;
+mod names;
 mod outcome;
 mod public;
 mod sheet;
 mod summary;
 mod table;
+mod text;
 
 use anyhow::Result;
-pub use compare::{Comparison, Side};
-pub use json::json;
-pub use table::table;
-
 use drydock_core::{
-    results::{JobResults, Listing, StoredTrial, write_whole},
-    text::{self, word},
+    results::{JobResults, StoredTrial, write_whole},
     transcript::ReadExchanges,
 };
 
-/// The page in a job's folder.
-const PAGE: &str = "report.html";
+use self::html::Details;
+pub use self::{
+    compare::{Comparison, Side},
+    json::json,
+    table::table,
+    text::duration,
+};
 
+/// The values of `--format`. The variants' comments are their text in `--help`.
 #[derive(Clone, Copy, strum::Display, strum::EnumMessage, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum ReportFormat {
@@ -43,7 +52,8 @@ pub enum ReportFormat {
     Html,
 }
 
-/// A job in one format. The public form holds nothing that would reveal tests or code.
+/// Renders a job in one format. With `public`, the report holds nothing that would reveal tests or
+/// code.
 pub fn render(
     mut results: JobResults,
     format: ReportFormat,
@@ -58,20 +68,19 @@ pub fn render(
         ReportFormat::Json => json(&results),
         ReportFormat::Csv => csv::trials(&results),
         ReportFormat::Markdown => Ok(markdown::markdown(&results)),
-        ReportFormat::Junit => Ok(junit::junit(&results)),
-        ReportFormat::Html if public => {
-            html::page(&results, html::Details::Withheld, read_exchanges)
-        }
-        ReportFormat::Html => html::page(&results, html::Details::Embedded, read_exchanges),
+        ReportFormat::Junit => junit::junit(&results),
+        ReportFormat::Html if public => html::page(&results, Details::Withheld, read_exchanges),
+        ReportFormat::Html => html::page(&results, Details::Embedded, read_exchanges),
     }
 }
 
-/// Writes the reports that a job's folder holds. A trial's detail is written only once.
+/// Writes the reports in a job's folder. A trial's detail for the page is skipped if it is up to
+/// date.
 pub fn write_files(results: &JobResults, read_exchanges: ReadExchanges) -> Result<()> {
     write_files_with(results, read_exchanges, |trial| !html::has_detail(&results.path, trial))
 }
 
-/// Writes them all again, as after an upgrade.
+/// Like [`write_files`], but rewrites every trial's detail too. This is useful after an upgrade.
 pub fn refresh_files(results: &JobResults, read_exchanges: ReadExchanges) -> Result<()> {
     write_files_with(results, read_exchanges, |_| true)
 }
@@ -88,47 +97,7 @@ fn write_files_with(
         write("leaderboard.csv", csv::leaderboard(&standings)?)?;
         write("leaderboard.json", json::pretty(&standings)?)?;
     }
-    html::write_details(
-        &results.path,
-        &Vec::from_iter(results.trials.iter().filter(needs_detail)),
-        read_exchanges,
-    )?;
-    write(PAGE, html::page(results, html::Details::Beside, read_exchanges)?)
-}
-
-/// The challenge's name, or else the job's.
-fn title(results: &JobResults) -> String {
-    results.plan.challenge.as_ref().map_or_else(|| job_name(results), |roster| roster.name.clone())
-}
-
-fn job_name(results: &JobResults) -> String {
-    let path = results.path.canonicalize().unwrap_or_else(|_| results.path.clone());
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// For each entry, the submission that its trials count for, if the job is a challenge.
-fn owners(results: &JobResults) -> Vec<Option<&Listing>> {
-    let roster = results.plan.challenge.as_ref();
-    results.plan.entries.iter().map(|entry| roster?.original(&entry.hash)).collect()
-}
-
-/// What to call each entry.
-fn entry_names(results: &JobResults) -> Vec<&str> {
-    let entries = owners(results).into_iter().zip(&results.plan.entries);
-    entries.map(|(owner, entry)| owner.map_or(&*entry.name, |owner| &owner.submission)).collect()
-}
-
-/// Untrusted text as one line that is safe to print.
-fn one_line(untrusted: &str) -> String {
-    text::printable(untrusted).replace(['\n', '\u{2028}', '\u{2029}'], " ")
-}
-
-/// "0.8 s", "42 s", "3 min 5 s", "2 h 10 min".
-pub fn duration(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        0..10 => format!("{seconds:.1} s"),
-        whole @ 10..60 => format!("{whole} s"),
-        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
-    }
+    let trials: Vec<_> = results.trials.iter().filter(needs_detail).collect();
+    html::write_details(&results.path, &trials, read_exchanges)?;
+    write(html::PAGE_FILE, html::page(results, Details::Beside, read_exchanges)?)
 }

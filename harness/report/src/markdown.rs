@@ -1,13 +1,13 @@
 //! A job as GitHub-flavoured Markdown.
 
-use super::{
-    one_line,
+use drydock_core::results::JobResults;
+
+use crate::{
+    names::title,
     sheet::{self, Sheet},
     summary::standings,
-    table::paragraphs,
-    title,
+    text::{one_line, paragraphs},
 };
-use drydock_core::results::JobResults;
 
 pub fn markdown(results: &JobResults) -> String {
     let standings = standings(results);
@@ -20,7 +20,7 @@ pub fn markdown(results: &JobResults) -> String {
     };
     paragraphs([
         format!("## {}", escape(&title(results))),
-        sheet::verdict(results),
+        sheet::headline(results),
         draw(&scores),
         draw(&sheet::causes(results)),
     ])
@@ -39,7 +39,7 @@ fn draw(sheet: &Sheet) -> String {
     rows.map(|cells| format!("| {} |", cells.join(" | "))).collect::<Vec<_>>().join("\n")
 }
 
-/// Text that makes no markup, link, formula or new cell.
+/// Escapes text so that it cannot make markup, a link, a formula or a new cell.
 fn escape(untrusted: &str) -> String {
     let mut safe = String::new();
     for character in one_line(untrusted).chars() {

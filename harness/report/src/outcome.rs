@@ -1,14 +1,13 @@
-//! What became of a trial, in a word and in a line.
+//! Classifies trials by why they failed.
 
 use std::collections::BTreeMap;
 
-pub use drydock_core::results::why;
 use drydock_core::{
     results::{JobResults, StoredTrial},
     score::{AgentStop, Status},
 };
 
-/// A pass, the cause of a failure, or why there is neither yet.
+/// A pass, the cause of a failure, or a trial that has not ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Passed,
@@ -25,7 +24,7 @@ pub enum Outcome {
 impl Outcome {
     pub fn of(results: &JobResults, trial: &StoredTrial) -> Self {
         let Some(record) = &trial.record else { return Self::Unfinished };
-        let [least, full] = reward_range(results);
+        let [lowest, full] = reward_range(results);
         match (record.status, record.agent_stop) {
             (Status::Cancelled, _) => Self::Unfinished,
             (Status::InfraError, _) => Self::InfraError,
@@ -33,7 +32,7 @@ impl Outcome {
             (Status::Graded, _) if record.reward >= Some(full) => Self::Passed,
             (_, Some(stop)) if stop != AgentStop::Finished => Self::Stopped(stop),
             (Status::NoReward, _) => Self::NoReward,
-            (Status::Graded, _) if record.reward > Some(least) => Self::PartlyPassed,
+            (Status::Graded, _) if record.reward > Some(lowest) => Self::PartlyPassed,
             (Status::Graded, _) => Self::TestsFailed,
         }
     }
@@ -60,7 +59,7 @@ impl Outcome {
     }
 }
 
-/// The least reward, and the one that counts as a pass.
+/// The lowest reward, and the reward that counts as a pass.
 pub fn reward_range(results: &JobResults) -> [f64; 2] {
     results.plan.settings.reward_range.unwrap_or([0.0, 1.0])
 }

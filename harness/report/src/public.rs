@@ -1,7 +1,9 @@
-//! The public form. It is made by removing text from the results, so that no format can leak it.
+//! Prepares results for `--public`. The text is removed from the results themselves, so that no
+//! format can leak it.
 
-use super::job_name;
 use drydock_core::results::{IntakeResult, JobResults};
+
+use crate::names::job_name;
 
 /// Removes all that an agent, a test or the host wrote. Names, outcomes and figures stay.
 pub fn redact(results: &mut JobResults) {

@@ -1,17 +1,17 @@
 //! The tables and sentences that several formats share. Their text is not yet escaped.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use super::{
-    duration, entry_names,
-    outcome::{Outcome, failures},
-    summary::{Placing, Summary, by_task},
-    word,
-};
 use drydock_core::{
     results::{JobResults, StoredTrial},
-    stats::Interval,
     text::count,
+};
+
+use crate::{
+    names::entry_names,
+    outcome::{Outcome, failures},
+    summary::{LeaderboardRow, Summary, by_task},
+    text::{dollars, duration, interval_text, list_names, score_text},
 };
 
 /// With more trials than this, a job is shown a task to a line.
@@ -54,54 +54,56 @@ impl Sheet {
         })
     }
 
-    fn spending(self, summaries: &[&Summary]) -> Self {
+    fn usage(self, summaries: &[&Summary]) -> Self {
         self.number("tokens", summaries, |it| (it.tokens() > 0).then(|| it.tokens().to_string()))
             .number("cost", summaries, |it| it.cost_usd.map(dollars))
             .number("time", summaries, |it| (it.seconds > 0.0).then(|| duration(it.seconds)))
     }
 }
 
-pub fn leaderboard(standings: &[Placing], attempts: u32) -> Sheet {
+pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
     let mut sheet = Sheet::default()
         .number("rank", standings, |it| Some(it.row.rank?.to_string()))
         .text("participant", standings, |it| Some(it.row.participant.clone()))
         .text("submission", standings, |it| {
             (it.row.submission != it.row.participant).then(|| it.row.submission.clone())
         })
-        .number("score", standings, |it| it.row.score.map(figure))
-        .number("95% interval", standings, |it| it.summary.interval.map(bounds));
-    let summaries: Vec<_> = standings.iter().map(|placing| &placing.summary).collect();
+        .number("score", standings, |it| it.row.score.map(score_text))
+        .number("95% interval", standings, |it| it.summary.interval.map(interval_text));
+    let summaries: Vec<_> = standings.iter().map(|ranked| &ranked.summary).collect();
     if let k @ 2.. = attempts as usize {
-        sheet = sheet
-            .number(&format!("pass@{k}"), &summaries, |it| {
-                it.pass_at_k.get(&k).copied().map(figure)
-            })
-            .number(&format!("pass^{k}"), &summaries, |it| {
-                it.pass_hat_k.get(&k).copied().map(figure)
-            });
+        let at_k = |by_k: &BTreeMap<usize, f64>| by_k.get(&k).copied().map(score_text);
+        sheet = sheet.number(&format!("pass@{k}"), &summaries, |it| at_k(&it.pass_at_k)).number(
+            &format!("pass^{k}"),
+            &summaries,
+            |it| at_k(&it.pass_hat_k),
+        );
     }
     sheet
-        .spending(&summaries)
-        .text("status", standings, |it| it.row.rank.is_none().then(|| word(it.row.status)))
+        .usage(&summaries)
+        .text("status", standings, |it| it.row.rank.is_none().then(|| it.row.status.to_string()))
 }
 
-/// The trials of a job that is no challenge.
+/// The trials of a job that is not a challenge.
 pub fn trials(results: &JobResults) -> Sheet {
-    let each = results.trials.len() <= MAX_TRIAL_LINES;
-    let lines: Vec<&[StoredTrial]> =
-        if each { results.trials.chunks(1).collect() } else { by_task(&results.trials).collect() };
-    let spent: Vec<_> = lines.iter().map(|trials| Summary::spent(trials)).collect();
+    let by_trial = results.trials.len() <= MAX_TRIAL_LINES;
+    let lines: Vec<&[StoredTrial]> = if by_trial {
+        results.trials.chunks(1).collect()
+    } else {
+        by_task(&results.trials).collect()
+    };
+    let spent: Vec<_> = lines.iter().map(|trials| Summary::usage_of(trials)).collect();
     Sheet::default()
         .text("task", &lines, |trials| Some(results.task_of(&trials[0]).to_owned()))
         .number("attempt", &lines, |trials| {
-            (each && results.plan.attempts > 1).then(|| trials[0].planned.attempt.to_string())
+            (by_trial && results.plan.attempts > 1).then(|| trials[0].planned.attempt.to_string())
         })
-        .number("reward", &lines, |trials| results.score_of(trials).map(figure))
-        .spending(&spent.iter().collect::<Vec<_>>())
+        .number("reward", &lines, |trials| results.score_of(trials).map(score_text))
+        .usage(&spent.iter().collect::<Vec<_>>())
         .text("outcome", &lines, |trials| Some(outcomes(results, trials)))
 }
 
-/// "passed", or "3 passed, 2 tests failed".
+/// A text such as "passed", or "3 passed, 2 tests failed".
 fn outcomes(results: &JobResults, trials: &[StoredTrial]) -> String {
     let mut all: Vec<_> = trials.iter().map(|trial| Outcome::of(results, trial)).collect();
     all.sort();
@@ -114,7 +116,8 @@ fn outcomes(results: &JobResults, trials: &[StoredTrial]) -> String {
 
 /// Failures by cause, and which submissions or tasks had them.
 pub fn causes(results: &JobResults) -> Sheet {
-    let (causes, entries) = (failures(results), entry_names(results));
+    let causes = failures(results);
+    let entries = entry_names(results);
     let name = |trial: &&StoredTrial| match results.plan.challenge {
         Some(_) => entries[trial.planned.entry],
         None => results.task_of(trial),
@@ -122,20 +125,11 @@ pub fn causes(results: &JobResults) -> Sheet {
     Sheet::default()
         .text("failure", &causes, |(cause, _)| Some(cause.label().to_owned()))
         .number("trials", &causes, |(_, trials)| Some(trials.len().to_string()))
-        .text("in", &causes, |(_, trials)| Some(some_of(trials.iter().map(name), 3)))
+        .text("in", &causes, |(_, trials)| Some(list_names(trials.iter().map(name), 3)))
 }
 
-/// "a, b, c and 5 more", without repeats.
-pub fn some_of<'a>(names: impl Iterator<Item = &'a str>, most: usize) -> String {
-    let names = Vec::from_iter(names.collect::<BTreeSet<_>>());
-    match names.split_at_checked(most) {
-        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
-/// The job in a sentence or two.
-pub fn verdict(results: &JobResults) -> String {
+/// Sums up the job in a sentence or two.
+pub fn headline(results: &JobResults) -> String {
     let trials = count(results.trials.len(), "trial");
     let cost =
         results.cost_usd().map(|cost| format!(", {} spent", dollars(cost))).unwrap_or_default();
@@ -143,33 +137,20 @@ pub fn verdict(results: &JobResults) -> String {
     let Some(score) = results.score() else {
         return match &results.plan.challenge {
             Some(roster) if missing == 0 => {
-                format!(
-                    "Judged {} in {trials}{cost}.",
-                    count(roster.submissions.len(), "submission")
-                )
+                let submissions = count(roster.submissions.len(), "submission");
+                format!("Judged {submissions} in {trials}{cost}.")
             }
             Some(_) => format!("The ranking is not final: {missing} of {trials} unfinished{cost}."),
             None => format!("No score yet: {missing} of {trials} unfinished{cost}."),
         };
     };
     let Summary { interval, pass_at_k, pass_hat_k, .. } = Summary::of(results, &results.trials);
-    let interval = interval.filter(|_| results.plan.tasks.len() > 1);
-    let interval = interval.map(|it| format!(" 95% interval {}.", bounds(it))).unwrap_or_default();
-    let passes = pass_at_k.last_key_value().filter(|(k, _)| **k > 1);
-    let passes =
-        passes.map(|(k, any)| format!(" pass@{k} {any:.3}, pass^{k} {:.3}.", pass_hat_k[k]));
-    format!("Score {} over {trials}{cost}.{interval}{}", figure(score), passes.unwrap_or_default())
-}
-
-/// A score to three places. A reward can be any finite number, which would take 300 digits.
-pub fn figure(score: f64) -> String {
-    if score.abs() < 1e9 { format!("{score:.3}") } else { format!("{score:.3e}") }
-}
-
-pub fn bounds(interval: Interval) -> String {
-    format!("{} to {}", figure(interval.low), figure(interval.high))
-}
-
-fn dollars(cost: f64) -> String {
-    if cost < 1.0 { format!("${cost:.4}") } else { format!("${cost:.2}") }
+    let mut sentences = format!("Score {} over {trials}{cost}.", score_text(score));
+    if let Some(interval) = interval.filter(|_| results.plan.tasks.len() > 1) {
+        sentences += &format!(" 95% interval {}.", interval_text(interval));
+    }
+    if let Some((k @ 2.., any)) = pass_at_k.last_key_value() {
+        sentences += &format!(" pass@{k} {any:.3}, pass^{k} {:.3}.", pass_hat_k[k]);
+    }
+    sentences
 }

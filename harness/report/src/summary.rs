@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-use super::outcome::{Outcome, reward_range};
 use drydock_core::{
     leaderboard::{Row, leaderboard},
     results::{JobResults, StoredTrial},
@@ -12,8 +9,12 @@ use drydock_core::{
     stats::{Interval, Tally},
     usage::Usage,
 };
+use serde::Serialize;
 
-/// One agent's figures. Those of merit are empty while it has no score; usage is summed so far.
+use crate::outcome::{Outcome, reward_range};
+
+/// One agent's figures. The interval, pass rates and categories are empty until it has a score. The
+/// usage is the total so far.
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub interval: Option<Interval>,
@@ -25,31 +26,34 @@ pub struct Summary {
     pub cached_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: Option<f64>,
-    /// Some of the usage is the agent's own claim.
+    /// Some of the usage was reported by the agent, and not measured by the gateway.
     pub usage_is_self_reported: bool,
     pub seconds: f64,
 }
 
 /// A row of the leaderboard with its figures.
 #[derive(Serialize)]
-pub struct Placing {
+pub struct LeaderboardRow {
     #[serde(flatten)]
     pub row: Row,
     #[serde(flatten)]
     pub summary: Summary,
 }
 
-pub fn standings(results: &JobResults) -> Vec<Placing> {
-    let place = |row: Row| {
+/// The leaderboard, with each row's figures.
+pub fn standings(results: &JobResults) -> Vec<LeaderboardRow> {
+    let with_summary = |row: Row| {
         let trials = row.entry.map_or(&[][..], |entry| results.trials_of(entry));
-        let summary =
-            if row.score.is_some() { Summary::of(results, trials) } else { Summary::spent(trials) };
-        Placing { row, summary }
+        let summary = match row.score {
+            Some(_) => Summary::of(results, trials),
+            None => Summary::usage_of(trials),
+        };
+        LeaderboardRow { row, summary }
     };
-    leaderboard(results).into_iter().map(place).collect()
+    leaderboard(results).into_iter().map(with_summary).collect()
 }
 
-/// One agent's trials, a task at a time.
+/// Groups one agent's trials by task.
 pub fn by_task(trials: &[StoredTrial]) -> impl Iterator<Item = &[StoredTrial]> {
     trials.chunk_by(|a, b| a.planned.task == b.planned.task)
 }
@@ -57,7 +61,7 @@ pub fn by_task(trials: &[StoredTrial]) -> impl Iterator<Item = &[StoredTrial]> {
 impl Summary {
     /// The figures of one agent's trials.
     pub fn of(results: &JobResults, trials: &[StoredTrial]) -> Self {
-        let mut summary = Self::spent(trials);
+        let mut summary = Self::usage_of(trials);
         let scores: Option<Vec<_>> = by_task(trials).map(|task| results.score_of(task)).collect();
         let Some(scores) = scores else { return summary };
         summary.interval = Interval::of_score(&scores, reward_range(results));
@@ -69,7 +73,7 @@ impl Summary {
             }
         }
         summary.categories =
-            categories.into_iter().map(|(name, scores)| (name.clone(), mean(&scores))).collect();
+            categories.into_iter().map(|(name, scores)| (name.clone(), mean(scores))).collect();
 
         let passed = |trial: &&StoredTrial| Outcome::of(results, trial) == Outcome::Passed;
         let tally = |task: &[StoredTrial]| Tally {
@@ -78,20 +82,18 @@ impl Summary {
         };
         let tallies: Vec<_> = by_task(trials).map(tally).collect();
         let attempts = tallies.iter().map(|tally| tally.attempts).min().unwrap_or(0);
-        // Harbor's values of k, and the two ends.
+        // Use the same values of k as Harbor, and also 1 and the number of attempts.
         for k in (1..=attempts).filter(|k| k.is_power_of_two() || k % 5 == 0 || *k == attempts) {
-            let over_tasks = |chance: fn(Tally, usize) -> f64| {
-                mean(&tallies.iter().map(|tally| chance(*tally, k)).collect::<Vec<_>>())
-            };
-            summary.pass_at_k.insert(k, over_tasks(Tally::any_of));
-            summary.pass_hat_k.insert(k, over_tasks(Tally::all_of));
+            summary.pass_at_k.insert(k, mean(tallies.iter().map(|tally| tally.any_of(k))));
+            summary.pass_hat_k.insert(k, mean(tallies.iter().map(|tally| tally.all_of(k))));
         }
         summary
     }
 
-    /// Usage and time alone.
-    pub fn spent(trials: &[StoredTrial]) -> Self {
-        let (mut usage, mut summary) = (Usage::default(), Self::default());
+    /// A summary that has only the usage and the time.
+    pub fn usage_of(trials: &[StoredTrial]) -> Self {
+        let mut usage = Usage::default();
+        let mut summary = Self::default();
         for record in trials.iter().filter_map(|trial| trial.record.as_ref()) {
             usage += record.usage;
             summary.seconds += record.time.seconds();

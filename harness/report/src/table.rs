@@ -1,29 +1,30 @@
 //! The summary for a terminal: the scores, what failed, what to do next and where to look.
 
 use comfy_table::{CellAlignment, Table, presets};
-
-use super::{
-    PAGE, one_line,
-    outcome::{Outcome, why},
-    sheet::{self, Sheet},
-    summary::{Placing, standings},
-    word,
-};
 use drydock_core::{
     leaderboard::Standing,
-    results::{JobResults, StoredTrial},
+    results::{JobResults, StoredTrial, why},
     score::{AgentStop, Status},
     text::{count, shorten},
+};
+
+use crate::{
+    html::PAGE_FILE,
+    outcome::Outcome,
+    sheet::{self, Sheet},
+    summary::{LeaderboardRow, standings},
+    text::{lines, one_line, paragraphs},
 };
 
 /// How many trials are explained one by one.
 const MAX_NOTES: usize = 10;
 const MAX_CELL: usize = 100;
 
+/// The job's summary for a terminal.
 pub fn table(results: &JobResults) -> String {
     let standings = standings(results);
     let ending =
-        lines([sheet::verdict(results)].into_iter().chain(next_steps(results, &standings)));
+        lines([sheet::headline(results)].into_iter().chain(next_steps(results, &standings)));
     if results.plan.challenge.is_some() {
         let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
         let remarks = lines(standings.iter().filter_map(remark));
@@ -58,25 +59,19 @@ pub fn draw(sheet: &Sheet) -> String {
     table.trim_fmt()
 }
 
-pub fn lines(untrusted: impl IntoIterator<Item = String>) -> String {
-    untrusted.into_iter().map(|line| one_line(&line)).collect::<Vec<_>>().join("\n")
+fn remark(LeaderboardRow { row, .. }: &LeaderboardRow) -> Option<String> {
+    Some(format!("{} ({}): {}", row.submission, row.status, row.reason.as_ref()?))
 }
 
-pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
-fn remark(Placing { row, .. }: &Placing) -> Option<String> {
-    Some(format!("{} ({}): {}", row.submission, word(row.status), row.reason.as_ref()?))
-}
-
-/// Why a trial fell short or was flagged, and the log that says more. Empty if there is no cause.
+/// The lines that say why a trial failed or was flagged, and which log says more. There are none
+/// for a clean pass or an unfinished trial.
 fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
     let ended = Outcome::of(results, trial) != Outcome::Unfinished;
     let Some(record) = trial.record.as_ref().filter(|_| ended) else { return Vec::new() };
-    let flags = record.flags.iter().map(|(flag, examples)| {
-        format!("flagged {}: {}", word(flag), shorten(&examples.join(", "), 200))
-    });
+    let flags = record
+        .flags
+        .iter()
+        .map(|(flag, examples)| format!("flagged {flag}: {}", shorten(&examples.join(", "), 200)));
     let mut facts = why(record).into_iter().chain(flags);
     let Some(first) = facts.next() else { return Vec::new() };
     let folder = results.path.join(&trial.planned.name);
@@ -92,12 +87,11 @@ fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
     [format!("{}: {first}", trial.planned.name)].into_iter().chain(rest).collect()
 }
 
-fn next_steps(results: &JobResults, standings: &[Placing]) -> Vec<String> {
+fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String> {
     let mut steps = Vec::new();
     if !results.is_complete() {
-        let job = results.path.display();
-        steps
-            .push(format!("Unless the job is still running, finish it with: drydock resume {job}"));
+        let resume = format!("drydock resume {}", results.path.display());
+        steps.push(format!("Unless the job is still running, finish it with: {resume}"));
     }
     let held = standings.iter().filter(|it| it.row.status == Standing::Held).count();
     if let Some(roster) = results.plan.challenge.as_ref().filter(|_| held > 0) {
@@ -107,7 +101,7 @@ fn next_steps(results: &JobResults, standings: &[Placing]) -> Vec<String> {
             roster.file.display()
         ));
     }
-    let page = results.path.join(PAGE);
+    let page = results.path.join(PAGE_FILE);
     steps.extend(page.exists().then(|| format!("Report: {}", page.display())));
     steps
 }

@@ -1,40 +1,40 @@
 //! One trial's facts, timeline and logs.
 //!
-//! The timeline comes from drydock's own records of model calls and commands. The trajectory in
-//! `agent/` is whatever the agent chose to write, so it would settle no appeal.
+//! The timeline comes from drydock's own records of model calls and commands. It does not use the
+//! trajectory in `agent/`, because an agent can write anything there.
 
 use std::path::Path;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::Serialize;
-
-use super::excerpt;
-use crate::duration;
 use drydock_core::{
     results::{TimeSpan, TrialRecord},
-    text::{count, word},
+    text::count,
     transcript::{
         COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ReadExchanges, read_lines,
     },
 };
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::excerpt;
+use crate::text::duration;
 
 const LOGS: [(&str, &str, &str); 3] = [
     ("Verifier's log", "verifier", "test-stdout.txt"),
     ("Agent's log", "agent", "agent.log"),
     ("Reference solution's log", "agent", "oracle.txt"),
 ];
-/// The fewest bytes that a step is cut to. Past that, steps are left out.
-const LEAST_STEP: usize = 600;
+/// Steps are not cut shorter than this on average. If they still do not fit, some are left out.
+const MIN_STEP_BYTES: usize = 600;
 
 #[derive(Serialize)]
 pub struct Detail<'a> {
     name: &'a str,
-    /// What the agent, the verifier and the flags said, under headings.
+    /// The flags' examples and the messages of the agent and the verifier, each with a heading.
     messages: Vec<(String, String)>,
     facts: Vec<(&'static str, String)>,
     steps: Vec<Step>,
-    /// Under headings, the verifier's first.
+    /// The logs, each with a heading. The verifier's come first.
     logs: Vec<(String, String)>,
 }
 
@@ -59,7 +59,7 @@ enum Kind {
     Model,
     Command,
     FailedCommand,
-    /// Something is missing here.
+    /// Steps were left out here, or could not be read.
     Gap,
 }
 
@@ -73,14 +73,12 @@ impl<'a> Detail<'a> {
         read_exchanges: ReadExchanges,
     ) -> Self {
         let folder = job.join(name);
+        let steps = timeline(&folder, record.time.started_at, read_exchanges);
         Self {
             name,
             messages: messages(record, limit / 16),
             facts: facts(record),
-            steps: abridge(
-                timeline(&folder, record.time.started_at, read_exchanges),
-                limit * 3 / 4,
-            ),
+            steps: abridge(steps, limit * 3 / 4),
             logs: logs(&folder, record, limit / 4),
         }
     }
@@ -88,17 +86,16 @@ impl<'a> Detail<'a> {
 
 fn messages(record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
     let rewards = record.rewards.iter().map(|(name, reward)| format!("{name}: {reward}\n"));
-    let said = [
+    let messages = [
         ("agent's message", record.agent_message.clone()),
         ("verdict", record.reason.clone()),
         ("rewards", (record.rewards.len() > 1).then(|| rewards.collect())),
     ];
-    let said = said.into_iter().filter_map(|(heading, text)| Some((heading.to_owned(), text?)));
-    let flags = record
-        .flags
-        .iter()
-        .map(|(flag, examples)| (format!("flagged {}", word(flag)), examples.join("\n")));
-    flags.chain(said).map(|(heading, text)| (heading, excerpt::of_text(text, limit))).collect()
+    let messages =
+        messages.into_iter().filter_map(|(heading, text)| Some((heading.to_owned(), text?)));
+    let flags =
+        record.flags.iter().map(|(flag, seen)| (format!("flagged {flag}"), seen.join("\n")));
+    flags.chain(messages).map(|(heading, text)| (heading, excerpt::of_text(text, limit))).collect()
 }
 
 fn facts(record: &TrialRecord) -> Vec<(&'static str, String)> {
@@ -129,7 +126,8 @@ fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, Strin
     let mut places = vec![(String::new(), folder.to_owned())];
     places.extend(steps.iter().map(|name| (format!(": {name}"), folder.join("steps").join(name))));
 
-    let (mut logs, each) = (Vec::new(), limit / 2 / steps.len().max(1));
+    let each = limit / 2 / steps.len().max(1);
+    let mut logs = Vec::new();
     for (title, part, file) in LOGS {
         logs.extend(places.iter().filter_map(|(step, place)| {
             Some((format!("{title}{step}"), excerpt::of_file(&place.join(part), file, each)?))
@@ -162,21 +160,19 @@ impl Step {
 
 fn model_steps(at: f64, exchange: Exchange) -> impl Iterator<Item = Step> {
     let Exchange { prompts, text, reasoning, tool_calls, usage, .. } = exchange;
-    let told = prompts.into_iter().map(move |prompt| match prompt {
+    let prompts = prompts.into_iter().map(move |prompt| match prompt {
         Prompt::System(text) => Step::new(at, Kind::System, text),
         Prompt::User(text) => Step::new(at, Kind::User, text),
         Prompt::ToolResult(_, text) => Step::new(at, Kind::ToolResult, text),
     });
-    let thought = (!reasoning.is_empty()).then(|| Step::new(at, Kind::Reasoning, reasoning));
+    let reasoning = (!reasoning.is_empty()).then(|| Step::new(at, Kind::Reasoning, reasoning));
+    let calls = tool_calls.iter().map(|call| format!("{} {}\n", call.name, call.arguments));
     let answer = Step {
         note: format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
-        output: tool_calls
-            .iter()
-            .map(|call| format!("{} {}\n", call.name, call.arguments))
-            .collect(),
+        output: calls.collect(),
         ..Step::new(at, Kind::Model, text)
     };
-    told.chain(thought).chain([answer])
+    prompts.chain(reasoning).chain([answer])
 }
 
 fn command_step(at: f64, command: Command) -> Step {
@@ -191,10 +187,10 @@ fn command_step(at: f64, command: Command) -> Step {
     Step { note, output, ..Step::new(at, kind, command) }
 }
 
-/// Fits steps into about `limit` bytes: the longest texts lose their middles first, and then the
-/// timeline loses its own.
+/// Fits steps into about `limit` bytes. If there are too many, the middle ones are left out. Then
+/// the longest texts are cut in the middle.
 fn abridge(mut steps: Vec<Step>, limit: usize) -> Vec<Step> {
-    let half = limit / LEAST_STEP / 2;
+    let half = limit / MIN_STEP_BYTES / 2;
     if steps.len() > 2 * half + 1 {
         let middle = half..steps.len() - half;
         let gap =

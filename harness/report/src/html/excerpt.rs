@@ -2,6 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
+use drydock_core::log::OrLog;
 use rustix::fs::{Mode, OFlags, open, openat};
 
 /// `text`, without its middle if it is over `limit` bytes.
@@ -13,8 +14,8 @@ pub fn of_text(text: String, limit: usize) -> String {
     join(&bytes[..half], (bytes.len() - 2 * half) as u64, &bytes[bytes.len() - half..])
 }
 
-/// The same of `folder/name`, if it is a plain file with content. A container chose what the folder
-/// holds, so no link is followed and no pipe is waited for.
+/// Like [`of_text`] for the file `folder/name`, if that is a regular file and not empty. A
+/// container wrote this folder, so links are not followed and pipes are not waited on.
 pub fn of_file(folder: &Path, name: &str, limit: usize) -> Option<String> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let folder = open(folder, flags | OFlags::DIRECTORY, Mode::empty()).ok()?;
@@ -22,7 +23,7 @@ pub fn of_file(folder: &Path, name: &str, limit: usize) -> Option<String> {
     let size = file.metadata().ok().filter(|found| found.is_file() && found.len() > 0)?.len();
     let read = |offset, length: u64| {
         let mut bytes = vec![0; length as usize];
-        file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+        file.read_exact_at(&mut bytes, offset).or_log("reading a trial's log").map(|()| bytes)
     };
     if size <= limit as u64 {
         return Some(String::from_utf8_lossy(&read(0, size)?).into_owned());

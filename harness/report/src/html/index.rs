@@ -1,26 +1,36 @@
-//! All that the page shows at first, in few bytes: a big job has tens of thousands of trials.
+//! The data that the page shows when it opens. It is compact, because a large job has tens of
+//! thousands of trials.
 
 use std::collections::HashMap;
 
+use drydock_core::{
+    leaderboard::{Row, Standing},
+    results::{JobResults, StoredTrial, why},
+    text::abridge,
+};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Details;
 use crate::{
-    entry_names,
-    outcome::{Outcome, reward_range, why},
-    sheet::verdict,
-    summary::{Placing, Summary, standings},
-    title,
-};
-use drydock_core::{
-    leaderboard::{Row, Standing},
-    results::{JobResults, StoredTrial},
-    text::{abridge, word},
+    names::{entry_names, title},
+    outcome::{Outcome, reward_range},
+    sheet::headline,
+    summary::{LeaderboardRow, Summary, standings},
+    text::flag_names,
 };
 
-/// Once there are this many phrases, a new reason is left to its trial's detail.
-const MOST_PHRASES: usize = 2000;
+/// Once there are this many phrases, a new reason is shown only in its trial's detail.
+const MAX_PHRASES: usize = 2000;
+
+/// Where the page finds each trial's timeline and logs.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Details {
+    /// In the files that `write_details` writes.
+    Beside,
+    Embedded,
+    Withheld,
+}
 
 #[derive(Serialize)]
 pub struct Index<'a> {
@@ -33,28 +43,32 @@ pub struct Index<'a> {
     model: Option<String>,
     attempts: u32,
     reward_range: [f64; 2],
-    /// Names and categories.
+    /// Each task's name and category.
     tasks: Vec<(&'a str, Option<&'a str>)>,
     entries: Vec<&'a str>,
-    /// Each with its place among the entries.
-    standings: Vec<(Option<usize>, Placing)>,
+    /// Each row, with its index in `entries`.
+    standings: Vec<(Option<usize>, LeaderboardRow)>,
     trials: Vec<Line>,
     phrases: Vec<String>,
 }
 
-/// A trial, as `page/job.js` reads it: entry, task and attempt; four places among the phrases, for
-/// its outcome, flags, reason and its folder's name after the task's; then points, seconds, cost
-/// and tokens.
+/// A trial, as `page/job.js` reads it:
+///
+/// `(entry, task, attempt, phrases, points, seconds, cost, tokens)`
+///
+/// `phrases` holds four indices in [`Index::phrases`]: the outcome, the flags, the reason, and the
+/// part of the folder's name that follows the task's name.
 type Line = (usize, usize, u32, [usize; 4], Option<f64>, Option<f64>, Option<f64>, u64);
 
 impl<'a> Index<'a> {
     pub fn of(results: &'a JobResults, details: Details) -> Self {
-        let (plan, mut phrases) = (&results.plan, Phrases::default());
+        let plan = &results.plan;
+        let mut phrases = Phrases::default();
         let is_batch = plan.challenge.is_some();
-        let placings = if is_batch { standings(results) } else { lone_agent(results) };
+        let rows = if is_batch { standings(results) } else { single_agent(results) };
         Self {
             title: title(results),
-            verdict: verdict(results),
+            verdict: headline(results),
             version: drydock_core::VERSION,
             is_batch,
             details,
@@ -64,7 +78,7 @@ impl<'a> Index<'a> {
             reward_range: reward_range(results),
             tasks: plan.tasks.iter().map(|task| (&*task.name, task.category.as_deref())).collect(),
             entries: entry_names(results),
-            standings: placings.into_iter().map(|placing| (placing.row.entry, placing)).collect(),
+            standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
             trials: results.trials.iter().map(|trial| line(results, trial, &mut phrases)).collect(),
             phrases: phrases.into_list(),
         }
@@ -72,9 +86,9 @@ impl<'a> Index<'a> {
 }
 
 /// A plain job's agent, as a leaderboard of one.
-fn lone_agent(results: &JobResults) -> Vec<Placing> {
+fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
     let score = results.score();
-    let place = |name: &str| Placing {
+    let row_of = |name: &str| LeaderboardRow {
         row: Row {
             rank: None,
             participant: name.to_owned(),
@@ -86,26 +100,26 @@ fn lone_agent(results: &JobResults) -> Vec<Placing> {
         },
         summary: Summary::of(results, &results.trials),
     };
-    entry_names(results).into_iter().map(place).collect()
+    entry_names(results).into_iter().map(row_of).collect()
 }
 
 fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut Phrases) -> Line {
-    let (slot, record) = (&trial.planned, trial.record.as_ref());
-    let flags: Vec<_> = record.iter().flat_map(|record| record.flags.keys()).map(word).collect();
+    let planned = &trial.planned;
+    let record = trial.record.as_ref();
     let reason = abridge(&record.and_then(why).unwrap_or_default(), 160);
-    let fits = phrases.0.len() < MOST_PHRASES || phrases.0.contains_key(&reason);
+    let fits = phrases.0.len() < MAX_PHRASES || phrases.0.contains_key(&reason);
     let words = [
         Outcome::of(results, trial).label(),
-        &flags.join(" "),
+        &flag_names(record.iter().flat_map(|record| record.flags.keys())),
         if fits { &reason } else { "" },
-        slot.name.strip_prefix(results.task_of(trial)).unwrap_or_default(),
+        planned.name.strip_prefix(results.task_of(trial)).unwrap_or_default(),
     ];
     let usage = record.map(|record| record.usage).unwrap_or_default();
     (
-        slot.entry,
-        slot.task,
-        slot.attempt,
-        words.map(|phrase| phrases.place_of(phrase)),
+        planned.entry,
+        planned.task,
+        planned.attempt,
+        words.map(|phrase| phrases.index_of(phrase)),
         trial.points(),
         record.map(|record| (record.time.seconds() * 10.0).round() / 10.0),
         usage.cost_usd.map(|cost| (cost * 1e4).round() / 1e4),
@@ -113,19 +127,19 @@ fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut Phrases) -> Lin
     )
 }
 
-/// Texts that many trials share, each with its place in a list.
+/// Texts that many trials share. Each is stored once, and referred to by its index.
 #[derive(Default)]
 struct Phrases(HashMap<String, usize>);
 
 impl Phrases {
-    fn place_of(&mut self, phrase: &str) -> usize {
+    fn index_of(&mut self, phrase: &str) -> usize {
         let next = self.0.len();
         *self.0.entry(phrase.to_owned()).or_insert(next)
     }
 
     fn into_list(self) -> Vec<String> {
         let mut list = vec![String::new(); self.0.len()];
-        self.0.into_iter().for_each(|(phrase, place)| list[place] = phrase);
+        self.0.into_iter().for_each(|(phrase, index)| list[index] = phrase);
         list
     }
 }

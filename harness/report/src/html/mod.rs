@@ -1,6 +1,6 @@
-//! The HTML report: one page that draws itself from an index of the trials, with no network.
+//! The HTML report: one page that draws itself from an index of the trials, and needs no network.
 //!
-//! Untrusted text reaches the page only as JSON, and `page/dom.js` only ever makes text of it.
+//! Untrusted text reaches the page only as JSON, and `page/dom.js` only makes text nodes from it.
 
 mod detail;
 mod excerpt;
@@ -9,16 +9,20 @@ mod index;
 use std::{num::NonZero, path::Path, thread};
 
 use anyhow::Result;
-use serde::Serialize;
-
-use self::{detail::Detail, index::Index};
-use super::outcome::Outcome;
 use drydock_core::{
     digest,
     results::{JobResults, StoredTrial, write_whole},
     transcript::ReadExchanges,
 };
+use serde::Serialize;
 
+pub use self::index::Details;
+use crate::{json::escape_controls, outcome::Outcome};
+
+use self::{detail::Detail, index::Index};
+
+/// The page's name in a job's folder.
+pub const PAGE_FILE: &str = "report.html";
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 const SCRIPT: &str = concat!(
@@ -32,25 +36,16 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
-/// A trial's detail, in its folder. It is a script, as a page from disk may load nothing else.
+/// A trial's detail, in its folder. It is a script because a page that is opened from disk may not
+/// fetch JSON.
 const DETAIL_FILE: &str = "report.js";
-/// About the most text that one trial's detail holds, and the least that is worth showing.
-const MOST_DETAIL: usize = 512 << 10;
-const LEAST_DETAIL: usize = 16 << 10;
-/// About the most detail that one page holds.
-const MOST_EMBEDDED: usize = 8 << 20;
-/// Each may hold one trial's whole record of model calls.
-const MOST_THREADS: usize = 4;
-
-/// Where the page finds each trial's timeline and logs.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Details {
-    /// In the files that [`write_details`] writes.
-    Beside,
-    Embedded,
-    Withheld,
-}
+/// Roughly the most and the least text that one trial's detail is given.
+const MAX_DETAIL_BYTES: usize = 512 << 10;
+const MIN_DETAIL_BYTES: usize = 16 << 10;
+/// Roughly the most detail that one page holds.
+const MAX_EMBEDDED_BYTES: usize = 8 << 20;
+/// This bounds memory, since each thread may hold a trial's whole record of model calls.
+const MAX_THREADS: usize = 4;
 
 pub fn page(
     results: &JobResults,
@@ -60,11 +55,13 @@ pub fn page(
     let index = script_safe(&Index::of(results, details))?;
     let embedded =
         if details == Details::Embedded { embed(results, read_exchanges)? } else { String::new() };
-    // No text can hold its own hash, so this is as good as a random nonce, and reproducible.
+    // The content security policy needs a nonce that untrusted text cannot contain. No text can
+    // contain its own hash, and a hash keeps the page reproducible.
     let nonce = digest::of_bytes(digest::of_bytes(&index) + &digest::of_bytes(&embedded));
     let files = if details == Details::Beside { " 'self' file:" } else { "" };
-    let fill = |(place, part)| match part {
-        _ if place % 2 == 0 => part,
+    // The template marks each blank as `%%name%%`, so every second part is a blank's name.
+    let fill = |(position, part)| match part {
+        _ if position % 2 == 0 => part,
         "nonce" => &nonce,
         "files" => files,
         "style" => STYLE,
@@ -83,10 +80,10 @@ fn embed(results: &JobResults, read_exchanges: ReadExchanges) -> Result<String> 
     ended.sort_by_key(|(trial, record)| {
         (record.flags.is_empty(), !Outcome::of(results, trial).is_failure(), trial.planned.attempt)
     });
-    let share = (MOST_EMBEDDED / ended.len().max(1)).clamp(LEAST_DETAIL, MOST_DETAIL);
+    let share = (MAX_EMBEDDED_BYTES / ended.len().max(1)).clamp(MIN_DETAIL_BYTES, MAX_DETAIL_BYTES);
     let mut details = String::new();
     for (trial, record) in ended {
-        if details.len() > MOST_EMBEDDED {
+        if details.len() > MAX_EMBEDDED_BYTES {
             break;
         }
         let name = &trial.planned.name;
@@ -102,7 +99,7 @@ pub fn write_details(
     trials: &[&StoredTrial],
     read_exchanges: ReadExchanges,
 ) -> Result<()> {
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     let shares = trials.chunks(trials.len().div_ceil(threads).max(1));
     thread::scope(|scope| {
         let write = |share: &[&StoredTrial]| {
@@ -117,15 +114,13 @@ pub fn write_details(
 
 fn write_detail(job: &Path, trial: &StoredTrial, read_exchanges: ReadExchanges) -> Result<()> {
     let Some(record) = &trial.record else { return Ok(()) };
-    let detail =
-        script_safe(&Detail::read(job, &trial.planned.name, record, MOST_DETAIL, read_exchanges))?;
-    write_whole(
-        &job.join(&trial.planned.name).join(DETAIL_FILE),
-        format!("receiveDetail({detail});\n"),
-    )
+    let name = &trial.planned.name;
+    let detail = script_safe(&Detail::read(job, name, record, MAX_DETAIL_BYTES, read_exchanges))?;
+    write_whole(&job.join(name).join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
 }
 
-/// Whether a trial's detail is there, and did not just come with a folder that `regrade` copied.
+/// Whether a trial's detail is newer than its result. An older one was copied with the trial's
+/// folder by `regrade`.
 pub fn has_detail(job: &Path, trial: &StoredTrial) -> bool {
     let written = |file| job.join(&trial.planned.name).join(file).metadata().ok()?.modified().ok();
     written(DETAIL_FILE).is_some_and(|detail| Some(detail) > written("result.json"))
@@ -133,5 +128,5 @@ pub fn has_detail(job: &Path, trial: &StoredTrial) -> bool {
 
 /// JSON that cannot end the `<script>` around it.
 fn script_safe(value: &impl Serialize) -> Result<String> {
-    Ok(super::json::defuse(&serde_json::to_string(value)?).replace('<', "\\u003c"))
+    Ok(escape_controls(&serde_json::to_string(value)?).replace('<', "\\u003c"))
 }
