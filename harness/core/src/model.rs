@@ -104,7 +104,8 @@ impl ModelConfig {
     /// secret.
     pub fn url(&self) -> Result<Url> {
         let text = self.base_url.as_deref().or(self.provider.map(KnownProvider::url)).context(
-            "the model needs a `base_url`, or a `provider`: openai, anthropic, openrouter or deepseek",
+            "the model needs a `base_url`, or a `provider`: \
+             openai, anthropic, openrouter or deepseek",
         )?;
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url =

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-/// The entries of `folder`, sorted, without hidden ones and the `__MACOSX` that Finder's ZIPs leave.
+/// The entries of `folder`, sorted, without hidden ones or the `__MACOSX` of Finder's ZIPs.
 pub fn visible_entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs_err::read_dir(folder)? {

@@ -135,7 +135,11 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "cost_usd": results.cost_usd(),
             "evals": evals.collect::<serde_json::Map<_, _>>(),
         },
-        "drydock": {"format": super::FORMAT, "complete": results.is_complete(), "score": results.score()},
+        "drydock": {
+            "format": super::FORMAT,
+            "complete": results.is_complete(),
+            "score": results.score(),
+        },
     })
 }
 

@@ -103,7 +103,7 @@ impl Environment {
     }
 
     /// Reads the Compose file, if there is one, and returns what in it needs the user's consent.
-    /// Where the file and `task.toml` both set a variable or the working directory, `task.toml` wins.
+    /// For variables and the working directory, `task.toml` wins over the Compose file.
     pub(super) fn read_compose(&mut self) -> Result<Vec<String>> {
         let Some(compose) = &mut self.compose else { return Ok(Vec::new()) };
         compose.read(&self.env, &mut self.image)?;
