@@ -81,11 +81,6 @@ pub fn abridge(text: &str, limit: usize) -> String {
     shorten(text, limit / 2) + &end
 }
 
-/// An enum's value as the JSON spells it.
-pub fn word(value: impl serde::Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
-}
-
 /// A number with its noun, such as "1 task" or "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -5,7 +5,12 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{Entry, JobResults, Plan, PlannedTask, PlannedTrial, StepRecord, TrialRecord};
+use super::{
+    files::FORMAT,
+    job::JobResults,
+    plan::{Entry, Plan, PlannedTask, PlannedTrial},
+    record::{StepRecord, TrialRecord},
+};
 use crate::{
     model::ModelConfig,
     score::{AgentStop, Status},
@@ -136,7 +141,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "evals": evals.collect::<serde_json::Map<_, _>>(),
         },
         "drydock": {
-            "format": super::FORMAT,
+            "format": FORMAT,
             "complete": results.is_complete(),
             "score": results.score(),
         },

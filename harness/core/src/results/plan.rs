@@ -9,7 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FORMAT, Listing, Roster};
+use super::{
+    files::FORMAT,
+    roster::{Listing, Roster},
+};
 use crate::{
     Variables, digest,
     limits::Limits,
