@@ -41,10 +41,10 @@ impl Hook for NoPushing {
     ) -> BoxFuture<'a, Result<(), ToolError>> {
         Box::pin(async move {
             let command = arguments["command"].as_str().unwrap_or_default();
-            match name == "shell_command" && command.contains("git push") {
-                true => Err(ToolError::new("do not push; commit, and leave it there")),
-                false => Ok(()),
+            if name == "shell_command" && command.contains("git push") {
+                return Err(ToolError::new("do not push; commit, and leave it there"));
             }
+            Ok(())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! One TOML file and the `.env` beside it. `baseagent.example.toml` shows every key.
+//! The settings: one TOML file and the `.env` beside it. `baseagent.example.toml` shows every key.
 
 use std::{
     collections::BTreeMap,
@@ -8,11 +8,11 @@ use std::{
 };
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use crate::{
-    Hook, Person, Tool, context, mcp, model,
-    registry::{AnyTool, CommandHook, Permissions},
-    tools,
+    Hook, Person, Tool, history, hooks::CommandHook, mcp, model, permissions::Permissions,
+    tool::DynTool, tools,
 };
 
 /// How the agent behaves. The default needs no file.
@@ -21,7 +21,7 @@ use crate::{
 pub struct Config {
     pub(crate) agent: AgentSettings,
     pub(crate) model: model::Settings,
-    pub(crate) context: context::Settings,
+    pub(crate) context: history::Settings,
     pub(crate) tools: tools::Settings,
     pub(crate) permissions: Permissions,
     pub(crate) hooks: Vec<CommandHook>,
@@ -30,28 +30,25 @@ pub struct Config {
     #[serde(skip)]
     pub(crate) dotenv: BTreeMap<String, String>,
     #[serde(skip)]
-    pub(crate) added_tools: Vec<Arc<dyn AnyTool>>,
+    pub(crate) added_tools: Vec<Arc<dyn DynTool>>,
     #[serde(skip)]
     pub(crate) added_hooks: Vec<Arc<dyn Hook>>,
     #[serde(skip)]
     pub(crate) person: Option<Arc<dyn Person>>,
 }
 
-#[derive(Clone, Deserialize)]
+/// The `[agent]` table.
+#[derive(Clone, Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentSettings {
     /// Added to the system prompt.
     pub instructions: String,
     /// Ask the model to check its work the first time that it says it is done.
+    #[default(true)]
     pub verify: bool,
     /// The most model calls in one run.
+    #[default(1000)]
     pub max_steps: u64,
-}
-
-impl Default for AgentSettings {
-    fn default() -> Self {
-        Self { instructions: String::new(), verify: true, max_steps: 1000 }
-    }
 }
 
 /// A configuration file that cannot be used.
@@ -79,19 +76,20 @@ impl Config {
 
     /// Reads `baseagent.toml` and `.env` in `folder`. Either may be missing.
     pub fn discover(folder: &Path) -> Result<Self, ConfigError> {
-        match folder.join("baseagent.toml") {
-            file if file.exists() => Self::load(&file),
-            _ => Ok(Self { dotenv: read_dotenv(&folder.join(".env"))?, ..Self::default() }),
+        let file = folder.join("baseagent.toml");
+        if file.exists() {
+            return Self::load(&file);
         }
+        Ok(Self { dotenv: read_dotenv(&folder.join(".env"))?, ..Self::default() })
     }
 
-    /// Offers one more tool, in place of any other of its name.
+    /// Adds a tool. It replaces any other tool of the same name.
     pub fn with_tool(mut self, tool: impl Tool) -> Self {
         self.added_tools.push(Arc::new(tool));
         self
     }
 
-    /// Runs `hook` around every call, after the hooks of the file.
+    /// Runs `hook` around every call, after the settings file's hooks.
     pub fn with_hook(mut self, hook: impl Hook) -> Self {
         self.added_hooks.push(Arc::new(hook));
         self
@@ -110,6 +108,12 @@ impl Config {
         self
     }
 
+    /// The settings file's hooks, and then those that were added in Rust.
+    pub(crate) fn all_hooks(&self) -> Vec<&dyn Hook> {
+        let from_file = self.hooks.iter().map(|hook| hook as &dyn Hook);
+        from_file.chain(self.added_hooks.iter().map(Arc::as_ref)).collect()
+    }
+
     fn check(&self) -> Result<(), String> {
         if self.agent.max_steps == 0 {
             return Err("agent.max_steps must be at least 1".into());
@@ -118,8 +122,8 @@ impl Config {
         self.context.check()?;
         self.tools.build()?;
         self.mcp.iter().try_for_each(|(name, server)| server.check(name))?;
-        let hooked = self.hooks.iter().flat_map(CommandHook::tools);
-        self.permissions.tools().chain(hooked).try_for_each(|name| tools::check_name(name))
+        let hooked = self.hooks.iter().flat_map(|hook| &hook.tools);
+        self.permissions.by_tool.keys().chain(hooked).try_for_each(|name| tools::check_name(name))
     }
 }
 
@@ -130,7 +134,7 @@ fn read_dotenv(file: &Path) -> Result<BTreeMap<String, String>, ConfigError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound || file.is_dir() => String::new(),
         Err(error) => return Err(ConfigError::new(file, error)),
     };
-    // The parser's own message quotes the line, which may hold a key.
+    // The parser's error is not shown, because it quotes the line, which may hold an API key.
     let bad = |index| ConfigError::new(file, format!("entry {} is not NAME=value", index + 1));
     let entries = dotenvy::from_read_iter(text.as_bytes()).enumerate();
     entries.map(|(index, entry)| entry.map_err(|_| bad(index))).collect()

@@ -4,11 +4,11 @@ use std::{net::IpAddr, time::Duration};
 
 use reqwest::{ClientBuilder, Url, redirect::Policy};
 
-/// The makings of a client for `url` alone.
-pub(crate) fn client(url: &str) -> Result<ClientBuilder, String> {
+/// Starts building a client that will only be used for `url`.
+pub(crate) fn client_builder(url: &str) -> Result<ClientBuilder, String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("is not an http or https URL")?;
-    // This fails only if the process has a provider already, and any will do.
+    // This fails only if the process already has a TLS crypto provider, and any provider will do.
     #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // A redirect would carry the key to another host.

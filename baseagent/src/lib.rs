@@ -1,15 +1,18 @@
 //! A terminal agent to fork: a short loop, one tool pipeline, one environment interface.
 //!
-//! | module | job |
+//! Each module uses only the modules in the rows below its own.
+//!
+//! | modules | job |
 //! | --- | --- |
 //! | `agent` | the loop, its limits, its opening message and its trajectory |
-//! | `model` | the two provider APIs, and retries |
-//! | `context` | the conversation, kept inside the model's window |
-//! | `registry` | the pipeline of every call: validate, hooks, permit, cache, run, truncate |
-//! | `tools` | one file a tool, and the catalog that lists them |
-//! | `mcp` | more tools, from MCP servers |
-//! | `patch` | reading and applying diffs |
-//! | `workspace` | the environment as tools see it: paths, files and background commands |
+//! | `registry` | the pipeline of every tool call: validate, hooks, permit, cache, run, truncate |
+//! | `config` | the settings file |
+//! | `tools`, `mcp`, `history` | built-in tools, MCP servers' tools, and the conversation |
+//! | `model`, `hooks` | the two provider APIs with retries, and code that runs around each call |
+//! | `tool` | the [`Tool`] trait, and the schema of a tool's arguments |
+//! | `patch`, `permissions`, `output` | diffs, who may change things, and a call's result |
+//! | `workspace`, `picture` | paths, files and background commands, and scaled pictures |
+//! | `error`, `http`, `suggest`, `truncate` | small helpers |
 //!
 //! ```no_run
 //! # async fn agent() -> drydock_bridge::Result<()> {
@@ -21,18 +24,29 @@
 
 mod agent;
 mod config;
-mod context;
+mod error;
+mod history;
+mod hooks;
 mod http;
 mod mcp;
 mod model;
-mod nearest;
+mod output;
 pub mod patch;
+mod permissions;
 mod picture;
 mod registry;
+mod suggest;
+mod tool;
 mod tools;
+mod truncate;
 mod workspace;
 
 pub use agent::{run, solve};
 pub use config::{Config, ConfigError};
-pub use registry::{Call, Context, Effect, Hook, Output, Person, Registry, Tool, ToolError};
+pub use error::ToolError;
+pub use hooks::{Call, Hook};
+pub use output::Output;
+pub use permissions::Person;
+pub use registry::Registry;
+pub use tool::{Context, Effect, Tool};
 pub use workspace::Workspace;

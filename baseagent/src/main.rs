@@ -16,7 +16,7 @@ use drydock_bridge::{
     Assignment, Defaults, Ending, Environment, Finish, Handshake, Local, Session,
 };
 
-use self::terminal::{Terminal, show};
+use self::terminal::{Terminal, print_stderr};
 
 /// A terminal agent. With no instruction it expects drydock on its standard input and output.
 ///
@@ -52,15 +52,15 @@ fn main() -> ExitCode {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = match &cli.instruction {
-            Some(instruction) => runtime.block_on(alone(&cli, instruction)),
-            None => runtime.block_on(under_drydock(&cli)),
+            Some(instruction) => runtime.block_on(run_standalone(&cli, instruction)),
+            None => runtime.block_on(run_under_drydock(&cli)),
         };
-        // A question may still be waiting for its answer.
+        // Do not wait for blocking tasks: one may still be reading an answer from standard input.
         runtime.shutdown_background();
         outcome
     };
     run().unwrap_or_else(|error| {
-        show(&format!("baseagent: {error}\n"));
+        print_stderr(&format!("baseagent: {error}\n"));
         ExitCode::from(2)
     })
 }
@@ -69,7 +69,7 @@ fn load_config(cli: &Cli) -> Result<Config, baseagent::ConfigError> {
     cli.config.as_deref().map_or_else(|| Config::discover(Path::new(".")), Config::load)
 }
 
-async fn under_drydock(cli: &Cli) -> Outcome {
+async fn run_under_drydock(cli: &Cli) -> Outcome {
     const HINT: &str = "pass --instruction to work alone, or run this under drydock";
     if io::stdin().is_terminal() {
         return Err(HINT.into());
@@ -85,13 +85,15 @@ async fn under_drydock(cli: &Cli) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn alone(cli: &Cli, instruction: &str) -> Outcome {
+async fn run_standalone(cli: &Cli, instruction: &str) -> Outcome {
     let mut config = load_config(cli)?.with_hook(Terminal);
-    match (io::stdin().is_terminal(), cli.yes) {
-        _ if instruction.trim().is_empty() => return Err("the instruction is empty".into()),
-        (false, false) => return Err("there is no terminal to ask on; pass --yes".into()),
-        (true, _) => config = config.with_person(Terminal),
-        (false, true) => {}
+    if instruction.trim().is_empty() {
+        return Err("the instruction is empty".into());
+    }
+    if io::stdin().is_terminal() {
+        config = config.with_person(Terminal);
+    } else if !cli.yes {
+        return Err("there is no terminal to ask on; pass --yes".into());
     }
     if cli.yes {
         config = config.without_asking();
@@ -101,7 +103,7 @@ async fn alone(cli: &Cli, instruction: &str) -> Outcome {
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let mut env: BTreeMap<_, _> = variables.collect();
     env.extend(cli.model.clone().map(|model| ("LLM_MODEL".into(), model)));
-    // Commands inherit this process's variables, and have no business with the model's key.
+    // Commands inherit this process's variables, so blank the model's API keys for them.
     let blanked = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"].map(|name| (name.into(), String::new()));
     let local = Local::new(Defaults { workdir: workdir.clone(), user: None, env: blanked.into() })?;
     let logs_dir = cli.logs_dir.clone().unwrap_or_default();
@@ -114,16 +116,17 @@ async fn alone(cli: &Cli, instruction: &str) -> Outcome {
         _ = tokio::signal::ctrl_c() => None,
     };
     local.settle().await;
-    finish.map_or(Ok(ExitCode::from(130)), |finish| report(finish, cli.logs_dir.is_some()))
+    finish.map_or(Ok(ExitCode::from(130)), |finish| print_result(finish, cli.logs_dir.is_some()))
 }
 
-fn report(finish: Finish, wanted_logs: bool) -> Outcome {
-    let (summary, metadata) = (finish.summary.unwrap_or_default(), finish.metadata);
-    let metadata = serde_json::Value::from(metadata.ok_or(summary.as_str())?);
-    if let Some(error) = metadata["trajectory_error"].as_str().filter(|_| wanted_logs) {
-        show(&format!("baseagent: {error}\n"));
+fn print_result(finish: Finish, wanted_logs: bool) -> Outcome {
+    let summary = finish.summary.unwrap_or_default();
+    // An agent that failed to load has no metadata, and its summary is the error.
+    let metadata = serde_json::Value::from(finish.metadata.ok_or(summary.as_str())?);
+    if wanted_logs && let Some(error) = metadata["trajectory_error"].as_str() {
+        print_stderr(&format!("baseagent: {error}\n"));
     }
-    show(&format!(
+    print_stderr(&format!(
         "{} model calls, {} tokens in, {} out; tool cache hit rate {:.0}%\n",
         metadata["model_calls"],
         finish.input_tokens.unwrap_or(0),

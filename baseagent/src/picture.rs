@@ -5,16 +5,15 @@ use std::{io::Cursor, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use image::{DynamicImage, ImageFormat, ImageReader, ImageResult, Limits};
 
-use crate::{Output, ToolError};
-
-/// Providers scale down anything larger themselves.
+/// The longest side in pixels. Providers scale down larger pictures anyway.
 const MAX_SIDE: u32 = 1568;
 /// A PNG over this size is sent as a JPEG.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
 const PIXELS_PER_TOKEN: usize = 750;
 
-/// A PNG or a JPEG that is known to decode: one broken picture would fail every later request.
+/// A PNG or a JPEG that is known to decode. A broken picture would stay in the conversation and
+/// make every later request fail.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Picture {
     pub format: ImageFormat,
@@ -28,17 +27,9 @@ impl Picture {
     }
 }
 
-/// The picture in `bytes`, under a caption that calls it `name`.
-pub(crate) async fn show(name: &str, bytes: Vec<u8>) -> Result<Output, ToolError> {
-    let fitted = tokio::task::spawn_blocking(|| fit(bytes)).await.map_err(ToolError::new)?;
-    let (picture, size) = fitted.map_err(|error| {
-        let formats = "PNG, JPEG, GIF, WebP, BMP or PNM";
-        ToolError::new(format!("{name} cannot be read as a {formats} picture: {error}"))
-    })?;
-    Ok(Output { pictures: vec![picture], ..Output::new(format!("{name}: {size}")) })
-}
-
-fn fit(bytes: Vec<u8>) -> ImageResult<(Picture, String)> {
+/// Decodes a picture, and scales and re-encodes it where a provider needs that. Also returns its
+/// size in words, such as `640x480 pixels`.
+pub(crate) fn fit(mut bytes: Vec<u8>) -> ImageResult<(Picture, String)> {
     let mut format = image::guess_format(&bytes)?;
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);
@@ -47,14 +38,13 @@ fn fit(bytes: Vec<u8>) -> ImageResult<(Picture, String)> {
     let mut image = reader.decode()?;
 
     let mut size = format!("{}x{} pixels", image.width(), image.height());
-    let too_wide = image.width().max(image.height()) > MAX_SIDE;
-    if too_wide {
+    let too_large = image.width().max(image.height()) > MAX_SIDE;
+    if too_large {
         image = image.thumbnail(MAX_SIDE, MAX_SIDE);
         size += &format!(", shown at {}x{}", image.width(), image.height());
     }
-    let mut bytes = bytes;
     let accepted = matches!(format, ImageFormat::Png | ImageFormat::Jpeg);
-    if too_wide || !accepted || bytes.len() > MAX_BYTES {
+    if too_large || !accepted || bytes.len() > MAX_BYTES {
         (format, bytes) = (ImageFormat::Png, encode(&image, ImageFormat::Png)?);
     }
     if bytes.len() > MAX_BYTES {

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use baseagent::{Call, Context, Hook, Output, Person, ToolError};
 use futures_util::future::BoxFuture;
 
-/// Asks on standard error and reads standard input; as a hook, shows each call.
+/// As a [`Person`], it asks on standard error and reads standard input. As a [`Hook`], it prints
+/// each call.
 pub(crate) struct Terminal;
 
 impl Person for Terminal {
     fn ask<'a>(&'a self, question: &'a str) -> BoxFuture<'a, Option<String>> {
         Box::pin(async move {
-            show(&format!("{question} "));
+            print_stderr(&format!("{question} "));
             let line = tokio::task::spawn_blocking(|| io::stdin().lines().next());
             line.await.ok()??.ok()
         })
@@ -27,13 +28,15 @@ impl Hook for Terminal {
     ) -> BoxFuture<'a, Result<(), ToolError>> {
         let outcome = if output.failed { &output.text } else { &output.footer };
         let outcome = outcome.lines().next().unwrap_or("ok");
-        show(&format!("{} {:.120}\n  {outcome:.160}\n", call.name, call.arguments.to_string()));
+        let arguments = call.arguments.to_string();
+        print_stderr(&format!("{} {arguments:.120}\n  {outcome:.160}\n", call.name));
         Box::pin(async { Ok(()) })
     }
 }
 
-/// Writes to standard error. The model's text must not be able to steer the terminal.
-pub(crate) fn show(text: &str) {
+/// Writes to standard error. Control characters become spaces, so that the model's text cannot send
+/// escape sequences to the terminal.
+pub(crate) fn print_stderr(text: &str) {
     let text = text.replace(|character: char| character.is_control() && character != '\n', " ");
     _ = io::stderr().write_all(text.as_bytes());
 }

@@ -1,5 +1,5 @@
-//! The environment as tools see it: a working directory that moves, a base directory that
-//! confines, whole files, and the commands left running.
+//! The environment as tools see it: the current directory, the base directory that confines file
+//! tools, reads and writes of whole files, and the commands that run in the background.
 
 use std::{
     collections::BTreeMap,
@@ -9,11 +9,14 @@ use std::{
 
 use drydock_bridge::{Detach, Environment, Handle, Kind, ReadFile, Stat, WriteFile};
 
-use crate::ToolError;
+use crate::{
+    ToolError,
+    error::{Result, bail},
+};
 
 /// The largest file that a tool holds in memory.
 const MAX_FILE_BYTES: usize = 32 << 20;
-const WRITE_BYTES: usize = 2 << 20;
+const WRITE_CHUNK_BYTES: usize = 2 << 20;
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -23,11 +26,13 @@ pub struct Workspace {
     pub environment: Environment,
     /// The agent's variables.
     pub variables: BTreeMap<String, String>,
-    /// Where the task starts.
+    /// The task's working directory, which is the first value of `cwd`.
     pub(crate) workdir: String,
     base_dir: Option<String>,
     cwd: Mutex<String>,
-    /// The model knows a command by its place here, which is the same in every run.
+    /// Background commands, with `None` for those that ended. The model refers to one by its
+    /// position here, counting from 1. Unlike a bridge handle, that number is the same in every
+    /// run.
     background: Mutex<Vec<Option<Handle>>>,
 }
 
@@ -40,7 +45,7 @@ impl Workspace {
         variables: BTreeMap<String, String>,
         workdir: &str,
         base_dir: Option<&str>,
-    ) -> Result<Self, ToolError> {
+    ) -> Result<Self> {
         let folder = async |role: &str, path: &str| match environment.call(Stat::new(path)).await? {
             Some(entry) if entry.kind == Kind::Dir => Ok(entry.path),
             _ => Err(ToolError::new(format!("{role} {path} is not a folder in the environment"))),
@@ -63,51 +68,49 @@ impl Workspace {
         *lock(&self.cwd) = cwd.into();
     }
 
-    /// `path` made absolute, or an error if it leads outside the base directory.
-    pub async fn resolve(&self, path: &str) -> Result<String, ToolError> {
-        match self.base_dir {
-            Some(_) => self.real_path(path).await,
-            None => Ok(join(&self.cwd(), path)),
+    /// Makes `path` absolute. Fails if it leads outside the base directory.
+    pub async fn resolve(&self, path: &str) -> Result<String> {
+        if self.base_dir.is_some() {
+            return self.real_path(path).await;
         }
+        Ok(join(&self.cwd(), path))
     }
 
-    /// As [`Self::resolve`], with every link followed, even one that leads to nothing yet.
-    pub(crate) async fn real_path(&self, path: &str) -> Result<String, ToolError> {
-        let (mut known, mut missing, mut links) = (join(&self.cwd(), path), Vec::new(), 0);
-        let found = loop {
-            let stat = Stat { no_follow: true, ..Stat::new(&known) };
-            match self.environment.call(stat).await? {
-                Some(entry) => match entry.target {
-                    Some(_) if links == MAX_LINKS => {
-                        return Err(ToolError::new(format!("{path}: too many levels of links")));
-                    }
-                    Some(target) => {
-                        (known, links) = (join(split(&entry.path).0, &target), links + 1);
-                    }
-                    None => break entry.path,
-                },
-                None => match split(&known) {
-                    (_, ".." | "") => {
-                        return Err(ToolError::new(format!("{path}: no such folder")));
-                    }
-                    (parent, name) => {
-                        missing.push(name.to_owned());
-                        known = parent.to_owned();
-                    }
-                },
+    /// Like [`Self::resolve`], but follows every link, even one whose target does not exist yet.
+    pub(crate) async fn real_path(&self, path: &str) -> Result<String> {
+        let mut current = join(&self.cwd(), path);
+        // The names at the end of the path that do not exist, last first.
+        let mut missing = Vec::new();
+        let mut links = 0;
+        let existing = loop {
+            let stat = Stat { no_follow: true, ..Stat::new(&current) };
+            let Some(entry) = self.environment.call(stat).await? else {
+                let (parent, name) = split(&current);
+                if matches!(name, ".." | "") {
+                    bail!("{path}: no such folder");
+                }
+                missing.push(name.to_owned());
+                current = parent.to_owned();
+                continue;
+            };
+            let Some(target) = entry.target else { break entry.path };
+            if links == MAX_LINKS {
+                bail!("{path}: too many levels of links");
             }
+            links += 1;
+            current = join(split(&entry.path).0, &target);
         };
-        let real = missing.iter().rev().fold(found, |parent, name| join(&parent, name));
+        let real = missing.iter().rev().fold(existing, |parent, name| join(&parent, name));
         match &self.base_dir {
             Some(base) if !Path::new(&real).starts_with(base) => {
-                Err(ToolError::new(format!("{path} is outside the base directory {base}")))
+                bail!("{path} is outside the base directory {base}")
             }
             _ => Ok(real),
         }
     }
 
-    /// All of the file at a resolved path, if it is no larger than 32 MiB.
-    pub async fn read(&self, path: &str) -> Result<Vec<u8>, ToolError> {
+    /// Reads the whole file at a resolved path. Fails if the file is larger than 32 MiB.
+    pub async fn read(&self, path: &str) -> Result<Vec<u8>> {
         let mut content = Vec::new();
         loop {
             let offset = content.len() as u64;
@@ -118,23 +121,16 @@ impl Workspace {
                 return Ok(content);
             }
             if content.len() >= MAX_FILE_BYTES || chunk.data.is_empty() {
-                let limit = MAX_FILE_BYTES >> 20;
-                let message = format!("{path} is over this tool's {limit} MiB; use shell_command");
-                return Err(ToolError::new(message));
+                bail!("{path} is over this tool's {} MiB; use shell_command", MAX_FILE_BYTES >> 20);
             }
         }
     }
 
     /// Writes the file at a resolved path, and makes its folders. Without a `mode`, an existing
     /// file keeps its own.
-    pub async fn write(
-        &self,
-        path: &str,
-        content: &[u8],
-        mode: Option<u32>,
-    ) -> Result<(), ToolError> {
-        for start in (0..content.len().max(1)).step_by(WRITE_BYTES) {
-            let end = content.len().min(start + WRITE_BYTES);
+    pub async fn write(&self, path: &str, content: &[u8], mode: Option<u32>) -> Result<()> {
+        for start in (0..content.len().max(1)).step_by(WRITE_CHUNK_BYTES) {
+            let end = content.len().min(start + WRITE_CHUNK_BYTES);
             let write = WriteFile {
                 path: path.into(),
                 data: content[start..end].into(),
@@ -147,28 +143,27 @@ impl Workspace {
         Ok(())
     }
 
-    /// Remembers a command that is still running, and gives the model's number for it.
-    pub(crate) fn hold(&self, handle: Handle) -> usize {
+    /// Records a command that is still running, and returns the number that the model uses for it.
+    pub(crate) fn add_background(&self, handle: Handle) -> usize {
         let mut background = lock(&self.background);
         background.push(Some(handle));
         background.len()
     }
 
-    pub(crate) fn held(&self, number: usize) -> Result<Handle, ToolError> {
-        let background = lock(&self.background);
-        match background.get(number.wrapping_sub(1)) {
+    pub(crate) fn background_handle(&self, number: usize) -> Result<Handle> {
+        match lock(&self.background).get(number.wrapping_sub(1)) {
             Some(Some(handle)) => Ok(*handle),
-            Some(None) => Err(ToolError::new(format!("command {number} has already ended"))),
-            None => Err(ToolError::new(format!("no command has the handle {number}"))),
+            Some(None) => bail!("command {number} has already ended"),
+            None => bail!("no command has the handle {number}"),
         }
     }
 
-    pub(crate) fn release(&self, number: usize) {
+    pub(crate) fn remove_background(&self, number: usize) {
         lock(&self.background)[number - 1] = None;
     }
 
     /// Lets background commands outlive the agent, since a task may want a service left running.
-    pub(crate) async fn leave_running(&self) {
+    pub(crate) async fn detach_background(&self) {
         let handles = std::mem::take(&mut *lock(&self.background));
         for handle in handles.into_iter().flatten() {
             // It fails only if the command or the environment is already gone.
@@ -177,7 +172,7 @@ impl Workspace {
     }
 }
 
-/// `path` as seen from `folder`.
+/// Joins `path` to `folder`. An absolute `path` replaces the folder.
 pub(crate) fn join(folder: &str, path: &str) -> String {
     match (folder, path) {
         (_, "" | ".") => folder.into(),
@@ -187,7 +182,7 @@ pub(crate) fn join(folder: &str, path: &str) -> String {
     }
 }
 
-/// A path's folder and its last name.
+/// Splits a path into its parent folder and its last component.
 pub(crate) fn split(path: &str) -> (&str, &str) {
     let trimmed = path.trim_end_matches('/');
     match trimmed.rsplit_once('/') {
@@ -197,7 +192,7 @@ pub(crate) fn split(path: &str) -> (&str, &str) {
     }
 }
 
-/// Nothing here panics while it holds a lock, so poison carries no meaning.
+/// Locks `mutex` and ignores poisoning: nothing in this crate panics while it holds a lock.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

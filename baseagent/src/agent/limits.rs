@@ -12,14 +12,15 @@ use crate::model::Model;
 
 /// The share of any limit after which the model is told to wrap up.
 const WRAP_UP_AT: f64 = 0.85;
-/// The time kept for handing over background commands and saying how the run ended.
+/// The time reserved before the deadline, for detaching background commands and reporting the
+/// result.
 const MARGIN: Duration = Duration::from_secs(2);
-/// Stands for no deadline.
+/// Used in place of a deadline that is infinite or further away.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(super) struct Limits {
     start: Instant,
-    /// When the agent stops itself, a little before it would be stopped.
+    /// When the agent stops itself, a little before drydock would stop it.
     pub end: Instant,
     calls: u64,
     cost_usd: f64,
@@ -38,16 +39,17 @@ impl Limits {
         Ok(Self {
             start,
             end: start + time - MARGIN.min(time / 20),
-            calls: number(variables, "LLM_CALL_LIMIT")?.map_or(max_steps, |n| max_steps.min(n)),
-            cost_usd: number(variables, "LLM_COST_LIMIT")?.unwrap_or(f64::INFINITY),
+            calls: parse_limit(variables, "LLM_CALL_LIMIT")?.unwrap_or(max_steps).min(max_steps),
+            cost_usd: parse_limit(variables, "LLM_COST_LIMIT")?.unwrap_or(f64::INFINITY),
         })
     }
 
-    pub(super) fn is_spent(&self, model: &Model) -> bool {
+    pub(super) fn is_out_of_budget(&self, model: &Model) -> bool {
         model.calls >= self.calls || model.usage.cost_usd.is_some_and(|usd| usd >= self.cost_usd)
     }
 
-    /// Whether most of some limit is used, or what is left would not last three average steps.
+    /// Whether 85% of any limit is used, or half is used and the rest would not last three average
+    /// steps.
     pub(super) fn is_near(&self, model: &Model) -> bool {
         let time = self.start.elapsed().div_duration_f64(self.end - self.start);
         let cost = model.usage.cost_usd.unwrap_or(0.0) / self.cost_usd;
@@ -57,13 +59,13 @@ impl Limits {
     }
 }
 
-fn number<T: FromStr + PartialOrd + Default>(
+fn parse_limit<T: FromStr + PartialOrd + Default>(
     variables: &BTreeMap<String, String>,
     name: &str,
 ) -> Result<Option<T>, String> {
-    let read = |text: &String| {
-        let number = text.trim().parse().ok().filter(|number| *number >= T::default());
-        number.ok_or_else(|| format!("{name} is `{text}`, which is not a limit"))
-    };
-    variables.get(name).filter(|text| !text.is_empty()).map(read).transpose()
+    let Some(text) = variables.get(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    match text.trim().parse() {
+        Ok(limit) if limit >= T::default() => Ok(Some(limit)),
+        _ => Err(format!("{name} is `{text}`, which is not a limit")),
+    }
 }

@@ -12,14 +12,15 @@ use tokio::time::timeout_at;
 
 use self::{
     limits::Limits,
-    repetition::{Progress, Repetition},
+    repetition::{Progress, RepeatDetector},
     stop::Stop,
     trajectory::Trajectory,
 };
 use crate::{
-    Config, Output, Registry,
-    context::History,
-    model::{End, Model, Reply, Turn},
+    Config, Output, Registry, ToolError,
+    history::History,
+    model::{EndReason, Model, Reply, Turn},
+    tool::ToolSet,
 };
 
 const SYSTEM: &str = include_str!("../../prompts/system.md");
@@ -42,7 +43,7 @@ pub async fn run(session: &Session, config: Config) -> Finish {
     }
 }
 
-/// Works on `assignment` in any environment, with no drydock behind it.
+/// Works on `assignment` in any environment. Unlike [`run`], it needs no session with drydock.
 pub async fn solve(
     environment: Environment,
     handshake: &Handshake,
@@ -51,7 +52,7 @@ pub async fn solve(
 ) -> Finish {
     match Agent::new(environment, handshake, assignment, config).await {
         Ok(agent) => agent.run().await,
-        Err(cause) => Finish { ending: Ending::LoadFailed, ..Finish::with_summary(cause) },
+        Err(error) => Finish { ending: Ending::LoadFailed, ..Finish::with_summary(error.message) },
     }
 }
 
@@ -61,9 +62,12 @@ struct Agent {
     registry: Registry,
     limits: Limits,
     trajectory: Trajectory,
-    repetition: Repetition,
+    repetition: RepeatDetector,
+    /// How many replies in a row were empty or truncated.
     unusable_replies: usize,
+    /// The model has yet to be asked to check its work.
     must_verify: bool,
+    /// The model has been told that a limit is near.
     wrapping_up: bool,
 }
 
@@ -73,9 +77,8 @@ impl Agent {
         handshake: &Handshake,
         assignment: Assignment,
         config: Config,
-    ) -> Result<Self, String> {
-        let registry = Registry::open(environment, handshake, &config).await;
-        let mut registry = registry.map_err(|error| error.to_string())?;
+    ) -> Result<Self, ToolError> {
+        let mut registry = Registry::open(environment, handshake, &config).await?;
         let variables = &registry.workspace.variables;
         let model = Model::new(variables, &config.model)?;
         let limits = Limits::new(assignment.deadline, config.agent.max_steps, variables)?;
@@ -84,7 +87,7 @@ impl Agent {
         let system = format!("{SYSTEM}\n{}", config.agent.instructions).trim_end().to_owned();
         let skills = handshake.skills_dir.as_deref();
         let opening = opening::write(&assignment.instruction, &registry, skills).await;
-        let tools: Vec<_> = registry.specs().cloned().collect();
+        let tools: Vec<_> = registry.specs().into_iter().cloned().collect();
         let mut trajectory = Trajectory::create(handshake, &model.name, &tools);
         trajectory.message("system", &system);
         trajectory.message("user", &opening);
@@ -94,7 +97,7 @@ impl Agent {
             registry,
             limits,
             trajectory,
-            repetition: Repetition::default(),
+            repetition: RepeatDetector::default(),
             unusable_replies: 0,
             must_verify: config.agent.verify,
             wrapping_up: false,
@@ -103,17 +106,17 @@ impl Agent {
 
     async fn run(mut self) -> Finish {
         let stop = loop {
-            self.trajectory.save(&self.model, self.registry.cache_stats(), None);
+            self.trajectory.save(&self.model, self.registry.cache.stats(), None);
             if let Err(stop) = self.step().await {
                 break stop;
             }
         };
-        self.registry.workspace.leave_running().await;
+        self.registry.workspace.detach_background().await;
         self.finish(stop)
     }
 
     async fn step(&mut self) -> Result<(), Stop> {
-        if self.limits.is_spent(&self.model) {
+        if self.limits.is_out_of_budget(&self.model) {
             return Err(Stop::OutOfBudget);
         }
         let asked = timeout_at(self.limits.end, self.history.ask(&mut self.model)).await;
@@ -136,45 +139,49 @@ impl Agent {
 
     async fn run_calls(&self, reply: &Reply) -> Result<Vec<Output>, Stop> {
         match reply.end {
-            End::Refused => Err(Stop::Refused(reply.text.clone())),
-            // Arguments that were cut short can still parse, and would write half a file.
-            End::Cut => Ok(vec![Output::failure("not run"); reply.calls.len()]),
-            End::Complete => timeout_at(self.limits.end, self.registry.call_all(&reply.calls))
-                .await
-                .map_err(|_| Stop::OutOfTime)?
-                .map_err(Stop::EnvironmentLost),
+            EndReason::Refused => Err(Stop::Refused(reply.text.clone())),
+            // Truncated arguments can still parse, and the call might then write half a file.
+            EndReason::Truncated => Ok(vec![Output::failure("not run"); reply.calls.len()]),
+            EndReason::Complete => {
+                let results = timeout_at(self.limits.end, self.registry.call_all(&reply.calls));
+                results.await.map_err(|_| Stop::OutOfTime)?.map_err(Stop::EnvironmentLost)
+            }
         }
     }
 
-    /// What to tell the model after its reply, beyond the results; or why the run is over.
+    /// Decides what to tell the model after its reply, in addition to the tool results. An error is
+    /// the reason that the run is over.
     fn respond(&mut self, reply: &Reply, results: &[Output]) -> Result<Option<String>, Stop> {
-        let unusable = reply.end == End::Cut || reply.is_empty();
+        let unusable = reply.end == EndReason::Truncated || reply.is_empty();
         self.unusable_replies = if unusable { self.unusable_replies + 1 } else { 0 };
         let near_a_limit = self.limits.is_near(&self.model);
         let mut notes = Vec::new();
         if self.unusable_replies == MAX_UNUSABLE_REPLIES {
             return Err(Stop::Stuck);
         } else if unusable {
-            notes.push(if reply.end == End::Cut { CUT } else { EMPTY });
+            notes.push(if reply.end == EndReason::Truncated { CUT } else { EMPTY });
         } else if !reply.calls.is_empty() {
             match self.repetition.observe(&reply.calls, results) {
-                Progress::Moving => {}
+                Progress::Advancing => {}
                 Progress::Repeating => notes.push(REPEATING),
                 Progress::Stuck => return Err(Stop::Stuck),
             }
-        } else if std::mem::take(&mut self.must_verify) && !near_a_limit && !self.wrapping_up {
+        } else if self.must_verify && !near_a_limit && !self.wrapping_up {
+            self.must_verify = false;
             notes.push(VERIFY);
         } else {
             return Err(Stop::Done(reply.text.clone()));
         }
-        if near_a_limit && !std::mem::replace(&mut self.wrapping_up, true) {
+        if near_a_limit && !self.wrapping_up {
+            self.wrapping_up = true;
             notes.push(WRAP_UP);
         }
         Ok((!notes.is_empty()).then(|| notes.join("\n")))
     }
 
     fn finish(mut self, stop: Stop) -> Finish {
-        let ((stop, ending, summary), cache) = (stop.describe(), self.registry.cache_stats());
+        let (stop, ending, summary) = stop.describe();
+        let cache = self.registry.cache.stats();
         self.trajectory.save(&self.model, cache, Some(stop));
         let mut metadata = Map::from_iter([
             ("stop".into(), json!(stop)),

@@ -10,13 +10,13 @@ const SCRIPT: &str = include_str!("../../prompts/snapshot.sh");
 const MAX_ENTRIES: usize = 50;
 const FRONT_MATTER_BYTES: usize = 4 << 10;
 
-/// Whatever cannot be found out is left out.
+/// Builds the first message. A part of the snapshot that cannot be read is left out.
 pub(super) async fn write(instruction: &str, registry: &Registry, skills: Option<&str>) -> String {
     let workspace = &registry.workspace;
     let exec =
         Exec { timeout_ms: Some(10_000), max_output_bytes: Some(2_000), ..Exec::new(SCRIPT) };
     let (system, files) =
-        tokio::join!(workspace.environment.call(exec), names(workspace, &workspace.workdir));
+        tokio::join!(workspace.environment.call(exec), list_folder(workspace, &workspace.workdir));
     let mut text = format!(
         "# Task\n{}\n\n# Environment\n{}Working directory: {}\nIt holds: {}\n",
         instruction.trim(),
@@ -24,19 +24,22 @@ pub(super) async fn write(instruction: &str, registry: &Registry, skills: Option
         workspace.workdir,
         if files.is_empty() { "nothing".into() } else { files.join(", ") },
     );
-    text.extend(registry.unreachable.iter().map(|cause| format!("Not available: {cause}\n")));
-    let mut heading = "\n# Skills\nRead a skill's file before work that it describes.\n";
+    text.extend(registry.mcp_errors.iter().map(|cause| format!("Not available: {cause}\n")));
     if let Some(folder) = skills {
-        for name in names(workspace, folder).await {
-            if let Some(line) = skill(workspace, &join(folder, &name)).await {
-                text.extend([std::mem::take(&mut heading), &line]);
-            }
+        let mut lines = String::new();
+        for name in list_folder(workspace, folder).await {
+            lines.extend(describe_skill(workspace, &join(folder, &name)).await);
+        }
+        if !lines.is_empty() {
+            text += "\n# Skills\nRead a skill's file before work that it describes.\n";
+            text += &lines;
         }
     }
     text
 }
 
-async fn names(workspace: &Workspace, folder: &str) -> Vec<String> {
+/// The names in `folder`, with a `/` after each subfolder's.
+async fn list_folder(workspace: &Workspace, folder: &str) -> Vec<String> {
     let walk =
         Walk { path: folder.into(), depth: Some(1), limit: Some(MAX_ENTRIES), ..Walk::default() };
     let listing = workspace.environment.call(walk).await.unwrap_or_default();
@@ -48,17 +51,18 @@ async fn names(workspace: &Workspace, folder: &str) -> Vec<String> {
 }
 
 /// A line about the skill in `folder`, from the front matter of its SKILL.md.
-async fn skill(workspace: &Workspace, folder: &str) -> Option<String> {
+async fn describe_skill(workspace: &Workspace, folder: &str) -> Option<String> {
     let path = join(folder, "SKILL.md");
     let read =
         ReadFile { path: path.clone(), length: Some(FRONT_MATTER_BYTES), ..ReadFile::default() };
     let head = workspace.environment.call(read).await.ok()?.data;
-    let text = head.text();
-    Some(format!("- {} ({path}): {}\n", field(&text, "name"), field(&text, "description")))
+    let [name, description] = ["name", "description"].map(|key| yaml_field(&head.text(), key));
+    Some(format!("- {name} ({path}): {description}\n"))
 }
 
-/// A top-level YAML string, on one line or continued on indented ones.
-fn field(text: &str, key: &str) -> String {
+/// Reads the top-level string `key` from YAML front matter. The value may continue on indented
+/// lines.
+fn yaml_field(text: &str, key: &str) -> String {
     let front_matter = text.lines().skip(1).take_while(|line| line.trim_end() != "---");
     let label = format!("{key}:");
     let mut lines = front_matter.skip_while(|line| !line.starts_with(&label));

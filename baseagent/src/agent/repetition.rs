@@ -1,4 +1,4 @@
-//! Notices when the model goes round in circles.
+//! Detects a model that keeps making the same calls.
 
 use std::{
     collections::VecDeque,
@@ -7,33 +7,36 @@ use std::{
 
 use crate::{Output, model::ToolCall};
 
-/// The longest circle that is noticed, in turns.
-const MEMORY: usize = 4;
+/// Each turn is compared with this many earlier ones.
+const REMEMBERED_TURNS: usize = 4;
+/// This many repeated turns in a row end the run.
 const STUCK_AFTER: usize = 10;
 
 #[derive(PartialEq)]
 pub(super) enum Progress {
-    Moving,
+    Advancing,
     Repeating,
     Stuck,
 }
 
 #[derive(Default)]
-pub(super) struct Repetition {
+pub(super) struct RepeatDetector {
+    /// Hashes of the latest turns, newest first.
     recent: VecDeque<u64>,
-    /// How many turns in a row brought nothing new.
+    /// How many turns in a row repeated a recent one.
     streak: usize,
 }
 
-impl Repetition {
+impl RepeatDetector {
     /// A turn repeats another only if its results are the same too.
     pub(super) fn observe(&mut self, calls: &[ToolCall], results: &[Output]) -> Progress {
-        // Waiting for a quiet command looks the same every time.
-        let waits = |(call, result): (&ToolCall, &Output)| {
+        // Polling a command that prints nothing gives the same result every time, and is not a
+        // repeat.
+        let is_polling = |(call, result): (&ToolCall, &Output)| {
             call.name == "check_shell_command" && !result.failed
         };
-        if calls.iter().zip(results).all(waits) {
-            return Progress::Moving;
+        if calls.iter().zip(results).all(is_polling) {
+            return Progress::Advancing;
         }
         let mut hasher = DefaultHasher::new();
         for (call, result) in calls.iter().zip(results) {
@@ -42,11 +45,12 @@ impl Repetition {
         let turn = hasher.finish();
         self.streak = if self.recent.contains(&turn) { self.streak + 1 } else { 0 };
         self.recent.push_front(turn);
-        self.recent.truncate(MEMORY);
+        self.recent.truncate(REMEMBERED_TURNS);
         match self.streak {
             STUCK_AFTER.. => Progress::Stuck,
+            // Warn at the 2nd, 5th and 8th repeat.
             streak if streak % 3 == 2 => Progress::Repeating,
-            _ => Progress::Moving,
+            _ => Progress::Advancing,
         }
     }
 }

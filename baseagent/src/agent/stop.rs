@@ -4,7 +4,7 @@ use drydock_bridge::Ending;
 
 use crate::{
     ToolError,
-    model::{Failure, FailureKind},
+    model::{ErrorKind, ModelError},
 };
 
 pub(super) enum Stop {
@@ -15,12 +15,12 @@ pub(super) enum Stop {
     /// The model kept repeating itself, or kept giving empty or cut replies.
     Stuck,
     Refused(String),
-    ModelFailed(Failure),
+    ModelFailed(ModelError),
     EnvironmentLost(ToolError),
 }
 
 impl Stop {
-    /// Its name in the results, what drydock is told, and a sentence for people.
+    /// The value of `stop` in the metadata, the ending that drydock is told, and the summary.
     pub(super) fn describe(self) -> (&'static str, Ending, String) {
         use Ending::{Budget, Crashed, Finished, Timeout};
         match self {
@@ -39,11 +39,11 @@ impl Stop {
     }
 }
 
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        match failure.kind {
-            FailureKind::Budget => Self::OutOfBudget,
-            _ => Self::ModelFailed(failure),
+impl From<ModelError> for Stop {
+    fn from(error: ModelError) -> Self {
+        match error.kind {
+            ErrorKind::Budget => Self::OutOfBudget,
+            _ => Self::ModelFailed(error),
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The record of a run, as ATIF v1.8.
+//! The record of a run, in the Agent Trajectory Interchange Format (ATIF) v1.8.
 //!
-//! The file is complete after every step, yet a step writes only itself and the totals, over the
-//! previous totals. So the cost of a step does not grow with the run.
+//! The file is valid JSON after every step. Each save writes only the new steps and the totals,
+//! starting where the previous totals were, so a save does not get slower as the run grows.
 
 use std::{
     fs::{self, File},
@@ -16,29 +16,31 @@ use serde_json::{Value, json};
 
 use crate::{
     Output,
-    context::Compaction,
+    history::Compaction,
     model::{self, Model, Reply, ToolCall},
-    registry::{CacheStats, Spec},
+    registry::CacheStats,
+    tool::ToolSpec,
 };
 
 pub(super) struct Trajectory {
     folder: PathBuf,
-    /// The first failure ends the record, but not the run.
+    /// After the first write error nothing more is recorded, but the run continues.
     file: io::Result<File>,
-    /// Where the steps written so far end.
-    end: u64,
+    /// The offset in the file at which the steps end and the totals start.
+    steps_end: u64,
+    /// The JSON text that the next save adds at that offset.
     unwritten: String,
     steps: u64,
     pictures: u64,
 }
 
 impl Trajectory {
-    pub(super) fn create(handshake: &Handshake, model: &str, tools: &[Spec]) -> Self {
+    pub(super) fn create(handshake: &Handshake, model: &str, tools: &[ToolSpec]) -> Self {
         let folder = PathBuf::from(&handshake.logs_dir);
-        let file = match handshake.logs_dir.as_str() {
-            "" => Err(io::Error::other("there is no folder for logs")),
-            _ => fs::create_dir_all(&folder)
-                .and_then(|()| File::create(folder.join("trajectory.json"))),
+        let file = if handshake.logs_dir.is_empty() {
+            Err(io::Error::other("there is no folder for logs"))
+        } else {
+            fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("trajectory.json")))
         };
         let agent = json!({
             "name": env!("CARGO_PKG_NAME"),
@@ -50,7 +52,7 @@ impl Trajectory {
         let unwritten = format!(
             r#"{{"schema_version":"ATIF-v1.8","session_id":{session},"agent":{agent},"steps":["#
         );
-        Self { folder, file, end: 0, unwritten, steps: 0, pictures: 0 }
+        Self { folder, file, steps_end: 0, unwritten, steps: 0, pictures: 0 }
     }
 
     /// Adds a message from `system` or `user`.
@@ -107,12 +109,13 @@ impl Trajectory {
         let steps = std::mem::take(&mut self.unwritten);
         let text = format!("{steps}\n],\"final_metrics\":{totals}}}\n");
         if let Ok(file) = &self.file {
-            let written = file.write_all_at(text.as_bytes(), self.end);
-            if let Err(error) = written.and_then(|()| file.set_len(self.end + text.len() as u64)) {
+            let length = self.steps_end + text.len() as u64;
+            let written = file.write_all_at(text.as_bytes(), self.steps_end);
+            if let Err(error) = written.and_then(|()| file.set_len(length)) {
                 self.file = Err(error);
             }
         }
-        self.end += steps.len() as u64;
+        self.steps_end += steps.len() as u64;
     }
 
     /// Why the record is missing or incomplete.

@@ -1,5 +1,5 @@
 //! Tools from MCP servers, through the official SDK. A server that is a program runs inside the
-//! environment, never beside the agent.
+//! task's environment, never on the agent's side.
 
 mod pipe;
 mod tool;
@@ -9,8 +9,7 @@ use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 use drydock_bridge::{Exec, McpServer};
 use reqwest::Url;
 use rmcp::{
-    RoleClient, ServiceExt,
-    service::RunningService,
+    ServiceExt,
     transport::{
         StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig,
     },
@@ -18,14 +17,19 @@ use rmcp::{
 use serde::Deserialize;
 use tokio::{task::JoinSet, time::timeout};
 
-use self::{pipe::Complaints, tool::McpTool};
-use crate::{Workspace, http, registry::AnyTool, workspace::lock};
+use self::{
+    pipe::StderrTail,
+    tool::{Client, Connection, McpTool},
+};
+use crate::{Workspace, http, tool::DynTool, workspace::lock};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const PIPE_BYTES: usize = 64 << 10;
 
-type Client = RunningService<RoleClient, ()>;
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+type Table = BTreeMap<String, String>;
+/// A server's tools, or why they could not be listed.
+type Listing = Result<Vec<Arc<dyn DynTool>>, String>;
+type AnyResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// An `[mcp.NAME]` table. `${NAME}` in `env` and `headers` stands for one of the agent's variables.
 #[derive(Clone, Default, Deserialize)]
@@ -33,33 +37,29 @@ type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 pub(crate) struct Server {
     command: Option<String>,
     args: Vec<String>,
-    env: BTreeMap<String, String>,
+    env: Table,
     url: Option<String>,
-    headers: BTreeMap<String, String>,
+    headers: Table,
     /// How long one call may take.
     timeout_ms: Option<u64>,
-    /// The task named it. Its URL is then as the environment sees it, and it gets no variables.
+    /// The server comes from the task, not from the settings file. Its URL is then reached from
+    /// inside the environment, and `${NAME}` is not expanded, so the task cannot read the agent's
+    /// variables.
     #[serde(skip)]
-    of_task: bool,
+    from_task: bool,
 }
 
-struct Connection {
-    name: String,
-    client: Client,
-    timeout_ms: u64,
-    /// Ends the tunnel, if there is one, when dropped.
-    _tasks: JoinSet<()>,
+/// The tools of a server that the task names.
+pub(crate) async fn task_server_tools(server: &McpServer, workspace: &Workspace) -> Listing {
+    let McpServer { name, transport, url, command, args, headers } = server.clone();
+    if transport == "sse" {
+        return Err(format!("MCP server {name}: the SSE transport is not supported"));
+    }
+    let server = Server { command, args, url, headers, from_task: true, ..Server::default() };
+    server.tools(&name, workspace).await
 }
 
 impl Server {
-    pub(crate) fn of_task(server: &McpServer) -> Result<Self, String> {
-        let McpServer { name, transport, url, command, args, headers } = server.clone();
-        match transport.as_str() {
-            "sse" => Err(format!("MCP server {name}: the SSE transport is not supported")),
-            _ => Ok(Self { command, args, url, headers, of_task: true, ..Self::default() }),
-        }
-    }
-
     pub(crate) fn check(&self, name: &str) -> Result<(), String> {
         match (&self.command, &self.url) {
             (Some(_), None) if self.headers.is_empty() => Ok(()),
@@ -69,20 +69,17 @@ impl Server {
     }
 
     /// The server's tools, each named `NAME__tool`. The connection lasts as long as they do.
-    pub(crate) async fn tools(
-        &self,
-        name: &str,
-        workspace: &Workspace,
-    ) -> Result<Vec<Arc<dyn AnyTool>>, String> {
-        let (complaints, mut tasks) = (Complaints::default(), JoinSet::new());
+    pub(crate) async fn tools(&self, name: &str, workspace: &Workspace) -> Listing {
+        let stderr = StderrTail::default();
+        let mut tasks = JoinSet::new();
         let listing = timeout(CONNECT_TIMEOUT, async {
-            let client = self.connect(workspace, complaints.clone(), &mut tasks).await?;
-            Fallible::Ok((client.list_all_tools().await?, client))
+            let client = self.connect(workspace, stderr.clone(), &mut tasks).await?;
+            AnyResult::Ok((client.list_all_tools().await?, client))
         });
         let listed = listing.await.unwrap_or_else(|_| Err("no answer in 30 seconds".into()));
         let (mut tools, client) = listed.map_err(|cause| {
-            let said = String::from_utf8_lossy(&lock(&complaints)).into_owned();
-            format!("MCP server {name}: {cause}\n{said}").trim_end().to_owned()
+            let stderr = String::from_utf8_lossy(&lock(&stderr)).into_owned();
+            format!("MCP server {name}: {cause}\n{stderr}").trim_end().to_owned()
         })?;
         let timeout_ms = self.timeout_ms.unwrap_or(120_000);
         let connection =
@@ -95,24 +92,24 @@ impl Server {
     async fn connect(
         &self,
         workspace: &Workspace,
-        complaints: Complaints,
+        stderr: StderrTail,
         tasks: &mut JoinSet<()>,
-    ) -> Fallible<Client> {
+    ) -> AnyResult<Client> {
         let environment = workspace.environment.clone();
         if let Some(command) = &self.command {
             let argv = [command].into_iter().chain(&self.args).cloned().collect();
             let exec = Exec { argv, env: self.expand(&self.env, workspace)?, ..Exec::default() };
-            let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
-            tokio::spawn(pipe::attach(environment, exec, theirs, complaints));
-            return Ok(().serve(ours).await?);
+            let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
+            tokio::spawn(pipe::attach(environment, exec, server_end, stderr));
+            return Ok(().serve(client_end).await?);
         }
         let url = self.url.as_deref().unwrap_or_default();
-        let mut client = http::client(url).map_err(|cause| format!("its url {cause}"))?;
-        if self.of_task {
+        let mut client = http::client_builder(url).map_err(|cause| format!("its url {cause}"))?;
+        if self.from_task {
             let url = Url::parse(url)?;
             let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
             let address = (host, url.port_or_known_default().unwrap_or(80));
-            client = client.unix_socket(pipe::tunnel(environment, address, complaints, tasks)?);
+            client = client.unix_socket(pipe::tunnel(environment, address, stderr, tasks)?);
         }
         let mut settings = StreamableHttpClientTransportConfig::with_uri(url);
         for (name, value) in self.expand(&self.headers, workspace)? {
@@ -121,13 +118,13 @@ impl Server {
         Ok(().serve(StreamableHttpClientTransport::with_client(client.build()?, settings)).await?)
     }
 
-    fn expand(
-        &self,
-        table: &BTreeMap<String, String>,
-        workspace: &Workspace,
-    ) -> Fallible<BTreeMap<String, String>> {
+    /// Replaces each `${NAME}` in the values of `table` with the agent's variable of that name.
+    fn expand(&self, table: &Table, workspace: &Workspace) -> AnyResult<Table> {
         let mut expanded = table.clone();
-        for value in expanded.values_mut().filter(|_| !self.of_task) {
+        if self.from_task {
+            return Ok(expanded);
+        }
+        for value in expanded.values_mut() {
             let template = std::mem::take(value);
             let mut parts = template.split("${");
             value.extend(parts.next());

@@ -6,7 +6,6 @@ use std::{
 };
 
 use drydock_bridge::{Environment, Exec, Kill, Read, Spawn, Write};
-use tempfile::TempDir;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::UnixListener,
@@ -16,67 +15,71 @@ use tokio::{
 use crate::workspace::lock;
 
 const BUFFER_BYTES: usize = 64 << 10;
-const KEPT_ERROR_BYTES: usize = 1_000;
-/// Joins standard input and output to a TCP port, with whichever of bash and nc there is.
+const STDERR_TAIL_BYTES: usize = 1_000;
+/// A script that connects its standard input and output to a TCP port. It uses bash's `/dev/tcp`,
+/// or `nc` if the shell is not bash.
 const RELAY: &str = r#"[ -n "$BASH_VERSION" ] || exec nc "$RELAY_HOST" "$RELAY_PORT"
 exec 3<>"/dev/tcp/$RELAY_HOST/$RELAY_PORT" || exit
 cat <&0 >&3 &
 cat <&3
 kill $!"#;
 
-/// The end of what a process wrote to standard error.
-pub(super) type Complaints = Arc<Mutex<Vec<u8>>>;
+/// The last bytes that a process wrote to standard error, for use in an error message.
+pub(super) type StderrTail = Arc<Mutex<Vec<u8>>>;
 
 /// Runs `exec` with `stream` as its input and output, until either side closes.
 pub(super) async fn attach(
     environment: Environment,
     exec: Exec,
     stream: impl AsyncRead + AsyncWrite,
-    complaints: Complaints,
+    stderr: StderrTail,
 ) {
     let handle = match environment.call(Spawn(exec)).await {
         Ok(handle) => handle,
-        Err(error) => return *lock(&complaints) = error.message.into(),
-    };
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    let inward = async {
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let Ok(length @ 1..) = reader.read(&mut buffer).await {
-            // If it has exited, the other direction finds out why.
-            _ = environment
-                .call(Write { handle, data: buffer[..length].into(), close: false })
-                .await;
+        Err(error) => {
+            *lock(&stderr) = error.message.into();
+            return;
         }
     };
-    let outward = async {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let to_process = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let Ok(length @ 1..) = reader.read(&mut buffer).await {
+            // A write fails if the process has exited. `from_process` then reads its last output.
+            let write = Write { handle, data: buffer[..length].into(), close: false };
+            _ = environment.call(write).await;
+        }
+    };
+    let from_process = async {
         while let Ok(output) = environment.call(Read { handle, ..Read::default() }).await {
-            keep_tail(&complaints, &output.stderr);
+            keep_tail(&stderr, &output.stderr);
             if writer.write_all(&output.stdout).await.is_err() || output.exit_code.is_some() {
                 break;
             }
         }
     };
-    tokio::select! { () = inward => {}, () = outward => {} }
+    tokio::select! { () = to_process => {}, () = from_process => {} }
     _ = environment.call(Kill { handle }).await;
 }
 
-fn keep_tail(complaints: &Complaints, bytes: &[u8]) {
-    let mut kept = lock(complaints);
+fn keep_tail(stderr: &StderrTail, bytes: &[u8]) {
+    let mut kept = lock(stderr);
     kept.extend_from_slice(bytes);
-    let excess = kept.len().saturating_sub(KEPT_ERROR_BYTES);
+    let excess = kept.len().saturating_sub(STDERR_TAIL_BYTES);
     kept.drain(..excess);
 }
 
-/// A private Unix socket on the agent's side whose connections come out at `host` and `port` as
-/// the environment sees them. It lasts as long as the task put in `tasks`.
+/// Creates a private Unix socket on the agent's side, and returns its path. Each connection to it
+/// is relayed to `host` and `port` from inside the environment. The socket lasts until `tasks` is
+/// dropped.
 pub(super) fn tunnel(
     environment: Environment,
     (host, port): (&str, u16),
-    complaints: Complaints,
+    stderr: StderrTail,
     tasks: &mut JoinSet<()>,
 ) -> std::io::Result<PathBuf> {
     let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let folder: TempDir = tempfile::Builder::new().permissions(owner_only).tempdir()?;
+    let folder = tempfile::Builder::new().permissions(owner_only).tempdir()?;
     let path = folder.path().join("mcp");
     let listener = UnixListener::bind(&path)?;
     let env = [("RELAY_HOST".into(), host.into()), ("RELAY_PORT".into(), port.to_string())];
@@ -84,7 +87,7 @@ pub(super) fn tunnel(
     tasks.spawn(async move {
         let _folder = folder;
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(attach(environment.clone(), relay.clone(), stream, complaints.clone()));
+            tokio::spawn(attach(environment.clone(), relay.clone(), stream, stderr.clone()));
         }
     });
     Ok(path)

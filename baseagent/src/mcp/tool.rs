@@ -3,27 +3,42 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures_util::future::BoxFuture;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
+use rmcp::{
+    RoleClient,
+    model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool},
+    service::RunningService,
+};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
-use super::Connection;
 use crate::{
-    Context, Effect, Output, ToolError, picture,
-    registry::{AnyTool, Spec},
+    Context, Effect, Output, ToolError,
+    error::bail,
+    tool::{DynTool, OutputFuture, ToolSpec},
 };
 
 /// The longest name that providers take.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_PICTURES: usize = 4;
 
+pub(super) type Client = RunningService<RoleClient, ()>;
+
+/// The connection to one server, which its tools share.
+pub(super) struct Connection {
+    pub name: String,
+    pub client: Client,
+    pub timeout_ms: u64,
+    /// Ends the tunnel, if there is one, when dropped.
+    pub _tasks: JoinSet<()>,
+}
+
 pub(super) struct McpTool {
     pub connection: Arc<Connection>,
     pub tool: Tool,
 }
 
-impl AnyTool for McpTool {
-    fn spec(&self) -> Spec {
+impl DynTool for McpTool {
+    fn spec(&self) -> ToolSpec {
         let name = format!("{}__{}", self.connection.name, self.tool.name);
         let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         name.truncate(MAX_NAME_BYTES);
@@ -31,7 +46,7 @@ impl AnyTool for McpTool {
         parameters.entry("type").or_insert("object".into());
         parameters.entry("properties").or_insert(json!({}));
         let read_only = self.tool.annotations.as_ref().and_then(|hints| hints.read_only_hint);
-        Spec {
+        ToolSpec {
             name,
             description: self.tool.description.as_deref().unwrap_or_default().into(),
             parameters: parameters.into(),
@@ -39,8 +54,8 @@ impl AnyTool for McpTool {
         }
     }
 
-    /// The server checks the rest.
-    fn check(&self, arguments: &Value) -> Result<Option<String>, String> {
+    /// Checks only that the required arguments are present. The server validates the rest.
+    fn validate(&self, arguments: &Value) -> Result<Option<String>, String> {
         let required = self.tool.input_schema.get("required").and_then(Value::as_array);
         let mut required = required.into_iter().flatten().filter_map(Value::as_str);
         match required.find(|name| arguments.get(name).is_none()) {
@@ -49,33 +64,30 @@ impl AnyTool for McpTool {
         }
     }
 
-    fn invoke<'a>(
-        &'a self,
-        arguments: &'a Value,
-        context: Context<'a>,
-    ) -> BoxFuture<'a, Result<Output, ToolError>> {
+    fn invoke<'a>(&'a self, arguments: &'a Value, context: Context<'a>) -> OutputFuture<'a> {
         Box::pin(async move {
             let Connection { name, client, timeout_ms, .. } = &*self.connection;
             let mut request = CallToolRequestParams::new(self.tool.name.clone());
             request.arguments = arguments.as_object().cloned();
-            let patience = Duration::from_millis(context.patience_ms(*timeout_ms));
-            match tokio::time::timeout(patience, client.call_tool(request)).await {
-                Ok(Ok(result)) => present(result).await,
-                Ok(Err(error)) => Err(ToolError::new(format!("MCP server {name}: {error}"))),
-                Err(_) => Err(ToolError::new(format!("MCP server {name} did not answer in time"))),
+            let timeout = Duration::from_millis(context.cap_timeout_ms(*timeout_ms));
+            match tokio::time::timeout(timeout, client.call_tool(request)).await {
+                Ok(Ok(result)) => to_output(result).await,
+                Ok(Err(error)) => bail!("MCP server {name}: {error}"),
+                Err(_) => bail!("MCP server {name} did not answer in time"),
             }
         })
     }
 }
 
-async fn present(result: CallToolResult) -> Result<Output, ToolError> {
-    let (mut parts, mut pictures) = (Vec::new(), Vec::new());
+async fn to_output(result: CallToolResult) -> Result<Output, ToolError> {
+    let mut parts = Vec::new();
+    let mut pictures = Vec::new();
     for block in result.content {
         parts.push(match block {
             ContentBlock::Text(block) => block.text,
             ContentBlock::Image(block) if pictures.len() < MAX_PICTURES => {
                 let bytes = BASE64_STANDARD.decode(block.data).map_err(ToolError::new)?;
-                let shown = picture::show("picture", bytes).await?;
+                let shown = Output::picture("picture", bytes).await?;
                 pictures.extend(shown.pictures);
                 shown.text
             }

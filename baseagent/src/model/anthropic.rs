@@ -1,9 +1,13 @@
-//! Anthropic's messages.
+//! Anthropic's Messages API.
 
 use serde_json::{Value, json};
 
-use super::{Api, CallIds, End, Failure, Reply, Settings, ToolCall, Turn, Usage};
-use crate::{Output, registry::Spec};
+use super::{
+    api::{Api, Preamble, Settings},
+    error::ModelError,
+    message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage},
+};
+use crate::{Output, tool::ToolSpec};
 
 pub(super) struct Anthropic;
 
@@ -26,34 +30,35 @@ impl Api for Anthropic {
         headers
     }
 
-    fn preamble(&self, system: &str, tools: &[Spec], settings: &Settings) -> (Value, Vec<Value>) {
+    fn preamble(&self, system: &str, tools: &[ToolSpec], settings: &Settings) -> Preamble {
         let mut system = vec![text_block(system)];
-        mark(&mut system, settings.cache_breakpoints);
+        add_cache_breakpoint(&mut system, settings.cache_breakpoints);
         let mut fields = json!({"max_tokens": settings.max_output_tokens, "system": system});
-        let tool = |Spec { name, description, parameters, .. }: &Spec| json!({"name": name, "description": description, "input_schema": parameters});
         if !tools.is_empty() {
-            fields["tools"] = tools.iter().map(tool).collect();
+            fields["tools"] = tools.iter().map(tool_definition).collect();
         }
         (fields, Vec::new())
     }
 
     fn messages(&self, turn: &Turn, breakpoint: bool) -> Vec<Value> {
-        let mut content: Vec<_> = turn.exchanges().map(result_block).collect();
+        let mut content: Vec<_> = turn.calls_and_results().map(result_block).collect();
         content.extend(turn.note.as_deref().map(text_block));
-        mark(&mut content, breakpoint);
-        turn.assistant().into_iter().chain([json!({"role": "user", "content": content})]).collect()
+        add_cache_breakpoint(&mut content, breakpoint);
+        let user = json!({"role": "user", "content": content});
+        turn.assistant_message().into_iter().chain([user]).collect()
     }
 
-    fn reply(&self, body: &Value, mut ids: CallIds) -> Result<Reply, Failure> {
+    fn reply(&self, body: &Value, mut ids: CallIds) -> Result<Reply, ModelError> {
         let Some(mut blocks) = body["content"].as_array().cloned() else {
-            return Err(Failure::transient("the response has no content"));
+            return Err(ModelError::transient("the response has no content"));
         };
-        // The API writes empty text blocks, and refuses to read them.
+        // The API can return an empty text block, but refuses a request that contains one.
         let blank = |block: &Value| block["text"].as_str().is_some_and(|t| t.trim().is_empty());
         blocks.retain(|block| !blank(block));
         let mut calls = Vec::new();
         for block in blocks.iter_mut().filter(|block| block["type"] == "tool_use") {
-            let (id, arguments) = (ids.ensure(block), block["input"].to_string());
+            let id = ids.ensure(block);
+            let arguments = block["input"].to_string();
             if !block["input"].is_object() {
                 block["input"] = json!({});
             }
@@ -61,20 +66,26 @@ impl Api for Anthropic {
             calls.push(ToolCall { id, name, arguments });
         }
         let end = match body["stop_reason"].as_str() {
-            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => End::Cut,
-            Some("refusal") => End::Refused,
-            _ => End::Complete,
+            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => {
+                EndReason::Truncated
+            }
+            Some("refusal") => EndReason::Refused,
+            _ => EndReason::Complete,
         };
         let count = |name: &str| body["usage"][name].as_u64().unwrap_or(0);
         let cached = count("cache_read_input_tokens");
         let fresh = count("input_tokens").saturating_add(count("cache_creation_input_tokens"));
-        let (input, output) = (fresh.saturating_add(cached), count("output_tokens"));
+        let input = fresh.saturating_add(cached);
+        let output = count("output_tokens");
         let usage = Usage { input, cached, output, cost_usd: body["usage"]["cost"].as_f64() };
-        let all = |field: &str| blocks.iter().filter_map(|block| block[field].as_str()).collect();
-        let (text, reasoning) = (all("text"), all("thinking"));
+        let joined = |key: &str| blocks.iter().filter_map(|block| block[key].as_str()).collect();
         let raw = json!({"role": "assistant", "content": blocks});
-        Ok(Reply { raw, text, reasoning, calls, end, usage })
+        Ok(Reply { raw, text: joined("text"), reasoning: joined("thinking"), calls, end, usage })
     }
+}
+
+fn tool_definition(ToolSpec { name, description, parameters, .. }: &ToolSpec) -> Value {
+    json!({"name": name, "description": description, "input_schema": parameters})
 }
 
 fn text_block(text: &str) -> Value {
@@ -91,8 +102,8 @@ fn result_block((call, result): (&ToolCall, &Output)) -> Value {
 }
 
 /// Asks the provider to cache the prompt up to the end of `blocks`.
-fn mark(blocks: &mut [Value], breakpoint: bool) {
-    if let Some(last) = blocks.last_mut().filter(|_| breakpoint) {
+fn add_cache_breakpoint(blocks: &mut [Value], enabled: bool) {
+    if enabled && let Some(last) = blocks.last_mut() {
         last["cache_control"] = json!({"type": "ephemeral"});
     }
 }

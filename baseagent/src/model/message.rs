@@ -1,4 +1,4 @@
-//! The conversation, in no provider's shape.
+//! The conversation, independent of any provider's format.
 
 use std::{collections::HashSet, ops::AddAssign, sync::OnceLock};
 
@@ -8,12 +8,13 @@ use crate::Output;
 
 /// What the model said.
 pub(crate) struct Reply {
-    /// The provider's own message. It goes back as it came, with any fields unknown here.
+    /// The provider's own message. It is sent back in later requests with all its fields, including
+    /// those that this crate does not know.
     pub raw: Value,
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
-    pub end: End,
+    pub end: EndReason,
     pub usage: Usage,
 }
 
@@ -32,9 +33,10 @@ pub(crate) struct ToolCall {
 
 /// Why the model stopped writing.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum End {
+pub(crate) enum EndReason {
     Complete,
-    Cut,
+    /// The reply reached the limit on output tokens.
+    Truncated,
     Refused,
 }
 
@@ -56,16 +58,16 @@ impl AddAssign for Usage {
     }
 }
 
-/// A reply and all that answers it. Turns are kept or dropped whole, so a call is never parted
-/// from its result.
+/// One reply of the model, and everything that is sent in answer to it. The history keeps or drops
+/// whole turns, so a tool call is never separated from its result.
 #[derive(Default)]
 pub(crate) struct Turn {
     pub reply: Option<Reply>,
     /// One for each of the reply's calls.
     pub results: Vec<Output>,
-    /// What the agent then says, as the user.
+    /// A user message that follows the results, such as the task or a warning.
     pub note: Option<String>,
-    /// The turn's messages as JSON, so that each step encodes only what is new.
+    /// The turn's messages as JSON, cached so that each step encodes only the new turns.
     pub(super) encoded: OnceLock<String>,
 }
 
@@ -78,23 +80,24 @@ impl Turn {
         Self { note: Some(text), ..Self::default() }
     }
 
-    pub(crate) fn exchanges(&self) -> impl Iterator<Item = (&ToolCall, &Output)> {
+    /// Each tool call with its result.
+    pub(crate) fn calls_and_results(&self) -> impl Iterator<Item = (&ToolCall, &Output)> {
         self.reply.iter().flat_map(|reply| &reply.calls).zip(&self.results)
     }
 
-    /// The only way to change a turn that may have been sent.
+    /// Replaces a result and drops the cached JSON. Always change a result through this method.
     pub(crate) fn replace_result(&mut self, index: usize, result: Output) {
         self.results[index] = result;
         self.encoded.take();
     }
 
     /// The assistant's message, unless it is empty: providers refuse those.
-    pub(super) fn assistant(&self) -> Option<Value> {
+    pub(super) fn assistant_message(&self) -> Option<Value> {
         self.reply.as_ref().filter(|reply| !reply.is_empty()).map(|reply| reply.raw.clone())
     }
 }
 
-/// Hands out the ids of one reply's calls. Some servers leave them out or repeat them.
+/// Gives each call of one reply a unique id. Some servers leave ids out or repeat them.
 pub(super) struct CallIds {
     request: u64,
     taken: HashSet<String>,
@@ -105,7 +108,8 @@ impl CallIds {
         Self { request, taken: HashSet::new() }
     }
 
-    /// The id of `call`, which is given one if it has none of its own.
+    /// Returns the id of `call`. If the id is missing or taken, a new one such as `call_3_0` is
+    /// written into `call`.
     pub(super) fn ensure(&mut self, call: &mut Value) -> String {
         let id = match call["id"].as_str() {
             Some(id) if !id.is_empty() && !self.taken.contains(id) => id.to_owned(),

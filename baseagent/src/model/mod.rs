@@ -1,111 +1,54 @@
-//! Asks the model, in either API, and tries again where that can help.
+//! Sends the conversation to the model, in either API, and retries transient failures.
 
 mod anthropic;
-mod failure;
+mod api;
+mod error;
 mod message;
 mod openai;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use reqwest::header::{HeaderMap, HeaderValue};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use reqwest::{
+    Response,
+    header::{HeaderMap, HeaderValue},
+};
+use serde_json::Value;
 
-use self::{anthropic::Anthropic, message::CallIds, openai::OpenAi};
+use self::{anthropic::Anthropic, api::Api, message::CallIds, openai::OpenAi};
 pub(crate) use self::{
-    failure::{Failure, FailureKind},
-    message::{End, Reply, ToolCall, Turn, Usage},
+    api::Settings,
+    error::{ErrorKind, ModelError},
+    message::{EndReason, Reply, ToolCall, Turn, Usage},
     openai::tool_definition,
 };
-use crate::{http, registry::Spec};
+use crate::{http, tool::ToolSpec};
 
 /// The values of `LLM_API_FORMAT`. The first is the default.
 const APIS: [(&str, &dyn Api); 2] =
     [("openai_chat_completions", &OpenAi), ("anthropic_messages", &Anthropic)];
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// The delay before a retry. Jitter adds up to 100%, so that agents do not all retry at once: the
+/// first delay is 0.25 to 0.5 s, and the range doubles until it is 15 to 30 s.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter();
 
-/// The `[model]` table.
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Settings {
-    context_window: usize,
-    /// The part of the window that is kept for the reply.
-    max_output_tokens: usize,
-    /// Whether the model takes pictures.
-    pub vision: bool,
-    retries: u32,
-    timeout_sec: u32,
-    /// Anthropic's beta features.
-    betas: Vec<String>,
-    /// Mark where Anthropic should cache the prompt.
-    cache_breakpoints: bool,
-    /// More fields for every request, such as `temperature`.
-    extra: Map<String, Value>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            context_window: 200_000,
-            max_output_tokens: 32_000,
-            vision: true,
-            retries: 8,
-            timeout_sec: 900,
-            betas: Vec::new(),
-            cache_breakpoints: true,
-            extra: Map::new(),
-        }
-    }
-}
-
-impl Settings {
-    /// How many tokens a prompt may have.
-    pub(crate) fn usable_tokens(&self) -> usize {
-        self.context_window.saturating_sub(self.max_output_tokens)
-    }
-
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let reserved = ["messages", "stream"].into_iter().find(|key| self.extra.contains_key(*key));
-        match reserved {
-            Some(key) => Err(format!("model.extra may not set `{key}`")),
-            None if self.usable_tokens() < 1000 || self.max_output_tokens == 0 => Err(format!(
-                "model.max_output_tokens ({}) must be at least 1 and leave 1000 tokens of \
-                 model.context_window ({})",
-                self.max_output_tokens, self.context_window
-            )),
-            None if self.timeout_sec == 0 => Err("model.timeout_sec must be at least 1".into()),
-            None => Ok(()),
-        }
-    }
-}
-
-/// One provider's way to spell a conversation.
-trait Api: Sync {
-    /// The variables that hold the base URL and the key.
-    fn variables(&self) -> [&'static str; 2];
-    fn url(&self, base: Option<&str>) -> String;
-    fn headers(&self, key: Option<&str>, settings: &Settings) -> Vec<(&'static str, String)>;
-    /// A request's fields other than its messages, and the messages that come before any turn.
-    fn preamble(&self, system: &str, tools: &[Spec], settings: &Settings) -> (Value, Vec<Value>);
-    fn messages(&self, turn: &Turn, breakpoint: bool) -> Vec<Value>;
-    fn reply(&self, body: &Value, ids: CallIds) -> Result<Reply, Failure>;
-}
-
-/// Whether the variable `name` holds a key to the model.
-pub(crate) fn is_key(name: &str) -> bool {
+/// Whether the variable `name` holds an API key for the model.
+pub(crate) fn is_api_key(name: &str) -> bool {
     APIS.iter().any(|(_, api)| api.variables()[1] == name)
 }
 
 pub(crate) struct Model {
     pub name: String,
-    /// How many replies there have been, and what they used.
+    /// How many replies there have been, and their total usage.
     pub calls: u64,
     pub usage: Usage,
     api: &'static dyn Api,
     client: reqwest::Client,
     url: String,
-    headers: HeaderMap,
     /// Dollars for a million input, cached and output tokens.
     price: Option<[f64; 3]>,
     settings: Settings,
@@ -123,109 +66,114 @@ impl Model {
             let [(first, _), (second, _)] = APIS;
             return Err(format!("LLM_API_FORMAT is `{format}`, not {first} or {second}"));
         };
-        let [url_name, key_name] = api.variables();
-        if get(url_name).or(get(key_name)).is_none() {
-            return Err(format!("there is no way to reach {name}: set {key_name} or {url_name}"));
+        let [url_variable, key_variable] = api.variables();
+        if get(url_variable).or(get(key_variable)).is_none() {
+            return Err(format!(
+                "there is no way to reach {name}: set {key_variable} or {url_variable}"
+            ));
         }
-        let url = api.url(get(url_name).map(|base| base.trim_end_matches('/')));
-        let client = http::client(&url).map_err(|cause| format!("{url_name} {cause}"))?;
+        let url = api.url(get(url_variable).map(|base| base.trim_end_matches('/')));
+        let client =
+            http::client_builder(&url).map_err(|cause| format!("{url_variable} {cause}"))?;
         let mut headers = HeaderMap::new();
         headers.insert("content-type", HeaderValue::from_static("application/json"));
-        for (header, value) in api.headers(get(key_name), settings) {
+        for (header, value) in api.headers(get(key_variable), settings) {
             let invalid = |_| format!("the {header} header has a character that HTTP forbids");
             headers.insert(header, value.parse().map_err(invalid)?);
         }
+        let timeout = Duration::from_secs(settings.timeout_sec.into());
+        let client = client.default_headers(headers).timeout(timeout);
         Ok(Self {
             name: name.into(),
             calls: 0,
             usage: Usage::default(),
             api,
-            client: client.build().map_err(|error| Failure::from(error).to_string())?,
+            client: client.build().map_err(|error| ModelError::from(error).to_string())?,
             url,
-            headers,
-            price: get("LLM_PRICE").map(read_price).transpose()?,
+            price: get("LLM_PRICE").map(parse_price).transpose()?,
             settings: settings.clone(),
         })
     }
 
-    /// The model's next reply. A transient failure comes back only once the retries are spent.
+    /// Asks for the model's next reply. A transient failure is returned only after all retries.
     pub(crate) async fn ask(
         &mut self,
         system: &str,
-        tools: &[Spec],
+        tools: &[ToolSpec],
         turns: &[Turn],
-    ) -> Result<Reply, Failure> {
-        let (body, mut attempt) = (Bytes::from(self.body(system, tools, turns)), 0);
-        let mut reply = loop {
-            let mut asked_for = None;
-            match self.send(body.clone(), &mut asked_for).await {
-                Err(failure)
-                    if failure.kind == FailureKind::Transient
-                        && attempt < self.settings.retries =>
-                {
-                    let wait = asked_for.unwrap_or_else(|| failure::backoff(attempt));
-                    tokio::time::sleep(wait).await;
-                    attempt += 1;
-                }
-                outcome => break outcome?,
-            }
-        };
-        let Usage { input, cached, output, cost_usd } = &mut reply.usage;
-        if let (None, Some(price)) = (&cost_usd, self.price) {
-            let tokens = [input.saturating_sub(*cached), *cached, *output];
-            *cost_usd = Some(tokens.iter().zip(price).map(|(n, usd)| *n as f64 * usd / 1e6).sum());
-        }
+    ) -> Result<Reply, ModelError> {
+        let body = Bytes::from(self.body(system, tools, turns));
+        let mut reply = (|| self.send(body.clone()))
+            .retry(BACKOFF.with_max_times(self.settings.retries as usize))
+            .when(|error| error.kind == ErrorKind::Transient)
+            // `delay` is `None` once the retries are used up, whatever the provider asks for.
+            .adjust(|error, delay| delay.map(|delay| error.retry_after.unwrap_or(delay)))
+            .await?;
+        reply.usage.cost_usd = reply.usage.cost_usd.or(self.estimate_cost(reply.usage));
         self.calls += 1;
         self.usage += reply.usage;
         Ok(reply)
     }
 
-    fn body(&self, system: &str, tools: &[Spec], turns: &[Turn]) -> String {
-        let (mut fields, first) = self.api.preamble(system, tools, &self.settings);
+    /// The cost in dollars at `LLM_PRICE`, if that is set.
+    fn estimate_cost(&self, Usage { input, cached, output, .. }: Usage) -> Option<f64> {
+        let tokens = [input.saturating_sub(cached), cached, output];
+        Some(tokens.iter().zip(self.price?).map(|(count, usd)| *count as f64 * usd / 1e6).sum())
+    }
+
+    /// The request as JSON. It is joined as text, so that older turns are not encoded again.
+    fn body(&self, system: &str, tools: &[ToolSpec], turns: &[Turn]) -> String {
+        let (mut fields, leading) = self.api.preamble(system, tools, &self.settings);
         fields["model"] = self.name.as_str().into();
         for (name, value) in &self.settings.extra {
             fields[name] = value.clone();
         }
-        let list = |messages: Vec<Value>| messages.iter().map(|one| format!("{one},")).collect();
+        let encode =
+            |messages: Vec<Value>| messages.iter().map(|message| format!("{message},")).collect();
         let mut body = fields.to_string();
+        // Remove the closing brace.
         body.pop();
-        body.extend([r#","messages":["#.to_owned(), list(first)]);
-        // The last turn's breakpoint writes the cache; the one before finds the last step's.
-        let marked = if self.settings.cache_breakpoints { 2 } else { 0 };
-        let (settled, latest) = turns.split_at(turns.len().saturating_sub(marked));
-        for turn in settled {
-            body += turn.encoded.get_or_init(|| list(self.api.messages(turn, false)));
+        body.extend([r#","messages":["#.to_owned(), encode(leading)]);
+        // The last two turns get a cache breakpoint. The last turn's writes the provider's cache,
+        // and the other reads what the previous step wrote.
+        let breakpoints = if self.settings.cache_breakpoints { 2 } else { 0 };
+        let (older, latest) = turns.split_at(turns.len().saturating_sub(breakpoints));
+        for turn in older {
+            body += turn.encoded.get_or_init(|| encode(self.api.messages(turn, false)));
         }
-        body.extend(latest.iter().map(|turn| list(self.api.messages(turn, true))));
+        body.extend(latest.iter().map(|turn| encode(self.api.messages(turn, true))));
+        // Remove the last comma.
         body.pop();
         body + "]}"
     }
 
-    async fn send(&self, body: Bytes, wait: &mut Option<Duration>) -> Result<Reply, Failure> {
-        let request = self.client.post(&self.url).headers(self.headers.clone()).body(body);
-        let timeout = Duration::from_secs(self.settings.timeout_sec.into());
-        let mut response = request.timeout(timeout).send().await?;
-        *wait = failure::retry_after(response.headers());
+    async fn send(&self, body: Bytes) -> Result<Reply, ModelError> {
+        let response = self.client.post(&self.url).body(body).send().await?;
+        let retry_after = error::retry_after(response.headers());
+        self.read_reply(response).await.map_err(|error| ModelError { retry_after, ..error })
+    }
+
+    async fn read_reply(&self, mut response: Response) -> Result<Reply, ModelError> {
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > MAX_RESPONSE_BYTES {
-                return Err(Failure::transient("the response is over 16 MiB"));
+                return Err(ModelError::transient("the response is over 16 MiB"));
             }
         }
         let text = String::from_utf8_lossy(&bytes);
         if !response.status().is_success() {
-            return Err(Failure::from_status(response.status().as_u16(), &text));
+            return Err(ModelError::from_status(response.status().as_u16(), &text));
         }
         match serde_json::from_str::<Value>(&text) {
             Ok(body) if body["error"].is_null() => self.api.reply(&body, CallIds::new(self.calls)),
-            Ok(body) => Err(Failure::inside_success(&body)),
-            Err(_) => Err(Failure::transient(format!("the response is not JSON: {text:.200}"))),
+            Ok(body) => Err(ModelError::inside_success(&body["error"])),
+            Err(_) => Err(ModelError::transient(format!("the response is not JSON: {text:.200}"))),
         }
     }
 }
 
-fn read_price(text: &str) -> Result<[f64; 3], String> {
+fn parse_price(text: &str) -> Result<[f64; 3], String> {
     let amount = |part: &str| part.trim().parse().ok().filter(|usd| (0.0..f64::MAX).contains(usd));
     let amounts: Option<Vec<f64>> = text.split(',').map(amount).collect();
     amounts.and_then(|amounts| amounts.try_into().ok()).ok_or_else(|| {

@@ -2,13 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Api, CallIds, End, Failure, Reply, Settings, ToolCall, Turn, Usage};
-use crate::registry::Spec;
+use super::{
+    api::{Api, Preamble, Settings},
+    error::ModelError,
+    message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage},
+};
+use crate::tool::ToolSpec;
 
 pub(super) struct OpenAi;
 
 /// A tool as this API describes it, which trajectories also use.
-pub(crate) fn tool_definition(Spec { name, description, parameters, .. }: &Spec) -> Value {
+pub(crate) fn tool_definition(ToolSpec { name, description, parameters, .. }: &ToolSpec) -> Value {
     let function = json!({"name": name, "description": description, "parameters": parameters});
     json!({"type": "function", "function": function})
 }
@@ -26,19 +30,18 @@ impl Api for OpenAi {
         key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
     }
 
-    /// No limit on output is sent: servers disagree on its name, and refuse one that is too high.
-    fn preamble(&self, system: &str, tools: &[Spec], _: &Settings) -> (Value, Vec<Value>) {
-        let fields = match tools {
-            [] => json!({}),
-            _ => json!({"tools": tools.iter().map(tool_definition).collect::<Value>()}),
-        };
+    /// No limit on output tokens is sent. Servers disagree on the name of that field, and refuse a
+    /// value that is too high.
+    fn preamble(&self, system: &str, tools: &[ToolSpec], _: &Settings) -> Preamble {
+        let tools: Vec<_> = tools.iter().map(tool_definition).collect();
+        let fields = if tools.is_empty() { json!({}) } else { json!({"tools": tools}) };
         (fields, vec![json!({"role": "system", "content": system})])
     }
 
     fn messages(&self, turn: &Turn, _breakpoint: bool) -> Vec<Value> {
-        let mut messages = Vec::from_iter(turn.assistant());
+        let mut messages = Vec::from_iter(turn.assistant_message());
         let mut pictures = Vec::new();
-        for (call, result) in turn.exchanges() {
+        for (call, result) in turn.calls_and_results() {
             let content = result.to_string();
             messages.push(json!({"role": "tool", "tool_call_id": call.id, "content": content}));
             // A tool message takes only text, so pictures follow in a message from the user.
@@ -56,22 +59,23 @@ impl Api for OpenAi {
         messages
     }
 
-    fn reply(&self, body: &Value, mut ids: CallIds) -> Result<Reply, Failure> {
+    fn reply(&self, body: &Value, mut ids: CallIds) -> Result<Reply, ModelError> {
         let choice = &body["choices"][0];
+        if !choice["error"].is_null() {
+            return Err(ModelError::inside_success(&choice["error"]));
+        }
+        let refused = choice["message"]["refusal"].as_str().is_some_and(|text| !text.is_empty());
         let end = match choice["finish_reason"].as_str() {
-            _ if !choice["error"].is_null() => return Err(Failure::inside_success(choice)),
             Some(reason @ ("error" | "insufficient_system_resource")) => {
-                return Err(Failure::transient(format!("the reply ended with `{reason}`")));
+                return Err(ModelError::transient(format!("the reply ended with `{reason}`")));
             }
-            Some("length") => End::Cut,
-            Some("content_filter") => End::Refused,
-            _ if choice["message"]["refusal"].as_str().is_some_and(|t| !t.is_empty()) => {
-                End::Refused
-            }
-            _ => End::Complete,
+            Some("length") => EndReason::Truncated,
+            Some("content_filter") => EndReason::Refused,
+            _ if refused => EndReason::Refused,
+            _ => EndReason::Complete,
         };
         let Some(mut message) = choice["message"].as_object().cloned() else {
-            return Err(Failure::transient("the response has no choices"));
+            return Err(ModelError::transient("the response has no choices"));
         };
         message.insert("role".into(), "assistant".into());
         let mut calls = Vec::new();
@@ -82,7 +86,8 @@ impl Api for OpenAi {
         if calls.is_empty() {
             message.remove("tool_calls");
         }
-        let (raw, usage) = (Value::Object(message), &body["usage"]);
+        let raw = Value::Object(message);
+        let usage = &body["usage"];
         let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
         let usage = Usage {
             input: usage["prompt_tokens"].as_u64().unwrap_or(0),
@@ -99,7 +104,8 @@ impl Api for OpenAi {
     }
 }
 
-/// Reads a call, and mends in place what a server would refuse to be sent back.
+/// Reads a tool call. It also repairs `call` in place, because the call goes back in the next
+/// request and a server refuses a missing id or arguments that are not a JSON object.
 fn read_call(call: &mut Value, ids: &mut CallIds) -> ToolCall {
     let id = ids.ensure(call);
     call["type"] = "function".into();

@@ -1,6 +1,6 @@
 //! Works out from a unified diff's headers which file is meant, and what happens to it.
 
-use super::{Action, Change, Hunk, Mode};
+use super::change::{Action, Change, Hunk, Mode};
 
 #[derive(Default)]
 pub(super) struct Headers {
@@ -16,26 +16,22 @@ pub(super) struct Headers {
 }
 
 impl Headers {
-    /// From what follows `diff --git`. Names may hold spaces, but the two are equally long unless
-    /// later lines give them.
+    /// Reads the two names after `diff --git`. A name may hold spaces, so the text is split in the
+    /// middle. The names differ in length only for a rename or a copy, and later lines then give
+    /// them.
     pub(super) fn git(names: &str) -> Self {
         let (old, new) = names.split_at_checked(names.len() / 2).unwrap_or_default();
         Self { old: unquote(old), new: unquote(new.trim_start()), ..Self::default() }
     }
 
-    pub(super) fn plain(old: &str, new: &str) -> Self {
-        let mut headers = Self::default();
-        headers.name(old, new);
-        headers
-    }
-
-    /// Takes what follows `---` and `+++`.
-    pub(super) fn name(&mut self, old: &str, new: &str) {
+    /// Reads the text after `---` and `+++`.
+    pub(super) fn read_names(&mut self, old: &str, new: &str) {
         let read = |text: &str| {
             let (name, time) = text.split_once('\t').unwrap_or((text.trim_end(), ""));
             (unquote(name), name == "/dev/null", time.starts_with("1970-01-01 00:00:00.0"))
         };
-        let ((old, no_old, old_epoch), (new, no_new, new_epoch)) = (read(old), read(new));
+        let (old, no_old, old_epoch) = read(old);
+        let (new, no_new, new_epoch) = read(new);
         // `diff -N` dates a missing file at the epoch.
         self.added |= no_old || (old_epoch && !new_epoch);
         self.deleted |= no_new || (new_epoch && !old_epoch);
@@ -47,11 +43,13 @@ impl Headers {
         }
     }
 
-    /// Takes one of git's extended header lines. Any other line is commentary.
-    pub(super) fn extend(&mut self, line: &str) -> Result<(), &'static str> {
+    /// Reads one of git's extended header lines, such as `new mode 100755`. Other text is ignored,
+    /// unless it looks like a line of a hunk.
+    pub(super) fn read_extended(&mut self, line: &str) -> Result<(), &'static str> {
         match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
             [verb @ ("rename" | "copy"), "from", name] => {
-                (self.from, self.copied) = (Some(unquote(name)), verb == "copy");
+                self.from = Some(unquote(name));
+                self.copied = verb == "copy";
             }
             ["rename" | "copy", "to", name] => self.to = Some(unquote(name)),
             ["deleted", "file", _] => self.deleted = true,
@@ -69,7 +67,7 @@ impl Headers {
     }
 
     pub(super) fn into_change(self, hunks: Vec<Hunk>) -> Result<Change, String> {
-        let mut names = self.names();
+        let mut names = self.candidate_paths();
         let action = match (self.from, self.to) {
             (Some(from), Some(to)) if self.copied => Action::Copy { from, to },
             (Some(from), Some(to)) => Action::Rename { from, to },
@@ -82,7 +80,7 @@ impl Headers {
     }
 
     /// The paths that may be meant, likeliest first.
-    fn names(&self) -> Vec<String> {
+    fn candidate_paths(&self) -> Vec<String> {
         let (old, new) = (self.old.as_str(), self.new.as_str());
         let mut names = match (old.strip_prefix("a/"), new.strip_prefix("b/")) {
             (Some(old), Some(new)) => vec![new, old],
@@ -92,7 +90,7 @@ impl Headers {
                 (Some((left, name)), Some((right, same))) if name == same && left != right => {
                     vec![name, old, new]
                 }
-                // Of `main.c.orig` and `main.c`, or `main.c` and `main.c.new`, the shorter.
+                // Prefer the shorter name: `main.c` rather than `main.c.orig` or `main.c.new`.
                 _ if self.added || (!self.deleted && new.len() < old.len()) => vec![new, old],
                 _ => vec![old, new],
             },
@@ -125,6 +123,7 @@ fn unquote(name: &str) -> String {
                 ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), 4)
             }
             [b'\\', letter, ..] => {
+                // The escapes `\a` to `\r`, in this order, are the bytes 7 to 13.
                 let control = b"abtnvfr".iter().position(|known| *known == letter);
                 (control.map_or(letter, |index| 7 + index as u8), 2)
             }
@@ -133,10 +132,10 @@ fn unquote(name: &str) -> String {
         bytes.push(byte);
         rest = &rest[length..];
     }
-    // The bridge spells a byte B that is not UTF-8 as U+10FF00 + B.
-    let spell = |byte: &u8| char::from_u32(0x10_FF00 + u32::from(*byte));
+    // In a path, the bridge encodes a byte B that is not UTF-8 as the character U+10FF00 + B.
+    let escape = |byte: &u8| char::from_u32(0x10_FF00 + u32::from(*byte));
     let chunks = bytes.utf8_chunks();
     chunks
-        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().filter_map(spell)))
+        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().filter_map(escape)))
         .collect()
 }

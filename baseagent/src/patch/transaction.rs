@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use drydock_bridge::{Kind, Remove, Stat, Symlink};
 
-use super::{Action, Change, Mode, hunk};
+use super::{
+    change::{Action, Change, Mode},
+    matching,
+};
 use crate::{
     ToolError, Workspace,
+    error::bail,
     workspace::{join, split},
 };
 
@@ -19,59 +23,61 @@ struct Node {
     is_link: bool,
 }
 
-struct Slot {
-    before: Option<Node>,
-    after: Option<Node>,
+/// What is at a path, or `None` if there is no file.
+type State = Option<Node>;
+
+/// One path before and after the patch.
+struct StagedPath {
+    before: State,
+    after: State,
 }
 
 pub(super) struct Transaction<'a> {
     workspace: &'a Workspace,
-    /// By real path, so that two names for one file share a slot.
-    slots: BTreeMap<String, Slot>,
+    /// Keyed by real path, so that two names for one file share an entry.
+    paths: BTreeMap<String, StagedPath>,
 }
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(workspace: &'a Workspace) -> Self {
-        Self { workspace, slots: BTreeMap::new() }
+        Self { workspace, paths: BTreeMap::new() }
     }
 
-    /// Works out one change, and describes it.
+    /// Applies one change in memory, and returns a line that describes it.
     pub(super) async fn stage(&mut self, change: &Change) -> Result<String, ToolError> {
-        let missing = |name: &str| ToolError::new(format!("{name}: there is no such file"));
+        let missing = |name: &str| format!("{name}: there is no such file");
         match &change.action {
             Action::Add(name) => {
                 self.create(name, patched(name, Node::default(), change)?).await?;
                 Ok(format!("Added {name}"))
             }
             Action::Delete(name) => {
-                let node = self.slot(name, false).await?.after.take().ok_or(missing(name))?;
+                let node = self.staged(name, false).await?.after.take().ok_or(missing(name))?;
                 if !change.hunks.is_empty() && !patched(name, node, change)?.content.is_empty() {
-                    return Err(ToolError::new(format!("{name} has more than the patch deletes")));
+                    bail!("{name} has more than the patch deletes");
                 }
                 Ok(format!("Deleted {name}"))
             }
             Action::Update(names) => {
+                if change.hunks.is_empty() && change.mode.is_none() {
+                    bail!("{}: the patch has no hunk for it", names[0]);
+                }
                 for name in names {
-                    if change.hunks.is_empty() && change.mode.is_none() {
-                        return Err(ToolError::new(format!(
-                            "{name}: the patch has no hunk for it"
-                        )));
-                    }
-                    let slot = self.slot(name, change.mode != Some(Mode::Link)).await?;
-                    if let Some(node) = slot.after.take() {
-                        slot.after = Some(patched(name, node, change)?);
+                    let staged = self.staged(name, change.mode != Some(Mode::Link)).await?;
+                    if let Some(node) = staged.after.take() {
+                        staged.after = Some(patched(name, node, change)?);
                         return Ok(format!("Updated {name}"));
                     }
                 }
-                Err(missing(&names.join(" or ")))
+                Err(missing(&names.join(" or ")).into())
             }
             Action::Rename { from, to } => {
-                let node = self.slot(from, false).await?.after.take().ok_or(missing(from))?;
+                let node = self.staged(from, false).await?.after.take().ok_or(missing(from))?;
                 self.create(to, patched(from, node, change)?).await?;
                 Ok(format!("Renamed {from} to {to}"))
             }
             Action::Copy { from, to } => {
-                let node = self.slot(from, false).await?.before.clone().ok_or(missing(from))?;
+                let node = self.staged(from, false).await?.before.clone().ok_or(missing(from))?;
                 self.create(to, patched(from, node, change)?).await?;
                 Ok(format!("Copied {from} to {to}"))
             }
@@ -79,26 +85,28 @@ impl<'a> Transaction<'a> {
     }
 
     async fn create(&mut self, name: &str, node: Node) -> Result<(), ToolError> {
-        match self.slot(name, false).await?.after.replace(node) {
-            Some(_) => Err(ToolError::new(format!("{name} already exists; update it instead"))),
+        match self.staged(name, false).await?.after.replace(node) {
+            Some(_) => bail!("{name} already exists; update it instead"),
             None => Ok(()),
         }
     }
 
-    /// The slot of `name` itself or, with `follow`, of what it links to.
-    async fn slot(&mut self, name: &str, follow: bool) -> Result<&mut Slot, ToolError> {
+    /// The entry for `name`, which is loaded on first use. With `follow`, a link leads to the entry
+    /// of its target.
+    async fn staged(&mut self, name: &str, follow: bool) -> Result<&mut StagedPath, ToolError> {
         let path = match split(name) {
-            (_, "" | "." | "..") => return Err(ToolError::new(format!("`{name}` names no file"))),
+            (_, "" | "." | "..") => bail!("`{name}` names no file"),
             _ if follow => self.workspace.real_path(name).await?,
             (folder, last) => join(&self.workspace.real_path(folder).await?, last),
         };
-        let before = if self.slots.contains_key(&path) { None } else { self.load(&path).await? };
-        Ok(self.slots.entry(path).or_insert_with(|| Slot { after: before.clone(), before }))
+        let before = if self.paths.contains_key(&path) { None } else { self.load(&path).await? };
+        Ok(self.paths.entry(path).or_insert_with(|| StagedPath { after: before.clone(), before }))
     }
 
-    async fn load(&self, path: &str) -> Result<Option<Node>, ToolError> {
+    async fn load(&self, path: &str) -> Result<State, ToolError> {
         let stat = Stat { no_follow: true, ..Stat::new(path) };
-        // A folder may be emptied by this same patch. If not, writing over it fails.
+        // Treat a folder as absent, since this patch may delete all its files. If it does not,
+        // writing over the folder fails.
         let found = self.workspace.environment.call(stat).await?;
         let Some(entry) = found.filter(|entry| entry.kind != Kind::Dir) else { return Ok(None) };
         Ok(Some(match entry.target {
@@ -110,42 +118,40 @@ impl<'a> Transaction<'a> {
         }))
     }
 
+    /// Writes the staged changes. If a write fails, the earlier ones are undone.
     pub(super) async fn commit(self) -> Result<(), ToolError> {
-        let mut steps: Vec<_> = self.slots.iter().filter(|(_, s)| s.before != s.after).collect();
+        let mut steps: Vec<_> = self.paths.iter().filter(|(_, s)| s.before != s.after).collect();
         // Removals go first, since a folder may take a file's place or a file a folder's.
-        steps.sort_by_key(|(_, slot)| slot.after.is_some());
-        for (done, (path, slot)) in steps.iter().enumerate() {
-            let Err(error) = self.put(path, &slot.before, &slot.after).await else { continue };
-            let mut stuck = Vec::new();
-            for (path, slot) in steps[..=done].iter().rev() {
-                let now = self.load(path).await.unwrap_or_else(|_| slot.after.clone());
-                if now != slot.before && self.put(path, &now, &slot.before).await.is_err() {
-                    stuck.push(path.as_str());
+        steps.sort_by_key(|(_, staged)| staged.after.is_some());
+        for (done, (path, staged)) in steps.iter().enumerate() {
+            let Err(error) = self.put(path, &staged.before, &staged.after).await else { continue };
+            let mut not_restored = Vec::new();
+            for (path, staged) in steps[..=done].iter().rev() {
+                let now = self.load(path).await.unwrap_or_else(|_| staged.after.clone());
+                if now != staged.before && self.put(path, &now, &staged.before).await.is_err() {
+                    not_restored.push(path.as_str());
                 }
             }
-            return Err(match stuck.join(", ").as_str() {
-                _ if error.fatal => error,
-                "" => ToolError::new(format!("no file was changed: {error}")),
-                stuck => ToolError::new(format!("{error}; and could not put back {stuck}")),
-            });
+            if error.fatal {
+                return Err(error);
+            } else if not_restored.is_empty() {
+                bail!("no file was changed: {error}");
+            }
+            bail!("{error}; and could not put back {}", not_restored.join(", "));
         }
         Ok(())
     }
 
     /// Turns what is at `path` from `old` into `new`.
-    async fn put(
-        &self,
-        path: &str,
-        old: &Option<Node>,
-        new: &Option<Node>,
-    ) -> Result<(), ToolError> {
+    async fn put(&self, path: &str, old: &State, new: &State) -> Result<(), ToolError> {
         let environment = &self.workspace.environment;
         let remove =
             |path: &str| environment.call(Remove { path: path.into(), ..Remove::default() });
         let Some(new) = new else {
             remove(path).await?;
             // As git does, remove the folders that this leaves empty.
-            let (inside, mut folder) = (format!("{}/", self.workspace.cwd()), split(path).0);
+            let inside = format!("{}/", self.workspace.cwd());
+            let mut folder = split(path).0;
             while folder.starts_with(&inside)
                 && self.workspace.resolve(split(folder).0).await.is_ok()
                 && remove(folder).await.is_ok()
@@ -168,10 +174,11 @@ impl<'a> Transaction<'a> {
 }
 
 fn patched(name: &str, node: Node, change: &Change) -> Result<Node, ToolError> {
-    let content = hunk::apply(&node.content, &change.hunks)
-        .map_err(|cause| ToolError::new(format!("{name}: {cause}")))?;
+    let content = matching::apply(&node.content, &change.hunks)
+        .map_err(|cause| format!("{name}: {cause}"))?;
     let permissions = match (change.mode, node.permissions) {
         (Some(Mode::Executable), None) => Some(0o755),
+        // Whoever may read the file may now execute it.
         (Some(Mode::Executable), Some(bits)) => Some(bits | (bits & 0o444) >> 2),
         (Some(Mode::Plain), Some(bits)) => Some(bits & !0o111),
         (_, permissions) => permissions,

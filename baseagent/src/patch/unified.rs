@@ -1,13 +1,16 @@
 //! Parses unified diffs: git's, `diff -u`'s, and a model's, whose numbers are often wrong.
 
-use super::{Change, Hunk, bad_line, headers::Headers, hunk::Sign};
+use super::{
+    change::{Change, Hunk, Sign, bad_line},
+    headers::Headers,
+};
 
-/// What `@@ -start,old +_,new @@` says.
+/// The numbers in a hunk header, `@@ -start,old +_,new @@`.
 pub(super) struct Ranges {
-    /// As an index.
+    /// The index of the first old line, counting from 0.
     pub start: usize,
-    old: usize,
-    new: usize,
+    /// How many old and new lines the hunk has.
+    counts: (usize, usize),
 }
 
 pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
@@ -19,28 +22,30 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
         if let Some(names) = line.strip_prefix("diff --git ") {
             files.push((Headers::git(names), Vec::new()));
         } else if let Some((old, new)) = file_names(&lines[index..]) {
-            match files.last_mut() {
-                Some((headers, _)) if in_headers => headers.name(old, new),
-                _ => files.push((Headers::plain(old, new), Vec::new())),
+            if !in_headers {
+                files.push(Default::default());
             }
+            let last = files.len() - 1;
+            files[last].0.read_names(old, new);
             index += 1;
         } else if line.starts_with("@@") {
             let (_, hunks) = files.last_mut().ok_or_else(|| bad("has no `---` and `+++` above"))?;
-            let (hunk, end) = hunk(lines, index)?;
+            let (hunk, end) = parse_hunk(lines, index)?;
             hunks.push(hunk);
             index = end - 1;
         } else if line.starts_with("Binary files ") || line == "GIT binary patch" {
             return Err(bad("is a change to a binary file; make that with shell_command"));
-        } else if let Some((headers, _)) = files.last_mut().filter(|_| in_headers) {
-            headers.extend(line).map_err(bad)?;
+        } else if in_headers && let Some((headers, _)) = files.last_mut() {
+            headers.read_extended(line).map_err(bad)?;
         }
         index += 1;
     }
     files.into_iter().map(|(headers, hunks)| headers.into_change(hunks)).collect()
 }
 
-/// The names in the `---` and `+++` lines that `rest` starts with. Only git's prefixes or an `@@`
-/// tell them from a removed `-- x` and an added `++ y`.
+/// The names in the `---` and `+++` lines that `rest` starts with. A removed `-- x` and an added
+/// `++ y` look the same, so the lines count as a header only if they have git's `a/` and `b/` or an
+/// `@@` follows.
 fn file_names<'a>(rest: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let [old, new, next, ..] = rest else { return None };
     let (old, new) = (old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?);
@@ -57,34 +62,42 @@ pub(super) fn ranges(header: &str) -> Option<Ranges> {
     let (start, old) = range(words.next()?.strip_prefix('-')?)?;
     let (_, new) = range(words.next()?.strip_prefix('+')?)?;
     // With no old lines, the number is that of the line before.
-    Some(Ranges { start: start.saturating_sub(usize::from(old > 0)), old, new })
+    Some(Ranges { start: start.saturating_sub(usize::from(old > 0)), counts: (old, new) })
 }
 
-/// The hunk whose header is at `header`, and the index after it. The body decides its length; the
-/// header's counts only tell it from what trails a patch.
-fn hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
+/// Parses the hunk whose header is at index `header`, and returns it with the index after it. A
+/// model's counts are often wrong, so the body decides the length. The counts only help to tell the
+/// body from text after the patch.
+fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     let ranges = ranges(lines[header]);
     let mut hunk = Hunk { start: ranges.as_ref().map(|ranges| ranges.start), ..Hunk::default() };
-    let (mut end, mut counts) = (header + 1, (0, 0));
-    let complete = |counts| ranges.as_ref().is_some_and(|said| (said.old, said.new) == counts);
+    let mut end = header + 1;
+    // The old and new lines read so far.
+    let mut counts = (0, 0);
+    let complete = |counts| ranges.as_ref().is_some_and(|ranges| ranges.counts == counts);
     while let Some(&line) = lines.get(end) {
+        // `git format-patch` ends a patch with the line `-- ` and its version.
         let signature = line == "-- " && complete(counts);
         if signature || file_names(&lines[end..]).is_some() || !hunk.push(line) {
             break;
         }
-        if let Some((sign, _)) = hunk.lines.last().filter(|_| !line.starts_with('\\')) {
+        if !line.starts_with('\\')
+            && let Some((sign, _)) = hunk.lines.last()
+        {
             counts.0 += usize::from(*sign != Sign::Add);
             counts.1 += usize::from(*sign != Sign::Remove);
         }
         end += 1;
     }
+    // Trailing empty lines are context only if the header's counts include them.
     for _ in lines[header + 1..end].iter().rev().take_while(|line| line.is_empty()) {
         if !complete(counts) {
             hunk.lines.pop();
             counts = (counts.0 - 1, counts.1 - 1);
         }
     }
-    // Skipping the rest of a hunk would apply half of it without a word.
+    // If more `+` or `-` lines follow, the hunk has a malformed line. Ignoring them would silently
+    // apply half of the hunk.
     let starts_section = |index: &usize| {
         ["@@", "diff ", "```"].iter().any(|start| lines[*index].starts_with(start))
             || file_names(&lines[*index..]).is_some()

@@ -1,7 +1,8 @@
-//! Remembers results that depend on one file, for as long as that file is provably unchanged.
+//! Caches results that depend on one file, for as long as that file is unchanged.
 //!
-//! The proof is the file's change time, which every write moves and no program can set. Nothing
-//! is invalidated, so it does not matter who writes: a tool, a command or a background process.
+//! The key includes the file's change time (ctime), which every write moves and no program can set.
+//! No entry needs to be invalidated, so it does not matter whether a tool, a command or a
+//! background process writes the file.
 
 use std::{num::NonZeroUsize, sync::Mutex};
 
@@ -9,10 +10,9 @@ use drydock_bridge::{Entry, Kind};
 use lru::LruCache;
 use serde::Serialize;
 
-use super::Output;
-use crate::workspace::lock;
+use crate::{Output, workspace::lock};
 
-const ENTRIES: NonZeroUsize = NonZeroUsize::new(64).expect("not zero");
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(64).expect("not zero");
 const SECOND_NS: i64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -35,28 +35,26 @@ pub(super) struct Key {
 impl Key {
     /// `None` if the file could change without its change time showing it.
     pub(super) fn new(call: String, file: Entry) -> Option<Self> {
-        // A second write within one tick of the filesystem's clock gets the same time. A tick is
-        // at most 10 ms, or 2 s on a filesystem that keeps whole seconds.
+        // Two writes within one tick of the filesystem's clock get the same change time, so a file
+        // must be older than a tick. A tick is at most 10 ms, or 2 s on a filesystem that keeps
+        // whole seconds. With a margin, that is 50 ms or 3 s.
         let tick = if file.changed_ns % SECOND_NS == 0 { 3 * SECOND_NS } else { SECOND_NS / 20 };
-        let settled = file.observed_ns.saturating_sub(file.changed_ns) > tick;
+        let too_recent = file.observed_ns.saturating_sub(file.changed_ns) <= tick;
         let generated =
             file.size == 0 || ["/proc/", "/sys/"].iter().any(|root| file.path.starts_with(root));
-        let Entry { path, inode, size, changed_ns, kind, .. } = file;
-        (kind == Kind::File && settled && !generated).then_some(Self {
-            call,
-            path,
-            inode,
-            size,
-            changed_ns,
-        })
+        if file.kind != Kind::File || too_recent || generated {
+            return None;
+        }
+        let Entry { path, inode, size, changed_ns, .. } = file;
+        Some(Self { call, path, inode, size, changed_ns })
     }
 }
 
-pub(super) struct Cache(Mutex<(LruCache<Key, Output>, CacheStats)>);
+pub(crate) struct Cache(Mutex<(LruCache<Key, Output>, CacheStats)>);
 
 impl Cache {
     pub(super) fn new() -> Self {
-        Self(Mutex::new((LruCache::new(ENTRIES), CacheStats::default())))
+        Self(Mutex::new((LruCache::new(CAPACITY), CacheStats::default())))
     }
 
     /// A call with no key counts as a miss.
@@ -72,7 +70,7 @@ impl Cache {
         lock(&self.0).0.put(key, output);
     }
 
-    pub(super) fn stats(&self) -> CacheStats {
+    pub(crate) fn stats(&self) -> CacheStats {
         lock(&self.0).1
     }
 }

@@ -1,7 +1,4 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::{Context, Effect, Output, Tool, ToolError, patch};
+use crate::{patch, tool::prelude::*};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,7 +1,4 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::{Context, Effect, Output, Tool, ToolError};
+use crate::tool::prelude::*;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +18,7 @@ impl Tool for AskUser {
     const EFFECT: Effect = Effect::Internal;
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
-        if let Some(person) = &context.registry.person
+        if let Some(person) = context.person
             && let Some(answer) = person.ask(&args.question).await
         {
             return Ok(Output::new(answer));
@@ -30,6 +27,6 @@ impl Tool for AskUser {
     }
 
     async fn is_available(&self, context: Context<'_>) -> bool {
-        context.registry.person.is_some()
+        context.person.is_some()
     }
 }

@@ -1,9 +1,7 @@
 use drydock_bridge::Read;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use super::shell_command::report;
-use crate::{Context, Effect, Output, Tool, ToolError};
+use super::shell_command::command_output;
+use crate::tool::prelude::*;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,14 +26,14 @@ impl Tool for CheckShellCommand {
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
         let read = Read {
-            handle: context.workspace.held(args.handle)?,
-            timeout_ms: Some(context.patience_ms(args.timeout_ms.unwrap_or(10_000))),
+            handle: context.workspace.background_handle(args.handle)?,
+            timeout_ms: Some(context.cap_timeout_ms(args.timeout_ms.unwrap_or(10_000))),
             until_exit: true,
         };
         let output = context.workspace.environment.call(read).await?;
         if output.exit_code.is_some() {
-            context.workspace.release(args.handle);
+            context.workspace.remove_background(args.handle);
         }
-        Ok(report(&output, Some(args.handle)))
+        Ok(command_output(&output, Some(args.handle)))
     }
 }

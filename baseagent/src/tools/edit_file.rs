@@ -1,10 +1,8 @@
-use memchr::memmem;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use bstr::ByteSlice;
 
-use crate::{Context, Effect, Output, Tool, ToolError, nearest};
+use crate::{suggest, tool::prelude::*};
 
-/// How many matches a message locates.
+/// An error message lists at most this many matches.
 const SHOWN_MATCHES: usize = 10;
 /// The most that one edit may add to a file.
 const MAX_ADDED_BYTES: usize = 32 << 20;
@@ -35,7 +33,7 @@ impl Tool for EditFile {
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
         let path = context.workspace.resolve(&args.file_path).await?;
         let content = context.workspace.read(&path).await?;
-        let (edited, report) = edit(&content, &args).map_err(ToolError::new)?;
+        let (edited, report) = edit(&content, &args)?;
         context.workspace.write(&path, &edited, None).await?;
         Ok(Output::new(report))
     }
@@ -49,43 +47,39 @@ fn edit(content: &[u8], args: &Args) -> Result<(Vec<u8>, String), String> {
     if old_string == new_string {
         return Err("old_string and new_string are the same".into());
     }
-    let (old, new) = in_the_files_endings(content, old_string, new_string);
-    let starts: Vec<usize> = memmem::find_iter(content, &old).collect();
-    let (count, places) = (starts.len(), places(content, &starts));
+    let (old, new) = match_line_endings(content, old_string, new_string);
+    let starts: Vec<usize> = content.find_iter(&old).collect();
+    let count = starts.len();
     if count == 0 {
-        let nearest = nearest::passage(content, old_string);
+        let nearest = suggest::nearest_text(content, old_string);
         return Err(format!("old_string occurs 0 times in {name}.{nearest}"));
     }
     if count > 1 && !replace_all {
+        let places = places(content, &starts);
         return Err(format!(
             "old_string occurs {count} times in {name}. Add the lines around the one you mean, or \
              set replace_all. It is at:{places}"
         ));
     }
-    if memmem::find(&content[starts[0] + 1..], old.as_bytes()).is_some() && !replace_all {
+    if content[starts[0] + 1..].contains_str(&old) && !replace_all {
         return Err(format!("old_string overlaps itself in {name}; add the text around it"));
     }
     if count.saturating_mul(new.len()) > MAX_ADDED_BYTES {
         return Err(format!("{count} replacements would make {name} too large"));
     }
-    let (mut edited, mut copied) = (Vec::with_capacity(content.len()), 0);
-    for start in starts {
-        edited.extend_from_slice(&content[copied..start]);
-        edited.extend_from_slice(new.as_bytes());
-        copied = start + old.len();
-    }
-    edited.extend_from_slice(&content[copied..]);
     let plural = if count == 1 { "" } else { "s" };
-    Ok((edited, format!("Replaced {count} occurrence{plural} in {name}")))
+    Ok((content.replace(old, new), format!("Replaced {count} occurrence{plural} in {name}")))
 }
 
-/// `read_file` shows no carriage returns, so the model writes LF even where the file has CRLF.
-fn in_the_files_endings(content: &[u8], old: &str, new: &str) -> (String, String) {
+/// Converts `old` and `new` to CRLF if the file has CRLF where `old` matches. `read_file` shows no
+/// carriage returns, so the model writes LF either way.
+fn match_line_endings(content: &[u8], old: &str, new: &str) -> (String, String) {
     let crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
     let is_crlf = !old.contains('\r')
-        && memmem::find(content, crlf(old).as_bytes()).is_some_and(|start| {
-            let newline = memchr::memchr(b'\n', &content[start..]).map(|at| start + at);
-            let newline = newline.or_else(|| memchr::memrchr(b'\n', content));
+        && content.find(crlf(old)).is_some_and(|start| {
+            // Go by the line that the match starts on, or by the line before if that has no ending.
+            let newline = content[start..].find_byte(b'\n').map(|at| start + at);
+            let newline = newline.or_else(|| content.rfind_byte(b'\n'));
             newline.is_some_and(|at| content[..at].ends_with(b"\r"))
         });
     if is_crlf { (crlf(old), crlf(new)) } else { (old.into(), new.into()) }
@@ -94,8 +88,8 @@ fn in_the_files_endings(content: &[u8], old: &str, new: &str) -> (String, String
 /// The numbered lines that hold the first few of `starts`.
 fn places(content: &[u8], starts: &[usize]) -> String {
     let place = |&start: &usize| {
-        let number = memchr::memchr_iter(b'\n', &content[..start]).count() + 1;
-        let from = memchr::memrchr(b'\n', &content[..start]).map_or(0, |at| at + 1);
+        let number = content[..start].find_iter("\n").count() + 1;
+        let from = content[..start].rfind_byte(b'\n').map_or(0, |at| at + 1);
         let line = String::from_utf8_lossy(&content[from..content.len().min(from + 200)]);
         format!("\n{number}\t{}", line.lines().next().unwrap_or_default())
     };

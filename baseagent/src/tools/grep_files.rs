@@ -1,8 +1,6 @@
-use drydock_bridge::{FileMatches, Found, Grep};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use drydock_bridge::{FileMatches, Found, Grep, MatchedLine};
 
-use crate::{Context, Effect, Output, Tool, ToolError, workspace::join};
+use crate::{tool::prelude::*, workspace::join};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -64,45 +62,45 @@ impl Tool for GrepFiles {
         };
         let found = context.workspace.environment.call(grep).await?;
         let rows = found.items.iter().flat_map(|file| rows(&args.path, file, args.mode));
-        Ok(present(rows, &found, args.include_ignored, context))
+        Ok(search_output(rows, &found, args.include_ignored, context))
     }
 }
 
 /// One file's results, as grep prints them.
 fn rows(root: &str, file: &FileMatches, mode: Mode) -> Vec<String> {
     let path = join(root, &file.path);
+    let row = |line: &MatchedLine| {
+        let mark = if line.context { '-' } else { ':' };
+        format!("{path}{mark}{}{mark}{}", line.number, line.text)
+    };
     match mode {
         Mode::FilesWithMatches => vec![path],
         Mode::Count => vec![format!("{path}:{}", file.count)],
-        Mode::Content => (file.lines.iter())
-            .map(|line| {
-                let mark = if line.context { '-' } else { ':' };
-                format!("{path}{mark}{}{mark}{}", line.number, line.text)
-            })
-            .collect(),
+        Mode::Content => file.lines.iter().map(row).collect(),
     }
 }
 
-/// About as many short rows as there is room for.
+/// How many results to ask for: as many rows of 20 bytes as fit in the output limit.
 pub(super) fn result_limit(context: Context<'_>) -> usize {
     context.output_limit / 20
 }
 
-/// The first rows that fit, and every reason why they may not be all.
-pub(super) fn present<T>(
-    mut rows: impl Iterator<Item = String>,
+/// Formats as many rows as fit. The footer gives every reason why results may be missing.
+pub(super) fn search_output<T>(
+    rows: impl Iterator<Item = String>,
     found: &Found<T>,
     include_ignored: bool,
     context: Context<'_>,
 ) -> Output {
     let mut text = String::new();
-    let all_fit = rows.all(|row| {
-        let fits = text.len() + row.len() < context.output_limit;
-        if fits {
-            text.extend([&row, "\n"]);
+    let mut all_fit = true;
+    for row in rows {
+        if text.len() + row.len() >= context.output_limit {
+            all_fit = false;
+            break;
         }
-        fits
-    });
+        text.extend([&row, "\n"]);
+    }
     let unreadable = format!("{} files or folders could not be read", found.unreadable);
     let notes = [
         (found.items.is_empty(), "no matches"),
@@ -111,6 +109,7 @@ pub(super) fn present<T>(
         (found.timed_out, "the search ran out of time: narrow the path"),
         (found.unreadable > 0, &unreadable),
     ];
-    let notes: Vec<_> = notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| *note).collect();
+    let notes: Vec<_> =
+        notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
     Output::new(text).with_footer(notes.join("; "))
 }

@@ -1,9 +1,7 @@
 use drydock_bridge::Kill;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use super::shell_command::report;
-use crate::{Context, Effect, Output, Tool, ToolError};
+use super::shell_command::command_output;
+use crate::tool::prelude::*;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,9 +22,9 @@ impl Tool for KillShellCommand {
     const EFFECT: Effect = Effect::Changes;
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
-        let handle = context.workspace.held(args.handle)?;
+        let handle = context.workspace.background_handle(args.handle)?;
         let output = context.workspace.environment.call(Kill { handle }).await?;
-        context.workspace.release(args.handle);
-        Ok(report(&output, None))
+        context.workspace.remove_background(args.handle);
+        Ok(command_output(&output, None))
     }
 }

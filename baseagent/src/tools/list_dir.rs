@@ -1,22 +1,15 @@
 use drydock_bridge::{Entry, Kind, Walk};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use crate::{Context, Effect, Output, Tool, ToolError};
+use crate::tool::prelude::*;
 
 const MAX_ENTRIES: usize = 2_000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ListDir {
     /// Names of folders that are listed but not entered.
+    #[default([".git", "node_modules", "__pycache__", ".venv"].map(String::from).into())]
     skip: Vec<String>,
-}
-
-impl Default for ListDir {
-    fn default() -> Self {
-        Self { skip: [".git", "node_modules", "__pycache__", ".venv"].map(String::from).into() }
-    }
 }
 
 /// Lists a folder, hidden entries included, with the size of each file in bytes.

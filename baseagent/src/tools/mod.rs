@@ -15,11 +15,15 @@ mod update_plan;
 mod view_image;
 mod write_file;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, de::DeserializeOwned};
+use smart_default::SmartDefault;
 
-use crate::{Effect, Tool, nearest, registry::AnyTool};
+use crate::{Effect, Tool, suggest, tool::DynTool};
 
 /// Every built-in tool, in the order that the model sees them. A new tool is one more line.
 const CATALOG: &[Entry] = &[
@@ -39,13 +43,8 @@ const CATALOG: &[Entry] = &[
     entry::<run_script::RunScript>().optional(),
 ];
 
-type Preset = (&'static str, fn(&Entry) -> bool);
-
-const PRESETS: &[Preset] = &[
-    ("default", |entry| entry.by_default),
-    ("read_only", |entry| entry.effect == Effect::Reads),
-    ("all", |_| true),
-];
+/// The names that stand for a set of tools. [`Entry::is_named_by`] defines the sets.
+const PRESETS: [&str; 3] = ["default", "read_only", "all"];
 
 struct Entry {
     name: &'static str,
@@ -53,7 +52,7 @@ struct Entry {
     by_default: bool,
     implies: &'static [&'static str],
     /// Makes the tool from its table of settings.
-    build: fn(toml::Value) -> Result<Arc<dyn AnyTool>, toml::de::Error>,
+    build: fn(toml::Value) -> Result<Arc<dyn DynTool>, toml::de::Error>,
 }
 
 const fn entry<T: Tool + DeserializeOwned>() -> Entry {
@@ -72,58 +71,53 @@ impl Entry {
         Self { by_default: false, ..self }
     }
 
-    /// Enabling this tool enables those too.
+    /// Lists the tools that are enabled along with this one.
     const fn implies(self, implies: &'static [&'static str]) -> Self {
         Self { implies, ..self }
+    }
+
+    /// Whether `name` is this tool's name, or a preset that includes it.
+    fn is_named_by(&self, name: &str) -> bool {
+        match name {
+            "default" => self.by_default,
+            "read_only" => self.effect == Effect::Reads,
+            _ => name == "all" || name == self.name,
+        }
     }
 }
 
 /// The `[tools]` table.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     /// Names of tools and presets.
+    #[default(vec!["default".into()])]
     enable: Vec<String>,
     /// Names of tools and presets to leave out, even if enabled or implied.
     disable: Vec<String>,
     /// Each tool's own table, by its name.
     settings: BTreeMap<String, toml::Table>,
     pub base_dir: Option<String>,
+    #[default(10_000)]
     pub max_output_bytes: usize,
+    #[default(true)]
     pub cache: bool,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            enable: vec!["default".into()],
-            disable: Vec::new(),
-            settings: BTreeMap::new(),
-            base_dir: None,
-            max_output_bytes: 10_000,
-            cache: true,
-        }
-    }
-}
-
 impl Settings {
-    /// The enabled tools. The settings of the others are checked too.
-    pub(crate) fn build(&self) -> Result<Vec<Arc<dyn AnyTool>>, String> {
+    /// Builds the enabled tools. The settings of disabled tools are validated too.
+    pub(crate) fn build(&self) -> Result<Vec<Arc<dyn DynTool>>, String> {
         if !(1_000..=1_000_000).contains(&self.max_output_bytes) {
             return Err("tools.max_output_bytes must be from 1000 to 1000000".into());
         }
         self.settings.keys().try_for_each(|name| check_name(name))?;
-        let (mut enabled, disabled) = (expand(&self.enable)?, expand(&self.disable)?);
-        enabled.retain(|name| !disabled.contains(name));
-        let mut next = 0;
-        while let Some(&name) = enabled.get(next) {
-            let implied = CATALOG.iter().filter(|entry| entry.name == name).flat_map(|e| e.implies);
-            for name in implied {
-                if !enabled.contains(name) && !disabled.contains(name) {
-                    enabled.push(name);
-                }
+        let mut pending = expand(&self.enable)?;
+        let disabled = expand(&self.disable)?;
+        let mut enabled = BTreeSet::new();
+        while let Some(name) = pending.pop() {
+            if !disabled.contains(&name) && enabled.insert(name) {
+                pending.extend(CATALOG.iter().filter(|e| e.name == name).flat_map(|e| e.implies));
             }
-            next += 1;
         }
         let mut tools = Vec::new();
         for Entry { name, build, .. } in CATALOG {
@@ -135,28 +129,24 @@ impl Settings {
     }
 }
 
-/// Refuses a name that is neither a built-in tool's nor shaped like an MCP server's.
+fn built_in_names() -> Vec<&'static str> {
+    CATALOG.iter().map(|entry| entry.name).collect()
+}
+
+/// Accepts the name of a built-in tool, or a name of the form `SERVER__TOOL` for an MCP tool.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    let known: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
-    match known.contains(&name) || name.contains("__") {
-        true => Ok(()),
-        false => Err(nearest::unknown("tool", name, &known)),
+    if built_in_names().contains(&name) || name.contains("__") {
+        return Ok(());
     }
+    Err(suggest::unknown_name("tool", name, &built_in_names()))
 }
 
 /// The tools that a list of tools and presets stands for.
 fn expand(names: &[String]) -> Result<Vec<&'static str>, String> {
-    let mut tools = Vec::new();
-    for name in names {
-        let preset = PRESETS.iter().find(|(preset, _)| preset == name);
-        let in_preset = |entry| preset.is_some_and(|(_, includes)| includes(entry));
-        let before = tools.len();
-        tools.extend(CATALOG.iter().filter(|e| e.name == name || in_preset(*e)).map(|e| e.name));
-        if tools.len() == before {
-            let presets = PRESETS.iter().map(|(preset, _)| *preset);
-            let known: Vec<_> = presets.chain(CATALOG.iter().map(|entry| entry.name)).collect();
-            return Err(nearest::unknown("tool or preset", name, &known));
-        }
+    let known = [PRESETS.to_vec(), built_in_names()].concat();
+    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(suggest::unknown_name("tool or preset", name, &known));
     }
-    Ok(tools)
+    let named = CATALOG.iter().filter(|entry| names.iter().any(|name| entry.is_named_by(name)));
+    Ok(named.map(|entry| entry.name).collect())
 }

@@ -1,9 +1,7 @@
 use drydock_bridge::Find;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use super::grep_files::{present, result_limit};
-use crate::{Context, Effect, Output, Tool, ToolError, workspace::join};
+use super::grep_files::{result_limit, search_output};
+use crate::{tool::prelude::*, workspace::join};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,15 +38,16 @@ impl Tool for SearchFiles {
         };
         let found = context.workspace.environment.call(find).await?;
         let rows = found.items.iter().map(|below| join(&root, below));
-        Ok(present(rows, &found, args.include_ignored, context))
+        Ok(search_output(rows, &found, args.include_ignored, context))
     }
 }
 
-/// Moves the plain folders of a pattern such as `/etc/*.conf` or `../*.c` to the root.
+/// Splits a search into its root folder and a glob. The literal folders of an absolute or `../`
+/// pattern move to the root: `/etc/*.conf` becomes `/etc/` and `./*.conf`.
 fn split_root(path: &str, pattern: &str) -> (String, String) {
-    let plain = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
-    match plain.rfind('/') {
-        Some(slash) if plain.starts_with('/') || plain.starts_with("../") => {
+    let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
+    match literal.rfind('/') {
+        Some(slash) if literal.starts_with('/') || literal.starts_with("../") => {
             (join(path, &pattern[..=slash]), format!(".{}", &pattern[slash..]))
         }
         _ => (path.into(), pattern.into()),

@@ -2,26 +2,19 @@ use std::collections::BTreeMap;
 
 use drydock_bridge::{ErrorKind, Exec, Stat};
 use globset::GlobSet;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use crate::{Context, Effect, Output, Tool, ToolError, Workspace, model, workspace::join};
+use crate::{Workspace, model, tool::prelude::*, workspace::join};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ShellCommand {
     /// How long to wait when the call does not say.
+    #[default(120_000)]
     timeout_ms: u64,
-    /// Which of the agent's variables commands get. Never the model's key.
+    /// Globs for the agent's variables that commands get. They never get the model's API key.
     pass_env: GlobSet,
     /// Folders to put first on PATH.
     path_prepend: Vec<String>,
-}
-
-impl Default for ShellCommand {
-    fn default() -> Self {
-        Self { timeout_ms: 120_000, pass_env: GlobSet::empty(), path_prepend: Vec::new() }
-    }
 }
 
 /// Runs a shell command and gives its output and exit code. A `cd` lasts to later calls; variables
@@ -44,37 +37,42 @@ impl Tool for ShellCommand {
     const EFFECT: Effect = Effect::Changes;
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
-        let (workspace, cwd) = (context.workspace, context.workspace.cwd());
+        let workspace = context.workspace;
+        let cwd = workspace.cwd();
         let exec = Exec {
             cwd: Some(join(&cwd, args.workdir.as_deref().unwrap_or("."))),
             env: self.variables(workspace),
-            timeout_ms: Some(context.patience_ms(args.timeout_ms.unwrap_or(self.timeout_ms))),
+            timeout_ms: Some(context.cap_timeout_ms(args.timeout_ms.unwrap_or(self.timeout_ms))),
             background_on_timeout: true,
-            // More than gets through, so that the cut that the model sees is the registry's.
+            // Ask for more than the output limit, so that the registry does the truncation that the
+            // model sees.
             max_output_bytes: Some(4 * context.output_limit),
             ..Exec::new(self.script(&args.command, workspace))
         };
-        let ended = match workspace.environment.call(exec).await {
+        let result = match workspace.environment.call(exec).await {
             Err(error) if error.kind == ErrorKind::NotFound => {
-                return Err(leave_if_removed(workspace).await.unwrap_or(error.into()));
+                return Err(reset_removed_cwd(workspace).await.unwrap_or(error.into()));
             }
-            ended => ended?,
+            result => result?,
         };
-        let mut output = report(&ended, ended.handle.map(|handle| workspace.hold(handle)));
-        if let Some(moved) = ended.stderr.text().split('\0').nth(1)
+        let handle = result.handle.map(|handle| workspace.add_background(handle));
+        let mut output = command_output(&result, handle);
+        if let Some(new_cwd) = result.stderr.text().split('\0').nth(1)
             && args.workdir.is_none()
-            && moved.starts_with('/')
-            && moved != cwd
+            && new_cwd.starts_with('/')
+            && new_cwd != cwd
         {
-            workspace.set_cwd(moved);
-            output.footer += &format!("; the working directory is now {moved:.500}");
+            workspace.set_cwd(new_cwd);
+            output.footer += &format!("; the working directory is now {new_cwd:.500}");
         }
         Ok(output)
     }
 }
 
 impl ShellCommand {
-    /// The command's two streams are merged, which frees standard error to report where it ended.
+    /// Wraps `command` in a script. The command's standard error is merged into its standard
+    /// output, so the script can print the final working directory, between NULs, on its own
+    /// standard error.
     fn script(&self, command: &str, workspace: &Workspace) -> String {
         let folders = self.path_prepend.iter().rev();
         let path: String = folders
@@ -86,36 +84,38 @@ impl ShellCommand {
 
     fn variables(&self, workspace: &Workspace) -> BTreeMap<String, String> {
         let mut variables = workspace.variables.clone();
-        variables.retain(|name, _| self.pass_env.is_match(name) && !model::is_key(name));
+        variables.retain(|name, _| self.pass_env.is_match(name) && !model::is_api_key(name));
         variables
     }
 }
 
-/// A command's output, and how it ended or else the `handle` that it is still running under.
-pub(super) fn report(ended: &drydock_bridge::Output, handle: Option<usize>) -> Output {
-    let footer = match (ended.exit_code, handle) {
-        (Some(code), _) if ended.out_of_memory => format!("exit code {code}: out of memory"),
+/// Formats a command's output. The footer gives the exit code or, if the command is still running,
+/// its `handle`.
+pub(super) fn command_output(result: &drydock_bridge::Output, handle: Option<usize>) -> Output {
+    let footer = match (result.exit_code, handle) {
+        (Some(code), _) if result.out_of_memory => format!("exit code {code}: out of memory"),
         (Some(code), _) => format!("exit code {code}"),
         (None, Some(handle)) => format!(
             "still running, as handle {handle} for check_shell_command and kill_shell_command"
         ),
         (None, None) => "still running".into(),
     };
-    let omitted = ended.stdout_bytes.saturating_sub(ended.stdout.len() as u64);
-    Output {
-        omitted,
-        exit_code: ended.exit_code,
-        ..Output::new(ended.stdout.text()).with_footer(footer)
-    }
+    let mut output = Output::new(result.stdout.text()).with_footer(footer);
+    output.omitted_bytes = result.stdout_bytes.saturating_sub(result.stdout.len() as u64);
+    output.exit_code = result.exit_code;
+    output
 }
 
-/// Goes back to the start if the working directory is gone, or no command could ever run again.
-async fn leave_if_removed(workspace: &Workspace) -> Option<ToolError> {
+/// If the working directory was deleted, moves to the task's own, or to `/`, and returns an error
+/// that says so. Otherwise no command could run again.
+async fn reset_removed_cwd(workspace: &Workspace) -> Option<ToolError> {
     let cwd = workspace.cwd();
-    let None = workspace.environment.call(Stat::new(&cwd)).await.ok()? else { return None };
-    let home = if cwd == workspace.workdir { "/" } else { &workspace.workdir };
-    workspace.set_cwd(home);
-    Some(ToolError::new(format!("not run: {cwd} is gone, so the working directory is now {home}")))
+    if workspace.environment.call(Stat::new(&cwd)).await.ok()?.is_some() {
+        return None;
+    }
+    let new_cwd = if cwd == workspace.workdir { "/" } else { &workspace.workdir };
+    workspace.set_cwd(new_cwd);
+    Some(format!("not run: {cwd} is gone, so the working directory is now {new_cwd}").into())
 }
 
 fn quote(text: &str) -> String {

@@ -1,9 +1,6 @@
 use std::sync::Mutex;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::{Context, Effect, Output, Tool, ToolError, workspace::lock};
+use crate::{tool::prelude::*, workspace::lock};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,9 +56,7 @@ impl Tool for UpdatePlan {
         let index = args.step.and_then(|step| step.checked_sub(1)).unwrap_or(usize::MAX);
         match (args.action, plan.get_mut(index), args.text) {
             (Action::List, ..) => {}
-            (Action::Create, ..) if args.steps.is_empty() => {
-                return Err(ToolError::new("`create` needs `steps`"));
-            }
+            (Action::Create, ..) if args.steps.is_empty() => bail!("`create` needs `steps`"),
             (Action::Create, ..) => {
                 *plan = args.steps.into_iter().map(|text| (text, Status::Pending)).collect();
             }
@@ -69,7 +64,7 @@ impl Tool for UpdatePlan {
             (Action::Update, Some(step), None) => step.1 = args.status,
             (Action::Update, Some(step), Some(text)) => *step = (text, args.status),
             (Action::Update, None, Some(text)) if index == length => plan.push((text, args.status)),
-            _ => return Err(ToolError::new(format!("`step` must be one of the plan's {length}"))),
+            _ => bail!("`step` must be one of the plan's {length}"),
         }
         let rows = plan.iter().enumerate().map(|(index, (text, status))| {
             let mark = match status {

@@ -1,7 +1,4 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::{Context, Effect, Output, Tool, ToolError, picture};
+use crate::tool::prelude::*;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,7 +19,7 @@ impl Tool for ViewImage {
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
         let path = context.workspace.resolve(&args.file_path).await?;
-        picture::show(&args.file_path, context.workspace.read(&path).await?).await
+        Output::picture(&args.file_path, context.workspace.read(&path).await?).await
     }
 
     fn source(args: Args) -> Option<String> {

@@ -24,7 +24,7 @@ async fn works_checks_and_records_in_both_formats() {
             vec![Call(vec![view.clone(), write, read]), Say("ok?"), Call(vec![view]), Say("ok")];
         let run = rig.script(script).await;
 
-        run.ended("done", 4);
+        run.assert_ended("done", 4);
         assert!(
             run.last_message(0).contains("Do the thing.")
                 && run.last_message(0).contains("old.pbm")
@@ -57,7 +57,7 @@ async fn two_runs_send_the_same_bytes() {
     let calls = vec![wait, ("kill_shell_command", json!({"handle": 1})), ("list_dir", json!({}))];
     let script = vec![Call(calls), Answer::shell("nonsense"), Say("ok")];
     let (first, second) = (rig.script(script.clone()).await, rig.script(script).await);
-    second.ended("done", 3);
+    second.assert_ended("done", 3);
     assert_eq!(first.requests[2].text, second.requests[2].text);
 }
 
@@ -84,9 +84,9 @@ async fn skills_are_named_in_the_opening() {
 }
 
 #[tokio::test]
-async fn a_model_in_circles_is_warned_and_then_stopped() {
+async fn a_repeating_model_is_warned_and_then_stopped() {
     let run = Rig::new(FORMATS[0]).script(vec![Answer::shell("echo same")]).await;
-    run.ended("stuck", 11);
+    run.assert_ended("stuck", 11);
     assert!(
         !run.last_message(2).contains("repeating") && run.last_message(3).contains("repeating")
     );
@@ -98,7 +98,7 @@ async fn it_wraps_up_before_a_limit_and_stops_at_it() {
     for (name, limit) in [("LLM_CALL_LIMIT", "10"), ("LLM_COST_LIMIT", "0.99")] {
         let rig = Rig::new(FORMATS[0]).variable("LLM_PRICE", "0,0,10000").variable(name, limit);
         let run = rig.script(vec![count.clone()]).await;
-        run.ended("out_of_budget", 10);
+        run.assert_ended("out_of_budget", 10);
         let warned: Vec<_> =
             (0..10).filter(|&n| run.last_message(n).contains("close to the limit")).collect();
         assert!(matches!(warned[..], [7 | 8]), "{warned:?}");
@@ -111,7 +111,7 @@ async fn it_stops_before_its_deadline_and_leaves_services_running() {
     let service = "for i in $(seq 600); do [ -e ask ] && break; sleep 0.05; done; touch answer";
     let hang = Answer::Raw(503, "retry-after: 100\r\n", String::new());
     let run = rig.script(vec![Answer::shell(service), hang]).await;
-    run.ended("out_of_time", 2);
+    run.assert_ended("out_of_time", 2);
     assert!(run.requests[1].text.contains("still running"));
     fs::write(rig.folder.path().join("work/ask"), "").unwrap();
     for _ in 0..200 {

@@ -54,7 +54,7 @@ async fn five_hundred_steps_stay_inside_the_window_and_lose_nothing_protected() 
         .setting("model = { context_window = 17000, max_output_tokens = 1000 }");
     let run = rig.run(busy_model(500, 1, 700, usize::MAX).await).await;
     let (cleared, summarised) = (compactions(&run, "pruning"), compactions(&run, "compaction"));
-    run.ended("done", 501 + summarised);
+    run.assert_ended("done", 501 + summarised);
     assert!(cleared > 5 && summarised > 1 && cleared + summarised < 100, "{cleared} {summarised}");
 
     let requests: Vec<_> = run.requests.iter().filter(|request| !is_for_summary(request)).collect();

@@ -47,7 +47,7 @@ async fn servers_of_the_config_and_of_the_task_give_tools() {
     let run = rig.script(vec![Call([&says[..], &others].concat()), Say("ok")]).await;
     environment.call(Kill { handle }).await.unwrap();
 
-    run.ended("done", 2);
+    run.assert_ended("done", 2);
     assert!(run.last_message(0).contains("Not available: MCP server e"));
     let results = run.trajectory["steps"][2]["observation"]["results"].as_array().unwrap();
     let expected = [

@@ -86,8 +86,8 @@ impl ModelServer {
             while let Ok((stream, _)) = listener.accept().await {
                 let mut stream = BufReader::new(stream);
                 while let Some(request) = receive(&mut stream).await {
-                    let answer = match flaw(&request.body) {
-                        Some(flaw) => Answer::Raw(400, "", flaw.into()),
+                    let answer = match violated_rule(&request.body) {
+                        Some(violated_rule) => Answer::Raw(400, "", violated_rule.into()),
                         None => script(&request),
                     };
                     let (number, anthropic) =
@@ -125,7 +125,7 @@ async fn receive(stream: &mut BufReader<TcpStream>) -> Option<Request> {
 }
 
 /// The first rule of either API that the conversation breaks.
-fn flaw(body: &Value) -> Option<&'static str> {
+fn violated_rule(body: &Value) -> Option<&'static str> {
     fn list(value: &Value) -> &[Value] {
         value.as_array().map_or(&[], Vec::as_slice)
     }

@@ -56,7 +56,7 @@ async fn a_bad_patch_changes_nothing_and_says_why() {
 }
 
 /// Writes random files with few distinct lines, so that hunks are as ambiguous as they can be.
-async fn scramble(bench: &Bench, random: &mut fastrand::Rng) {
+async fn write_random_files(bench: &Bench, random: &mut fastrand::Rng) {
     let names = ["a", "a/in", "b c", "d/e/f", "d/é\"q", "caf\u{10FFE9}", "tab\there"];
     let lines = ["x\n", "x\n", "y\n", "x\r\n", "\n", "-- a\n", "x \n", "@@ z\n", "\\ w\n", "é\n"];
     bench.sh("rm -rf ./*").await;
@@ -87,7 +87,7 @@ async fn a_generated_diff_gives_the_target_tree() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut before = bench.sh(&format!("{git} init -q && {tree}")).await;
     for round in 0..80 {
-        scramble(&bench, &mut random).await;
+        write_random_files(&bench, &mut random).await;
         let after = bench.sh(&tree).await;
         let options = ["-M", "-C -U1", "--no-renames -U0", "-M --no-prefix"][round % 4];
         let (old, new) = (before.trim(), after.trim());

@@ -10,7 +10,7 @@ use crate::{
     rig::{FORMATS, Rig},
 };
 
-const AT_ONCE: &str = "retry-after: 0\r\n";
+const RETRY_AT_ONCE: &str = "retry-after: 0\r\n";
 
 fn choice(message: Value, finish_reason: &str) -> Answer {
     Answer::json(json!({"choices": [{"message": message, "finish_reason": finish_reason}]}))
@@ -70,7 +70,7 @@ async fn sloppy_calls_are_mended_or_explained() {
     let run = Rig::new(FORMATS[0])
         .script(vec![choice(json!({"tool_calls": calls}), "stop"), Say("ok")])
         .await;
-    run.ended("done", 2);
+    run.assert_ended("done", 2);
     let messages = &run.requests[1].body["messages"];
     assert_eq!(
         [3, 4, 5].map(|n| messages[n]["tool_call_id"].clone()),
@@ -91,13 +91,13 @@ async fn a_failure_is_never_taken_for_done() {
             r#"{"choices": [{"message": {"content": "ha"#,
             "[]",
         ];
-        let mut script = Vec::from(bodies.map(|body| Raw(200, AT_ONCE, body.into())));
+        let mut script = Vec::from(bodies.map(|body| Raw(200, RETRY_AT_ONCE, body.into())));
         script.extend([Say(" "), Say("ok")]);
         let run = Rig::new(format).script(script).await;
-        run.ended("done", 8);
+        run.assert_ended("done", 8);
         assert_eq!(run.finish.summary.as_deref(), Some("ok"));
         assert!(run.last_message(7).contains("was empty"));
-        Rig::new(format).script(vec![Say("")]).await.ended("stuck", 4);
+        Rig::new(format).script(vec![Say("")]).await.assert_ended("stuck", 4);
     }
 }
 
@@ -114,17 +114,17 @@ async fn a_cut_reply_is_not_run() {
     for (format, cut) in FORMATS.into_iter().zip(cut) {
         let rig = Rig::new(format);
         let run = rig.script(vec![cut, Say("ok")]).await;
-        run.ended("done", 2);
+        run.assert_ended("done", 2);
         assert!(
             run.last_message(1).contains("cut off") && !rig.folder.path().join("work/f").exists()
         );
     }
     let refusal = choice(json!({"content": null, "refusal": "No."}), "stop");
-    Rig::new(FORMATS[0]).script(vec![refusal]).await.ended("refused", 1);
+    Rig::new(FORMATS[0]).script(vec![refusal]).await.assert_ended("refused", 1);
 }
 
 #[tokio::test]
-async fn only_what_may_pass_is_retried() {
+async fn only_transient_failures_are_retried() {
     let script = vec![
         Raw(429, "retry-after: 1.2\r\n", "slow".into()),
         Raw(500, "", "oops".into()),
@@ -142,8 +142,8 @@ async fn only_what_may_pass_is_retried() {
         (503, "unavailable", "model_failed", 9),
     ] {
         let body = json!({"error": {"type": kind}}).to_string();
-        let run = Rig::new(FORMATS[0]).script(vec![Raw(status, AT_ONCE, body)]).await;
-        run.ended(stop, requests);
+        let run = Rig::new(FORMATS[0]).script(vec![Raw(status, RETRY_AT_ONCE, body)]).await;
+        run.assert_ended(stop, requests);
         assert_eq!(
             run.finish.ending == Ending::Crashed,
             run.finish.summary.unwrap().contains(kind)
@@ -152,12 +152,12 @@ async fn only_what_may_pass_is_retried() {
 }
 
 #[tokio::test]
-async fn a_model_without_eyes_carries_on() {
+async fn a_model_without_vision_continues() {
     let write = ("write_file", json!({"file_path": "p", "content": "P1 1 1 0"}));
     let view = Call(vec![write, ("view_image", json!({"file_path": "p"}))]);
     let refusal = Raw(400, "", "unknown variant `image_url`".into());
     let run = Rig::new(FORMATS[0]).script(vec![view.clone(), refusal, view, Say("ok")]).await;
-    run.ended("done", 4);
+    run.assert_ended("done", 4);
     let last = &run.requests[3].text;
     assert!(!last.contains("image_url") && last.matches("cannot see pictures").count() == 2);
 }

@@ -91,7 +91,7 @@ impl Rig {
 
 impl Run {
     #[track_caller]
-    pub fn ended(&self, stop: &str, requests: usize) {
+    pub fn assert_ended(&self, stop: &str, requests: usize) {
         let actual = &self.finish.metadata.as_ref().unwrap()["stop"];
         assert_eq!(
             (actual.as_str(), self.requests.len()),

@@ -1,15 +1,15 @@
 mod pdf;
+mod range;
 mod text;
 
 use std::num::NonZeroU64;
 
 use drydock_bridge::{Chunk, FindLine, Stat};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
-use crate::{Context, Effect, Output, Tool, ToolError, picture};
+use self::range::{Range, past_the_end};
+use crate::tool::prelude::*;
 
-/// Enough of a file's start to tell what it is.
+/// This much of a file's start is examined to tell its type.
 const SNIFF_BYTES: usize = 8 << 10;
 
 #[derive(Deserialize)]
@@ -28,14 +28,6 @@ pub(super) struct Args {
     limit: Option<NonZeroU64>,
 }
 
-/// The lines or pages wanted, and the room that there is for them.
-#[derive(Clone, Copy)]
-struct Range {
-    first: u64,
-    count: u64,
-    bytes: usize,
-}
-
 impl Tool for ReadFile {
     type Args = Args;
 
@@ -43,7 +35,8 @@ impl Tool for ReadFile {
     const EFFECT: Effect = Effect::Reads;
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
-        let (workspace, name) = (context.workspace, &args.file_path);
+        let workspace = context.workspace;
+        let name = &args.file_path;
         let path = workspace.resolve(name).await?;
         let range = Range {
             first: args.offset.unwrap_or(1).max(1),
@@ -57,7 +50,7 @@ impl Tool for ReadFile {
         }
         if start.contains(&0) {
             if image::guess_format(start).is_ok_and(|format| format.reading_enabled()) {
-                return picture::show(name, workspace.read(&path).await?).await;
+                return Output::picture(name, workspace.read(&path).await?).await;
             }
             let size = workspace.environment.call(Stat::new(path)).await?.map_or(0, |e| e.size);
             return Ok(describe_binary(name, size, start));
@@ -66,10 +59,11 @@ impl Tool for ReadFile {
             return Ok(text::lines(&head, range));
         }
         let find = FindLine { path: path.clone(), line: range.first, user: None };
-        match workspace.environment.call(find).await? {
-            found if found.line < range.first => Err(past_the_end(name, found.line, "line")),
-            found => Ok(text::lines(&read_at(context, &path, found.offset).await?, range)),
+        let found = workspace.environment.call(find).await?;
+        if found.line < range.first {
+            return Err(past_the_end(name, found.line, "line").into());
         }
+        Ok(text::lines(&read_at(context, &path, found.offset).await?, range))
     }
 
     fn source(args: Args) -> Option<String> {
@@ -81,10 +75,6 @@ async fn read_at(context: Context<'_>, path: &str, offset: u64) -> Result<Chunk,
     let length = Some(context.output_limit.max(SNIFF_BYTES));
     let read = drydock_bridge::ReadFile { path: path.into(), offset, length, user: None };
     Ok(context.workspace.environment.call(read).await?)
-}
-
-fn past_the_end(name: &str, last: u64, unit: &str) -> ToolError {
-    ToolError::new(format!("the offset is past the end: {name} ends at {unit} {last}"))
 }
 
 fn describe_binary(name: &str, size: u64, start: &[u8]) -> Output {

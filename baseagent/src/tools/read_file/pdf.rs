@@ -2,7 +2,7 @@
 
 use lopdf::{Document, LoadOptions};
 
-use super::{Range, past_the_end};
+use super::range::{Range, past_the_end};
 use crate::{Output, ToolError};
 
 /// The most that one compressed stream may grow to.
@@ -17,10 +17,10 @@ pub(super) async fn pages(name: &str, bytes: Vec<u8>, range: Range) -> Result<Ou
 fn extract(name: &str, bytes: &[u8], range: Range) -> Result<Output, ToolError> {
     let options = LoadOptions::with_max_decompressed_size(MAX_STREAM_BYTES);
     let document = Document::load_mem_with_options(bytes, options)
-        .map_err(|error| ToolError::new(format!("{name} cannot be read as a PDF: {error}")))?;
+        .map_err(|error| format!("{name} cannot be read as a PDF: {error}"))?;
     let last = document.get_pages().len() as u64;
     if range.first > last {
-        return Err(past_the_end(name, last, "page"));
+        return Err(past_the_end(name, last, "page").into());
     }
     let mut text = String::new();
     for number in range.first..=last {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use drydock_bridge::Chunk;
 
-use super::Range;
+use super::range::Range;
 use crate::Output;
 
 /// As many whole lines as fit from `chunk`, which starts at the range's first line.
@@ -13,8 +13,11 @@ pub(super) fn lines(chunk: &Chunk, range: Range) -> Output {
     if data.is_empty() {
         return Output::default().with_footer("the file is empty");
     }
-    let (mut text, mut notes) = (String::new(), Vec::new());
-    let (mut shown, mut crlf, mut lossy, mut more) = (0, false, false, !chunk.eof);
+    let mut text = String::new();
+    let mut notes = Vec::new();
+    let mut shown = 0;
+    let mut more = !chunk.eof;
+    let (mut crlf, mut lossy) = (false, false);
     for line in data.split_inclusive(|byte| *byte == b'\n') {
         let number = range.first + shown;
         let bare = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n"));

@@ -1,30 +1,25 @@
 use std::{collections::BTreeMap, time::Duration};
 
+use bstr::ByteSlice;
 use drydock_bridge::{Exec, Handle, Kill, Read, Spawn, Write};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::{Context, Effect, Output, Tool, ToolError};
+use crate::tool::prelude::*;
 
 const RUNNER: &str = include_str!("runner.py");
-/// A script can use more of a tool's output than a model can.
+/// The output limit for a script's calls. A script can process more output than a model can read.
 const SCRIPT_OUTPUT_BYTES: usize = 1 << 20;
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RunScript {
+    #[default("python3")]
     python: String,
     /// How long a script may take when the call does not say.
+    #[default(120_000)]
     timeout_ms: u64,
-}
-
-impl Default for RunScript {
-    fn default() -> Self {
-        Self { python: "python3".into(), timeout_ms: 120_000 }
-    }
 }
 
 /// Runs Python in the environment, to do many steps in one turn. It can call your other tools, as
@@ -39,7 +34,7 @@ pub(super) struct Args {
     timeout_ms: Option<u64>,
 }
 
-/// What the runner sends.
+/// A message from `runner.py`: a tool call, the script's value, or its traceback.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Message {
@@ -55,35 +50,38 @@ impl Tool for RunScript {
     const EFFECT: Effect = Effect::Changes;
 
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
-        let specs = context.registry.specs();
+        let specs = context.tools.specs().into_iter();
         let tools: BTreeMap<_, _> =
             specs.filter_map(|spec| Some((&spec.name, spec.parameters.get("required")?))).collect();
         let job = json!({"code": args.code, "tools": tools, "cwd": context.workspace.cwd()});
         let exec = Exec {
             argv: [&self.python, "-u", "-c", RUNNER].map(String::from).into(),
-            // The runner moves on once a `json.py` of the task's can no longer shadow its imports.
+            // The runner starts in `/` so that a task's file such as `json.py` cannot shadow its
+            // imports. It changes to the working directory afterwards.
             cwd: Some("/".into()),
-            // Sets then iterate in one order, which a replay needs.
+            // A fixed seed makes Python's sets iterate in the same order every time, which a replay
+            // needs.
             env: [("PYTHONHASHSEED".into(), "0".into())].into(),
             stdin: format!("{job}\n").into(),
             ..Exec::default()
         };
-        let patience = context.patience_ms(args.timeout_ms.unwrap_or(self.timeout_ms));
+        let timeout_ms = context.cap_timeout_ms(args.timeout_ms.unwrap_or(self.timeout_ms));
         let handle = context.workspace.environment.call(Spawn(exec)).await?;
         let mut script = Script { context, handle, printed: Vec::new(), output: Output::default() };
-        let ended = script.serve(Instant::now() + Duration::from_millis(patience)).await;
-        if !matches!(ended, Ok(Some(_))) {
+        let exit_code = script.serve(Instant::now() + Duration::from_millis(timeout_ms)).await;
+        if !matches!(exit_code, Ok(Some(_))) {
             // It may have exited already.
             _ = context.workspace.environment.call(Kill { handle }).await;
         }
-        Ok(script.finish(ended?))
+        Ok(script.finish(exit_code?))
     }
 
     async fn is_available(&self, context: Context<'_>) -> bool {
         let check = "import sys; sys.exit(sys.version_info < (3, 7))";
         let argv = [&self.python, "-S", "-c", check].map(String::from).into();
         let exec = Exec { argv, timeout_ms: Some(10_000), ..Exec::default() };
-        context.workspace.environment.call(exec).await.is_ok_and(|ran| ran.exit_code == Some(0))
+        let result = context.workspace.environment.call(exec).await;
+        result.is_ok_and(|output| output.exit_code == Some(0))
     }
 }
 
@@ -91,12 +89,13 @@ struct Script<'a> {
     context: Context<'a>,
     handle: Handle,
     printed: Vec<u8>,
-    /// Until the end, its text is only the script's value or traceback.
+    /// Its text holds the script's value or traceback. `finish` puts the printed text before that.
     output: Output,
 }
 
 impl Script<'_> {
-    /// Answers the script's calls, and gives its exit code unless `deadline` comes first.
+    /// Answers the script's calls until it exits. Returns its exit code, or `None` if `deadline`
+    /// comes first.
     async fn serve(&mut self, deadline: Instant) -> Result<Option<i32>, ToolError> {
         let mut pending = Vec::new();
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
@@ -105,21 +104,23 @@ impl Script<'_> {
             let read = self.context.workspace.environment.call(read).await?;
             self.keep_printed(&read.stderr);
             pending.extend_from_slice(&read.stdout);
-            while let Some(end) = memchr::memchr(b'\n', &pending) {
+            while let Some(end) = pending.find_byte(b'\n') {
                 let message = serde_json::from_slice(&pending[..end]);
                 pending.drain(..=end);
-                // Python's start-up files may print before the runner takes over the stream.
+                // Lines that are not messages are ignored, because Python's start-up files may
+                // print before the runner takes over the stream.
                 match message {
                     Ok(Message::Call { name, arguments }) => self.answer(&name, &arguments).await?,
                     Ok(Message::Value(json)) => self.output.text = format!("Value: {json}"),
                     Ok(Message::Raised(text)) => {
-                        (self.output.text, self.output.failed) = (text, true)
+                        self.output.text = text;
+                        self.output.failed = true;
                     }
                     Err(_) => {}
                 }
             }
             if pending.len() > MAX_MESSAGE_BYTES {
-                return Err(ToolError::new("the script sent a call or a value of over 8 MiB"));
+                bail!("the script sent a call or a value of over 8 MiB");
             }
             if read.exit_code.is_some() {
                 return Ok(read.exit_code);
@@ -132,7 +133,7 @@ impl Script<'_> {
         let context = Context { output_limit: SCRIPT_OUTPUT_BYTES, ..self.context };
         let Output { text, footer, failed, exit_code, .. } = match name {
             RunScript::NAME => Output::failure("a script cannot run another"),
-            _ => context.registry.call_in(context, name, arguments).await?,
+            _ => context.tools.dispatch(name, arguments, context).await?,
         };
         let answer =
             json!({"text": text, "footer": footer, "failed": failed, "exit_code": exit_code});
@@ -140,14 +141,15 @@ impl Script<'_> {
         Ok(context.workspace.environment.call(write).await?)
     }
 
-    /// Keeps more of both ends than the registry lets through.
+    /// Keeps the first and the last `output_limit` bytes of what the script prints. That is more
+    /// than the registry's truncation leaves.
     fn keep_printed(&mut self, bytes: &[u8]) {
         let end = self.context.output_limit;
         self.printed.extend_from_slice(bytes);
         let excess = self.printed.len().saturating_sub(2 * end);
         if excess > 0 {
             self.printed.drain(end..end + excess);
-            self.output.omitted += excess as u64;
+            self.output.omitted_bytes += excess as u64;
         }
     }
 

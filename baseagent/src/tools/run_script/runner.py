@@ -80,7 +80,7 @@ def to_json(value: object, default: Callable[[Any], object]) -> str:
         return json.dumps(repr(value), ensure_ascii=False)
 
 
-def plain(value: object) -> object:
+def to_serializable(value: object) -> object:
     return sorted(value, key=repr) if isinstance(value, (set, frozenset)) else str(value)
 
 
@@ -95,7 +95,7 @@ def evaluate(code: str, scope: dict[str, object]) -> object:
     return None
 
 
-def describe(error: BaseException) -> str:
+def format_traceback(error: BaseException) -> str:
     """The traceback, from the script's first frame on."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename != SCRIPT:
@@ -106,18 +106,16 @@ def describe(error: BaseException) -> str:
 def main() -> None:
     channel = Channel()
     job = channel.receive()
-    tools = Tools(channel, job["tools"])
+    scope = {"__name__": "__main__", "tools": Tools(channel, job["tools"]), "ToolError": ToolError}
     sys.argv = [SCRIPT]
     try:
         os.chdir(job["cwd"])
-        value = evaluate(
-            job["code"], {"__name__": "__main__", "tools": tools, "ToolError": ToolError}
-        )
+        value = evaluate(job["code"], scope)
     except Exception as error:
-        channel.send({"raised": describe(error)})
+        channel.send({"raised": format_traceback(error)})
     else:
         if value is not None:
-            channel.send({"value": to_json(value, plain)})
+            channel.send({"value": to_json(value, to_serializable)})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Context, Output, ToolError, schema};
+use crate::{Context, Output, ToolError, error::bail, tool::schema};
 
 const COMMAND_TIMEOUT_MS: u64 = 30_000;
 
@@ -18,7 +18,8 @@ pub struct Call {
     pub arguments: Value,
 }
 
-/// Runs around every call, a script's included. An error goes to the model in place of the result.
+/// Runs around every call, including the calls that a script makes. If a hook returns an error, the
+/// model gets that error instead of the result.
 pub trait Hook: Send + Sync + 'static {
     /// Runs once the arguments are valid and before permission is sought. It may change them, or
     /// refuse the call with an error.
@@ -31,7 +32,7 @@ pub trait Hook: Send + Sync + 'static {
         Box::pin(async { Ok(()) })
     }
 
-    /// Runs after the tool, whether or not that failed, and before its output is cut.
+    /// Runs after the tool, whether or not the tool failed, and before its output is truncated.
     fn after<'a>(
         &'a self,
         _call: &'a Call,
@@ -42,16 +43,17 @@ pub trait Hook: Send + Sync + 'static {
     }
 }
 
-/// A `[[hooks]]` table: a shell command in the environment that gets the call as JSON on its input.
-/// If it fails it refuses the call; what it prints replaces the arguments or the output.
+/// A `[[hooks]]` table: a shell command that runs in the environment, with the call as JSON on its
+/// standard input. If the command fails, the call is refused. If it prints something, that replaces
+/// the arguments or the output.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CommandHook {
     when: When,
     command: String,
-    /// Without any, every tool.
+    /// The tools that the hook applies to. An empty list means every tool.
     #[serde(default)]
-    tools: Vec<String>,
+    pub tools: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -62,15 +64,11 @@ enum When {
 }
 
 impl CommandHook {
-    pub(crate) fn tools(&self) -> &[String] {
-        &self.tools
-    }
-
     fn applies(&self, when: When, name: &str) -> bool {
         self.when == when && (self.tools.is_empty() || self.tools.iter().any(|tool| tool == name))
     }
 
-    /// What the command printed, if anything.
+    /// Runs the command, and returns what it printed unless that is blank.
     async fn run(&self, input: Value, context: Context<'_>) -> Result<Option<String>, ToolError> {
         let exec = Exec {
             stdin: format!("{input}\n").into(),
@@ -79,14 +77,13 @@ impl CommandHook {
         };
         let output = context.workspace.environment.call(exec).await?;
         let printed = output.stdout.text();
-        match output.exit_code {
-            _ if output.timed_out => Err(ToolError::new("refused, because a hook timed out")),
-            Some(0) => Ok((!printed.trim().is_empty()).then(|| printed.into_owned())),
-            _ => {
-                let reason = format!("{}{printed}", output.stderr.text());
-                Err(ToolError::new(format!("refused by a hook: {}", reason.trim())))
-            }
+        if output.timed_out {
+            bail!("refused, because a hook timed out");
         }
+        if output.exit_code != Some(0) {
+            bail!("refused by a hook: {}", format!("{}{printed}", output.stderr.text()).trim());
+        }
+        Ok((!printed.trim().is_empty()).then(|| printed.into_owned()))
     }
 }
 
@@ -102,7 +99,7 @@ impl Hook for CommandHook {
                 && let input = json!({"name": name, "arguments": arguments})
                 && let Some(printed) = self.run(input, context).await?
             {
-                let broken = |cause| ToolError::new(format!("a hook broke this call: {cause}"));
+                let broken = |cause| format!("a hook broke this call: {cause}");
                 *arguments = schema::parse(&printed).map_err(broken)?;
             }
             Ok(())

@@ -2,105 +2,67 @@
 
 use std::borrow::Cow;
 
-use crate::nearest;
+use super::change::{Hunk, Sign};
+use crate::suggest;
 
 const BOM: &[u8] = "\u{FEFF}".as_bytes();
 
-#[derive(Default)]
-pub(super) struct Hunk {
-    /// The index of its first old line, if the patch says. Only a hint.
-    pub start: Option<usize>,
-    /// Lines that come before it, such as the start of its function.
-    pub anchors: Vec<String>,
-    pub at_end: bool,
-    /// Each with its line ending, unless it is the last of a file that has none.
-    pub lines: Vec<(Sign, String)>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sign {
-    Keep,
-    Remove,
-    Add,
-}
-
-impl Hunk {
-    /// Takes a line of a hunk's body, or answers `false`. Editors strip the space from an empty
-    /// line of context, so an empty line is one.
-    pub(super) fn push(&mut self, line: &str) -> bool {
-        let (sign, text) = match line.split_at_checked(1) {
-            Some((" ", text)) => (Sign::Keep, text),
-            Some(("-", text)) => (Sign::Remove, text),
-            Some(("+", text)) => (Sign::Add, text),
-            Some(("\\", text)) if text.starts_with(' ') => {
-                return self.lines.last_mut().and_then(|(_, last)| last.pop()).is_some();
-            }
-            _ if matches!(line, "" | "\r") => (Sign::Keep, line),
-            _ => return false,
-        };
-        self.lines.push((sign, format!("{text}\n")));
-        true
-    }
-
-    /// The lines that the file must have.
-    fn old(&self) -> Vec<&str> {
-        let old = self.lines.iter().filter(|(sign, _)| *sign != Sign::Add);
-        old.map(|(_, text)| text.as_str()).collect()
-    }
-}
-
 /// A file's lines, and the edits made to them so far.
-struct Draft<'a> {
+struct EditedFile<'a> {
     lines: Vec<&'a [u8]>,
     removed: Vec<bool>,
-    /// What goes before each line, and last what goes at the end.
+    /// The bytes to insert before each line. One more element holds those for the end of the file.
     added: Vec<Vec<u8>>,
-    /// Where the previous hunk ended, and how far it was from where it said.
+    /// The index of the line after the previous hunk.
     cursor: usize,
+    /// How many lines the previous hunk was from the position that its header gave.
     drift: isize,
 }
 
 /// `content` with `hunks` applied. Lines that no hunk changes keep their bytes.
 pub(super) fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, String> {
     let lines: Vec<_> = content.split_inclusive(|byte| *byte == b'\n').collect();
-    let (removed, added) = (vec![false; lines.len()], vec![Vec::new(); lines.len() + 1]);
-    let mut draft = Draft { lines, removed, added, cursor: 0, drift: 0 };
+    let removed = vec![false; lines.len()];
+    let added = vec![Vec::new(); lines.len() + 1];
+    let mut file = EditedFile { lines, removed, added, cursor: 0, drift: 0 };
     for (index, hunk) in hunks.iter().enumerate() {
-        let Some((start, exact)) = draft.locate(hunk) else {
-            let nearest = nearest::passage(content, &hunk.old().concat());
+        let Some((start, exact)) = file.locate(hunk) else {
+            let nearest = suggest::nearest_text(content, &hunk.old_lines().concat());
             return Err(format!("hunk {} does not match the file.{nearest}", index + 1));
         };
-        draft.edit(hunk, start, exact);
+        file.edit(hunk, start, exact);
     }
-    Ok(draft.finish())
+    Ok(file.finish())
 }
 
-impl Draft<'_> {
-    /// Where a hunk starts, and whether it matches byte for byte. Failing that, line endings,
-    /// trailing spaces and a byte order mark may differ; indentation never may.
+impl EditedFile<'_> {
+    /// Finds where a hunk starts, and whether it matches byte for byte. If there is no exact match,
+    /// line endings, trailing spaces and a byte order mark may differ. Indentation never may.
     fn locate(&self, hunk: &Hunk) -> Option<(usize, bool)> {
-        let (old, length) = (hunk.old(), self.lines.len());
-        let mut anchored = None;
+        let old = hunk.old_lines();
+        let length = self.lines.len();
+        let mut anchor_index = None;
         for anchor in &hunk.anchors {
-            let found = (anchored.unwrap_or(self.cursor)..length)
-                .find(|&index| loose(self.lines[index]).trim_start().starts_with(anchor));
-            anchored = found.or(anchored);
+            let found = (anchor_index.unwrap_or(self.cursor)..length)
+                .find(|&index| normalized(self.lines[index]).trim_start().starts_with(anchor));
+            anchor_index = found.or(anchor_index);
         }
         let hint = hunk.start.map(|start| start.saturating_add_signed(self.drift));
         let hint = if hunk.at_end { Some(length) } else { hint };
         if old.is_empty() {
-            let start = hint.or(anchored.map(|index| index + 1)).unwrap_or(length);
-            // With no old lines to go by, new ones follow the file's endings if it has one kind.
+            let start = hint.or(anchor_index.map(|index| index + 1)).unwrap_or(length);
+            // The hunk has no old lines to compare. Its new lines take the file's line endings, if
+            // the file uses only one kind.
             let has = |crlf| self.lines.iter().any(|line| is_crlf(line) == Some(crlf));
             let exact = has(true) == has(false) || hunk.lines.iter().any(|(_, t)| t.contains('\r'));
             return Some((start.min(length), exact));
         }
-        let after = anchored.unwrap_or(self.cursor);
+        let after = anchor_index.unwrap_or(self.cursor);
         [true, false].into_iter().find_map(|exact| {
             let same = |(index, text): (usize, &&str)| match self.lines[index] {
                 _ if self.removed[index] => false,
                 line if exact => line == text.as_bytes(),
-                line => loose(line) == loose(text.as_bytes()),
+                line => normalized(line) == normalized(text.as_bytes()),
             };
             let starts = 0..(length + 1).saturating_sub(old.len());
             let matching = starts.filter(|&start| (start..).zip(&old).all(same));
@@ -110,12 +72,13 @@ impl Draft<'_> {
     }
 
     fn edit(&mut self, hunk: &Hunk, start: usize, exact: bool) {
-        let (ending, mut index) = (self.ending_near(start), start);
+        let ending = self.ending_near(start);
+        let mut index = start;
         for (sign, text) in &hunk.lines {
             if *sign != Sign::Add {
                 self.removed[index] = *sign == Sign::Remove;
                 index += 1;
-            } else if let Some(bare) = text.strip_suffix('\n').filter(|_| !exact) {
+            } else if !exact && let Some(bare) = text.strip_suffix('\n') {
                 let bare = bare.strip_suffix('\r').unwrap_or(bare);
                 self.added[index].extend([bare.as_bytes(), ending].concat());
             } else {
@@ -123,14 +86,16 @@ impl Draft<'_> {
             }
         }
         if !exact {
-            self.keep_the_edges(hunk, start, index);
+            self.keep_bom_and_file_end(hunk, start, index);
         }
         self.cursor = index;
-        self.drift = hunk.start.map_or(0, |said| (start as isize).saturating_sub_unsigned(said));
+        self.drift =
+            hunk.start.map_or(0, |stated| (start as isize).saturating_sub_unsigned(stated));
     }
 
-    /// Keeps a byte order mark and the lack of a last line ending, which the hunk did not know of.
-    fn keep_the_edges(&mut self, hunk: &Hunk, start: usize, end: usize) {
+    /// Keeps the file's byte order mark and its lack of a final newline, where the hunk does not
+    /// mention them.
+    fn keep_bom_and_file_end(&mut self, hunk: &Hunk, start: usize, end: usize) {
         if let Some(bare) = self.lines.first().and_then(|line| line.strip_prefix(BOM))
             && start == 0
             && !hunk.lines.iter().any(|(_, text)| text.as_bytes().starts_with(BOM))
@@ -138,9 +103,9 @@ impl Draft<'_> {
             self.lines[0] = bare;
             self.added[0].splice(..0, BOM.iter().copied());
         }
-        let unaware = hunk.lines.iter().all(|(_, text)| text.ends_with('\n'));
-        let unended = self.lines.last().is_some_and(|line| !line.ends_with(b"\n"));
-        if unaware && unended && end == self.lines.len() {
+        let hunk_has_final_newline = hunk.lines.iter().all(|(_, text)| text.ends_with('\n'));
+        let file_lacks_final_newline = self.lines.last().is_some_and(|line| !line.ends_with(b"\n"));
+        if hunk_has_final_newline && file_lacks_final_newline && end == self.lines.len() {
             self.added[end].pop_if(|byte| *byte == b'\n');
             self.added[end].pop_if(|byte| *byte == b'\r');
         }
@@ -152,7 +117,8 @@ impl Draft<'_> {
     }
 
     fn finish(self) -> Vec<u8> {
-        let (mut content, ending) = (Vec::new(), self.ending_near(self.lines.len()));
+        let ending = self.ending_near(self.lines.len());
+        let mut content = Vec::new();
         for (index, added) in self.added.iter().enumerate() {
             let kept = self.lines.get(index).filter(|_| !self.removed[index]);
             for piece in [added.as_slice(), kept.copied().unwrap_or_default()] {
@@ -167,12 +133,13 @@ impl Draft<'_> {
     }
 }
 
-/// `None` for a line with no ending.
+/// Whether a line ends with CRLF, or `None` if it has no ending.
 fn is_crlf(line: &[u8]) -> Option<bool> {
     line.strip_suffix(b"\n").map(|rest| rest.ends_with(b"\r"))
 }
 
-/// A line as `read_file` shows it.
-fn loose(line: &[u8]) -> Cow<'_, str> {
+/// A line without its byte order mark and trailing whitespace, which the model cannot see in
+/// `read_file`.
+fn normalized(line: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end())
 }

@@ -1,17 +1,14 @@
-//! Arguments: their JSON schema, and errors that tell the model how to mend a call.
+//! A tool's arguments: their JSON schema, and errors that tell the model how to correct a call.
 
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Spec;
-
 /// The description and the schema of `T`, in the plain subset that every provider takes.
-pub(super) fn describe<T: JsonSchema>() -> (String, Value) {
-    let settings = SchemaSettings::draft07().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
+pub(crate) fn describe<T: JsonSchema>() -> (String, Value) {
+    let mut settings = SchemaSettings::draft07();
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     let generator = settings.with_transform(RecursiveTransform(simplify)).into_generator();
     let mut schema = generator.into_root_schema_for::<T>();
     schema.ensure_object().entry("properties").or_insert(json!({}));
@@ -20,10 +17,11 @@ pub(super) fn describe<T: JsonSchema>() -> (String, Value) {
 }
 
 fn simplify(schema: &mut Schema) {
-    for noise in ["title", "format", "default", "minimum"] {
-        schema.remove(noise);
+    for unneeded in ["title", "format", "default", "minimum"] {
+        schema.remove(unneeded);
     }
-    // An `Option` is `["string", "null"]`, and being left out of `required` says as much.
+    // An `Option<String>` has the type `["string", "null"]`. Keep only "string": the field is
+    // absent from `required`, which already makes it optional.
     if let Some(kind) = schema.get("type").and_then(|kinds| kinds.get(0)).cloned() {
         schema.insert("type".into(), kind);
     }
@@ -32,8 +30,9 @@ fn simplify(schema: &mut Schema) {
     }
 }
 
-/// Parses what the model wrote. Nothing at all means no arguments, and `null` means left out.
-pub(super) fn parse(arguments: &str) -> Result<Value, String> {
+/// Parses the arguments that the model wrote. Empty text means no arguments, and a `null` field
+/// counts as left out.
+pub(crate) fn parse(arguments: &str) -> Result<Value, String> {
     match serde_json::from_str(if arguments.trim().is_empty() { "{}" } else { arguments }) {
         Ok(Value::Object(mut fields)) => {
             fields.retain(|_, value| !value.is_null());
@@ -47,7 +46,8 @@ pub(super) fn parse(arguments: &str) -> Result<Value, String> {
     }
 }
 
-pub(super) fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T, String> {
+/// Deserializes arguments. An error names the field and avoids Rust's type names.
+pub(crate) fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(arguments).map_err(|error| {
         let cause = format!("{:.300}", error.inner().to_string());
         let cause = cause.replace("a nonzero u64", "a whole number from 1");
@@ -60,17 +60,17 @@ pub(super) fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T, String> 
 }
 
 /// A signature such as `read_file(file_path: string, limit?: integer)`.
-pub(super) fn usage(spec: &Spec) -> String {
-    let required = spec.parameters["required"].as_array().map_or(&[][..], Vec::as_slice);
-    let properties = spec.parameters["properties"].as_object().into_iter().flatten();
-    let mut parameters: Vec<_> = properties
-        .map(|(name, schema)| {
-            let optional = !required.iter().any(|other| other == name);
-            let (mark, kind) = (if optional { "?" } else { "" }, schema["type"].as_str());
-            (optional, format!("{name}{mark}: {}", kind.unwrap_or("any")))
-        })
-        .collect();
-    parameters.sort();
-    let parameters: Vec<_> = parameters.into_iter().map(|(_, text)| text).collect();
-    format!("{}({})", spec.name, parameters.join(", "))
+pub(crate) fn signature(tool: &str, schema: &Value) -> String {
+    let (mut required, mut optional) = (Vec::new(), Vec::new());
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let kind = property["type"].as_str().unwrap_or("any");
+        if schema["required"].as_array().is_some_and(|names| names.contains(&json!(name))) {
+            required.push(format!("{name}: {kind}"));
+        } else {
+            optional.push(format!("{name}?: {kind}"));
+        }
+    }
+    required.sort();
+    optional.sort();
+    format!("{tool}({})", [required, optional].concat().join(", "))
 }

@@ -1,4 +1,4 @@
-//! Sorts a provider's errors by what the agent can do about them.
+//! Classifies a provider's errors by what the agent can do about them.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
 /// How providers say that the prompt does not fit, in a message, a type or a code.
-const TOO_LONG: &[&str] = &[
+const TOO_LONG_PHRASES: &[&str] = &[
     "context_length_exceeded",
     "context length",
     "context window",
@@ -21,54 +21,58 @@ const TOO_LONG: &[&str] = &[
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Failure {
-    pub kind: FailureKind,
-    message: String,
+pub(crate) struct ModelError {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The delay that the response asked for.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum FailureKind {
+pub(crate) enum ErrorKind {
     /// The same request may work later.
     Transient,
+    /// The prompt does not fit the model's window.
     TooLong,
     /// The model or its server takes no pictures.
     Pictures,
+    /// The gateway's limit on cost or calls is reached.
     Budget,
     Permanent,
 }
 
-impl Failure {
+impl ModelError {
     pub(super) fn transient(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Transient, message: message.into() }
+        Self { kind: ErrorKind::Transient, message: message.into(), retry_after: None }
     }
 
     pub(super) fn from_status(status: u16, body: &str) -> Self {
         let lower = body.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+        let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         let kind = match status {
-            _ if says(&["budget_exceeded"]) => FailureKind::Budget,
-            _ if says(&["replay_mismatch", "insufficient_quota"]) => FailureKind::Permanent,
-            408 | 429 => FailureKind::Transient,
-            413 => FailureKind::TooLong,
-            _ if says(TOO_LONG) => FailureKind::TooLong,
-            400 | 404 | 415 | 422 if says(&["image", "multimodal"]) => FailureKind::Pictures,
-            500 if says(&["image input"]) => FailureKind::Pictures,
-            500.. => FailureKind::Transient,
-            _ => FailureKind::Permanent,
+            _ if contains_any(&["budget_exceeded"]) => ErrorKind::Budget,
+            _ if contains_any(&["replay_mismatch", "insufficient_quota"]) => ErrorKind::Permanent,
+            408 | 429 => ErrorKind::Transient,
+            413 => ErrorKind::TooLong,
+            _ if contains_any(TOO_LONG_PHRASES) => ErrorKind::TooLong,
+            400 | 404 | 415 | 422 if contains_any(&["image", "multimodal"]) => ErrorKind::Pictures,
+            500 if contains_any(&["image input"]) => ErrorKind::Pictures,
+            500.. => ErrorKind::Transient,
+            _ => ErrorKind::Permanent,
         };
-        Self { kind, message: format!("HTTP {status}: {:.600}", body.trim()) }
+        Self { kind, message: format!("HTTP {status}: {:.600}", body.trim()), retry_after: None }
     }
 
-    /// The `error` in a response that came as HTTP 200. Routers put the real status in its code.
-    pub(super) fn inside_success(holder: &Value) -> Self {
-        let error = &holder["error"];
+    /// Classifies the `error` field of a response whose status was 200. A router that passes on
+    /// another provider's error puts the real status in `error.code`.
+    pub(super) fn inside_success(error: &Value) -> Self {
         let code = error["code"].as_u64().filter(|code| (400..600).contains(code));
-        let kind = Self::from_status(code.unwrap_or(500) as u16, &error.to_string()).kind;
-        Self { kind, message: format!("an error inside HTTP 200: {:.600}", error.to_string()) }
+        let message = format!("an error inside HTTP 200: {:.600}", error.to_string());
+        Self { message, ..Self::from_status(code.unwrap_or(500) as u16, &error.to_string()) }
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for ModelError {
     fn from(error: reqwest::Error) -> Self {
         let first: &dyn std::error::Error = &error;
         let causes = std::iter::successors(Some(first), |error| error.source());
@@ -76,7 +80,8 @@ impl From<reqwest::Error> for Failure {
     }
 }
 
-/// How long the provider asks to be left alone, in seconds, in milliseconds or as a date.
+/// The delay that the provider asks for before a retry, which it gives in milliseconds, in seconds
+/// or as a date.
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
     let number = |name, unit: f64| {
@@ -88,15 +93,9 @@ pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Half a second, doubling up to half a minute, less up to half so that agents spread out.
-pub(super) fn backoff(attempt: u32) -> Duration {
-    let full = Duration::from_millis(500 << attempt.min(6)).min(Duration::from_secs(30));
-    full.mul_f64(1.0 - fastrand::f64() / 2.0)
-}
-
 #[cfg(test)]
 mod tests {
-    use super::{FailureKind::*, *};
+    use super::{ErrorKind::*, *};
 
     #[test]
     fn errors_are_sorted_by_what_can_be_done() {
@@ -113,7 +112,7 @@ mod tests {
             (409, r#"{"error":{"type":"replay_mismatch","message":"context size"}}"#, Permanent),
             (401, "bad key", Permanent),
         ] {
-            assert_eq!(Failure::from_status(status, body).kind, kind, "{status} {body}");
+            assert_eq!(ModelError::from_status(status, body).kind, kind, "{status} {body}");
         }
     }
 
