@@ -135,3 +135,58 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tracing::{info, info_span};
+
+    use super::*;
+
+    /// Runs `work` in a job's span, with the job's folder, and returns its log.
+    fn log_of(work: impl FnOnce(&Path)) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let subscriber = Registry::default().with(layer(None));
+        tracing::subscriber::with_default(subscriber, || {
+            info_span!("job").in_scope(|| work(folder.path()));
+        });
+        fs_err::read_to_string(folder.path().join(FILE)).unwrap()
+    }
+
+    #[test]
+    fn a_job_gets_its_earlier_lines_and_none_from_elsewhere() {
+        let log = log_of(|folder| {
+            info!("before the folder");
+            write_to(folder).unwrap();
+            info!(target: "hyper", "from another crate");
+            info_span!(parent: None, "job").in_scope(|| info!("from another job"));
+            info!("after the folder");
+        });
+        let lines = Vec::from_iter(log.lines());
+        assert_eq!(lines.len(), 2, "{log}");
+        assert!(lines[0].ends_with("INFO  before the folder"), "{log}");
+        assert!(lines[1].ends_with(" after the folder"), "{log}");
+    }
+
+    #[test]
+    fn a_message_stays_one_printable_line_and_keeps_its_end() {
+        let log = log_of(|folder| {
+            write_to(folder).unwrap();
+            info!("one\ntwo\u{1b}[2J{} the cause", "é".repeat(5_000));
+        });
+        assert_eq!(log.lines().count(), 1);
+        assert_eq!(log.trim_end().chars().count(), MAX_LINE_CHARS);
+        assert!(log.contains(r"one\ntwo\u{1b}[2J") && log.ends_with(" the cause\n"), "{log}");
+    }
+
+    #[test]
+    fn a_noisy_trial_is_cut_off_and_others_are_not() {
+        let log = log_of(|folder| {
+            write_to(folder).unwrap();
+            let noise = "x".repeat(1_000);
+            info_span!("trial", name = %"noisy").in_scope(|| (0..2_000).for_each(|_| info!(noise)));
+            info_span!("trial", name = %"quiet").in_scope(|| info!("heard"));
+        });
+        assert!(log.len().abs_diff(MAX_TRIAL_BYTES) < 2_000, "{}", log.len());
+        assert!(log.ends_with(" trial=quiet heard\n"));
+    }
+}

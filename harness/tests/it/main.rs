@@ -14,6 +14,7 @@ mod faults;
 mod harbor_models;
 mod jobs;
 mod kubernetes;
+mod log;
 mod misbehaving;
 mod models;
 mod outcomes;
