@@ -231,6 +231,31 @@ mod tests {
     }
 
     #[test]
+    fn a_tool_result_goes_to_the_step_that_asked_for_it() {
+        let exchange = |second, prompt, tool_calls| Exchange {
+            started_at: Timestamp::from_second(second).unwrap(),
+            prompts: vec![prompt],
+            text: String::new(),
+            reasoning: String::new(),
+            tool_calls,
+            usage: Usage { input_tokens: 100, ..Usage::default() },
+        };
+        let arguments = r#"{"city": "Paris"}"#.into();
+        let call = ToolCall { id: "1".into(), name: "weather".into(), arguments };
+        let exchanges = vec![
+            exchange(1, Prompt::User("Do it.".into()), vec![call]),
+            exchange(2, Prompt::ToolResult("1".into(), "Sunny".into()), Vec::new()),
+        ];
+        let built = json!(build(header(), exchanges, Vec::new()));
+        let steps = built["steps"].as_array().unwrap();
+        let sources: Value = steps.iter().map(|step| step["source"].clone()).collect();
+        assert_eq!(sources, json!(["user", "agent", "agent"]));
+        assert_eq!(steps[1]["tool_calls"][0]["arguments"], json!({"city": "Paris"}));
+        assert_eq!(steps[1]["observation"]["results"][0]["content"], "Sunny");
+        assert_eq!(built["final_metrics"]["total_prompt_tokens"], 200);
+    }
+
+    #[test]
     fn nothing_is_written_through_a_link() {
         for (link, target) in [("agent", ""), ("agent/trajectory.json", "absent")] {
             let (trial, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
