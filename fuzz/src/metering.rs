@@ -1,6 +1,6 @@
 //! Fuzzes a provider's answers, from which the gateway meters a call.
 
-use drydock_core::usage::{Price, Usage};
+use drydock_core::{Price, Usage};
 use drydock_gateway::format::{FORMATS, Format};
 use drydock_gateway::{EventBuffer, Progress, json};
 use serde::de::IgnoredAny;

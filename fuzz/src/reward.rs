@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::score::{Rewards, score};
+use drydock_core::{Rewards, score};
 
 /// Checks that accepted rewards are finite numbers, that every mean lies between its values, and
 /// that rewards read back from JSON unchanged.

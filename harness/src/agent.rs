@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{rules::Rules, text};
+use drydock_core::{Rules, text};
 use drydock_runner::inputs::submission::{self, Image, Kind, LoadError, Submission, Template};
 use serde::Deserialize;
 use serde_json::json;

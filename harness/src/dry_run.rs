@@ -1,11 +1,7 @@
 //! `--dry-run`: prints what a job would do.
 
 use anyhow::Result;
-use drydock_core::{
-    leaderboard::{Standing, leaderboard},
-    results::{JobResults, PlannedTrial},
-    text::{count, printable},
-};
+use drydock_core::{JobResults, PlannedTrial, Standing, leaderboard, text::count, text::printable};
 use serde_json::json;
 
 use crate::output::{Exit, print};

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use drydock_core::placement::{Placement, Toleration, toleration};
+use drydock_core::{Placement, Toleration, toleration};
 use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions, inputs::task::Filter};
 use globset::{Glob, GlobMatcher};
 

@@ -4,10 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use drydock_core::{
-    results::{Flag, JobFolder, JobResults, Plan},
-    text::count,
-};
+use drydock_core::{Flag, JobFolder, JobResults, Plan, text::count};
 use drydock_runner::{
     Batch, BuiltImages, ChallengeError, Destination, JobOutcome, Regrade, Request, Resume,
     read_exchanges,

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::output::{Exit, print, say};

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use drydock_core::{event::Phase, log::OrLog, results::TrialRecord, text};
+use drydock_core::{OrLog, Phase, TrialRecord, text};
 use drydock_runner::{CancellationToken, Event, Events, RunOptions};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use drydock_core::results::{JobFolder, JobResults};
+use drydock_core::{JobFolder, JobResults};
 use drydock_report::{Comparison, ReportFormat, Side};
 use drydock_runner::read_exchanges;
 

@@ -4,11 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use drydock_core::{
-    limits::Limits,
-    model::ModelConfig,
-    network::{Host, NetworkOverride, OverrideMode},
-    results::{AgentSpec, Settings},
-    usage::Price,
+    AgentSpec, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Price, Settings,
 };
 use drydock_runner::{Request, Run, api_formats};
 

@@ -4,31 +4,36 @@
 //!
 //! | modules | what they hold |
 //! | --- | --- |
-//! | [`results`] | a job's folder: its plan, and the record of each trial |
-//! | [`score`], [`stats`], [`leaderboard`] | rewards and scores, their intervals, and the ranking |
-//! | [`usage`], [`transcript`] | what an agent spent, and what it did |
-//! | [`limits`], [`network`], [`placement`], [`image`], [`model`], [`rules`] | a job's settings |
-//! | [`event`], [`log`] | how the libraries report progress and errors without printing |
+//! | `results` | a job's folder: its plan, and the record of each trial |
+//! | `score`, [`stats`], `leaderboard` | rewards and scores, their intervals, and the ranking |
+//! | `usage`, [`transcript`] | what an agent spent, and what it did |
+//! | `limits`, `network`, `placement`, `image`, `model`, `rules` | a job's settings |
+//! | `event`, `log` | how the libraries report progress and errors without printing |
 //! | [`host`] | the one way to run a program on this machine |
 //! | [`digest`], [`text`] | hashes, and helpers for reading and showing text |
 
 pub mod digest;
-pub mod event;
+mod event;
 pub mod host;
-pub mod image;
-pub mod leaderboard;
-pub mod limits;
-pub mod log;
-pub mod model;
-pub mod network;
-pub mod placement;
-pub mod results;
-pub mod rules;
-pub mod score;
+mod image;
+mod leaderboard;
+mod limits;
+mod log;
+mod model;
+mod network;
+mod placement;
+mod results;
+mod rules;
+mod score;
 pub mod stats;
 pub mod text;
 pub mod transcript;
-pub mod usage;
+mod usage;
+
+pub use self::{
+    event::*, image::*, leaderboard::*, limits::*, log::*, model::*, network::*, placement::*,
+    results::*, rules::*, score::*, usage::*,
+};
 
 /// drydock's version, as it is written in results.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

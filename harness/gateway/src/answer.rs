@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{transcript::ToolCall, usage::Usage};
+use drydock_core::{Usage, transcript::ToolCall};
 use serde_json::Value;
 
 use crate::json::string;

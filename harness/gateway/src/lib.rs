@@ -36,7 +36,7 @@ mod transcript;
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
-use drydock_core::model::ModelConfig;
+use drydock_core::ModelConfig;
 use secrecy::SecretString;
 
 pub use self::answer::{Answer, Progress};

@@ -1,6 +1,6 @@
 //! What the gateway reports about a trial when it ends.
 
-use drydock_core::usage::Usage;
+use drydock_core::Usage;
 
 /// What a trial used, and what went wrong through no fault of the agent's.
 #[derive(Clone, Debug, Default, PartialEq)]

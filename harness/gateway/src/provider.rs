@@ -4,8 +4,8 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
-use drydock_core::model::{KnownProvider, ModelConfig};
 use drydock_core::text;
+use drydock_core::{KnownProvider, ModelConfig};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, Url, redirect};

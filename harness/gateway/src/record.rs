@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
-use drydock_core::usage::Usage;
+use drydock_core::Usage;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drydock_core::usage::Usage;
+use drydock_core::Usage;
 use hyper::HeaderMap;
 use serde_json::{Value, json, value::RawValue, value::to_raw_value};
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, path::PathBuf};
 
-use drydock_core::{log::OrLog, model::ModelConfig};
+use drydock_core::{ModelConfig, OrLog};
 use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};

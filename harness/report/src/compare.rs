@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use drydock_core::{
-    leaderboard::{TIE, leaderboard},
-    results::{IntakeResult, JobResults, Roster},
-    score::mean,
-    stats::{Interval, sign_test},
-    text::{closest, count},
+    IntakeResult, JobResults, Roster, TIE, leaderboard, mean, stats::Interval, stats::sign_test,
+    text::closest, text::count,
 };
 use serde::Serialize;
 

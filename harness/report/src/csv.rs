@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use drydock_core::results::JobResults;
+use drydock_core::JobResults;
 
 use crate::{
     json::{TrialRow, trial_rows},

@@ -1,10 +1,7 @@
 //! The JSON that `--json` prints. Programs depend on it: keys may be added, never changed.
 
 use anyhow::Result;
-use drydock_core::{
-    results::{Flag, JobResults, why},
-    score::{AgentStop, Status},
-};
+use drydock_core::{AgentStop, Flag, JobResults, Status, why};
 use serde::Serialize;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::results::{JobResults, StoredTrial, why};
+use drydock_core::{JobResults, StoredTrial, why};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::{

@@ -21,10 +21,7 @@ mod table;
 mod text;
 
 use anyhow::Result;
-use drydock_core::{
-    results::{JobResults, StoredTrial, write_whole},
-    transcript::ReadExchanges,
-};
+use drydock_core::{JobResults, StoredTrial, transcript::ReadExchanges, write_whole};
 
 use self::html::Details;
 pub use self::{

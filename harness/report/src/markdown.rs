@@ -1,6 +1,6 @@
 //! A job as GitHub-flavoured Markdown.
 
-use drydock_core::results::JobResults;
+use drydock_core::JobResults;
 
 use crate::{
     names::title,

@@ -1,6 +1,6 @@
 //! What reports call a job and its agents.
 
-use drydock_core::results::{JobResults, Listing};
+use drydock_core::{JobResults, Listing};
 
 /// The challenge's name, or else the job's.
 pub fn title(results: &JobResults) -> String {

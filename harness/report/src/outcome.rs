@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{
-    results::{JobResults, StoredTrial},
-    score::{AgentStop, Status},
-};
+use drydock_core::{AgentStop, JobResults, Status, StoredTrial};
 
 /// A pass, the cause of a failure, or a trial that has not ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

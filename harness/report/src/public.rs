@@ -1,7 +1,7 @@
 //! Prepares results for `--public`. The text is removed from the results themselves, so that no
 //! format can leak it.
 
-use drydock_core::results::{IntakeResult, JobResults};
+use drydock_core::{IntakeResult, JobResults};
 
 use crate::names::job_name;
 

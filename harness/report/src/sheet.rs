@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{
-    results::{JobResults, StoredTrial},
-    text::count,
-};
+use drydock_core::{JobResults, StoredTrial, text::count};
 
 use crate::{
     names::entry_names,

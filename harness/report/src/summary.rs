@@ -3,11 +3,7 @@
 use std::collections::BTreeMap;
 
 use drydock_core::{
-    leaderboard::{Row, leaderboard},
-    results::{JobResults, StoredTrial},
-    score::mean,
-    stats::{Interval, Tally},
-    usage::Usage,
+    JobResults, Row, StoredTrial, Usage, leaderboard, mean, stats::Interval, stats::Tally,
 };
 use serde::Serialize;
 

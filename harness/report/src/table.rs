@@ -2,10 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use drydock_core::{
-    leaderboard::Standing,
-    results::{JobResults, StoredTrial, why},
-    score::{AgentStop, Status},
-    text::{count, shorten},
+    AgentStop, JobResults, Standing, Status, StoredTrial, text::count, text::shorten, why,
 };
 
 use crate::{

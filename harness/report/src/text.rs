@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drydock_core::{results::Flag, stats::Interval, text::printable};
+use drydock_core::{Flag, stats::Interval, text::printable};
 
 /// Untrusted text as one line that is safe to print.
 pub fn one_line(untrusted: &str) -> String {

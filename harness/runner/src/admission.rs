@@ -2,8 +2,8 @@
 
 use std::{num::NonZeroU32, pin::pin};
 
-use drydock_core::limits::Limits;
-use drydock_sandbox::engine::Machine;
+use drydock_core::Limits;
+use drydock_sandbox::Machine;
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 

@@ -3,12 +3,11 @@
 use std::{num::NonZeroU32, sync::Arc};
 
 use anyhow::{Result, ensure};
-use drydock_core::{event::Event, placement::Placement};
+use drydock_core::{Event, Placement};
 use drydock_inputs::task::Task;
 use drydock_sandbox::{
-    engine::{Features, NoEngine, SharedEngine, configured_timeout},
-    engine_kind,
-    images::{ImageCache, Images},
+    Features, NoEngine, SharedEngine, configured_timeout, engine_kind, images::ImageCache,
+    images::Images,
 };
 use tokio::sync::Mutex;
 

@@ -3,18 +3,9 @@
 use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use drydock_core::{
-    event::Event,
-    host::{self, Command},
-    placement::Placement,
-    results::{JobFolder, JobResults},
-};
+use drydock_core::{Event, JobFolder, JobResults, Placement, host, host::Command};
 use drydock_inputs::task::Filter;
-use drydock_sandbox::{
-    doctor,
-    engine::{Diagnosis, Health, SharedEngine},
-    engine_kind,
-};
+use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
 
 use crate::{
     build_images::{BuiltImages, build_images},

@@ -1,10 +1,7 @@
 //! A job that is ready to run: its plan, and everything that the plan names.
 
 use anyhow::Result;
-use drydock_core::{
-    Variables,
-    results::{JobResults, Plan, PlannedTrial},
-};
+use drydock_core::{JobResults, Plan, PlannedTrial, Variables};
 use drydock_gateway::Gateway;
 use drydock_inputs::{task::Task, variables::VariableSources};
 

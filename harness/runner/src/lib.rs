@@ -29,13 +29,10 @@ mod shell;
 mod task_check;
 mod trial;
 
-pub use drydock_core::event::{Event, Events};
+pub use drydock_core::{Event, Events};
 pub use drydock_gateway::{api_formats, read_exchanges};
 pub use drydock_inputs as inputs;
-pub use drydock_sandbox::{
-    ENGINES,
-    engine::{Diagnosis, Health, NoEngine},
-};
+pub use drydock_sandbox::{Diagnosis, ENGINES, Health, NoEngine};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::{

@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use drydock_core::{
-    event::Events,
-    results::{AgentSpec, Settings},
-};
+use drydock_core::{AgentSpec, Events, Settings};
 use drydock_inputs::task::Filter;
 use tokio_util::sync::CancellationToken;
 

@@ -8,13 +8,9 @@ use std::{
 
 use anyhow::Result;
 use drydock_core::{
-    event::Event,
-    log::OrLog,
-    placement::DEFAULT_ENGINE,
-    results::{JobFolder, JobResults, PlannedTrial, TrialRecord},
-    score::Status,
+    DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Status, TrialRecord,
 };
-use drydock_sandbox::{engine::engine_timeout, images::Images};
+use drydock_sandbox::{engine_timeout, images::Images};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},

@@ -3,20 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use drydock_core::{
-    network::NetworkPolicy,
-    results::{JobResults, TrialRecord},
-};
+use drydock_core::{JobResults, NetworkPolicy, TrialRecord};
 use drydock_inputs::{
     task::{self, Environment, Filter, Task},
     variables::VariableSources,
 };
-use drydock_sandbox::{
-    engine::{Image, Shell},
-    images::{self, Images},
-    open_proxy,
-    sandbox::Sandbox,
-};
+use drydock_sandbox::{Image, Sandbox, Shell, images, images::Images, open_proxy};
 
 use crate::{
     connection::Connections,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_bridge::Exec;
-use drydock_core::{placement::Placement, results::Settings, text::count};
+use drydock_core::{Placement, Settings, text::count};
 
 use crate::docker::{self, Daemon};
 use crate::engine::Health::{Broken, Good, Limited};

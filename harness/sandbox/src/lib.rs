@@ -1,25 +1,24 @@
 //! Containers for drydock's trials: engines, images and networks.
 //!
-//! An [`engine::Engine`] starts containers. [`images`] finds, pulls or builds what they run. A
-//! [`sandbox::Sandbox`] is one running container, reached through the guest inside it.
+//! An [`Engine`] starts containers. [`images`] finds, pulls or builds what they run. A
+//! [`Sandbox`] is one running container, reached through the guest inside it.
 
 mod background;
 mod docker;
 pub mod doctor;
-pub mod engine;
+mod engine;
 #[cfg(feature = "fake")]
 pub mod fake;
 pub mod images;
 mod kubernetes;
 mod proxy;
 mod retry;
-pub mod sandbox;
+mod sandbox;
 
 use anyhow::{Context, Result};
-use drydock_core::placement::Placement;
-pub use proxy::open_proxy;
+use drydock_core::Placement;
 
-use self::engine::EngineKind;
+pub use self::{engine::*, proxy::open_proxy, sandbox::*};
 
 /// Every engine that `--env` can name. To add one, add its line here.
 pub static ENGINES: &[&dyn EngineKind] = &[&docker::DockerKind, &kubernetes::KubernetesKind];

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use drydock_core::Variables;
-use drydock_core::network::{Host, NetworkPolicy};
+use drydock_core::{Host, NetworkPolicy};
 use http_body_util::Either;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Method, Request, StatusCode, body::Incoming, client, server, service::service_fn};

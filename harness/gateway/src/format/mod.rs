@@ -8,7 +8,7 @@ mod responses;
 mod wire;
 
 use anyhow::{Context, Result};
-use drydock_core::model::{KnownProvider, ModelConfig};
+use drydock_core::{KnownProvider, ModelConfig};
 use hyper::HeaderMap;
 
 pub(crate) use self::wire::without_date;

@@ -1,4 +1,4 @@
-use drydock_core::{model::ModelConfig, usage::Price};
+use drydock_core::{ModelConfig, Price};
 
 use crate::{Gateway, api_formats, check_api_format};
 

@@ -7,7 +7,7 @@ use crate::{
     format::Format,
     sse::EventBuffer,
 };
-use drydock_core::usage::Usage;
+use drydock_core::Usage;
 
 /// Reads `stream` in chunks of the given sizes, and also returns what the agent would get.
 fn read(format: &Format, mut stream: &[u8], sizes: &[usize]) -> (Answer, String) {

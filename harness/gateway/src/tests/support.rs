@@ -19,7 +19,7 @@ use crate::{
     Gateway, GatewaySession,
     format::{FORMATS, Format},
 };
-use drydock_core::{model::ModelConfig, transcript::MODEL_CALLS_FILE, usage::Usage};
+use drydock_core::{ModelConfig, Usage, transcript::MODEL_CALLS_FILE};
 
 pub const KEY: &str = "sk-real/key+0123456789";
 

@@ -4,12 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{
-    limits::Limits,
-    model::ModelConfig,
-    network::{Host, NetworkOverride, OverrideMode},
-    results::{Flag, Settings},
-    rules::Rules,
-    text,
+    Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Settings, text,
 };
 use serde::Deserialize;
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::results::{AgentSpec, Entry, IntakeResult, Listing, Roster, Verdict};
+use drydock_core::{AgentSpec, Entry, IntakeResult, Listing, Roster, Verdict};
 
 use super::{config::Challenge, rulings};
 use crate::{

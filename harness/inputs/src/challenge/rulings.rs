@@ -1,10 +1,7 @@
 //! Applies the organizer's `[[rulings]]` to submissions.
 
 use anyhow::{Result, bail};
-use drydock_core::{
-    results::{Listing, Ruling, Verdict},
-    text,
-};
+use drydock_core::{Listing, Ruling, Verdict, text};
 use serde::Deserialize;
 
 /// A ruling as `challenge.toml` gives it.

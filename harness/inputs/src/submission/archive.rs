@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use drydock_core::rules::SizeLimits;
+use drydock_core::SizeLimits;
 use rustix::fs::FileType;
 use zip::{CompressionMethod, ZipArchive};
 

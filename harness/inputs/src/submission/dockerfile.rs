@@ -2,7 +2,7 @@
 //! on the engine may hold a task's tests. A line is refused if builders such as BuildKit and
 //! Buildah read it differently.
 
-use drydock_core::{rules::Rules, text};
+use drydock_core::{Rules, text};
 
 use super::{
     images::check_image,

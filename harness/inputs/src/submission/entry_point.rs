@@ -1,6 +1,6 @@
 //! Finds the file at which an agent starts, before any of the submission is copied.
 
-use drydock_core::rules::{Rules, SizeLimits};
+use drydock_core::{Rules, SizeLimits};
 
 use super::{
     program,

@@ -1,6 +1,6 @@
 //! Checks the images that a submission names against a challenge's rules.
 
-use drydock_core::rules::{BASE_IMAGE, Rules, same_image};
+use drydock_core::{BASE_IMAGE, Rules, same_image};
 
 use super::refusal::{LoadError, excerpt, refuse};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use drydock_core::{digest, host, rules::Rules, text};
+use drydock_core::{Rules, digest, host, text};
 
 use super::{
     archive,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::rules::{Rules, SizeLimits};
+use drydock_core::{Rules, SizeLimits};
 use walkdir::WalkDir;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 

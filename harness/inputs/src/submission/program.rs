@@ -2,10 +2,7 @@
 
 use std::{io::Read, path::Path};
 
-use drydock_core::{
-    rules::{Rules, is_base_image},
-    text,
-};
+use drydock_core::{Rules, is_base_image, text};
 use serde::Deserialize;
 
 use super::{

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use drydock_core::{rules::SizeLimits, text};
+use drydock_core::{SizeLimits, text};
 use tempfile::TempDir;
 
 use super::refusal::{Code, LoadError, excerpt, refuse, size};

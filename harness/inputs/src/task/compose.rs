@@ -9,9 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{
-    Variables,
-    host::{self, Command, Stderr, compose_command},
-    image::ImageSource,
+    ImageSource, Variables, host, host::Command, host::Stderr, host::compose_command,
 };
 use serde_json::Value;
 

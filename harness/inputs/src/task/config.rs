@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{bail, ensure};
 use drydock_bridge::McpServer;
-pub use drydock_core::results::VerifierMode;
+pub use drydock_core::VerifierMode;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, IgnoredAny},

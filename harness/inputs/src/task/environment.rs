@@ -6,12 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use drydock_core::{
-    Variables,
-    image::ImageSource,
-    limits::Limits,
-    network::{Host, NetworkPolicy},
-};
+use drydock_core::{Host, ImageSource, Limits, NetworkPolicy, Variables};
 
 use super::{
     compose::Compose,

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use drydock_core::{log::OrLog, network::NetworkPolicy, text};
+use drydock_core::{NetworkPolicy, OrLog, text};
 use serde::Serialize;
 
 use super::load::Task;

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use drydock_bridge::McpServer;
-use drydock_core::{Variables, digest, results::PlannedTask, text};
+use drydock_core::{PlannedTask, Variables, digest, text};
 
 use super::{
     config::{self, RewardStrategy, VerifierMode},

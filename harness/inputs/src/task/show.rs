@@ -1,6 +1,6 @@
 //! A task's settings as they will be applied. `${NAME}` stays as written, so no secret is shown.
 
-use drydock_core::{network::NetworkPolicy, text};
+use drydock_core::{NetworkPolicy, text};
 use serde_json::{Value, json};
 
 use super::{

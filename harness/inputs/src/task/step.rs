@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use drydock_core::{Variables, network::NetworkPolicy, text};
+use drydock_core::{NetworkPolicy, Variables, text};
 
 use super::{
     config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier, VerifierMode},

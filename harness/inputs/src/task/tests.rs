@@ -1,4 +1,4 @@
-use drydock_core::{limits::Limits, network::NetworkPolicy};
+use drydock_core::{Limits, NetworkPolicy};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use rustix::fs::{Mode, OFlags, open, openat};
 
 /// `text`, without its middle if it is over `limit` bytes.

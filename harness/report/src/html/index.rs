@@ -3,11 +3,7 @@
 
 use std::collections::HashMap;
 
-use drydock_core::{
-    leaderboard::{Row, Standing},
-    results::{JobResults, StoredTrial, why},
-    text::abridge,
-};
+use drydock_core::{JobResults, Row, Standing, StoredTrial, text::abridge, why};
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -9,11 +9,7 @@ mod index;
 use std::{num::NonZero, path::Path, thread};
 
 use anyhow::Result;
-use drydock_core::{
-    digest,
-    results::{JobResults, StoredTrial, write_whole},
-    transcript::ReadExchanges,
-};
+use drydock_core::{JobResults, StoredTrial, digest, transcript::ReadExchanges, write_whole};
 use serde::Serialize;
 
 pub use self::index::Details;

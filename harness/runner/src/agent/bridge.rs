@@ -10,9 +10,9 @@ use drydock_bridge::{
     Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
     Request, Result, rpc,
 };
-use drydock_core::{score::AgentStop, text};
+use drydock_core::{AgentStop, text};
 use drydock_gateway::json;
-use drydock_sandbox::sandbox::SandboxError;
+use drydock_sandbox::SandboxError;
 use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use serde::Serialize;

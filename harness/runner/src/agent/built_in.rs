@@ -1,8 +1,8 @@
 //! Runs `oracle` and `baseagent`. They are drydock's own code, so they need no container.
 
 use drydock_bridge::{Session, rpc};
-use drydock_core::{log::OrLog, score::AgentStop, text};
-use drydock_sandbox::sandbox::{SandboxError, Script};
+use drydock_core::{AgentStop, OrLog, text};
+use drydock_sandbox::{SandboxError, Script};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{

@@ -7,11 +7,7 @@ use std::{
 };
 
 use drydock_bridge::{Exec, Output};
-use drydock_core::{
-    log::OrLog,
-    text,
-    transcript::{COMMANDS_FILE, Command},
-};
+use drydock_core::{OrLog, text, transcript::COMMANDS_FILE, transcript::Command};
 use jiff::Timestamp;
 
 const MAX_BYTES: usize = 16 << 20;

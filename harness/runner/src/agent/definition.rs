@@ -3,19 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::{
-    VERSION, Variables, digest,
-    results::{AgentSpec, Entry},
-    rules::Rules,
-    text,
-};
+use drydock_core::{AgentSpec, Entry, Rules, VERSION, Variables, digest, text};
 use drydock_inputs::{
     challenge::Entrant,
     git,
     submission::{self, Submission},
     task::Task,
 };
-use drydock_sandbox::engine::Image;
+use drydock_sandbox::Image;
 use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;
 

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
-use drydock_core::{image::ImageSource, results::Settings};
+use drydock_core::{ImageSource, Settings};
 use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
 use drydock_sandbox::{
-    engine::{Build, Image, is_engine_fault},
-    images::{BASE, Images},
-    sandbox::{Sandbox, SandboxSpec},
+    Build, Image, Sandbox, SandboxSpec, images::BASE, images::Images, is_engine_fault,
 };
 
 use super::definition::{Agent, AgentImage, Kind};

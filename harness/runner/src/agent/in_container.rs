@@ -4,13 +4,10 @@ use std::{collections::VecDeque, future::pending, io, path::Path, time::Duration
 
 use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
-use drydock_core::{limits::Limits, log::OrLog, score::AgentStop};
+use drydock_core::{AgentStop, Limits, OrLog};
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::submission::{Kind, Submission};
-use drydock_sandbox::{
-    engine::{Engine, Image},
-    sandbox::{ROOT, Sandbox, SandboxError, SandboxSpec},
-};
+use drydock_sandbox::{Engine, Image, ROOT, Sandbox, SandboxError, SandboxSpec};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 

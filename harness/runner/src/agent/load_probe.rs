@@ -1,7 +1,7 @@
 //! Finds out once whether a challenge's submission loads, so that one that does not is run once and
 //! not on every task.
 
-use drydock_core::{results::TrialRecord, score::AgentStop};
+use drydock_core::{AgentStop, TrialRecord};
 use tokio::sync::{Mutex, MutexGuard, SetOnce};
 
 /// Held by the one trial that runs while it is not yet known whether the agent loads.

@@ -12,11 +12,8 @@ mod on_host;
 mod turn;
 
 use anyhow::Result;
-use drydock_core::{limits::Limits, score::AgentStop};
-use drydock_sandbox::{
-    engine::{Engine, is_engine_fault},
-    sandbox::{Sandbox, SandboxError},
-};
+use drydock_core::{AgentStop, Limits};
+use drydock_sandbox::{Engine, Sandbox, SandboxError, is_engine_fault};
 
 use self::definition::Kind;
 pub use self::{

@@ -5,10 +5,10 @@ use std::{
 };
 
 use anyhow::Context;
-use drydock_core::{log::OrLog, score::AgentStop};
+use drydock_core::{AgentStop, OrLog};
 use drydock_gateway::GatewaySession;
 use drydock_inputs::submission::Submission;
-use drydock_sandbox::sandbox::SandboxError;
+use drydock_sandbox::SandboxError;
 use tokio::{io::AsyncReadExt, net::TcpListener, process::Command};
 use tracing::Instrument;
 

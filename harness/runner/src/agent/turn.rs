@@ -3,10 +3,10 @@
 use std::{path::Path, time::Duration};
 
 use drydock_bridge::{Ending, Finish};
-use drydock_core::{results::Settings, score::AgentStop};
+use drydock_core::{AgentStop, Settings};
 use drydock_gateway::GatewaySession;
 use drydock_inputs::task::{Step, Task};
-use drydock_sandbox::sandbox::Sandbox;
+use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
 
 /// Where an agent writes logs, in the task's container and in its own.

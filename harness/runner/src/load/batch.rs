@@ -3,10 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{
-    results::{JobResults, Plan},
-    text,
-};
+use drydock_core::{JobResults, Plan, text};
 use drydock_gateway::check_api_format;
 use drydock_inputs::{
     challenge::{self, Challenge, Entrant},

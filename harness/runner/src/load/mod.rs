@@ -8,7 +8,7 @@ mod tasks;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::results::{JobFolder, JobResults};
+use drydock_core::{JobFolder, JobResults};
 
 pub use self::{run::plan_run, tasks::load_tasks};
 use crate::{

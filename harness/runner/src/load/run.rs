@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::results::{AgentSpec, JobResults, Plan, Settings};
+use drydock_core::{AgentSpec, JobResults, Plan, Settings};
 use drydock_inputs::{
     git,
     task::{self, Task},

@@ -1,7 +1,7 @@
 //! The inputs of `resume` and `regrade`, which come from a stored job's plan.
 
 use anyhow::{Result, ensure};
-use drydock_core::results::{Entry, JobResults, Plan};
+use drydock_core::{Entry, JobResults, Plan};
 use drydock_inputs::{
     challenge::Entrant, submission::Submission, task::Task, variables::VariableSources,
 };

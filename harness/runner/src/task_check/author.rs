@@ -3,10 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{
-    event::Event,
-    results::{JobResults, Settings},
-};
+use drydock_core::{Event, JobResults, Settings};
 use drydock_inputs::{
     task::{
         self,

@@ -3,12 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, bail};
-use drydock_core::{
-    VERSION, digest,
-    event::Event,
-    results::{Settings, why, write_whole},
-    text,
-};
+use drydock_core::{Event, Settings, VERSION, digest, text, why, write_whole};
 use drydock_inputs::task::{Task, lint::Severity};
 use serde::{Deserialize, Serialize};
 

@@ -3,9 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
-use drydock_core::results::{
-    AgentSpec, JobFolder, JobResults, Settings, TrialRecord, VerifierMode, why,
-};
+use drydock_core::{AgentSpec, JobFolder, JobResults, Settings, TrialRecord, VerifierMode, why};
 use drydock_inputs::task::{Task, lint::Finding};
 
 use crate::{

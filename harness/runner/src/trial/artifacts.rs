@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use drydock_bridge::{Allowance, Stat};
 use drydock_inputs::task::Artifact;
-use drydock_sandbox::sandbox::{ROOT, Sandbox, SandboxError};
+use drydock_sandbox::{ROOT, Sandbox, SandboxError};
 use globset::{Glob, GlobSet};
 
 /// The limit on all the artifacts of one step together.

@@ -1,12 +1,9 @@
 //! Starts a trial's containers: the task's, the agent's and a separate verifier's.
 
 use anyhow::Result;
-use drydock_core::{limits::Limits, network::NetworkPolicy};
+use drydock_core::{Limits, NetworkPolicy};
 use drydock_inputs::task::Environment;
-use drydock_sandbox::{
-    engine::{ComposeProject, Engine, SharedEngine, start_together},
-    sandbox::{Sandbox, SandboxSpec},
-};
+use drydock_sandbox::{ComposeProject, Engine, Sandbox, SandboxSpec, SharedEngine, start_together};
 
 use super::{context::Trial, images::EnvironmentImages, setup::wait_until_healthy};
 use crate::agent::{self, Agent, AgentImage, AgentRuntime};

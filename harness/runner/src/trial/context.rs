@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use drydock_core::{
-    event::{Event, Phase},
-    limits::Limits,
-    results::{PlannedTrial, Settings},
-};
+use drydock_core::{Event, Limits, Phase, PlannedTrial, Settings};
 use drydock_inputs::task::{Step, Task};
-use drydock_sandbox::engine::{ContainerSpec, SharedEngine};
+use drydock_sandbox::{ContainerSpec, SharedEngine};
 use tracing::Span;
 
 use super::images::TrialImages;

@@ -3,12 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{
-    network::NetworkPolicy,
-    results::{Flag, TimeSpan},
-};
+use drydock_core::{Flag, NetworkPolicy, TimeSpan};
 use drydock_inputs::task::Step;
-use drydock_sandbox::sandbox::{Sandbox, SandboxError};
+use drydock_sandbox::{Sandbox, SandboxError};
 use jiff::Timestamp;
 
 use super::{

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use drydock_inputs::task::{Environment, Task};
-use drydock_sandbox::{engine::Image, images::Images};
+use drydock_sandbox::{Image, images::Images};
 
 use crate::agent::{self, Agent, AgentImage};
 

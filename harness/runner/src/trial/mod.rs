@@ -17,11 +17,7 @@ mod verifier;
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{
-    results::{TimeSpan, TrialRecord},
-    score::Status,
-    transcript::MODEL_CALLS_FILE,
-};
+use drydock_core::{Status, TimeSpan, TrialRecord, transcript::MODEL_CALLS_FILE};
 use drydock_gateway::{Fault, GatewaySession};
 
 use self::recorder::{Recorder, new_record};

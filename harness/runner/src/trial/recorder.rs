@@ -3,15 +3,12 @@
 use anyhow::{Result, bail};
 use drydock_bridge::Finish;
 use drydock_core::{
-    results::{FORMAT, Flag, Hashes, PlannedTrial, TimeSpan, TrialRecord},
-    score::{AgentStop, Status},
-    text,
-    usage::Usage,
+    AgentStop, FORMAT, Flag, Hashes, PlannedTrial, Status, TimeSpan, TrialRecord, Usage, text,
 };
 use drydock_gateway::{Fault, GatewaySession};
 use drydock_guest::Findings;
 use drydock_inputs::task::Step;
-use drydock_sandbox::sandbox::SandboxError;
+use drydock_sandbox::SandboxError;
 use jiff::Timestamp;
 
 use super::{images::TrialImages, verifier::Verdict};

@@ -4,9 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use drydock_core::{
-    event::Phase,
-    results::{FAILED_TRIES, Flag, JobResults, TimeSpan, TrialRecord, VerifierMode},
-    score::Status,
+    FAILED_TRIES, Flag, JobResults, Phase, Status, TimeSpan, TrialRecord, VerifierMode,
 };
 use jiff::Timestamp;
 use tracing::Instrument;

@@ -3,12 +3,9 @@
 use std::{path::Path, time::Duration};
 
 use drydock_bridge::Exec;
-use drydock_core::{log::OrLog, network::NetworkPolicy, text};
+use drydock_core::{NetworkPolicy, OrLog, text};
 use drydock_inputs::task::{Healthcheck, Step};
-use drydock_sandbox::{
-    open_proxy,
-    sandbox::{Sandbox, SandboxError, Script},
-};
+use drydock_sandbox::{Sandbox, SandboxError, Script, open_proxy};
 use tokio::time::{Instant, sleep};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(600);

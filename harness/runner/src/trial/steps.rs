@@ -4,19 +4,10 @@
 use std::{future::pending, path::Path};
 
 use anyhow::Result;
-use drydock_core::{
-    event::Phase,
-    network::NetworkPolicy,
-    results::{StepRecord, TimeSpan, make_step_folder},
-    score::Rewards,
-};
+use drydock_core::{NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan, make_step_folder};
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::task::{RewardStrategy, Step};
-use drydock_sandbox::{
-    images::REPOSITORY,
-    open_proxy,
-    sandbox::{Sandbox, SandboxError},
-};
+use drydock_sandbox::{Sandbox, SandboxError, images::REPOSITORY, open_proxy};
 use jiff::Timestamp;
 use tracing::Instrument;
 

@@ -3,12 +3,9 @@
 use std::{path::Path, time::Duration};
 
 use drydock_bridge::{ErrorKind, Kind, Output, ReadFile, Remove, Stat};
-use drydock_core::{network::NetworkPolicy, score::Rewards, text};
+use drydock_core::{NetworkPolicy, Rewards, text};
 use drydock_inputs::task::Step;
-use drydock_sandbox::{
-    open_proxy,
-    sandbox::{ROOT, Sandbox, SandboxError, Script},
-};
+use drydock_sandbox::{ROOT, Sandbox, SandboxError, Script, open_proxy};
 
 use super::context::Trial;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drydock_sandbox::engine::Machine;
+use drydock_sandbox::Machine;
 
 use crate::support::{Fixture, TASK, Task};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drydock_core::score::Status;
+use drydock_core::Status;
 use drydock_runner::{Request, RunOptions};
 
 use crate::support::{Fixture, TASK, Task, count, only_record};

@@ -1,6 +1,6 @@
 //! The agent gets 100 s, and the verifier 50 s.
 
-use drydock_core::score::{AgentStop, Status};
+use drydock_core::{AgentStop, Status};
 
 use crate::support::{Fixture, PASS, TASK, Task, only_record};
 

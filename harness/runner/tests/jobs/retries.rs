@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use drydock_core::score::Status;
+use drydock_core::Status;
 use drydock_runner::Event;
-use drydock_sandbox::engine::engine_timeout;
+use drydock_sandbox::engine_timeout;
 use tokio::time::sleep;
 
 use crate::support::{Fixture, TASK, Task, count, only_record};

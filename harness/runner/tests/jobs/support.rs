@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use drydock_core::{results::TrialRecord, score::Status};
+use drydock_core::{Status, TrialRecord};
 use drydock_runner::{Event, Events, Harness, JobOutcome, Request, Resume, Run, RunOptions};
-use drydock_sandbox::{engine::Machine, fake::FakeEngine};
+use drydock_sandbox::{Machine, fake::FakeEngine};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -4,8 +4,8 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use drydock_core::host::{self, Command};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
+use drydock_core::{host, host::Command};
 
 use super::daemon::{Daemon, call_if_present};
 use super::models::parse_as;

@@ -6,7 +6,7 @@ use std::{mem, process::ExitStatus, sync::Arc, time::Duration};
 use anyhow::Result;
 use bollard::models::{ContainerConfig, ContainerCreateBody};
 use bollard::query_parameters::{CommitContainerOptions, CreateContainerOptions};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use futures_util::StreamExt;
 
 use super::daemon::{Daemon, call, retry_through_outage};

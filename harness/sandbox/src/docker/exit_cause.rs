@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use bollard::query_parameters::EventsOptions;
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 

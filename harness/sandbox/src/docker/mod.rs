@@ -20,8 +20,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use drydock_core::placement::{DEFAULT_ENGINE, Placement};
-use drydock_core::{host, log::OrLog, text::count};
+use drydock_core::{DEFAULT_ENGINE, Placement};
+use drydock_core::{OrLog, host, text::count};
 
 pub use self::{daemon::Daemon, sweep::remove_images};
 use self::{launch::Launcher, prewarm::Prewarmed};

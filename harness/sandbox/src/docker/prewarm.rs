@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bollard::models::ContainerCreateBody;
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use tokio::sync::{Mutex, oneshot};
 
 use super::launch::{Launched, Launcher};

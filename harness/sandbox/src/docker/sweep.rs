@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 
 use super::daemon::{Daemon, call};
 use super::labels::{GUEST_VOLUME, OWNER, PROJECT};

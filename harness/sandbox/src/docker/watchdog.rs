@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::{collections::BTreeMap, process::Stdio};
 
 use anyhow::{Context, Result};
-use drydock_core::{host::Command, log::OrLog};
+use drydock_core::{OrLog, host::Command};
 
 /// The shell's input ends when drydock does. It runs the command twice, since a `compose up` may
 /// still have been starting services the first time.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, process::ExitStatus};
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use drydock_core::limits::Limits;
+use drydock_core::Limits;
 use drydock_guest::Configure;
 use serde_json::Value;
 

@@ -17,7 +17,7 @@ pub use builder::{Build, Builder, Image};
 pub use container::{ComposeProject, Container, ContainerSpec};
 pub use container::{DEFAULT_STORAGE_MB, ExitCause, Shell};
 use drydock_bridge::rpc;
-use drydock_core::{event::Events, placement::Placement};
+use drydock_core::{Events, Placement};
 pub use error::{NoEngine, Unavailable};
 use futures_util::future::BoxFuture;
 pub use registry::Registry;

@@ -4,8 +4,8 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use drydock_core::host::{self, Command, Stderr};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
+use drydock_core::{host, host::Command, host::Stderr};
 
 use super::pull::check_may_pull;
 use crate::engine::{Build, Builder};

@@ -10,7 +10,7 @@ mod tests;
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::{digest, event::Events, host, image::ImageSource, log::OrLog};
+use drydock_core::{Events, ImageSource, OrLog, digest, host};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 pub use self::base::{BASE, can_bootstrap};

@@ -7,7 +7,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use drydock_core::{event::Events, image::ImageSource};
+use drydock_core::{Events, ImageSource};
 
 use super::{ImageCache, Images};
 use crate::engine::{Build, Builder, Capabilities, Container, ContainerSpec, Diagnosis};

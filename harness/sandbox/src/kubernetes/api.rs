@@ -14,7 +14,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::status::{Metadata, PodInfo};
 use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
-use drydock_core::placement::Placement;
+use drydock_core::Placement;
 
 #[derive(Clone)]
 pub struct Api {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use crate::engine::{ContainerSpec, DEFAULT_STORAGE_MB, guest, owner};
-use drydock_core::placement::Placement;
+use drydock_core::Placement;
 
 /// The label that is `drydock` on every pod that any drydock makes.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

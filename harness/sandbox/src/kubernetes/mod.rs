@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use drydock_core::{event::Events, log::OrLog, placement::Placement, text::count};
+use drydock_core::{Events, OrLog, Placement, text::count};
 use tokio::{sync::OnceCell, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;

@@ -4,7 +4,7 @@ use std::{iter, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_bridge::{ErrorKind, rpc};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use drydock_guest::{GuestMethod, Interfaces};
 use kube::client::Connection;
 use serde_json::Value;

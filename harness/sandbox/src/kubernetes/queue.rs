@@ -11,7 +11,7 @@
 
 use std::{collections::HashSet, future::pending, time::Duration};
 
-use drydock_core::event::Events;
+use drydock_core::Events;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 

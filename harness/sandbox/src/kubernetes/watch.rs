@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{collections::HashMap, pin::pin, time::Duration};
 
 use anyhow::{Result, bail};
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use futures_util::TryStreamExt;
 use kube::api::WatchEvent;
 use tokio::sync::watch;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drydock_bridge::Defaults;
-use drydock_core::limits::Limits;
+use drydock_core::Limits;
 use drydock_guest::Configure;
 
 use crate::engine::{ComposeProject, ContainerSpec, Image};

@@ -4,7 +4,7 @@
 use std::{future::pending, time::Duration};
 
 use drydock_bridge::ErrorKind;
-use drydock_core::log::OrLog;
+use drydock_core::OrLog;
 use drydock_guest::{GuestMethod, ResourceReading, WatchDisk};
 use tokio::time::{Instant, sleep, timeout};
 

@@ -3,12 +3,8 @@
 use std::{env, fs, path::Path, time::Duration};
 
 use drydock_bridge::Environment;
-use drydock_core::{event::Events, image::ImageSource, limits::Limits, placement::Placement};
-use drydock_sandbox::{
-    engine_kind,
-    images::{ImageCache, Images},
-    sandbox::{Sandbox, SandboxSpec},
-};
+use drydock_core::{Events, ImageSource, Limits, Placement};
+use drydock_sandbox::{Sandbox, SandboxSpec, engine_kind, images::ImageCache, images::Images};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavor {

@@ -14,7 +14,7 @@ use std::{
     path::Path,
 };
 
-use drydock_core::{digest, rules::Rules};
+use drydock_core::{Rules, digest};
 use tempfile::TempDir;
 use zip::{ZipWriter, write::SimpleFileOptions};
 

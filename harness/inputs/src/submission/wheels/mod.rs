@@ -4,10 +4,7 @@
 use std::{env, path::Path, time::Duration};
 
 use anyhow::anyhow;
-use drydock_core::{
-    host::{self, Command},
-    text,
-};
+use drydock_core::{host, host::Command, text};
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
