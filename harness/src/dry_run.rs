@@ -1,7 +1,10 @@
 //! `--dry-run`: prints what a job would do.
 
 use anyhow::Result;
-use drydock_core::{JobResults, PlannedTrial, Standing, leaderboard, text::count, text::printable};
+use drydock_core::{
+    JobResults, PlannedTrial, Standing, leaderboard,
+    text::{count, printable},
+};
 use serde_json::json;
 
 use crate::output::{Exit, print};

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::Path};
 
 use anyhow::Result;
-use drydock_core::{transcript::Exchange, transcript::Prompt, transcript::read_lines};
+use drydock_core::transcript::{Exchange, Prompt, read_lines};
 use serde_json::{Value, value::RawValue};
 
 use crate::format::{self, FORMATS, Format};

@@ -7,7 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{digest, host, host::Command, host::Stderr, text};
+use drydock_core::{
+    digest,
+    host::{self, Command, Stderr},
+    text,
+};
 
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);

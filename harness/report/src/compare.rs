@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use drydock_core::{
-    IntakeResult, JobResults, Roster, TIE, leaderboard, mean, stats::Interval, stats::sign_test,
-    text::closest, text::count,
+    IntakeResult, JobResults, Roster, TIE, leaderboard, mean,
+    stats::{Interval, sign_test},
+    text::{closest, count},
 };
 use serde::Serialize;
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use drydock_core::{
-    JobResults, Row, StoredTrial, Usage, leaderboard, mean, stats::Interval, stats::Tally,
+    JobResults, Row, StoredTrial, Usage, leaderboard, mean,
+    stats::{Interval, Tally},
 };
 use serde::Serialize;
 

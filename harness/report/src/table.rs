@@ -2,7 +2,9 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use drydock_core::{
-    AgentStop, JobResults, Standing, Status, StoredTrial, text::count, text::shorten, why,
+    AgentStop, JobResults, Standing, Status, StoredTrial,
+    text::{count, shorten},
+    why,
 };
 
 use crate::{

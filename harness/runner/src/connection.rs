@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use drydock_core::{Event, Placement};
 use drydock_inputs::task::Task;
 use drydock_sandbox::{
-    Features, NoEngine, SharedEngine, configured_timeout, engine_kind, images::ImageCache,
-    images::Images,
+    Features, NoEngine, SharedEngine, configured_timeout, engine_kind,
+    images::{ImageCache, Images},
 };
 use tokio::sync::Mutex;
 

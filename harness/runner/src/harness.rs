@@ -3,7 +3,10 @@
 use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use drydock_core::{Event, JobFolder, JobResults, Placement, host, host::Command};
+use drydock_core::{
+    Event, JobFolder, JobResults, Placement,
+    host::{self, Command},
+};
 use drydock_inputs::task::Filter;
 use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
 

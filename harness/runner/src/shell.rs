@@ -8,7 +8,11 @@ use drydock_inputs::{
     task::{self, Environment, Filter, Task},
     variables::VariableSources,
 };
-use drydock_sandbox::{Image, Sandbox, Shell, images, images::Images, open_proxy};
+use drydock_sandbox::{
+    Image, Sandbox, Shell,
+    images::{self, Images},
+    open_proxy,
+};
 
 use crate::{
     connection::Connections,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{host, host::Command, host::Stderr};
+use drydock_core::host::{self, Command, Stderr};
 use serde::Deserialize;
 use tempfile::TempDir;
 

@@ -9,7 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{
-    ImageSource, Variables, host, host::Command, host::Stderr, host::compose_command,
+    ImageSource, Variables,
+    host::{self, Command, Stderr, compose_command},
 };
 use serde_json::Value;
 

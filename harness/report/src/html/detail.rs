@@ -7,9 +7,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::{
-    TimeSpan, TrialRecord, text::count, transcript::COMMANDS_FILE, transcript::Command,
-    transcript::Exchange, transcript::MODEL_CALLS_FILE, transcript::Prompt,
-    transcript::ReadExchanges, transcript::read_lines,
+    TimeSpan, TrialRecord,
+    text::count,
+    transcript::{
+        COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ReadExchanges, read_lines,
+    },
 };
 use jiff::Timestamp;
 use serde::Serialize;

@@ -7,7 +7,10 @@ use std::{
 };
 
 use drydock_bridge::{Exec, Output};
-use drydock_core::{OrLog, text, transcript::COMMANDS_FILE, transcript::Command};
+use drydock_core::{
+    OrLog, text,
+    transcript::{COMMANDS_FILE, Command},
+};
 use jiff::Timestamp;
 
 const MAX_BYTES: usize = 16 << 20;

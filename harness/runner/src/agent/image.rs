@@ -7,7 +7,9 @@ use drydock_bridge::Exec;
 use drydock_core::{ImageSource, Settings};
 use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
 use drydock_sandbox::{
-    Build, Image, Sandbox, SandboxSpec, images::BASE, images::Images, is_engine_fault,
+    Build, Image, Sandbox, SandboxSpec,
+    images::{BASE, Images},
+    is_engine_fault,
 };
 
 use super::definition::{Agent, AgentImage, Kind};

@@ -9,8 +9,10 @@ use std::{
 
 use anyhow::Result;
 use drydock_core::{
-    Usage, transcript::COMMANDS_FILE, transcript::Command, transcript::Exchange,
-    transcript::MODEL_CALLS_FILE, transcript::Prompt, transcript::ToolCall, transcript::read_lines,
+    Usage,
+    transcript::{
+        COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ToolCall, read_lines,
+    },
 };
 use drydock_gateway::read_exchanges;
 use jiff::Timestamp;

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use drydock_core::OrLog;
-use drydock_core::{host, host::Command};
+use drydock_core::host::{self, Command};
 
 use super::daemon::{Daemon, call_if_present};
 use super::models::parse_as;

@@ -3,7 +3,7 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result};
-use drydock_core::{host, host::Command};
+use drydock_core::host::{self, Command};
 use serde_json::{Map, Value, json};
 
 use super::daemon::{Daemon, call_if_present};

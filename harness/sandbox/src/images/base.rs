@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use drydock_core::OrLog;
-use drydock_core::{host, host::Command, host::Stderr};
+use drydock_core::host::{self, Command, Stderr};
 
 use super::pull::check_may_pull;
 use crate::engine::{Build, Builder};

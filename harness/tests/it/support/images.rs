@@ -4,7 +4,10 @@ use std::{env, fs, path::Path, time::Duration};
 
 use drydock_bridge::Environment;
 use drydock_core::{Events, ImageSource, Limits, Placement};
-use drydock_sandbox::{Sandbox, SandboxSpec, engine_kind, images::ImageCache, images::Images};
+use drydock_sandbox::{
+    Sandbox, SandboxSpec, engine_kind,
+    images::{ImageCache, Images},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavor {

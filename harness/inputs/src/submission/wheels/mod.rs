@@ -4,7 +4,10 @@
 use std::{env, path::Path, time::Duration};
 
 use anyhow::anyhow;
-use drydock_core::{host, host::Command, text};
+use drydock_core::{
+    host::{self, Command},
+    text,
+};
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
