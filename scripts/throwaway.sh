@@ -46,7 +46,7 @@ remount_cgroups() {
   # Busy containers must not starve the daemons.
   enter_cgroup daemons 100
   if has_cgroup_v2; then
-    # Only now that the top holds no process can its children have controllers.
+    # cgroup v2 lets a cgroup give controllers to its children only once it holds no process itself.
     sed 's/[^ ]\+/+&/g' "$CGROUPS/cgroup.controllers" >"$CGROUPS/cgroup.subtree_control"
     echo 10000 >"$CGROUPS/daemons/cpu.weight"
   fi
@@ -62,8 +62,8 @@ remove_cgroups() {
 
 # --- Inside the namespaces
 
-# Lays the folder $1 of the scratch folder over $2.
-cover() {
+# Mounts the subfolder $1 of the scratch folder on $2.
+bind_scratch() {
   mkdir -p "$scratch/$1"
   mount --bind "$scratch/$1" "$2"
 }
@@ -77,7 +77,7 @@ daemon() {
   } &
 }
 
-# overlayfs, unless the kernel or the scratch folder's file system cannot do it.
+# Whether the kernel and the scratch folder's file system support overlayfs.
 has_overlayfs() {
   local probe=$scratch/overlay-probe
   mkdir -p "$probe"/{lower,upper,work,merged}
@@ -100,18 +100,18 @@ await() {
 # --- Outside
 
 # Runs `serve` in new namespaces, with the host's network open as descriptor 9.
-# Sets $first to the id of the first process in them.
+# Sets $init_pid to the id of the first process in them.
 start_engine() {
-  # A session of its own keeps the engine from Ctrl-C, so that the command can still clean up.
+  # In its own session the engine does not get Ctrl-C, so the command can still use it to clean up.
   setpriv --pdeathsig KILL setsid env -i PATH="$PATH" HOME="$scratch" THROWAWAY_SCRATCH="$scratch" \
     unshare --pid --kill-child --mount-proc --propagation slave --net "scripts/$ENGINE" --enter \
     </dev/null >&2 9</proc/$$/ns/net &
-  keeper=$!
+  unshare_pid=$!
   until [[ -e $scratch/started ]]; do
-    kill -0 "$keeper" 2>/dev/null || fail "the engine did not start."
+    kill -0 "$unshare_pid" 2>/dev/null || fail "the engine did not start."
     sleep 0.2
   done
-  first=$(pgrep --parent "$keeper")
+  init_pid=$(pgrep --parent "$unshare_pid")
 }
 
 # Runs the command, in the background so that signals are handled meanwhile, and exits with its code.
@@ -124,7 +124,7 @@ run_command() {
   exit "$code"
 }
 
-# What a script has to undo outside the scratch folder.
+# A script redefines this if it has something to undo outside the scratch folder.
 undo() { :; }
 
 remove_everything() {
@@ -133,12 +133,12 @@ remove_everything() {
   if [[ -n $command ]] && kill -TERM "$command" 2>/dev/null; then
     timeout 10 tail --pid="$command" --sleep-interval=0.1 -f /dev/null
   fi
-  if [[ -n $keeper ]]; then
+  if [[ -n $unshare_pid ]]; then
     # unshare returns only once every process in the namespace is gone.
     local signal=KILL
-    [[ -z $first ]] || signal=TERM
-    pkill "-$signal" --parent "$keeper" || kill -KILL "$keeper" 2>/dev/null
-    wait "$keeper" 2>/dev/null
+    [[ -z $init_pid ]] || signal=TERM
+    pkill "-$signal" --parent "$unshare_pid" || kill -KILL "$unshare_pid" 2>/dev/null
+    wait "$unshare_pid" 2>/dev/null
   fi
   undo
   remove_cgroups 2>/dev/null || { sleep 2 && remove_cgroups; }
@@ -161,14 +161,14 @@ dispatch() {
       serve
       trap 'exit 0' TERM
       touch "$scratch/started"
-      # As the first process, this one collects the orphans.
+      # This is the namespace's init process, so it must stay alive and reap orphans.
       sleep infinity &
       wait
       ;;
     *)
       [[ $(uname) == Linux ]] || fail "scripts/$ENGINE needs Linux."
       ((EUID == 0)) || fail "scripts/$ENGINE makes namespaces and cgroups, which needs root."
-      keeper='' first='' command=''
+      unshare_pid='' init_pid='' command=''
       scratch=$(mktemp -d "/var/tmp/drydock-$ENGINE-XXXXXX")
       trap remove_everything EXIT
       trap 'exit 129' HUP

@@ -1,4 +1,4 @@
-"""What every row is given."""
+"""The programs, folder and sizes that each row of the benchmark works with."""
 
 from __future__ import annotations
 

@@ -12,14 +12,14 @@ from statistics import median
 
 from . import load
 from .bench import Bench
-from .gauge import Gauge
+from .monitor import ProcessMonitor
 from .rows import AT_ONCE, python_execs
 from .table import Figure
 from .task import write_task
 
 AUDIT_LOG = "CLUSTER_AUDIT_LOG"
-# With these, this many trials fit on the one node.
-MOST_WAITING = 24
+# This many trials fit on the one node, if their agents have the limits in SMALL_AGENT.
+MAX_WAITING = 24
 SMALL_AGENT = ("--agent-cpus", "0.25", "--agent-memory-mb", "128")
 
 
@@ -44,7 +44,7 @@ def trials_row(bench: Bench) -> list[Figure]:
 
 def waiting_row(bench: Bench) -> list[Figure]:
     """24 trials at once with a Python agent, each waiting on a slow model"""
-    sizes = bench.sizes._replace(waiting_trials=min(bench.sizes.waiting_trials, MOST_WAITING))
+    sizes = bench.sizes._replace(waiting_trials=min(bench.sizes.waiting_trials, MAX_WAITING))
     small = bench._replace(drydock=bench.drydock.with_flags(*SMALL_AGENT), sizes=sizes)
     return load.waiting(small, "Python", None)
 
@@ -61,13 +61,13 @@ def _costs(bench: Bench, label: str, agent: str | None) -> list[Figure]:
     alone = median(bench.drydock.run(task, agent=agent).seconds for _ in range(bench.sizes.repeats))
     cpu = []
 
-    def meanwhile(gauge: Gauge) -> None:
-        gauge.peaks()
-        cpu.append(gauge.cpu_seconds())
+    def while_running(monitor: ProcessMonitor) -> None:
+        monitor.peaks()
+        cpu.append(monitor.cpu_seconds())
 
     before = _calls()
     flags = ("-n", str(AT_ONCE))
-    job = bench.drydock.run(task, *flags, agent=agent, trials=trials, meanwhile=meanwhile)
+    job = bench.drydock.run(task, *flags, agent=agent, trials=trials, while_running=while_running)
     calls = len(_calls() - before)
     return [
         Figure(f"{label}: one, start to exit", alone, "s"),

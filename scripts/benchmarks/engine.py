@@ -1,4 +1,4 @@
-"""The floor under a trial: create, start and remove a container, straight over the engine's API."""
+"""The floor, or least possible cost, of a trial: create, start and remove a container."""
 
 from __future__ import annotations
 

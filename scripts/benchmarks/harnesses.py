@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .gauge import Gauge
+from .monitor import ProcessMonitor
 
 PROBE = Path(__file__).parent / "probe"
 
@@ -26,7 +26,7 @@ class Job(NamedTuple):
     """A job in which every trial scored 1."""
 
     seconds: float
-    # Of the harness's largest process. The kernel counts this script's size as its first moment.
+    # Of the harness's largest process. It is never below this script's size, which a fork inherits.
     peak_bytes: int
     folder: Path
 
@@ -52,7 +52,7 @@ class Harness:
         *flags: str,
         agent: str | None = None,
         trials: int = 1,
-        meanwhile: Callable[[Gauge], None] | None = None,
+        while_running: Callable[[ProcessMonitor], None] | None = None,
     ) -> Job:
         """Runs the probe agent, or a built-in `agent`, `trials` times on `task`."""
         jobs = Path(tempfile.mkdtemp(prefix="jobs-", dir=self._scratch))
@@ -60,7 +60,7 @@ class Harness:
         command += ["-k", str(trials), "-o", str(jobs), "--job-name", "job", "-q", "-y"]
         command += [*self._flags, *flags]
         log = jobs / "output.log"
-        exit_code, seconds, peak_bytes = self._time(command, log, meanwhile)
+        exit_code, seconds, peak_bytes = self._time(command, log, while_running)
 
         rewards = [_reward(file) for file in jobs.glob("job/*/result.json")]
         if exit_code != 0 or rewards != [1] * trials:
@@ -76,7 +76,10 @@ class Harness:
         return seconds, peak_bytes
 
     def _time(
-        self, command: list[str], log: Path, meanwhile: Callable[[Gauge], None] | None = None
+        self,
+        command: list[str],
+        log: Path,
+        while_running: Callable[[ProcessMonitor], None] | None = None,
     ) -> tuple[int, float, int]:
         with log.open("wb") as output:
             began = time.perf_counter()
@@ -90,8 +93,8 @@ class Harness:
             )
         with process:
             try:
-                if meanwhile:
-                    meanwhile(Gauge(process.pid))
+                if while_running:
+                    while_running(ProcessMonitor(process.pid))
                 _, status, usage = os.wait4(process.pid, 0)
             except KeyboardInterrupt:
                 process.wait()  # Ctrl-C reached it too, and it is removing its containers.

@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
 from .bench import Bench
-from .gauge import Gauge, machine_cpu_seconds
 from .harnesses import BenchError
 from .model import Call, QuietHandler, model_flags, serving, tool_calls
+from .monitor import ProcessMonitor, machine_cpu_seconds
 from .table import Figure
 from .task import write_task
 
@@ -27,7 +27,7 @@ class _Idle(NamedTuple):
 
 
 def waiting(bench: Bench, label: str, agent: str | None) -> list[Figure]:
-    """Many trials that each wait for an answer from the model, over one that does."""
+    """The cost of each trial that waits for the model: a job of many, less a job of one."""
     count = bench.sizes.waiting_trials
     one = _idle(bench, agent, trials=1, seconds=_SETTLE_SEC)
     many = _idle(bench, agent, count, bench.sizes.idle_seconds)
@@ -44,24 +44,24 @@ def waiting(bench: Bench, label: str, agent: str | None) -> list[Figure]:
 def _idle(bench: Bench, agent: str | None, trials: int, seconds: float) -> _Idle:
     model, found = _SlowModel(), []
 
-    def meanwhile(gauge: Gauge) -> None:
+    def while_running(monitor: ProcessMonitor) -> None:
         try:
-            while len(model.waiting) < trials and gauge.is_running():
+            while len(model.waiting) < trials and monitor.is_running():
                 time.sleep(0.1)
             time.sleep(_SETTLE_SEC)
-            began, ours, machine = time.perf_counter(), gauge.cpu_seconds(), machine_cpu_seconds()
+            began, ours, machine = time.perf_counter(), monitor.cpu_seconds(), machine_cpu_seconds()
             time.sleep(seconds)
-            ours, machine = gauge.cpu_seconds() - ours, machine_cpu_seconds() - machine
+            ours, machine = monitor.cpu_seconds() - ours, machine_cpu_seconds() - machine
             span = time.perf_counter() - began
             found.append(
-                _Idle(gauge.resident_bytes(), gauge.sockets(), ours / span, machine / span)
+                _Idle(monitor.resident_bytes(), monitor.sockets(), ours / span, machine / span)
             )
         finally:
             model.answer.set()
 
     with serving(model.handler()) as url:
         task, flags = write_task(bench.scratch, "wait"), ["-n", str(trials), *model_flags(url)]
-        bench.drydock.run(task, *flags, agent=agent, trials=trials, meanwhile=meanwhile)
+        bench.drydock.run(task, *flags, agent=agent, trials=trials, while_running=while_running)
     if len(model.waiting) != trials:
         raise BenchError(f"{len(model.waiting)} calls waited for the model, not {trials}")
     return found[0]
@@ -107,7 +107,7 @@ def _job(bench: Bench, trials: int, at_once: int) -> list[Figure]:
         *("-n", str(at_once)),
         agent="oracle",
         trials=trials,
-        meanwhile=lambda gauge: peaks.extend(gauge.peaks()),
+        while_running=lambda monitor: peaks.extend(monitor.peaks()),
     )
     size, files = peaks
     return [

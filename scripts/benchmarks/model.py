@@ -24,12 +24,12 @@ def scripted_model() -> AbstractContextManager[str]:
 
 
 def model_flags(url: str) -> list[str]:
-    """What points drydock at a scripted model."""
+    """The flags that point drydock at a scripted model."""
     return ["-m", "x", "--base-url", url, "--api-key-name", "BENCH_API_KEY"]
 
 
 def tool_calls(turn: int, calls: Sequence[Call]) -> list[object]:
-    """`calls` as a message spells them."""
+    """`calls` in the form of a message's `tool_calls`."""
     return [
         {"id": f"call_{turn}_{place}", "function": {"name": name, "arguments": json.dumps(given)}}
         for place, (name, given) in enumerate(calls)
@@ -52,7 +52,7 @@ def serving(handler: type[BaseHTTPRequestHandler]) -> Iterator[str]:
 
 
 class QuietHandler(BaseHTTPRequestHandler):
-    """What every scripted model needs."""
+    """The base of every scripted model: it sends JSON answers and logs nothing."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

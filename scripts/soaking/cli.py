@@ -20,7 +20,7 @@ _RELEASE = Path(__file__).resolve().parents[2] / "target/release/drydock"
 def main() -> int:
     options = _parse()
     folder, began = Path(tempfile.mkdtemp(prefix="drydock-soak-")), time.monotonic()
-    print(f"Working in {folder}; progress is in drydock.log there.", file=sys.stderr)
+    print(f"Working in {folder}; progress is in stderr.log there.", file=sys.stderr)
     random = Random(options.seed)
     plan = Plan(folder, options.trials, random)
     try:
@@ -57,7 +57,7 @@ def _parse() -> argparse.Namespace:
     add("trials", nargs="?", type=_positive, default=2000, help="how many to run")
     add("--drydock", type=Path, default=_RELEASE, metavar="PATH", help="the binary to test")
     add("--seed", type=int, default=1, help="decides the tasks and the order of faults")
-    add("--every", type=_positive, default=20, metavar="N", help="trials to a fault, on average")
+    add("--every", type=_positive, default=20, metavar="N", help="mean trials between faults")
     add("-n", "--n-concurrent", type=_positive, default=4, metavar="N", help="trials at once")
     add("--python-agent", action="store_true", help="use an agent container, in place of oracle")
     options = parser.parse_args()

@@ -40,7 +40,7 @@ class Proxy:
             raise SoakError(f"the soak needs an engine on a Unix socket, not {host!r}")
         self.host = f"unix://{path}"
         self._engine = host.removeprefix("unix://")
-        self._away = False
+        self._down = False
         self._flowing = threading.Event()
         self._flowing.set()
         self._open: set[socket.socket] = set()
@@ -55,12 +55,12 @@ class Proxy:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
-    def go_away(self, seconds: float) -> None:
+    def go_down(self, seconds: float) -> None:
         """Ends every connection, and hangs up on new ones for a while."""
-        self._away = True
+        self._down = True
         self.cut()
         time.sleep(seconds)
-        self._away = False
+        self._down = False
 
     def hang(self, seconds: float) -> None:
         """Passes nothing on for a while."""
@@ -70,24 +70,24 @@ class Proxy:
 
     def _accept(self) -> None:
         while True:
-            near, _ = self._listener.accept()
-            threading.Thread(target=self._serve, args=[near], daemon=True).start()
+            client, _ = self._listener.accept()
+            threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
-    def _serve(self, near: socket.socket) -> None:
-        with near, socket.socket(socket.AF_UNIX) as far:
-            if self._away:
+    def _serve(self, client: socket.socket) -> None:
+        with client, socket.socket(socket.AF_UNIX) as server:
+            if self._down:
                 return
-            far.connect(self._engine)
-            self._open.update((near, far))
-            asking = threading.Thread(
-                target=self._carry, args=[near, far, socket.SHUT_WR], daemon=True
+            server.connect(self._engine)
+            self._open.update((client, server))
+            requests = threading.Thread(
+                target=self._forward, args=[client, server, socket.SHUT_WR], daemon=True
             )
-            asking.start()
-            self._carry(far, near, socket.SHUT_RDWR)
-            asking.join()
-            self._open.difference_update((near, far))
+            requests.start()
+            self._forward(server, client, socket.SHUT_RDWR)
+            requests.join()
+            self._open.difference_update((client, server))
 
-    def _carry(self, source: socket.socket, sink: socket.socket, ending: int) -> None:
+    def _forward(self, source: socket.socket, sink: socket.socket, ending: int) -> None:
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 self._flowing.wait()

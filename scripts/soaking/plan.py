@@ -9,13 +9,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-MOST_TASKS = 20
+MAX_TASKS = 20
 
 _AGENT = """class Agent:
     async def run(self, instruction, environment, context):
         await environment.exec(instruction)
 """
-# Work that was done twice leaves two lines, which is no reward.
+# Work that was done twice leaves two lines, which is not a valid reward.
 _TEST = "#!/bin/sh\ncat /app/answer > /logs/verifier/reward.txt\n"
 _SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
 
@@ -23,7 +23,7 @@ _SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
 class Plan:
     def __init__(self, folder: Path, trials: int, random: Random) -> None:
         """Writes the tasks and the Python agent in `folder`."""
-        count = max(count for count in range(1, MOST_TASKS + 1) if trials % count == 0)
+        count = max(count for count in range(1, MAX_TASKS + 1) if trials % count == 0)
         self.attempts = trials // count
         self.rewards = {f"task{n:02}": n / 100 for n in range(1, count + 1)}
         self.trials = {
@@ -41,7 +41,7 @@ class Plan:
         results = {name: file.read_bytes() for name, file in files.items() if file.exists()}
         return {name: text for name, text in results.items() if json.loads(text)["verifier_result"]}
 
-    def faults_in(self, job: Path, report: dict[str, Any]) -> Iterator[str]:
+    def problems_in(self, job: Path, report: dict[str, Any]) -> Iterator[str]:
         """What is wrong with the folder of a job that has ended, and with what it printed."""
         found = {path.parent.name for path in job.glob("*/result.json")}
         yield from (f"{name} is missing" for name in sorted(self.trials.keys() - found))
@@ -49,7 +49,7 @@ class Plan:
         leftovers = [*job.rglob("*.partial"), *job.glob(".running")]
         yield from (f"{path} was left behind" for path in leftovers)
 
-        served: dict[str, str] = {}
+        trial_by_container: dict[str, str] = {}
         for name in sorted(found & self.trials.keys()):
             record = json.loads((job / name / "result.json").read_bytes())["drydock"]
             got = [record[key] for key in ("name", "status", "agent_stop", "reward")]
@@ -57,7 +57,7 @@ class Plan:
                 yield f"{name} ended as {got}: {record['reason']}"
             elif not (host := job / name / "artifacts/app/host").is_file():
                 yield f"{name} has lost its artifact"
-            elif (other := served.setdefault(host.read_text(), name)) != name:
+            elif (other := trial_by_container.setdefault(host.read_text(), name)) != name:
                 yield f"{name} and {other} ran in one container"
 
         listed = Counter(f"{trial['task']}__{trial['attempt']}" for trial in report["trials"])

@@ -10,8 +10,8 @@ from pathlib import Path
 _SAMPLE_GAP_SEC = 0.02
 
 
-class Gauge:
-    """Reads a child that has not been waited for."""
+class ProcessMonitor:
+    """Reads the CPU time, memory and open files of a child that has not been waited for."""
 
     def __init__(self, pid: int) -> None:
         self._folder = Path(f"/proc/{pid}")
@@ -48,7 +48,7 @@ class Gauge:
 
 
 def machine_cpu_seconds() -> float:
-    """How long the machine's cores have been busy, all told."""
+    """How long the machine's cores have been busy, summed."""
     user, nice, system, _, _, irq, soft_irq = Path("/proc/stat").read_text().split()[1:8]
     return _seconds(sum(map(int, (user, nice, system, irq, soft_irq))))
 
