@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, stdout_of};
 
 #[test]
 #[ignore = "needs a container engine"]
@@ -86,7 +86,7 @@ fn shell(project: &Project, path: &str, script: &str) -> Run {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_shell_is_where_the_agent_would_be_or_was() {
     let project = Project::new();
     project
@@ -118,8 +118,7 @@ fn a_git_url_gives_the_tasks_at_its_ref() {
             "-c",
             "commit.gpgsign=false",
         ]);
-        let output = git.args(arguments.split(' ')).current_dir(project.path("tasks")).output();
-        String::from_utf8(output.unwrap().stdout).unwrap().trim().to_owned()
+        stdout_of(git.args(arguments.split(' ')).current_dir(project.path("tasks")))
     };
     let commit = || ["init", "add .", "commit -m change", "rev-parse HEAD"].map(git)[3].clone();
     let url = format!("file://{}", project.path("tasks").display());

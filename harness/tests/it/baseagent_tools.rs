@@ -3,27 +3,33 @@
 #[path = "../../../baseagent/tests/it/tool_cases/mod.rs"]
 mod cases;
 
-use crate::support::{Flavor, with_container};
+/// Makes two tests of each case, such as `list_shows_kinds_and_depths::on_busybox`. Each has a new
+/// container.
+macro_rules! in_containers {
+    ($($case:ident)*) => {$(
+        mod $case {
+            use super::cases;
+            use crate::support::{Flavor, with_container};
 
-fn every_case(flavor: Flavor) {
-    with_container(flavor, async |environment| {
-        macro_rules! in_turn {
-            ($($case:ident)*) => {$(
-                Box::pin(cases::$case(&cases::Bench::new(environment.clone(), "").await)).await;
-            )*};
+            fn run(flavor: Flavor) {
+                with_container(flavor, async |environment| {
+                    cases::$case(&cases::Bench::new(environment, "").await).await;
+                });
+            }
+
+            #[test]
+            #[ignore = "needs a container engine"]
+            fn on_debian() {
+                run(Flavor::Debian);
+            }
+
+            #[test]
+            #[ignore = "needs a container engine"]
+            fn on_busybox() {
+                run(Flavor::BusyBox);
+            }
         }
-        cases::each_case!(in_turn);
-    });
+    )*};
 }
 
-#[test]
-#[ignore = "needs a container engine"]
-fn on_debian() {
-    every_case(Flavor::Debian);
-}
-
-#[test]
-#[ignore = "needs a container engine"]
-fn on_busybox() {
-    every_case(Flavor::BusyBox);
-}
+cases::each_case!(in_containers);

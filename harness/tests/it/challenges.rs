@@ -51,7 +51,7 @@ fn headroom_raises_the_kill_limit_and_a_trial_records_what_it_used() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn the_example_challenge_is_ranked() {
     let project = Project::new();
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/challenge/challenge.toml");

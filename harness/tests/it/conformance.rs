@@ -2,36 +2,52 @@
 
 use drydock_bridge::*;
 
-use crate::support::{Flavor, Project, Run, with_container};
+use crate::support::{Flavor, Project, Run};
 
-macro_rules! on_each_image {
-    ($($name:ident: $flavor:expr,)*) => {$(
-        mod $name {
-            use super::*;
+/// Makes six tests of each case, such as `files::busybox::directly`. Each has a new container.
+macro_rules! test_cases {
+    ($($case:ident)*) => {$(
+        mod $case {
+            test_cases!($case on debian: Debian, busybox: BusyBox, non_root: NonRoot);
+        }
+    )*};
+    ($case:ident on $($image:ident: $flavor:ident),*) => {$(
+        mod $image {
+            use crate::{conformance, support::{Flavor, with_container}};
 
             #[test]
-            #[ignore = "needs a container engine"]
+            #[ignore = "needs a container engine [docker, podman, kubernetes]"]
             fn directly() {
-                with_container($flavor, async |environment| suite(&environment, $flavor).await);
+                with_container(Flavor::$flavor, async |environment| {
+                    conformance::$case(&environment, Flavor::$flavor).await;
+                });
             }
 
             #[test]
-            #[ignore = "needs a container engine"]
+            #[ignore = "needs a container engine [docker, podman, kubernetes]"]
             fn through_the_bridge() {
-                as_the_agent($flavor);
+                conformance::as_the_agent(Flavor::$flavor, conformance::$case);
             }
         }
     )*};
 }
 
-on_each_image! {
-    debian: Flavor::Debian,
-    busybox: Flavor::BusyBox,
-    non_root: Flavor::NonRoot,
+test_cases! {
+    commands_get_the_images_settings
+    streams_are_exact
+    children_outlive_their_shell
+    a_timeout_ends_one_command_alone
+    big_things_work
+    three_kinds_of_137
+    live_processes
+    files
+    folders
+    the_guest_is_out_of_reach
 }
 
-/// Runs a real job whose agent hands its standard input and output to this test.
-fn as_the_agent(flavor: Flavor) {
+/// Runs `case` as the agent of a real job. The job's agent is a relay, which connects its standard
+/// input and output to this test.
+fn as_the_agent(flavor: Flavor, case: impl AsyncFnOnce(&Environment, Flavor)) {
     const RELAY: &str = "import os, socket, threading\n\
         s = socket.socket(socket.AF_UNIX); s.connect('../socket')\n\
         def up():\n    while data := os.read(0, 1 << 20): s.sendall(data)\n\
@@ -54,7 +70,7 @@ fn as_the_agent(flavor: Flavor) {
         };
         let session = Session::over(rpc::Client::new(reader, writer)).await.unwrap();
         assert_eq!(session.start().await.unwrap().instruction, "Make /app/done.\n");
-        suite(&session.environment(), flavor).await;
+        case(&session.environment(), flavor).await;
         shell(&session.environment(), "touch /app/done").await;
         session.finish(Finish::default()).await.unwrap();
         job.await.unwrap()
@@ -63,20 +79,7 @@ fn as_the_agent(flavor: Flavor) {
     assert_eq!(project.record("t__1")["agent_on_host"], true);
 }
 
-async fn suite(environment: &Environment, flavor: Flavor) {
-    commands_get_the_images_settings(environment, flavor).await;
-    streams_are_exact(environment).await;
-    children_outlive_their_shell(environment).await;
-    a_timeout_ends_one_command_alone(environment).await;
-    big_things_work(environment).await;
-    three_kinds_of_137(environment).await;
-    live_processes(environment).await;
-    files(environment, flavor).await;
-    folders(environment).await;
-    the_guest_is_out_of_reach(environment).await;
-}
-
-/// What a command that must succeed prints.
+/// Runs a command that must succeed, and returns what it printed.
 async fn shell(environment: &Environment, command: &str) -> String {
     printed(environment, Exec::new(command)).await
 }
@@ -92,7 +95,7 @@ fn as_root(command: &str) -> Exec {
 }
 
 /// A command that prints how many processes are running `sleep SECONDS`.
-fn sleepers(seconds: u32) -> String {
+fn count_sleeps(seconds: u32) -> String {
     format!("ps -A -o args | grep -c '^sleep {seconds}$' || true")
 }
 
@@ -127,7 +130,7 @@ async fn commands_get_the_images_settings(environment: &Environment, flavor: Fla
     }
 }
 
-async fn streams_are_exact(environment: &Environment) {
+async fn streams_are_exact(environment: &Environment, _: Flavor) {
     let command = "cat; echo two >&2; echo three; exit 3";
     let exec = Exec { stdin: b"\xff\0one\n".as_slice().into(), ..Exec::new(command) };
     let apart = environment.call(exec.clone()).await.unwrap();
@@ -149,7 +152,7 @@ async fn streams_are_exact(environment: &Environment) {
     assert_eq!(met, ("a".into(), "b".into()));
 }
 
-async fn children_outlive_their_shell(environment: &Environment) {
+async fn children_outlive_their_shell(environment: &Environment, _: Flavor) {
     let child = "(until [ -e /tmp/go ]; do sleep 0.05; done; seq 100000 && touch /tmp/wrote) & echo started";
     assert_eq!(shell(environment, child).await, "started");
     shell(
@@ -160,17 +163,17 @@ async fn children_outlive_their_shell(environment: &Environment) {
     assert_eq!(shell(environment, "sleep 0.2; ps -A -o stat | grep -c Z || true").await, "0");
 }
 
-async fn a_timeout_ends_one_command_alone(environment: &Environment) {
+async fn a_timeout_ends_one_command_alone(environment: &Environment, _: Flavor) {
     shell(environment, "sleep 701 &").await;
     let stubborn = "echo partial; (setsid env -i sleep 702 &); (trap '' TERM; sleep 702) & trap 'echo termed' TERM; sleep 702";
     let output =
         environment.call(Exec { timeout_ms: Some(1500), ..Exec::new(stubborn) }).await.unwrap();
     assert_eq!((output.timed_out, &*output.stdout.text()), (true, "partial\ntermed\n"));
-    assert_eq!(shell(environment, &sleepers(702)).await, "0");
-    assert_eq!(shell(environment, &sleepers(701)).await, "1");
+    assert_eq!(shell(environment, &count_sleeps(702)).await, "0");
+    assert_eq!(shell(environment, &count_sleeps(701)).await, "1");
 }
 
-async fn big_things_work(environment: &Environment) {
+async fn big_things_work(environment: &Environment, _: Flavor) {
     let flood = environment
         .call(Exec::new("echo first; head -c 30000000 /dev/zero; echo last"))
         .await
@@ -195,7 +198,8 @@ async fn big_things_work(environment: &Environment) {
     shell(environment, "rm /tmp/big").await;
 }
 
-async fn three_kinds_of_137(environment: &Environment) {
+/// Exit code 137 can mean out of memory, a timeout, or the command's own choice.
+async fn three_kinds_of_137(environment: &Environment, _: Flavor) {
     for (command, timeout_ms, expected) in [
         ("exec dd if=/dev/zero of=/dev/null bs=600M count=1", None, (true, false)),
         ("trap '' TERM; sleep 100", Some(1000), (false, true)),
@@ -210,7 +214,7 @@ async fn three_kinds_of_137(environment: &Environment) {
     }
 }
 
-async fn live_processes(environment: &Environment) {
+async fn live_processes(environment: &Environment, _: Flavor) {
     let handle = environment.call(Spawn(Exec::new("cat; echo end"))).await.unwrap();
     environment.call(Write { handle, data: "hello".into(), close: false }).await.unwrap();
     let echoed = environment.call(Read { handle, ..Read::default() }).await.unwrap();
@@ -225,7 +229,7 @@ async fn live_processes(environment: &Environment) {
         Exec { timeout_ms: Some(200), background_on_timeout: true, ..Exec::new("sleep 703") };
     let handle = environment.call(slow).await.unwrap().handle.unwrap();
     assert_eq!(environment.call(Kill { handle }).await.unwrap().exit_code, Some(143));
-    assert_eq!(shell(environment, &sleepers(703)).await, "0");
+    assert_eq!(shell(environment, &count_sleeps(703)).await, "0");
 }
 
 async fn files(environment: &Environment, flavor: Flavor) {
@@ -257,7 +261,7 @@ async fn files(environment: &Environment, flavor: Flavor) {
     assert_eq!(fifo.unwrap_err().message, "/tmp/fifo: not a regular file");
 }
 
-async fn folders(environment: &Environment) {
+async fn folders(environment: &Environment, _: Flavor) {
     let make = "mkdir -p /tmp/tree/empty && cd /tmp/tree && echo x > \"$(printf 'odd\\377\\n.')\" && echo y > run \
                 && chmod 4777 run && ln -s run inside && ln -s /etc outside && mkfifo fifo";
     shell(environment, make).await;
@@ -276,7 +280,7 @@ async fn folders(environment: &Environment) {
     assert_eq!(shell(environment, check).await, "x y run 755");
 }
 
-async fn the_guest_is_out_of_reach(environment: &Environment) {
+async fn the_guest_is_out_of_reach(environment: &Environment, _: Flavor) {
     let forge = as_root(
         "{ echo forged > /proc/1/fd/1; } 2> /dev/null || rm /.drydock/guest 2> /dev/null || echo safe",
     );

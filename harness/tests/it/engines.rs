@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::support::{Project, Run, engine};
 
-/// The engine under another address, and how many connections have been made to that.
+/// Starts a relay to the engine. Returns its address, and a count of the connections made to it.
 fn relay(project: &Project) -> (String, Arc<AtomicUsize>) {
     let said = project.drydock("doctor").stdout;
     let (_, rest) = said.split_once(" at unix://").expect(&said);
@@ -42,7 +42,7 @@ fn relay(project: &Project) -> (String, Arc<AtomicUsize>) {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_job_goes_where_docker_host_or_else_the_context_points() {
     let project = Project::new();
     let (host, connections) = relay(&project);
@@ -64,7 +64,7 @@ fn a_job_goes_where_docker_host_or_else_the_context_points() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn an_image_of_another_architecture_gets_a_warning() {
     // Only its label is foreign, so that it runs without an emulator.
     let project = Project::new();
@@ -104,7 +104,7 @@ fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_dockerfile_s_shell_is_obeyed() {
     let project = Project::new();
     let dockerfile =
@@ -114,7 +114,7 @@ fn a_dockerfile_s_shell_is_obeyed() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
     let project = Project::new();
     let dockerfile = "FROM drydock-base\n\
@@ -132,7 +132,7 @@ fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
     let project = Project::new();
     project.task("t", "").run("-a nop --keep").exits(0);
@@ -183,14 +183,14 @@ mod podman {
     use super::*;
 
     #[test]
-    #[ignore = "needs scripts/podman"]
+    #[ignore = "needs scripts/podman [podman]"]
     fn is_found_unprompted_and_builds_without_docker() {
         let doctor = Project::new().drydock("doctor");
         doctor.exits(0).says("engine      Podman").says("(Podman's socket)").says("with `podman`");
     }
 
     #[test]
-    #[ignore = "needs scripts/podman"]
+    #[ignore = "needs scripts/podman [podman]"]
     fn refuses_a_multi_container_task_by_name() {
         let project = Project::new();
         let compose = "services:\n  main: {}\n  web: { image: drydock-base }\n";

@@ -1,5 +1,5 @@
-//! Faults, each on a proxy, engine, server or disk that the test sets up. None loses a trial,
-//! counts one twice, becomes a score or leaves anything behind.
+//! Each test causes a fault in a proxy, engine, server or disk that it has set up. No fault may lose
+//! a trial, count one twice, become a score or leave anything behind.
 
 mod agents;
 mod engine;
@@ -31,10 +31,10 @@ fn waiting_project() -> Project {
 /// A job in progress.
 struct Job<'a> {
     project: &'a Project,
-    /// Taken when it ends.
+    /// `None` once the process has been waited for.
     child: Option<Child>,
     pid: u32,
-    /// The engine that has its containers, unless that is the machine's.
+    /// The `DOCKER_HOST` of the job's engine, if that is not the machine's own.
     host: Option<String>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Job<'a> {
         output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
     }
 
-    /// The ids of its own among what a `docker` command lists.
+    /// Runs a `docker` command that lists containers or networks, and returns the ids of this job's.
     fn listed(&self, list: &[&str]) -> Vec<String> {
         let format = ["--format", "{{.Label \"drydock.owner\"}} {{.ID}}"];
         let listed = self.docker(&[list, &format].concat()).unwrap();
@@ -64,7 +64,7 @@ impl<'a> Job<'a> {
         self.listed(&["ps"])
     }
 
-    /// Checks that its containers are gone, but for those that another job's sweep is removing.
+    /// Checks that its containers are gone. Any that another job is just removing count as gone.
     #[track_caller]
     fn assert_swept(&self) {
         let states = ["created", "running", "paused", "exited"];
@@ -91,12 +91,12 @@ impl<'a> Job<'a> {
     }
 
     /// Waits until the agent is at work, and gives the task container.
-    fn waiting(&mut self) -> String {
+    fn wait_for_agent(&mut self) -> String {
         self.container_with("/tmp/waiting")
     }
 
-    /// Waits until it has given up on a try, or has ended.
-    fn noticed(&mut self) {
+    /// Waits until the job retries a trial, or has ended.
+    fn wait_for_retry(&mut self) {
         wait_until("the fault is noticed", || {
             self.has_ended() || self.project.read("stderr").contains("trying again")
         });
@@ -116,11 +116,11 @@ impl<'a> Job<'a> {
         Run { stderr: self.project.read("stderr"), ..run }
     }
 
-    /// Checks that the job names `cause`, tries again and is none the worse.
+    /// Checks that the job names `cause`, retries once and then solves the task.
     #[track_caller]
     fn recovers_from(mut self, cause: &str) {
         let project = self.project;
-        self.noticed();
+        self.wait_for_retry();
         self.release().exits(0).ends(&[SOLVED]).says(cause);
         assert_eq!(project.record("t__1")["retries"], 1);
         assert_tidy(project, &["t__1"]);
@@ -128,7 +128,7 @@ impl<'a> Job<'a> {
 }
 
 impl Drop for Job<'_> {
-    /// An agent that waits would otherwise outlive a test that fails.
+    /// Kills the job. If a test fails, a waiting agent would otherwise run forever.
     fn drop(&mut self) {
         if let Some(child) = &mut self.child {
             drop((child.kill(), child.wait()));

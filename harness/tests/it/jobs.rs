@@ -16,7 +16,7 @@ fn in_repository(project: &Project, arguments: &str) -> Run {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn oracle_solves_every_bundled_task_and_nop_none() {
     let project = Project::new();
     for (agent, reward) in [("oracle", "1.0"), ("nop", "0.0")] {
@@ -28,7 +28,7 @@ fn oracle_solves_every_bundled_task_and_nop_none() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn the_example_agents_solve_the_simplest_task() {
     let project = Project::new();
     for agent in ["echo-agent", "program-agent", "echo-agent --agent-on-host"] {
@@ -42,7 +42,7 @@ fn the_example_agents_solve_the_simplest_task() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_trial_needs_at_most_half_of_a_thread_s_stack() {
     let project = Project::new();
     project.task("t", "").agent("a", "await environment.exec('touch done')");
@@ -54,7 +54,7 @@ fn a_trial_needs_at_most_half_of_a_thread_s_stack() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn the_json_and_the_gate() {
     let project = Project::new();
     project
@@ -95,7 +95,7 @@ fn half_done(project: &Project) -> std::process::Child {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn ctrl_c_keeps_finished_trials_and_resume_runs_the_rest() {
     let project = Project::new();
     let job = half_done(&project);
@@ -112,7 +112,7 @@ fn ctrl_c_keeps_finished_trials_and_resume_runs_the_rest() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_killed_drydock_s_containers_stop_and_clean_removes_them_alone() {
     let (dead, live) = (Project::new(), Project::new());
     let (mut killed, running) = (half_done(&dead), half_done(&live));
@@ -129,7 +129,7 @@ fn a_killed_drydock_s_containers_stop_and_clean_removes_them_alone() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_closed_standard_output_loses_nothing() {
     let project = Project::new();
     let mut job = project.task("t", "").job("-a oracle").spawn().unwrap();
@@ -139,7 +139,7 @@ fn a_closed_standard_output_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn each_phase_has_the_network_that_it_is_given() {
     let project = Project::new();
     project.task("t", "[environment]\nallow_internet = true");
@@ -162,7 +162,7 @@ fn each_phase_has_the_network_that_it_is_given() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn doctor_passes_on_a_working_engine() {
     Project::new().drydock("doctor").exits(0).says("ok    engine");
 }

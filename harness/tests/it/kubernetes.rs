@@ -10,12 +10,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use self::cluster::{Namespace, kubectl, variable};
-use crate::support::{Flavor, Project, Run, engine, wait_until};
+use crate::support::{Flavor, Project, Run, engine, stdout_of, wait_until};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
     let [docker, cluster] = ["docker", "kubernetes"].map(|engine| {
         let project = Project::new();
@@ -38,7 +38,7 @@ fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn doctor_passes_and_names_a_missing_right() {
     let project = Project::new();
     project.drydock("doctor").exits(0).says("ok    pods");
@@ -46,7 +46,7 @@ fn doctor_passes_and_names_a_missing_right() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
     let (project, namespace) = (Project::new(), Namespace::new("locked"));
     Flavor::BusyBox.write(&project.task("t", "").path("tasks/t/environment"));
@@ -66,11 +66,11 @@ fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
     let user = "--docker-username throwaway --docker-password throwaway";
     namespace.kubectl(&format!("create secret docker-registry key --docker-server {host} {user}"));
     run("--pull-secret key").exits(0).ends(&["graded finished 1.0"]);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn the_shipped_job_scores_a_challenge_with_no_docker() {
     let project = Project::new();
     project.task("t", "").agent("challenge/in/one", "await environment.exec('touch /app/done')");
@@ -92,10 +92,10 @@ fn the_shipped_job_scores_a_challenge_with_no_docker() {
     let recipe = format!("{REPOSITORY}/deploy/kubernetes/Dockerfile");
     engine(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
     engine(&["push", &image]);
-    Command::new("chown").args(["-R", "65532"]).arg(project.path("")).status().unwrap();
+    stdout_of(Command::new("chown").args(["-R", "65532"]).arg(project.path("")));
 
-    // As `fsGroup` does to a real volume.
-    Command::new("chmod").args(["-R", "g+rws"]).arg(project.path("")).status().unwrap();
+    // Kubernetes changes the modes of a real volume like this when a pod has an `fsGroup`.
+    stdout_of(Command::new("chmod").args(["-R", "g+rws"]).arg(project.path("")));
 
     let volume = json!({
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "work"},

@@ -1,5 +1,8 @@
 //! Tests of the real command, against real containers. Those that need an engine are ignored by
 //! plain `cargo test`, and run by `scripts/test`.
+//!
+//! A test names its suites in brackets, as in `#[ignore = "needs a container engine [docker, podman]"]`.
+//! With no brackets it runs on Docker alone. `scripts/test --help` has the rules.
 
 #![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
 

@@ -10,11 +10,11 @@ fn flags(run: &Run) -> Vec<Value> {
     run.json()["trials"].as_array().unwrap().iter().map(|trial| trial["flags"].clone()).collect()
 }
 
-/// Every file of the job, end to end.
+/// The text of every file in the results, joined.
 fn all_results(project: &Project) -> String {
     let files = walkdir::WalkDir::new(project.path("results"))
         .into_iter()
-        .flatten()
+        .map(Result::unwrap)
         .filter(|entry| entry.file_type().is_file());
     files
         .map(|file| String::from_utf8_lossy(&std::fs::read(file.path()).unwrap()).into_owned())
@@ -22,7 +22,7 @@ fn all_results(project: &Project) -> String {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn no_test_solution_host_variable_or_key_is_in_reach() {
     let (project, model) = (Project::new(), Model::calling(Vec::new()));
     project
@@ -92,7 +92,7 @@ fn nothing_of_the_agent_acts_once_the_tests_are_in() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn wrecking_the_container_earns_no_retry() {
     let project = Project::new();
     let cases = [
@@ -135,7 +135,7 @@ fn wrecking_the_bridge_earns_no_retry() {
     let project = Project::new();
     project.task("t", "").write("a/agent.toml", r#"command = ["bash", "agent.sh"]"#);
     let hello = r#"echo '{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocol": 1}}'; read -r"#;
-    for (mischief, stop, message) in [
+    for (misbehavior, stop, message) in [
         ("echo not json; sleep 100", "crashed", "not a JSON-RPC message"),
         ("cat /dev/zero", "crashed", "over the limit of 32 MiB"),
         (
@@ -145,7 +145,7 @@ fn wrecking_the_bridge_earns_no_retry() {
         ),
         ("exec dd if=/dev/zero of=/dev/null bs=500M count=1", "out_of_memory", "ran out of memory"),
     ] {
-        project.write("a/agent.sh", format!("{hello}\n{mischief}"));
+        project.write("a/agent.sh", format!("{hello}\n{misbehavior}"));
         project
             .run("-a a --agent-memory-mb 128")
             .exits(0)
@@ -184,7 +184,7 @@ fn no_log_or_artifact_name_leads_out_of_the_trial_s_folder() {
     );
     assert_eq!(project.read("results/job/t__1/artifacts/app/kept"), "x\n");
     let trial = project.path("results/job/t__1").canonicalize().unwrap();
-    for entry in walkdir::WalkDir::new(&trial).into_iter().flatten() {
+    for entry in walkdir::WalkDir::new(&trial).into_iter().map(Result::unwrap) {
         assert!(entry.path().canonicalize().unwrap().starts_with(&trial), "{entry:?}");
         assert!(
             entry.path_is_symlink()
@@ -224,7 +224,8 @@ fn floods_forks_and_greed_do_not_harm_a_neighbour() {
     }));
 }
 
-/// Two tasks alike but for their verifier's mode, whose tests go through `python3`.
+/// Writes an agent that runs `cheat`, and two tasks whose tests use `python3`. One task has a
+/// separate verifier, and the other a shared one.
 fn in_both_modes(cheat: &str) -> Project {
     let project = Project::new();
     let test = "if python3 -c 'open(\"/app/done\")'; then echo 1; else echo 0; fi > /logs/verifier/reward.txt; sleep 2";

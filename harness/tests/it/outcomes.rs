@@ -114,7 +114,7 @@ time.sleep(1000)",
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn killing_every_process_leaves_the_container_working() {
     let project = Project::new();
     project

@@ -14,8 +14,9 @@ fn run(project: &Project, source: &str, flags: &str) -> Value {
     project.record("t__1")
 }
 
+/// Runs `source` as the agent, and checks that it reports the contract as kept.
 #[track_caller]
-fn kept(project: &Project, source: &str, flags: &str) -> Value {
+fn assert_contract_kept(project: &Project, source: &str, flags: &str) -> Value {
     let record = run(project, source, flags);
     let summary = record["agent_message"].as_str().unwrap_or_default();
     assert!(summary.starts_with("kept"), "{summary}\n{}", project.read(AGENT_LOG));
@@ -24,15 +25,15 @@ fn kept(project: &Project, source: &str, flags: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn exec_behaves_as_harbors() {
-    kept(&Project::new(), include_str!("python_agent/commands.py"), "");
+    assert_contract_kept(&Project::new(), include_str!("python_agent/commands.py"), "");
 }
 
 #[test]
 #[ignore = "needs a container engine"]
 fn files_make_the_round_trip() {
-    kept(&Project::new(), include_str!("python_agent/files.py"), "");
+    assert_contract_kept(&Project::new(), include_str!("python_agent/files.py"), "");
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn an_agent_reaches_its_own_server_as_localhost() {
 #[ignore = "needs a container engine"]
 fn a_harbor_agent_runs_without_harbor() {
     let source = include_str!("python_agent/harbor_style.py");
-    let record = kept(&Project::new(), source, "--ak turns=3 --ae COLOUR=teal");
+    let record = assert_contract_kept(&Project::new(), source, "--ak turns=3 --ae COLOUR=teal");
     assert_eq!(record["usage"]["input_tokens"], 41);
 }
 
@@ -66,7 +67,7 @@ fn an_unruly_agent_harms_neither_the_bridge_nor_its_report() {
     for flags in ["", "--agent-on-host"] {
         let project = Project::new();
         project.write("a/main.py", "OWN = True");
-        let record = kept(&project, include_str!("python_agent/unruly.py"), flags);
+        let record = assert_contract_kept(&project, include_str!("python_agent/unruly.py"), flags);
         let usage = ["input_tokens", "cached_tokens", "output_tokens", "cost_usd"];
         assert_eq!(json!(usage.map(|name| &record["usage"][name])), json!([12, 0, 3, null]));
         assert_eq!(project.read("results/job/t__1/agent/notes.txt"), "never closed");

@@ -8,7 +8,7 @@ use std::{fs, os::unix::fs::symlink, process::Command};
 use fixture::{HOSTILE, SECRET, batch, plain};
 use serde_json::{Value, json};
 
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, stdout_of};
 
 const FORMATS: [&str; 6] = ["table", "json", "csv", "markdown", "junit", "html"];
 
@@ -144,7 +144,7 @@ fn logs_are_bounded_and_no_link_or_pipe_is_read() {
     symlink(project.path("outside"), project.path("job/t0__1/verifier")).unwrap();
     fs::create_dir(project.path("job/t0__1/agent")).unwrap();
     symlink(project.path("outside/agent.log"), project.path("job/t0__1/agent/agent.log")).unwrap();
-    Command::new("mkfifo").arg(project.path("job/t0__1/agent/oracle.txt")).status().unwrap();
+    stdout_of(Command::new("mkfifo").arg(project.path("job/t0__1/agent/oracle.txt")));
     project.write("job/t1__1/agent/agent.log", format!("first{}last", "é".repeat(5_000_000)));
     project
         .write("job/t1__1/commands.jsonl", project.read("job/t1__1/commands.jsonl").repeat(3000));

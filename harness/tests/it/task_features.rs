@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{CHECKS_DONE, Project, Run, engine, model::Model, wait_until};
+use crate::support::{CHECKS_DONE, Project, Run, engine, engine_command, model::Model, wait_until};
 
 /// Prints the status that a URL in `$URL` answers with, or "unreachable".
 const FETCH: &str = r#"#!/usr/bin/env python3
@@ -107,8 +107,8 @@ impl Listener {
         let serve = "run --detach --rm drydock-base timeout 1800 python3 -m http.server";
         let listener = Self(docker(serve));
         wait_until("it listens", || {
-            docker(&format!("exec {} cat /proc/net/tcp /proc/net/tcp6", listener.0))
-                .contains(":1F40 ")
+            // 1F40 is port 8000. A kernel without IPv6 has no `tcp6`, hence the pattern.
+            engine(&["exec", &listener.0, "sh", "-c", "cat /proc/net/tcp*"]).contains(":1F40 ")
         });
         listener
     }
@@ -123,17 +123,16 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        docker(&format!("rm --force {}", self.0));
+        drop(engine_command().args(["rm", "--force", &self.0]).output());
     }
 }
 
 fn docker(arguments: &str) -> String {
-    let output = crate::support::engine_command().args(arguments.split(' ')).output().unwrap();
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    engine(&arguments.split(' ').collect::<Vec<_>>())
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn each_network_mode_in_each_phase() {
     let project = Project::new();
     // The first job makes the base image, if nothing has yet.
@@ -275,7 +274,7 @@ fn the_gateway_is_in_the_task_container_only_if_asked_and_until_the_agent_stops(
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn a_container_that_outgrows_its_storage_is_lost() {
     let project = Project::new();
     project

@@ -1,5 +1,5 @@
-//! Every tool's cases, on any environment. They need only a POSIX shell there, and drydock's own
-//! tests include this folder to run them in containers.
+//! Test cases for every tool. They run on any environment that has a POSIX shell: baseagent's tests
+//! run them on this machine, and drydock's tests include this folder to run them in containers.
 
 mod files;
 mod searches;
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use self::{files::*, searches::*, shell::*};
 
-/// Calls the macro `$with` with the name of every case.
+/// Calls the macro `$with` with the names of all cases, so that it can make a test of each.
 macro_rules! each_case {
     ($with:ident) => {
         $with! {
@@ -35,7 +35,7 @@ macro_rules! each_case {
 }
 pub(crate) use each_case;
 
-/// A registry at work in a new folder.
+/// A tool registry whose working directory is a new, empty folder.
 pub struct Bench {
     pub registry: Registry,
     pub environment: Environment,
@@ -63,19 +63,20 @@ impl Bench {
         self.registry.call(tool, &arguments.to_string()).await.unwrap()
     }
 
-    /// What the model reads after a call that works.
+    /// Makes a call that must succeed, and returns the text that the model would read.
     pub async fn ok(&self, tool: &str, arguments: Value) -> String {
         let output = self.call(tool, arguments).await;
         assert!(!output.failed, "{tool}: {output}");
         output.to_string()
     }
 
+    /// Makes a call that must fail, with `saying` in its message.
     pub async fn fails(&self, tool: &str, arguments: Value, saying: &str) {
         let output = self.call(tool, arguments).await;
         assert!(output.failed && output.to_string().contains(saying), "not `{saying}`: {output}");
     }
 
-    /// Runs a command behind the registry's back.
+    /// Runs a command in the folder directly, without any tool.
     pub async fn sh(&self, command: &str) -> String {
         let exec = Exec { cwd: Some(self.folder.clone()), ..Exec::new(command) };
         let output = self.environment.call(exec).await.unwrap();

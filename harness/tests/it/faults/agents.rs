@@ -5,8 +5,8 @@ use serde_json::json;
 use super::assert_tidy;
 use crate::support::{CHECKS_DONE, Project};
 
-/// Writes 1 GB over 10 s, which is over before a container would be measured by the clock.
-const FILLS: &str = "for i in $(seq 100); do fallocate -l 10M /big$i; sleep 0.1; done";
+/// Writes 1 GB over 10 s, so it ends before drydock's periodic check of a container's size.
+const FILLS_DISK: &str = "for i in $(seq 100); do fallocate -l 10M /big$i; sleep 0.1; done";
 
 #[test]
 #[ignore = "needs a container engine"]
@@ -15,10 +15,10 @@ fn filling_the_disk_is_stopped_within_seconds_even_while_the_tests_run() {
     let limited = "[environment]\nstorage_mb = 10";
     project.task("early", limited).task("late", limited);
     project
-        .write("tasks/early/solution/solve.sh", format!("{FILLS}; touch done"))
+        .write("tasks/early/solution/solve.sh", format!("{FILLS_DISK}; touch done"))
         .write(
             "tasks/late/solution/solve.sh",
-            format!("(until [ -e /tests ]; do sleep 0.1; done; {FILLS}; touch done) &"),
+            format!("(until [ -e /tests ]; do sleep 0.1; done; {FILLS_DISK}; touch done) &"),
         )
         .write(
             "tasks/late/tests/test.sh",
@@ -35,7 +35,7 @@ fn filling_the_disk_is_stopped_within_seconds_even_while_the_tests_run() {
     assert_tidy(&project, &["early__1", "late__1"]);
 }
 
-/// What a neighbour frees at that moment is far less than this writes.
+/// The script writes 2 GB, so that space which another test frees meanwhile cannot hide it.
 #[test]
 #[ignore = "needs a container engine"]
 fn filling_the_disk_as_the_last_act_is_not_missed() {
@@ -87,7 +87,7 @@ fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() 
     assert_tidy(&project, &["t__1"]);
 }
 
-/// It leaves the exit code that a restart of the engine leaves.
+/// The container then has the same exit code as after a restart of the engine, which is retried.
 #[test]
 #[ignore = "needs a container engine"]
 fn getting_the_guest_killed_for_memory_earns_no_retry() {

@@ -1,4 +1,4 @@
-//! The engine fails, or somebody else meddles with a container.
+//! The engine fails, or another program pauses, kills or removes a container.
 
 use std::{thread::sleep, time::Duration};
 
@@ -16,7 +16,7 @@ const TIMEOUT: &str = "DRYDOCK_ENGINE_TIMEOUT";
 fn a_dropped_stream_is_retried() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut job = Job::start(&project, &mut proxy.job(&project, "-a a"));
-    job.waiting();
+    job.wait_for_agent();
     proxy.cut();
     job.recovers_from("the engine dropped the container's stream");
 }
@@ -36,8 +36,8 @@ fn a_stream_dropped_within_a_message_is_retried() {
 fn an_engine_that_is_away_for_longer_than_the_retries_is_waited_for() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut job = Job::start(&project, &mut proxy.job(&project, "-a oracle"));
-    job.waiting();
-    proxy.set(Mode::Away);
+    job.wait_for_agent();
+    proxy.set(Mode::Down);
     proxy.cut();
     sleep(Duration::from_secs(6));
     proxy.set(Mode::Open);
@@ -49,9 +49,9 @@ fn an_engine_that_is_away_for_longer_than_the_retries_is_waited_for() {
 fn an_engine_that_hangs_is_not_the_agent_s_timeout() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut job = Job::start(&project, proxy.job(&project, "-a oracle").env(TIMEOUT, "10"));
-    job.waiting();
+    job.wait_for_agent();
     proxy.set(Mode::Hung);
-    job.noticed();
+    job.wait_for_retry();
     proxy.set(Mode::Open);
     job.recovers_from("no answer within 10 s");
 }
@@ -59,21 +59,21 @@ fn an_engine_that_hangs_is_not_the_agent_s_timeout() {
 #[test]
 #[ignore = "needs a container engine"]
 fn the_next_trial_s_container_waits_idle_and_its_loss_costs_nothing() {
-    for meddling in [&["top"][..], &["pause"], &["kill"], &["rm", "--force"]] {
+    for interference in [&["top"][..], &["pause"], &["kill"], &["rm", "--force"]] {
         let project = waiting_project();
         let dockerfile = "FROM drydock-base\nENTRYPOINT [\"sh\", \"-c\", \"touch /tmp/entered\"]\n";
         project.write("tasks/t/environment/Dockerfile", dockerfile);
         let mut job = Job::start(&project, &mut project.job("-a oracle -k 3 -n 1"));
-        let first = job.waiting();
+        let first = job.wait_for_agent();
         assert_eq!(job.container_with("/tmp/entered"), first);
         wait_until("the next has started", || job.running().len() == 2);
         let next = job.running().into_iter().find(|id| *id != first).unwrap();
         assert_eq!(job.docker(&["exec", &next, "ls", "/tmp"]).unwrap(), "");
 
-        job.docker(&[meddling, &[&next]].concat()).unwrap();
+        job.docker(&[interference, &[&next]].concat()).unwrap();
         job.docker(&["exec", &first, "touch", "/tmp/go"]);
         wait_until("the first is gone", || !job.running().contains(&first));
-        assert_eq!(job.waiting() == next, meddling == ["top"]);
+        assert_eq!(job.wait_for_agent() == next, interference == ["top"]);
         job.release().exits(0).ends(&[SOLVED; 3]);
         let trials = ["t__1", "t__2", "t__3"];
         assert_eq!(trials.map(|trial| project.record(trial)["retries"].take()), [0; 3]);
@@ -87,14 +87,14 @@ fn an_engine_that_stays_away_stops_the_job_and_resume_finishes_it() {
     let (project, proxy) = (waiting_project(), Proxy::start());
     let mut first = proxy.job(&project, "-a oracle -k 2 -n 1");
     let mut first = Job::start(&project, first.env(TIMEOUT, "10"));
-    first.waiting();
-    proxy.set(Mode::Away);
+    first.wait_for_agent();
+    proxy.set(Mode::Down);
     proxy.cut();
     let ended = first.child.take().unwrap().wait_with_output().unwrap();
     let said = project.read("stderr");
     assert_eq!(ended.status.code(), Some(3), "{said}");
     assert!(said.contains("the job stopped: the engine has not answered for 10 s"), "{said}");
-    // The trial that was waiting its turn has not been spent on an engine that is not there.
+    // The queued trial was never started, since the engine was known to be down.
     let tried = ["t__1", "t__2"].map(|it| project.path("results/job").join(it).exists());
     assert!(tried[0] != tried[1], "{said}");
 
@@ -123,20 +123,20 @@ fn a_timeout_that_is_no_number_of_seconds_is_refused() {
 }
 
 /// Runs a `docker` command on the container that has the file `mark`, while the agent works.
-fn meddle(command: &[&str], mark: &str, cause: &str) {
+fn interfere(command: &[&str], mark: &str, cause: &str) {
     let project = waiting_project();
     let mut job = Job::start(&project, &mut project.job("-a a"));
-    job.waiting();
+    job.wait_for_agent();
     let container = job.container_with(mark);
     job.docker(&[command, &[&container]].concat()).unwrap();
     job.recovers_from(cause);
 }
 
-/// Meddles with a task's container and, in another job at the same time, with an agent's.
-fn meddle_with_each(command: &[&str], cause: &str) {
+/// Runs the `docker` command on a task's container and, in a second job, on an agent's container.
+fn interfere_with_both(command: &[&str], cause: &str) {
     std::thread::scope(|scope| {
         for mark in ["/tmp/waiting", "/workspace/agent"] {
-            scope.spawn(move || meddle(command, mark, cause));
+            scope.spawn(move || interfere(command, mark, cause));
         }
     });
 }
@@ -144,13 +144,13 @@ fn meddle_with_each(command: &[&str], cause: &str) {
 #[test]
 #[ignore = "needs a container engine"]
 fn a_container_paused_from_outside_is_retried() {
-    meddle_with_each(&["pause"], "the container was paused from outside");
+    interfere_with_both(&["pause"], "the container was paused from outside");
 }
 
 #[test]
 #[ignore = "needs a container engine"]
 fn a_container_removed_from_outside_is_retried() {
-    meddle_with_each(&["rm", "--force"], "the container was removed from outside");
+    interfere_with_both(&["rm", "--force"], "the container was removed from outside");
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn a_container_killed_from_outside_while_the_tests_run_is_retried() {
     let project = Project::new();
     project.task("t", "").write("tasks/t/tests/test.sh", format!("{WAITS}\n{CHECKS_DONE}"));
     let mut job = Job::start(&project, &mut project.job("-a oracle"));
-    let container = job.waiting();
+    let container = job.wait_for_agent();
     job.docker(&["kill", &container]).unwrap();
     job.recovers_from("the container was killed from outside");
 }

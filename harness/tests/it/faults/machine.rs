@@ -10,7 +10,7 @@ use std::{
 use super::{Job, SOLVED, WAITS, assert_tidy, proxy::Proxy, waiting_project};
 use crate::support::{Flavor, Project, Run, wait_until};
 
-/// A shell script in new namespaces, which ends with its input.
+/// A shell script that runs in new namespaces until its standard input is closed.
 struct Unshared(Child);
 
 impl Unshared {
@@ -45,11 +45,9 @@ const DOCKERD: &str = r#"
 "#;
 
 #[test]
-#[ignore = "needs root and dockerd"]
+#[ignore = "needs root and dockerd [root]"]
 fn a_real_restart_of_the_engine_is_retried() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: only root can start an engine");
-    }
+    assert!(rustix::process::geteuid().is_root(), "this test starts a dockerd, which needs root");
     let (project, home) = (waiting_project(), tempfile::tempdir().unwrap());
     Flavor::BusyBox.write(&project.path("tasks/t/environment"));
     let flags = "--mount --net --pid --fork --mount-proc";
@@ -63,7 +61,7 @@ fn a_real_restart_of_the_engine_is_retried() {
 
     let mut job = Job::start(&project, &mut proxy.job(&project, "-a oracle"));
     job.host = Some(proxy.host());
-    job.waiting();
+    job.wait_for_agent();
     writeln!(dockerd.0.stdin.as_mut().unwrap()).unwrap();
     job.recovers_from("the engine restarted");
 }
@@ -77,14 +75,14 @@ fn a_full_results_disk_keeps_finished_trials_and_resume_runs_the_rest() {
     let script = "mount -t tmpfs -o size=4m none results; echo; read -r _ || :";
     let disk = Unshared::start("--map-root-user --mount", script, project.path(""));
     let pid = disk.0.id().to_string();
-    let there = |program: &str, arguments: &str| {
+    let in_namespace = |program: &str, arguments: &str| {
         let mut command = Command::new("nsenter");
         command.args(["--target", &pid, "--user", "--mount", "--preserve-credentials", "--wd"]);
         command.arg(program).args(arguments.split(' '));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     };
-    let drydock = |arguments| there(env!("CARGO_BIN_EXE_drydock"), arguments);
+    let drydock = |arguments| in_namespace(env!("CARGO_BIN_EXE_drydock"), arguments);
     let results = PathBuf::from(format!("/proc/{pid}/cwd/results"));
     let fill = || fs::write(results.join("filler"), vec![0; 5 << 20]).unwrap_err();
     let make_room = || fs::remove_file(results.join("filler")).unwrap();
@@ -110,7 +108,7 @@ fn a_full_results_disk_keeps_finished_trials_and_resume_runs_the_rest() {
 
     make_room();
     Job::start(&project, &mut drydock(resume)).release().exits(0).ends(&[SOLVED; 2]);
-    Run::of(&mut there("cp", "-r results/job kept")).exits(0);
+    Run::of(&mut in_namespace("cp", "-r results/job kept")).exits(0);
     fs::rename(project.path("kept"), project.path("results/job")).unwrap();
     assert_eq!(project.read("results/job/a__1/result.json"), finished);
     assert_tidy(&project, &["a__1", "b__1"]);

@@ -15,7 +15,7 @@ use crate::support::{Project, Run, wait_until};
 
 /// Kills the job once its agent is at work, and checks that its containers stop in time.
 fn kill(job: &mut Job, containers: usize) {
-    job.waiting();
+    job.wait_for_agent();
     wait_until("as many run as should", || job.running().len() == containers);
     let mut child = job.child.take().unwrap();
     child.kill().unwrap();
@@ -65,7 +65,7 @@ fn after_kill_9_a_task_s_services_are_taken_down() {
         "services: {side: {image: drydock-base, command: [sleep, '1000']}}",
     );
     let mut job = Job::start(&project, &mut project.job("-a oracle"));
-    job.waiting();
+    job.wait_for_agent();
     assert_eq!(job.listed(&["network", "ls"]).len(), 1);
     kill(&mut job, 2);
     wait_until("nothing is left", || {
@@ -78,7 +78,7 @@ fn after_kill_9_a_task_s_services_are_taken_down() {
 fn two_jobs_side_by_side_keep_to_themselves() {
     let project = waiting_project();
     let mut slow = Job::start(&project, &mut project.job("-a oracle"));
-    let container = slow.waiting();
+    let container = slow.wait_for_agent();
     // These start in the same second, so both want the same folder, and both sweep.
     let quick = [(); 2].map(|()| project.command("run tasks -a nop --json").spawn().unwrap());
     let folders = quick

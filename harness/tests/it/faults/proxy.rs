@@ -1,4 +1,4 @@
-//! Stands between one drydock and its engine, and fails when it is told to.
+//! A proxy between one drydock and its engine, which a test can tell to fail.
 
 use std::{
     io::{Read, Write},
@@ -17,7 +17,7 @@ pub enum Mode {
     #[default]
     Open,
     /// Hangs up on every new connection.
-    Away,
+    Down,
     /// Takes connections, and passes nothing on.
     Hung,
     /// Cuts the first connection on which the engine has sent this many bytes, and is open again.
@@ -52,9 +52,9 @@ impl Proxy {
         let (listener, shared) =
             (UnixListener::bind(proxy.socket()).unwrap(), proxy.shared.clone());
         thread::spawn(move || {
-            for near in listener.incoming().flatten() {
+            for client in listener.incoming().flatten() {
                 let (shared, engine) = (shared.clone(), engine.clone());
-                thread::spawn(move || shared.serve(&near, &engine));
+                thread::spawn(move || shared.serve(&client, &engine));
             }
         });
         proxy
@@ -90,30 +90,30 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.set(Mode::Away);
+        self.set(Mode::Down);
         self.cut();
     }
 }
 
 impl Shared {
-    fn serve(&self, near: &UnixStream, engine: &Path) {
-        let mut far = None;
+    fn serve(&self, client: &UnixStream, engine: &Path) {
+        let mut server = None;
         wait_until("the engine is up", || {
-            *self.mode.lock().unwrap() == Mode::Away || {
-                far = UnixStream::connect(engine).ok();
-                far.is_some()
+            *self.mode.lock().unwrap() == Mode::Down || {
+                server = UnixStream::connect(engine).ok();
+                server.is_some()
             }
         });
-        let Some(far) = &far else { return };
-        self.streams.lock().unwrap().extend([near, far].map(|it| it.try_clone().unwrap()));
+        let Some(server) = &server else { return };
+        self.streams.lock().unwrap().extend([client, server].map(|it| it.try_clone().unwrap()));
         thread::scope(|scope| {
-            scope.spawn(|| self.carry(near, far, false));
-            self.carry(far, near, true);
+            scope.spawn(|| self.forward(client, server, false));
+            self.forward(server, client, true);
         });
     }
 
-    fn carry(&self, mut from: &UnixStream, mut to: &UnixStream, is_answer: bool) {
-        let (mut buffer, mut carried) = (vec![0; 1 << 20], 0);
+    fn forward(&self, mut from: &UnixStream, mut to: &UnixStream, is_answer: bool) {
+        let (mut buffer, mut forwarded) = (vec![0; 1 << 20], 0);
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
             drop(self.changed.wait_while(self.mode.lock().unwrap(), |mode| *mode == Mode::Hung));
@@ -129,9 +129,9 @@ impl Shared {
             if length == 0 || to.write_all(&buffer[..length]).is_err() {
                 break;
             }
-            carried += length;
+            forwarded += length;
             let mut mode = self.mode.lock().unwrap();
-            if is_answer && matches!(*mode, Mode::CutAfter(bytes) if carried >= bytes) {
+            if is_answer && matches!(*mode, Mode::CutAfter(bytes) if forwarded >= bytes) {
                 *mode = Mode::Open;
                 break;
             }

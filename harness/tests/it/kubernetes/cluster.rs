@@ -17,7 +17,7 @@ pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("no {name}: run `scripts/test kubernetes`"))
 }
 
-/// What kubectl prints, with arguments split at spaces, or else what it complains of.
+/// Runs kubectl with arguments split at spaces. Returns its output, or its error message.
 pub fn kubectl(arguments: &str, input: &str) -> Result<String, String> {
     let mut command = Command::new("kubectl");
     command.env("KUBECONFIG", variable("CLUSTER_ADMIN_KUBECONFIG")).args(arguments.split(' '));
@@ -71,11 +71,11 @@ impl Namespace {
         self.pods().into_iter().filter(runs).map(name).collect()
     }
 
-    /// Waits for a pod, other than those in `but`, to get to `WAITS`, and names it.
-    pub fn waiting(&self, but: &[&str]) -> String {
+    /// Waits until a pod that is not in `except` runs `WAITS`, and returns its name.
+    pub fn wait_for_agent(&self, except: &[&str]) -> String {
         let waits = |pod: &String| {
             let test = format!("-n {} exec {pod} -c main -- test -e /tmp/waiting", self.0);
-            !but.contains(&pod.as_str()) && kubectl(&test, "").is_ok()
+            !except.contains(&pod.as_str()) && kubectl(&test, "").is_ok()
         };
         let mut found = None;
         wait_until("a command waits", || {
@@ -86,12 +86,13 @@ impl Namespace {
         found.unwrap()
     }
 
-    pub fn let_go(&self, pod: &str) {
+    /// Lets the `WAITS` command in this pod go on.
+    pub fn release(&self, pod: &str) {
         // The pod may be gone before kubectl hears how its command ended.
         drop(kubectl(&format!("-n {} exec {pod} -c main -- touch /tmp/go", self.0), ""));
     }
 
-    pub fn await_empty(&self) {
+    pub fn wait_until_empty(&self) {
         let is_deleted = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
         let pods = self.pods();
         assert!(pods.iter().all(is_deleted), "{pods:#?}");

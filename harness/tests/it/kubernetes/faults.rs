@@ -14,7 +14,7 @@ use super::cluster::{Namespace, kubectl};
 use crate::support::{Project, Run, WAITS, wait_until};
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_pod_that_is_deleted_or_evicted_is_retried_and_counted_once() {
     let (project, namespace) = (Project::new(), Namespace::new("deleted"));
     project
@@ -23,30 +23,30 @@ fn a_pod_that_is_deleted_or_evicted_is_retried_and_counted_once() {
     project.write("tasks/t/tests/test.sh", "wc -l < /app/ran > /logs/verifier/reward.txt");
     let job = project.job(&format!("-a a {}", namespace.flag())).spawn().unwrap();
 
-    let first = namespace.waiting(&[]);
+    let first = namespace.wait_for_agent(&[]);
     namespace.kubectl(&format!("delete pod {first} --wait=false"));
-    let second = namespace.waiting(&[&first]);
+    let second = namespace.wait_for_agent(&[&first]);
     let agent = namespace.running().into_iter().find(|pod| *pod != second).unwrap();
     let eviction =
         json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": agent}});
     let path = format!("/api/v1/namespaces/{}/pods/{agent}/eviction", namespace.0);
     kubectl(&format!("create --raw {path} -f -"), &eviction.to_string()).unwrap();
-    namespace.let_go(&namespace.waiting(&[&first, &second]));
+    namespace.release(&namespace.wait_for_agent(&[&first, &second]));
 
     let run = Run::finish(job);
     run.exits(0).says("deleted from outside").says("was evicted").ends(&["graded finished 1.0"]);
     assert_eq!(project.record("t__1")["retries"], 2);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_pod_that_falls_silent_is_retried() {
     let (project, namespace) = (Project::new(), Namespace::new("silent"));
     project.task("t", "").write("tasks/t/solution/solve.sh", WAITS);
     let job = project.job(&format!("-a oracle {}", namespace.flag())).spawn().unwrap();
-    let first = namespace.waiting(&[]);
-    // As on a node that hangs, neither the guest nor the link goes on.
+    let first = namespace.wait_for_agent(&[]);
+    // Stop every process of the pod, to imitate a node that hangs.
     let uid = namespace.kubectl(&format!("get pod {first} -o jsonpath={{.metadata.uid}}"));
     for process in std::fs::read_dir("/proc").unwrap().flatten() {
         let cgroups = std::fs::read_to_string(process.path().join("cgroup")).unwrap_or_default();
@@ -55,15 +55,15 @@ fn a_pod_that_falls_silent_is_retried() {
             _ = kill_process(pid, Signal::STOP);
         }
     }
-    namespace.let_go(&namespace.waiting(&[&first]));
+    namespace.release(&namespace.wait_for_agent(&[&first]));
     Run::finish(job).exits(0).says("dropped the pod's stream").ends(&["graded finished 1.0"]);
     assert_eq!(project.record("t__1")["retries"], 1);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 /// Runs a trial while the API server asks a webhook that never answers about each `operation`,
 /// until it has been asked this many `times`.
-fn with_a_deaf_webhook(
+fn with_unresponsive_webhook(
     namespace: &Namespace,
     operation: &str,
     resource: &str,
@@ -100,32 +100,32 @@ fn with_a_deaf_webhook(
     kubectl(&format!("delete validatingwebhookconfiguration {name}"), "").unwrap();
     let run = Run::finish(job);
     run.exits(0).ends(&["graded finished 1.0"]);
-    namespace.await_empty();
+    namespace.wait_until_empty();
     run
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_creation_that_fails_slowly_is_named_and_retried() {
-    with_a_deaf_webhook(&Namespace::new("unborn"), "CREATE", "pods", 5)
+    with_unresponsive_webhook(&Namespace::new("unborn"), "CREATE", "pods", 5)
         .says("trying again")
         .says("failed calling webhook");
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn an_exec_that_is_refused_for_a_while_costs_no_try() {
-    with_a_deaf_webhook(&Namespace::new("unreachable"), "CONNECT", "pods/exec", 2)
+    with_unresponsive_webhook(&Namespace::new("unreachable"), "CONNECT", "pods/exec", 2)
         .retries_nothing();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn after_kill_9_pods_end_by_themselves_and_resume_loses_nothing() {
     let (project, namespace) = (Project::new(), Namespace::new("killed"));
     project.task("a", "").task("b", "").write("tasks/b/solution/solve.sh", WAITS);
     let mut job = project.job(&format!("-a oracle {}", namespace.flag())).spawn().unwrap();
-    let orphan = namespace.waiting(&[]);
+    let orphan = namespace.wait_for_agent(&[]);
     wait_until("one trial is done", || project.path("results/job/a__1").exists());
     let finished = project.read("results/job/a__1/result.json");
     project.drydock(&format!("clean {}", namespace.flag())).exits(0).says("Removed 0 pods");
@@ -139,14 +139,14 @@ fn after_kill_9_pods_end_by_themselves_and_resume_loses_nothing() {
     // The job knows its engine, registry and namespace.
     let mut resume = project.command("resume results/job --json");
     let resumed = resume.env_remove("DRYDOCK_ENV").env_remove("DRYDOCK_REGISTRY").spawn().unwrap();
-    namespace.let_go(&namespace.waiting(&[&orphan]));
+    namespace.release(&namespace.wait_for_agent(&[&orphan]));
     Run::finish(resumed).exits(0).ends(&["graded finished 1.0"; 2]);
     assert_eq!(project.read("results/job/a__1/result.json"), finished);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn an_agent_that_gets_its_pod_evicted_earns_no_retry() {
     let (project, namespace) = (Project::new(), Namespace::new("greedy"));
     project.task("t", "[environment]\nstorage_mb = 20");
@@ -154,11 +154,11 @@ fn an_agent_that_gets_its_pod_evicted_earns_no_retry() {
     let run = project.run(&format!("-a a {}", namespace.flag()));
     run.exits(0).says("outgrew its storage").ends(&["sandbox_lost crashed null"]);
     assert_eq!(project.record("t__1")["retries"], 0);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn an_image_that_the_node_cannot_pull_is_no_score() {
     let (project, namespace) = (Project::new(), Namespace::new("unpullable"));
     let image = vanishing_image();
@@ -167,7 +167,7 @@ fn an_image_that_the_node_cannot_pull_is_no_score() {
     let run = Run::of(job.env_remove("DRYDOCK_NO_PULL"));
     run.exits(3).says("not found").ends(&["infra_error null null"]);
     assert_eq!(project.record("t__1")["retries"], 2);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 /// Names an image whose registry, on loopback, has it by its tag but not by its digest.

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use super::cluster::{Namespace, kubectl, variable};
 use crate::support::{Project, Run, WAITS, engine, model::Model};
 
-const LOOKS_AROUND: &str = "ls /sys/class/net; ls -d /var/run/secrets/* 2> /dev/null; true";
+const LISTS_NETWORKS_AND_SECRETS: &str =
+    "ls /sys/class/net; ls -d /var/run/secrets/* 2> /dev/null; true";
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn both_pods_have_only_loopback_and_show_the_cluster_nothing() {
     let (project, namespace, model) =
         (Project::new(), Namespace::new("sealed"), Model::calling(vec![]));
@@ -18,7 +19,7 @@ fn both_pods_have_only_loopback_and_show_the_cluster_nothing() {
                 [verifier]\nenv = {OF_TESTS = 'hush-tests'}";
     let body = format!(
         "import urllib.request as http
-print(subprocess.getoutput({LOOKS_AROUND:?}), (await environment.exec({LOOKS_AROUND:?})).stdout)
+print(subprocess.getoutput({LISTS_NETWORKS_AND_SECRETS:?}), (await environment.exec({LISTS_NETWORKS_AND_SECRETS:?})).stdout)
 call = json.dumps(dict(model='m', messages=[dict(role='user', content='hush-prompt')])).encode()
 key = dict(Authorization='Bearer ' + os.environ['OPENAI_API_KEY'])
 http.urlopen(http.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', call, key))
@@ -34,12 +35,12 @@ await environment.exec('echo hush-output; echo hush-forged > /proc/1/fd/2; touch
         model.flags(),
         namespace.flag()
     );
-    // Another agent keeps its pod for the cluster to be seen, which the first has given up by then.
+    // The pod of agent `a` is gone when the test looks. Agent `b` waits, so that its pod is seen too.
     project.agent("b", &format!("await environment.exec({WAITS:?})"));
     let mut seen = String::new();
     for flags in [flags.clone(), flags.replace("-a a", "-a b")] {
         let job = project.job(&flags).env("KEY", "hush-key").spawn().unwrap();
-        let pod = namespace.waiting(&[]);
+        let pod = namespace.wait_for_agent(&[]);
         seen += &json!(namespace.pods()).to_string();
         let logs = walkdir::WalkDir::new(variable("CLUSTER_POD_LOGS")).into_iter().flatten();
         let is_own = |log: &walkdir::DirEntry| {
@@ -48,19 +49,19 @@ await environment.exec('echo hush-output; echo hush-forged > /proc/1/fd/2; touch
         let sizes: Vec<_> =
             logs.filter(is_own).filter_map(|log| Some(log.metadata().ok()?.len())).collect();
         assert!(sizes.len() >= 2 && sizes.iter().all(|size| *size == 0), "{sizes:?}");
-        namespace.let_go(&pod);
+        namespace.release(&pod);
         Run::finish(job).exits(0).ends(&["graded finished 1.0"]);
         if flags.contains("-a a") {
             assert_eq!(project.read("results/job/t__1/agent/agent.log").trim(), "lo lo");
         }
-        namespace.await_empty();
+        namespace.wait_until_empty();
     }
     assert!(model.requests()[0].head.contains("hush-key"));
     assert!(seen.contains("300Mi") && !seen.contains("hush"), "{seen}");
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn the_task_and_the_flags_shape_the_pod() {
     let (project, namespace) = (Project::new(), Namespace::new("shaped"));
     project.task("t", "").drydock("run tasks -a nop --build-only").exits(0);
@@ -74,9 +75,9 @@ fn the_task_and_the_flags_shape_the_pod() {
     let flags = "--node-selector kubernetes.io/hostname=localhost --toleration pool=evals:NoSchedule \
                  --pull-secret login --runtime-class plain";
     let job = project.job(&format!("-a oracle {flags} {}", namespace.flag())).spawn().unwrap();
-    let name = namespace.waiting(&[]);
+    let name = namespace.wait_for_agent(&[]);
     let Value::Object(pod) = namespace.pods().remove(0) else { unreachable!() };
-    namespace.let_go(&name);
+    namespace.release(&name);
     Run::finish(job).exits(0).ends(&["graded finished 1.0"]);
 
     let (spec, main) = (&pod["spec"], &pod["spec"]["containers"][1]);
@@ -98,7 +99,7 @@ fn the_task_and_the_flags_shape_the_pod() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn an_online_verifier_after_an_offline_agent_gets_a_proxy() {
     let (project, namespace) = (Project::new(), Namespace::new("online"));
     let listener = TcpListener::bind("0.0.0.0:0").unwrap();
@@ -131,7 +132,7 @@ fn an_online_verifier_after_an_offline_agent_gets_a_proxy() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_pod_that_keeps_its_network_runs_nothing() {
     let (project, namespace) = (Project::new(), Namespace::new("leaky"));
     project.task("t", "");
@@ -158,5 +159,5 @@ fn a_pod_that_keeps_its_network_runs_nothing() {
     engine(&["push", &tag]);
     let run = project.run(&format!("-a oracle {flags}"));
     run.exits(3).says("still has eth0").ends(&["infra_error null null"]);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }

@@ -8,7 +8,7 @@ use crate::support::Project;
 const SOLVES: &str = "await environment.exec('touch /app/done')";
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
     let (project, namespace) = (Project::new(), Namespace::new("quota"));
     let brief = "\n[agent]\ntimeout_sec = 10\n";
@@ -20,11 +20,11 @@ fn a_quota_smaller_than_n_is_waited_for_at_no_cost_to_the_agent() {
         let run = project.run(&format!("-a {agent} -k 3 -n 6 {}", namespace.flag()));
         run.exits(0).says("waiting for room").ends(&["graded finished 1.0"; 6]).retries_nothing();
     }
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn trials_of_several_steps_do_not_fill_the_room_that_their_verifiers_need() {
     let (project, namespace) = (Project::new(), Namespace::new("steps"));
     project.task("t", &format!("{SEPARATE}[[steps]]\nname = 'a'\n[[steps]]\nname = 'b'"));
@@ -34,23 +34,23 @@ fn trials_of_several_steps_do_not_fill_the_room_that_their_verifiers_need() {
     namespace.kubectl("create quota few --hard=pods=2");
     let run = project.run(&format!("-a nop -k 2 -n 2 {}", namespace.flag()));
     run.exits(0).ends(&["graded finished 0.0"; 2]).retries_nothing();
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_pod_that_is_larger_than_a_quota_is_not_waited_for() {
     let (project, namespace) = (Project::new(), Namespace::new("narrow"));
     project.task("t", "[environment]\nmemory_mb = 100").agent("a", SOLVES);
     namespace.kubectl("create quota small --hard=requests.memory=2Gi");
     let run = project.run(&format!("-a a {}", namespace.flag()));
     run.exits(3).says("exceeded quota").ends(&["infra_error null null"]);
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }
 
 /// The node is short of a resource that only this test's pods ask for, by their runtime class.
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs scripts/cluster [kubernetes]"]
 fn a_full_node_is_waited_for() {
     let (project, namespace) = (Project::new(), Namespace::new("crowded"));
     project.task("t", "[agent]\ntimeout_sec = 10").agent("a", SOLVES);
@@ -68,5 +68,5 @@ fn a_full_node_is_waited_for() {
         .says("Insufficient example.com/seat")
         .ends(&["graded finished 1.0"; 5])
         .retries_nothing();
-    namespace.await_empty();
+    namespace.wait_until_empty();
 }

@@ -6,7 +6,7 @@ use crate::support::Project;
 
 pub const HOSTILE: &str = "=SUM(A1) </script><script>document.title='run'</script>名前<img src=x> \
                            \"'|[a](b) %%index%% \x1b[31m\x07\u{9b}\u{202e}\u{ffff}\r\nend";
-/// Is in everything that could reveal tests, code or the host.
+/// A marker in every field that could reveal tests, code or the host. No public report may have it.
 pub const SECRET: &str = "s3cret";
 const START: &str = "2026-01-01T00:00:00Z";
 

@@ -13,37 +13,40 @@ use std::{
 pub use images::{Flavor, with_container};
 use serde_json::Value;
 
-/// Passes if the agent made `/app/done`.
+/// A task's test script, which passes if the agent made `/app/done`.
 pub const CHECKS_DONE: &str =
     "#!/bin/sh\nif [ -e /app/done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n";
 
-/// Waits in the task container until the test makes `/tmp/go`, and then solves the task.
+/// A command for the task container. It makes `/tmp/waiting`, waits until the test makes `/tmp/go`,
+/// and then solves the task.
 pub const WAITS: &str =
     "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done; touch /app/done";
 
+/// A temporary folder in which a test writes tasks and agents, and runs drydock.
 pub struct Project(tempfile::TempDir);
 
 impl Project {
-    /// The folder's name has a space, as real ones do.
+    /// The folder's name has a space in it, to catch paths that are not quoted.
     pub fn new() -> Self {
         Self(tempfile::Builder::new().prefix("my project").tempdir().unwrap())
     }
 
-    pub fn path(&self, below: &str) -> PathBuf {
-        self.0.path().join(below)
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
     }
 
-    pub fn write(&self, below: &str, content: impl AsRef<[u8]>) -> &Self {
-        fs::create_dir_all(self.path(below).parent().unwrap()).unwrap();
-        fs::write(self.path(below), content).unwrap();
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
+        fs::write(self.path(relative), content).unwrap();
         self
     }
 
-    pub fn read(&self, below: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(below)).expect(below)).into_owned()
+    pub fn read(&self, relative: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(relative)).expect(relative)).into_owned()
     }
 
-    /// Writes `tasks/NAME` on the base image: make `/app/done`. No script has its run bit.
+    /// Writes the task `tasks/NAME`, which asks for the file `/app/done` on the base image. Its
+    /// scripts are not executable, which drydock must cope with.
     pub fn task(&self, name: &str, toml: &str) -> &Self {
         self.write(&format!("tasks/{name}/task.toml"), toml)
             .write(&format!("tasks/{name}/instruction.md"), "Make /app/done.\n")
@@ -62,7 +65,7 @@ impl Project {
         self.write(&format!("{name}/agent.py"), format!("{head}{body}"))
     }
 
-    /// The command, with arguments split at spaces.
+    /// A drydock command in this folder, with arguments split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_drydock"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
@@ -74,11 +77,12 @@ impl Project {
         Run::of(&mut self.command(arguments))
     }
 
-    /// Runs `tasks` as the job `results/job`, in place of any before it, with `--json`.
+    /// Runs `tasks` with `--json` as the job `results/job`, replacing any earlier job of that name.
     pub fn run(&self, flags: &str) -> Run {
         Run::of(&mut self.job(flags))
     }
 
+    /// The command that [`Self::run`] runs, for a test that changes it or starts it itself.
     pub fn job(&self, flags: &str) -> Command {
         drop(fs::remove_dir_all(self.path("results/job")));
         self.command(&format!("run tasks --json --job-name job {flags}"))
@@ -91,6 +95,7 @@ impl Project {
     }
 }
 
+/// A drydock process that has ended.
 #[derive(Debug)]
 pub struct Run {
     pub code: i32,
@@ -162,30 +167,47 @@ pub fn engine_command() -> Command {
     command
 }
 
-/// What the engine's own command prints. It must succeed.
+/// Runs `docker` or `podman`, which must succeed, and returns what it printed.
+#[track_caller]
 pub fn engine(arguments: &[&str]) -> String {
-    let output = engine_command().args(arguments).output().unwrap();
-    assert!(output.status.success(), "{arguments:?}: {output:?}");
+    stdout_of(engine_command().args(arguments))
+}
+
+/// Runs a program that must succeed, and returns what it printed, trimmed.
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// One field of each container of the drydock with this process id. With no Docker, none.
+/// Whether this process runs ignored tests. Only those may use an engine: the rest must pass on a
+/// machine that has none. nextest passes `--ignored` to the process of each ignored test.
+fn may_need_an_engine() -> bool {
+    std::env::args().any(|argument| argument == "--ignored" || argument == "--include-ignored")
+}
+
+/// Lists the containers of the drydock with this process id, as one `docker ps` field of each.
+/// Panics if the engine does not answer, unless the test needs no engine.
 pub fn containers_of(pid: u32, field: &str) -> Vec<String> {
     let format = if on_podman() {
-        // Its `.State` is a sentence; the field beneath has Docker's words.
+        // Podman's `.State` is a sentence. Its `.ListContainer.State` has the words that Docker uses.
         let field = field.replace(".State", ".ListContainer.State");
         format!("{{{{index .Labels \"drydock.owner\"}}}} {field}")
     } else {
         format!("{{{{.Label \"drydock.owner\"}}}} {field}")
     };
-    let listed = engine_command().args(["ps", "--all", "--format", &format]).output();
-    let answered = listed.as_ref().is_ok_and(|listed| listed.status.success());
-    assert!(answered || !on_podman(), "{listed:?}");
-    let listed = String::from_utf8(listed.map(|listed| listed.stdout).unwrap_or_default()).unwrap();
+    let list = ["ps", "--all", "--format", &format];
+    let answers = || engine_command().args(list).output().is_ok_and(|it| it.status.success());
+    if !may_need_an_engine() && !answers() {
+        return Vec::new();
+    }
+    let listed = engine(&list);
     let own = |line: &str| Some(line.split_once(&format!("/{pid} "))?.1.to_owned());
     listed.lines().filter_map(own).collect()
 }
 
+/// Polls until `holds` is true, and panics after 10 minutes.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();

@@ -1,4 +1,4 @@
-//! A scripted chat completions server on loopback. It is a fixture, and says nothing of skill.
+//! A scripted chat completions server on loopback. It stands in for a model provider.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -29,7 +29,7 @@ impl Model {
         Self::raw(move |request, number, stream| respond(&stream, answer(request, number)))
     }
 
-    /// `serve` gets the connection too, to do with as it likes.
+    /// Like [`Self::start`], but `serve` gets the connection, so it can stall or cut its answer.
     pub fn raw(mut serve: impl FnMut(&Request, usize, TcpStream) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let model = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
@@ -59,8 +59,13 @@ impl Model {
         })
     }
 
+    /// The flags that point drydock at this server.
     pub fn flags(&self) -> String {
-        format!("-m scripted --base-url http://127.0.0.1:{}/v1", self.port)
+        format!("-m scripted --base-url {}", self.base_url())
+    }
+
+    pub fn base_url(&self) -> String {
+        format!("http://127.0.0.1:{}/v1", self.port)
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -74,6 +79,7 @@ pub fn respond(mut stream: &TcpStream, (status, body): (u16, Value)) {
     drop(write!(stream, "HTTP/1.1 {status} X\r\n{head}: {}\r\n\r\n{body}", body.len()));
 }
 
+/// A reply with this text and no tool call.
 pub fn said(text: &str) -> (u16, Value) {
     reply(json!({"role": "assistant", "content": text}), "stop")
 }
