@@ -22,6 +22,7 @@ mod misbehaving;
 mod models;
 mod outcomes;
 mod python_agent;
+mod released_jobs;
 mod reports;
 mod support;
 mod task_features;
