@@ -10,12 +10,6 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Doctor {
-    #[command(flatten)]
-    engine: EngineFlags,
-}
-
-#[derive(clap::Args)]
 pub struct Clean {
     /// Also remove the images that drydock built or kept on this machine
     #[arg(long)]
@@ -24,8 +18,8 @@ pub struct Clean {
     engine: EngineFlags,
 }
 
-pub async fn doctor(args: Doctor) -> Result<Exit> {
-    let findings = Harness::new(args.engine.into(), None).doctor().await?;
+pub async fn doctor(engine: EngineFlags) -> Result<Exit> {
+    let findings = Harness::new(engine.into(), None).doctor().await?;
     for (health, subject, finding) in &findings {
         let mark = match health {
             Health::Good => "ok",

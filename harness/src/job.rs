@@ -14,7 +14,7 @@ use crate::{
     dry_run,
     flags::{DestinationFlags, JobFlags, folder_name},
     output::{Exit, print, say},
-    progress::with_progress,
+    progress::{unfinished, with_progress},
 };
 
 pub const BATCH_EXAMPLES: &str = "Examples:
@@ -62,18 +62,16 @@ pub struct RegradeArgs {
     flags: JobFlags,
 }
 
-pub async fn batch(
-    BatchArgs { challenge, destination, build_only, flags }: BatchArgs,
-) -> Result<Exit> {
-    ensure!(flags.min_score.is_none(), NO_SCORE);
-    let request = Request::Batch(Batch { challenge, destination: destination.into() });
-    execute(request, &flags, build_only).await
+pub async fn batch(args: BatchArgs) -> Result<Exit> {
+    ensure!(args.flags.min_score.is_none(), NO_SCORE);
+    let batch = Batch { challenge: args.challenge, destination: args.destination.into() };
+    execute(Request::Batch(batch), &args.flags, args.build_only).await
 }
 
 pub async fn resume(ResumeArgs { job, job_cost_limit, flags }: ResumeArgs) -> Result<Exit> {
     ensure!(flags.min_score.is_none() || Plan::load(&job)?.challenge.is_none(), NO_SCORE);
-    execute(Request::Resume(Resume { job, job_cost_limit_usd: job_cost_limit }), &flags, false)
-        .await
+    let resume = Resume { job, job_cost_limit_usd: job_cost_limit };
+    execute(Request::Resume(resume), &flags, false).await
 }
 
 pub async fn regrade(RegradeArgs { job, jobs_dir, job_name, flags }: RegradeArgs) -> Result<Exit> {
@@ -89,42 +87,37 @@ pub async fn regrade(RegradeArgs { job, jobs_dir, job_name, flags }: RegradeArgs
 pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Result<Exit> {
     let harness = flags.harness();
     if flags.dry_run {
-        let (planned, _) = with_progress(flags, |options| harness.preview(request, options)).await;
-        return dry_run::show(&planned?, flags.json);
+        let planned = with_progress(flags, |options| harness.preview(request, options)).await?;
+        return dry_run::show(&planned, flags.json);
     }
     if build_only {
-        let (built, unfinished) =
-            with_progress(flags, |options| harness.build_images(request, options)).await;
-        return Ok(if unfinished == Exit::INTERRUPTED { unfinished } else { show_images(built?) });
+        let built = with_progress(flags, |options| harness.build_images(request, options)).await?;
+        return Ok(show_images(built));
     }
-    match with_progress(flags, |options| harness.run(request, options)).await {
-        (Ok(job), unfinished) => {
-            let results = show_results(job, flags.json)?;
-            Ok(if results.is_complete() { gate(&results, flags.min_score) } else { unfinished })
-        }
-        (Err(error), unfinished) => {
-            let error = error.downcast()?;
-            let ChallengeError::UnfairTasks(tasks) = &error else {
-                say(format!("error: {error}"));
-                return Ok(unfinished);
-            };
-            say(format!("{}\nerror: {error}", tasks.join("\n")));
-            Ok(Exit::CHECK_FAILED)
-        }
-    }
+    let results = match with_progress(flags, |options| harness.run(request, options)).await {
+        Ok(job) => show_results(job, flags.json)?,
+        Err(error) => return error.downcast().map(show_challenge_error),
+    };
+    Ok(if results.is_complete() { gate(&results, flags.min_score) } else { unfinished() })
+}
+
+fn show_challenge_error(error: ChallengeError) -> Exit {
+    let ChallengeError::UnfairTasks(tasks) = &error else {
+        say(format!("error: {error}"));
+        return unfinished();
+    };
+    say(format!("{}\nerror: {error}", tasks.join("\n")));
+    Exit::CHECK_FAILED
 }
 
 fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
     if failures.is_empty() {
-        say(format!(
-            "The images of {} and {} are ready.",
-            count(tasks, "task"),
-            count(agents, "agent")
-        ));
+        let owners = format!("{} and {}", count(tasks, "task"), count(agents, "agent"));
+        say(format!("The images of {owners} are ready."));
         return Exit::DONE;
     }
     failures.iter().for_each(|failure| say(format!("error: {failure}")));
-    Exit::INCOMPLETE
+    unfinished()
 }
 
 /// Writes the reports in the job's folder, and prints its summary.

@@ -11,7 +11,7 @@ mod report;
 mod run;
 mod task;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::atomic::Ordering};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -63,7 +63,7 @@ enum Command {
     #[command(subcommand)]
     Agent(agent::AgentCommand),
     /// Check the container engine and all else that drydock needs
-    Doctor(doctor::Doctor),
+    Doctor(flags::EngineFlags),
     /// Remove what killed jobs left in the engine
     Clean(doctor::Clean),
     /// Print the script that completes drydock's commands and flags in a shell
@@ -77,9 +77,7 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command, verbose } = Cli::parse();
     drydock_runner::log::install(verbose.then_some(|line: &str| say(line)));
-    if verbose {
-        progress::hide_bar();
-    }
+    progress::HIDE_BAR.store(verbose, Ordering::Relaxed);
     ExitCode::from(dispatch(command).unwrap_or_else(Exit::of_error).0)
 }
 

@@ -5,7 +5,10 @@
 use std::{
     collections::BTreeMap,
     io::IsTerminal,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -24,42 +27,39 @@ const MAX_LISTED: usize = 8;
 const STOPPING: &str =
     "stopping, and removing containers. Finished trials are kept. Ctrl-C again leaves at once.";
 
-static BAR_IS_HIDDEN: AtomicBool = AtomicBool::new(false);
+/// Set by `-v`, since the log would break up the bar.
+pub static HIDE_BAR: AtomicBool = AtomicBool::new(false);
+/// Cancelled by the first Ctrl-C or TERM.
+static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
-/// Leaves the terminal to the log, which would otherwise break up the bar.
-pub fn hide_bar() {
-    BAR_IS_HIDDEN.store(true, Relaxed);
+/// The exit code of a request that left work undone.
+pub fn unfinished() -> Exit {
+    if INTERRUPT.is_cancelled() { Exit::INTERRUPTED } else { Exit::INCOMPLETE }
 }
 
-/// Runs `request`, and shows its progress. Returns its result, and the exit code to use if it left
-/// work undone.
+/// Runs `request`, and shows its progress.
 pub async fn with_progress<F: Future>(
     flags: &JobFlags,
     request: impl FnOnce(RunOptions) -> F,
-) -> (F::Output, Exit) {
-    let cancel = CancellationToken::new();
+) -> F::Output {
     // Events go through a channel, so that a blocked terminal holds up no trial.
     let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
-    let token = cancel.clone();
+
     let events = Events::to(move |event| match event {
         // Until now there was nothing to clean up, so Ctrl-C simply ended the process.
-        Event::Connected => _ = cancel_on_signal(token.clone()).or_log("listening for Ctrl-C"),
+        Event::Connected => _ = listen_for_signals().or_log("listening for Ctrl-C"),
         event => _ = sender.send(event),
     });
-    let mut work =
-        Box::pin(request(RunOptions { events, cancel: cancel.clone(), ..flags.options() }));
+    let options = RunOptions { events, cancel: INTERRUPT.clone(), ..flags.options() };
+    let mut work = Box::pin(request(options));
 
-    let mut progress = Progress {
-        bar: ProgressBar::hidden(),
-        total: None,
-        quiet: flags.quiet,
-        running: BTreeMap::new(),
-    };
+    let bar = ProgressBar::hidden();
+    let mut progress = Progress { bar, total: None, quiet: flags.quiet, running: BTreeMap::new() };
     let mut interrupted = false;
     let result = loop {
         tokio::select! {
             biased;
-            () = cancel.cancelled(), if !interrupted => {
+            () = INTERRUPT.cancelled(), if !interrupted => {
                 interrupted = true;
                 progress.show(Event::Warning { message: STOPPING.to_owned() });
             }
@@ -71,16 +71,16 @@ pub async fn with_progress<F: Future>(
         progress.show(event);
     }
     progress.bar.finish_and_clear();
-    (result, if cancel.is_cancelled() { Exit::INTERRUPTED } else { Exit::INCOMPLETE })
+    result
 }
 
-/// The first Ctrl-C or TERM cancels the token. A second exits at once.
-fn cancel_on_signal(cancel: CancellationToken) -> std::io::Result<()> {
+/// The first Ctrl-C or TERM cancels the request. A second exits at once.
+fn listen_for_signals() -> std::io::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        cancel.cancel();
+        INTERRUPT.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         std::process::exit(Exit::INTERRUPTED.0.into());
     });
@@ -120,11 +120,8 @@ impl Progress {
         self.bar.finish_and_clear();
         self.bar = ProgressBar::hidden();
         self.total = total;
-        if self.quiet
-            || total == Some(0)
-            || BAR_IS_HIDDEN.load(Relaxed)
-            || !std::io::stderr().is_terminal()
-        {
+        let has_terminal = std::io::stderr().is_terminal() && !HIDE_BAR.load(Relaxed);
+        if self.quiet || total == Some(0) || !has_terminal {
             return;
         }
         self.bar = ProgressBar::new(total.unwrap_or(0) as u64);

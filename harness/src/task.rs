@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::{
     flags::{FilterFlags, JobFlags},
     output::{Exit, print, say, shell_word},
-    progress::with_progress,
+    progress::{unfinished, with_progress},
 };
 
 pub const EXAMPLES: &str = "Examples:
@@ -114,9 +114,8 @@ pub async fn run(command: TaskCommand) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
-async fn check(
-    CheckArgs { paths, filter, n_attempts, jobs_dir, flags }: CheckArgs,
-) -> Result<Exit> {
+async fn check(args: CheckArgs) -> Result<Exit> {
+    let CheckArgs { paths, filter, n_attempts, jobs_dir, flags } = args;
     let request = CheckTasks {
         tasks: paths,
         filter: filter.into(),
@@ -126,9 +125,8 @@ async fn check(
         jobs_dir,
     };
     let harness = flags.harness();
-    let (checks, unfinished) =
-        with_progress(&flags, |options| harness.check_tasks(request, options)).await;
-    let TaskChecks { tasks, complete } = checks?;
+    let checks = with_progress(&flags, |options| harness.check_tasks(request, options));
+    let TaskChecks { tasks, complete } = checks.await?;
     if !complete {
         say("error: the check stopped before oracle and nop had run");
     }
@@ -148,14 +146,13 @@ async fn check(
             print(format!("\n{passes} of {} tasks {success}.", tasks.len()));
         }
     }
-    Ok(if complete { Exit::of_check(passed) } else { unfinished })
+    Ok(if complete { Exit::of_check(passed) } else { unfinished() })
 }
 
 async fn shell(ShellArgs { path, filter, env_file, yes }: ShellArgs) -> Result<Exit> {
     let flags = JobFlags { env_file, yes, ..JobFlags::default() };
     let harness = flags.harness();
     let filter = filter.into();
-    let (code, unfinished) =
-        with_progress(&flags, |options| harness.shell(&path, &filter, options)).await;
-    Ok(code?.map_or(unfinished, |code| Exit(code as u8)))
+    let code = with_progress(&flags, |options| harness.shell(&path, &filter, options)).await?;
+    Ok(code.map_or(unfinished(), |code| Exit(code as u8)))
 }

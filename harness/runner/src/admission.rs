@@ -41,6 +41,11 @@ impl Admission {
         Self { capacity, next_in_line: Mutex::default() }
     }
 
+    /// The fixed number of trials that may run at once, or 0 if their resources decide.
+    pub fn fixed_limit(&self) -> usize {
+        if let Capacity::Trials(trials) = &self.capacity { trials.total as usize } else { 0 }
+    }
+
     /// Waits until a trial with these limits fits. If the trial is next in line and still has to
     /// wait, `prewarm` is called first, so that its containers can start in the meantime.
     pub async fn admit(&self, limits: Limits, prewarm: impl FnOnce()) -> Permits<'_> {

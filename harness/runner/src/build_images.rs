@@ -8,7 +8,6 @@ use crate::{
     agent::{self, AgentImage},
     connection::Connection,
     job::{JobInputs, Work},
-    request::RunOptions,
     trial::TrialImages,
 };
 
@@ -22,25 +21,22 @@ pub struct BuiltImages {
     pub failures: BTreeSet<String>,
 }
 
-pub async fn build_images(
-    inputs: &JobInputs,
-    connection: &Connection,
-    options: &RunOptions,
-) -> BuiltImages {
-    let images = connection.images(options);
+pub async fn build_images(inputs: &JobInputs, connection: &Connection) -> BuiltImages {
+    let Connection { engine, options, .. } = connection;
+    let images = connection.images();
     let agents = match &inputs.work {
         Work::Run(agents) => agents.as_slice(),
         Work::Regrade(_) => &[],
     };
     // On a cluster, the guest reaches each pod as an image.
     let guest = async {
-        let Some(registry) = connection.engine.registry() else { return Ok(()) };
+        let Some(registry) = engine.registry() else { return Ok(()) };
         registry.guest().await.map(drop)
     };
     let of_tasks = join_all(inputs.tasks.iter().map(|task| TrialImages::get(&images, task, None)));
     let of_agents = join_all(agents.iter().map(|agent| agent::image(agent, &images)));
     let built = options.cancel.run_until_cancelled(join3(guest, of_tasks, of_agents)).await;
-    connection.engine.wait_for_background().await;
+    engine.wait_for_background().await;
 
     let mut errors = Vec::new();
     if let Some((guest, of_tasks, of_agents)) = built {

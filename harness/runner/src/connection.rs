@@ -13,29 +13,21 @@ use tokio::sync::Mutex;
 
 use crate::{admission::Admission, request::RunOptions};
 
-/// An engine that has answered.
+/// One request's use of an engine that has answered. All but `options` is shared with the other
+/// requests on that engine.
+#[derive(Clone)]
 pub struct Connection {
+    pub options: RunOptions,
     pub placement: Placement,
     pub engine: SharedEngine,
-    pub admission: Admission,
-    pub concurrency: Option<NonZeroU32>,
+    pub admission: Arc<Admission>,
     image_cache: Arc<ImageCache>,
 }
 
 impl Connection {
-    fn new(
-        placement: Placement,
-        engine: SharedEngine,
-        concurrency: Option<NonZeroU32>,
-    ) -> Arc<Self> {
-        let admission = Admission::new(concurrency, engine.capabilities().machine);
-        let image_cache = ImageCache::new(engine.clone());
-        Arc::new(Self { placement, engine, admission, concurrency, image_cache })
-    }
-
-    /// The engine's images, as one request sees them.
-    pub fn images(&self, options: &RunOptions) -> Images {
-        Images::new(self.image_cache.clone(), options.events.clone(), options.force_build)
+    /// The engine's images, as this request sees them.
+    pub fn images(&self) -> Images {
+        Images::new(self.image_cache.clone(), self.options.events.clone(), self.options.force_build)
     }
 }
 
@@ -44,7 +36,7 @@ impl Connection {
 pub struct Connections {
     pub placement: Placement,
     concurrency: Option<NonZeroU32>,
-    open: Mutex<Vec<Arc<Connection>>>,
+    open: Mutex<Vec<Connection>>,
 }
 
 impl Connections {
@@ -52,9 +44,14 @@ impl Connections {
         Self { placement, concurrency, ..Self::default() }
     }
 
-    pub fn with_engine(engine: SharedEngine, concurrency: Option<NonZeroU32>) -> Self {
-        let connection = Connection::new(Placement::default(), engine, concurrency);
-        Self { concurrency, open: Mutex::new(vec![connection]), ..Self::default() }
+    pub fn with_engine(self, engine: SharedEngine) -> Self {
+        Self { open: Mutex::new(vec![self.share(self.placement.clone(), engine)]), ..self }
+    }
+
+    fn share(&self, placement: Placement, engine: SharedEngine) -> Connection {
+        let admission = Arc::new(Admission::new(self.concurrency, engine.capabilities().machine));
+        let image_cache = ImageCache::new(engine.clone());
+        Connection { options: RunOptions::default(), placement, engine, admission, image_cache }
     }
 
     /// Connects, unless the engine lacks something that `tasks` or `options` need. `earlier` is
@@ -63,34 +60,30 @@ impl Connections {
         &self,
         tasks: &[Task],
         earlier: &Option<Placement>,
-        options: &RunOptions,
-    ) -> Result<Arc<Connection>> {
+        options: RunOptions,
+    ) -> Result<Connection> {
         let placement = self.placement.clone().or(earlier.clone().unwrap_or_default());
         configured_timeout()?;
         let kind = engine_kind(&placement)?;
-        check_features(kind.check(&placement)?, tasks, options)?;
+        check_features(kind.check(&placement)?, tasks, &options)?;
 
         let mut open = self.open.lock().await;
-        let connection = match open.iter().find(|connection| connection.placement == placement) {
-            Some(connection) => connection.clone(),
-            None => {
-                let engine = kind.connect(&placement).await.map_err(NoEngine)?;
-                let connection = Connection::new(placement, engine, self.concurrency);
-                open.push(connection.clone());
-                connection
-            }
-        };
+        let index = open.iter().position(|it| it.placement == placement).unwrap_or(open.len());
+        if index == open.len() {
+            let engine = kind.connect(&placement).await.map_err(NoEngine)?;
+            open.push(self.share(placement, engine));
+        }
         // The engine that answered may have fewer features than its kind: Podman has no Compose.
-        let capabilities = connection.engine.capabilities();
-        check_features(capabilities.features, tasks, options)?;
+        let capabilities = open[index].engine.capabilities();
+        check_features(capabilities.features, tasks, &options)?;
         for limit in &capabilities.unenforced_limits {
-            let warning =
-                format!("this engine cannot enforce {limit} limits, which can change scores");
-            options.events.warn(warning);
+            options.events.warn(format!(
+                "this engine cannot enforce {limit} limits, which can change scores"
+            ));
         }
         tracing::info!("connected to {}", capabilities.features.product);
         options.events.send(Event::Connected);
-        Ok(connection)
+        Ok(Connection { options, ..open[index].clone() })
     }
 }
 

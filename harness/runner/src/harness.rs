@@ -7,6 +7,7 @@ use drydock_core::{
     Event, JobFolder, JobResults, Placement,
     host::{self, Command},
 };
+
 use drydock_inputs::task::Filter;
 use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
 
@@ -19,7 +20,7 @@ use crate::{
     request::{CheckTasks, Request, RunOptions},
     schedule::{JobOutcome, run_job},
     shell,
-    task_check::{self, TaskChecks},
+    task_check::{TaskChecks, check_for_author, check_for_challenge},
 };
 
 /// Runs jobs. Those that one `Harness` runs at the same time share its engine, its image builds
@@ -40,7 +41,8 @@ impl Harness {
 
     /// A harness on an engine of the caller's own, such as the fake one in tests.
     pub fn with_engine(engine: SharedEngine, concurrency: Option<NonZeroU32>) -> Self {
-        Self { connections: Arc::new(Connections::with_engine(engine, concurrency)) }
+        let connections = Connections::new(Placement::default(), concurrency);
+        Self { connections: Arc::new(connections.with_engine(engine)) }
     }
 
     /// Runs a job until it is complete or has to stop.
@@ -59,14 +61,16 @@ impl Harness {
         let existing = target.existing().map(JobFolder::open).transpose()?;
         let inputs = load(&request, &options).await?;
         let mut job = Job::new(inputs, existing.as_ref().map_or(0.0, JobFolder::spent_usd))?;
-        let connection = self.connections.get(&job.tasks, &job.plan.cluster, &options).await?;
+        let connection = self.connections.get(&job.tasks, &job.plan.cluster, options).await?;
         if let Request::Batch(batch) = &request {
-            let jobs_dir = &batch.destination.jobs_dir;
-            task_check::check_for_challenge(&mut job, jobs_dir, &connection, &options).await?;
+            check_for_challenge(&mut job, &batch.destination.jobs_dir, &connection).await?;
         }
         let folder = existing.map_or_else(|| target.open(), Ok)?;
-        let announce = |count| options.events.send(Event::TrialsPlanned { count: Some(count) });
-        run_job(job, folder, &connection, &options, announce).await
+        let events = connection.options.events.clone();
+        run_job(job, folder, connection, |count| {
+            events.send(Event::TrialsPlanned { count: Some(count) })
+        })
+        .await
     }
 
     /// Checks a request's inputs, and returns its plan with the results that the job already has.
@@ -81,14 +85,13 @@ impl Harness {
     /// Finds, pulls or builds every image that a request needs, and runs no trial.
     pub async fn build_images(&self, request: Request, options: RunOptions) -> Result<BuiltImages> {
         let inputs = load(&request, &options).await?;
-        let connection =
-            self.connections.get(&inputs.tasks, &inputs.plan.cluster, &options).await?;
-        Ok(build_images(&inputs, &connection, &options).await)
+        let connection = self.connections.get(&inputs.tasks, &inputs.plan.cluster, options).await?;
+        Ok(build_images(&inputs, &connection).await)
     }
 
     /// Checks tasks, as `drydock task check` does.
     pub async fn check_tasks(&self, check: CheckTasks, options: RunOptions) -> Result<TaskChecks> {
-        task_check::check_for_author(check, &self.connections, &options).await
+        check_for_author(check, &self.connections, options).await
     }
 
     /// Opens a shell on this process's standard streams, in the container of the task or kept trial
@@ -99,7 +102,7 @@ impl Harness {
         filter: &Filter,
         options: RunOptions,
     ) -> Result<Option<i32>> {
-        shell::open(path, filter, &self.connections, &options).await
+        shell::open(path, filter, &self.connections, options).await
     }
 
     /// Examines the engine, and the programs of this machine that drydock needs.

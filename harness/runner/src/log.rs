@@ -9,6 +9,7 @@ use std::{
     fmt::{Debug, Write as _},
     io::Write,
     path::Path,
+    sync::Once,
 };
 
 use anyhow::{Context as _, Result};
@@ -41,9 +42,8 @@ pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(echo: Option<fn(&str)>) -> 
 
 /// Runs `work` in a new `job` span. Its lines are held until it calls [`write_to`].
 pub(crate) async fn in_job<T>(work: impl Future<Output = T>) -> T {
-    if !tracing::dispatcher::has_been_set() {
-        install(None);
-    }
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| install(None));
     Box::pin(work).instrument(tracing::info_span!("job")).await
 }
 

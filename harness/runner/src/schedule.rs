@@ -24,7 +24,7 @@ use crate::{
     job::Job,
     log,
     request::RunOptions,
-    trial::{self, Trial, TrialImages},
+    trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images},
 };
 
 /// The pause before each retry. So a trial gets three tries in all.
@@ -45,8 +45,7 @@ pub struct JobOutcome {
 pub async fn run_job(
     mut job: Job,
     folder: JobFolder,
-    connection: &Arc<Connection>,
-    options: &RunOptions,
+    mut connection: Connection,
     announce: impl FnOnce(usize),
 ) -> Result<JobOutcome> {
     let placement = &connection.placement;
@@ -61,18 +60,14 @@ pub async fn run_job(
     info!("drydock {} has {} trials to run", drydock_core::VERSION, missing.len());
     announce(missing.len());
 
-    let scheduler = Arc::new(Scheduler {
-        job,
-        folder,
-        connection: connection.clone(),
-        images: connection.images(options),
-        // A job that stops itself must not cancel the caller's other jobs.
-        options: RunOptions { cancel: options.cancel.child_token(), ..options.clone() },
-        stop_reason: OnceLock::new(),
-    });
-    connection.engine.sweep_in_background();
+    // A job that stops itself must not cancel the caller's other jobs.
+    connection.options.cancel = connection.options.cancel.child_token();
+    let images = connection.images();
+    let scheduler =
+        Arc::new(Scheduler { job, folder, connection, images, stop_reason: OnceLock::new() });
+    scheduler.connection.engine.sweep_in_background();
     scheduler.run_all(missing).await;
-    connection.engine.wait_for_background().await;
+    scheduler.connection.engine.wait_for_background().await;
 
     let folder = &scheduler.folder;
     let results = JobResults::load(&folder.path)?;
@@ -86,13 +81,13 @@ pub async fn run_job(
 struct Scheduler {
     job: Job,
     folder: JobFolder,
-    connection: Arc<Connection>,
+    connection: Connection,
     images: Images,
-    options: RunOptions,
     stop_reason: OnceLock<String>,
 }
 
 /// How a trial leaves the queue.
+#[allow(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Queued<'a> {
     /// It may start. It holds its share of the machine, and perhaps its agent's load probe.
     Ready(Trial<'a>, Permits<'a>, Option<ProbeGuard<'a>>),
@@ -103,12 +98,12 @@ enum Queued<'a> {
 impl Scheduler {
     /// Gives each trial a task of its own, and returns once all have ended.
     async fn run_all(self: &Arc<Self>, trials: Vec<PlannedTrial>) {
-        let running = self.connection.concurrency.map_or(0, |count| count.get() as usize);
+        let running = self.connection.admission.fixed_limit();
         let mut trials = trials.into_iter();
         let mut spawned = JoinSet::new();
         loop {
             while spawned.len() < running + MAX_QUEUED
-                && !self.options.cancel.is_cancelled()
+                && !self.connection.options.cancel.is_cancelled()
                 && let Some(planned) = trials.next()
             {
                 let scheduler = self.clone();
@@ -128,12 +123,12 @@ impl Scheduler {
     fn stop(&self, reason: String) {
         tracing::error!("the job is stopping: {reason}");
         self.stop_reason.get_or_init(|| reason);
-        self.options.cancel.cancel();
+        self.connection.options.cancel.cancel();
     }
 
     /// Takes one trial from the queue to its `result.json`.
     async fn run_trial(&self, planned: &PlannedTrial) -> Result<()> {
-        let cancel = &self.options.cancel;
+        let cancel = &self.connection.options.cancel;
         let queued = cancel.run_until_cancelled(self.wait_in_queue(planned)).await;
         let record = match queued {
             Some(Queued::Skipped(record)) if !cancel.is_cancelled() => {
@@ -151,13 +146,11 @@ impl Scheduler {
             _ => return Ok(()),
         };
         self.folder.end_trial(&self.job.plan, planned, &record)?;
-        match (record.reward, &record.reason) {
-            (Some(reward), _) => info!("ended with the reward {reward}"),
-            (None, reason) => {
-                warn!("ended as {}: {}", record.status, reason.as_deref().unwrap_or(""))
-            }
+        match record.reward {
+            Some(reward) => info!("ended with the reward {reward}"),
+            None => warn!("ended as {}: {}", record.status, record.reason.as_deref().unwrap_or("")),
         }
-        self.options.events.send(Event::Finished { record: Box::new(record) });
+        self.connection.options.events.send(Event::Finished { record: Box::new(record) });
         Ok(())
     }
 
@@ -168,17 +161,17 @@ impl Scheduler {
         let images = match TrialImages::get(&self.images, &job.tasks[planned.task], agent).await {
             Ok(images) => images,
             Err(error) => {
-                return Queued::Skipped(trial::record_without_images(job, planned, &error));
+                return Queued::Skipped(record_without_images(job, planned, &error));
             }
         };
         let mut probe = None;
         if let Some(agent) = agent.filter(|agent| agent.is_entrant) {
             match agent.load_probe.wait().await {
                 Ok(guard) => probe = guard,
-                Err(why) => return Queued::Skipped(trial::record_of_unloadable(job, planned, why)),
+                Err(why) => return Queued::Skipped(record_of_unloadable(job, planned, why)),
             }
         }
-        let mut trial = Trial::new(job, planned, images, &self.connection.engine, &self.options);
+        let mut trial = Trial::new(job, planned, images, &self.connection);
         let limits = trial.peak_limits();
         let permits = self.connection.admission.admit(limits, || trial::prewarm(&mut trial)).await;
         Queued::Ready(trial, permits, probe)
@@ -186,17 +179,17 @@ impl Scheduler {
 
     /// Tries a trial again, in new containers, each time that the infrastructure fails it.
     async fn run_with_retries(&self, trial: &Trial<'_>) -> Result<TrialRecord> {
-        let name = &trial.planned.name;
+        let RunOptions { cancel, events, .. } = &self.connection.options;
         let mut record = self.try_once(trial, 0).await?;
         for (retries, pause) in (1..).zip(RETRY_PAUSES) {
-            if record.status != Status::InfraError || self.options.cancel.is_cancelled() {
+            if record.status != Status::InfraError || cancel.is_cancelled() {
                 break;
             }
             let cause = record.reason.clone().unwrap_or_default();
             warn!("trying again after: {cause}");
-            self.options.events.send(Event::Retrying { trial: name.clone(), cause });
-            self.options.cancel.run_until_cancelled(self.wait_for_engine(pause)).await;
-            if self.options.cancel.is_cancelled() {
+            events.send(Event::Retrying { trial: trial.planned.name.clone(), cause });
+            cancel.run_until_cancelled(self.wait_for_engine(pause)).await;
+            if cancel.is_cancelled() {
                 break;
             }
             self.folder.set_aside_try(&self.job.plan, trial.planned, &record)?;
@@ -207,14 +200,14 @@ impl Scheduler {
 
     async fn try_once(&self, trial: &Trial<'_>, retries: u32) -> Result<TrialRecord> {
         let folder = self.folder.begin_trial(&trial.planned.name)?;
-        let trial::Outcome { mut record, spent_usd, stop_job } =
-            trial::run(trial, &folder, retries).await?;
-        if let Some(cost) = spent_usd {
+        let outcome = trial::run(trial, &folder, retries).await?;
+        if let Some(cost) = outcome.spent_usd {
             self.folder.note_spending(cost)?;
         }
-        if let Some(reason) = stop_job {
+        if let Some(reason) = outcome.stop_job {
             self.stop(reason);
         }
+        let mut record = outcome.record;
         if record.status == Status::Cancelled {
             record.reason =
                 Some(self.stop_reason.get().map_or("interrupted", String::as_str).into());

@@ -4,10 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use drydock_core::{JobResults, NetworkPolicy, TrialRecord};
-use drydock_inputs::{
-    task::{self, Environment, Filter, Task},
-    variables::VariableSources,
-};
+use drydock_inputs::task::{Environment, Filter, Task, discover_one};
 use drydock_sandbox::{
     Image, Sandbox, Shell,
     images::{self, Images},
@@ -25,16 +22,16 @@ pub async fn open(
     path: &Path,
     filter: &Filter,
     connections: &Connections,
-    options: &RunOptions,
+    options: RunOptions,
 ) -> Result<Option<i32>> {
     let (folder, record) = match trial_at(path)? {
         Some((folder, record)) => (folder, Some(record)),
-        None => (task::discover_one(path, filter)?, None),
+        None => (discover_one(path, filter)?, None),
     };
-    let variables = VariableSources::load(options.env_file.as_deref(), Path::new("."))?;
-    let tasks = load_tasks(&[folder], &variables, options.consent)?;
+    let (tasks, _) = load_tasks(&[folder], Path::new("."), &options)?;
     let connection = connections.get(&tasks, &None, options).await?;
-    let images = connection.images(options);
+    let options = &connection.options;
+    let images = connection.images();
     let work = async {
         let sandbox = match &record {
             Some(record) => start_as_left(&images, &tasks[0], record).await?,
@@ -63,12 +60,10 @@ fn trial_at(path: &Path) -> Result<Option<(PathBuf, TrialRecord)>> {
 
 /// Starts the container as the agent finds it in the first step.
 async fn start_fresh(images: &Images, task: &Task) -> Result<Sandbox> {
-    let environment = &task.environment;
     let network = &task.steps[0].agent.network;
-    let ready = EnvironmentImages::get(images, environment, &task.name).await?;
+    let ready = EnvironmentImages::get(images, &task.environment, &task.name).await?;
     let sandbox =
-        start_environment(&*images.engine, environment, &ready, network, environment.limits)
-            .await?;
+        start_environment(&*images.engine, &ready, network, task.environment.limits).await?;
     prepare_step(&sandbox, &task.steps[0], network, tempfile::tempdir()?.path()).await?;
     Ok(sandbox)
 }
@@ -84,10 +79,10 @@ async fn start_as_left(images: &Images, task: &Task, record: &TrialRecord) -> Re
     let original = images::find_own(engine, original).await?.with_context(|| gone(original))?;
     // The saved image has the guest's user, workdir and entrypoint, so the original's are used.
     let main = Image { id: kept.id, entrypoint: Vec::new(), ..original };
-    let ready = EnvironmentImages { main, services: Default::default() };
     let environment =
-        Environment { files: None, healthcheck: None, compose: None, ..task.environment.clone() };
-    start_environment(engine, &environment, &ready, &record.agent_network, record.limits).await
+        &Environment { files: None, healthcheck: None, compose: None, ..task.environment.clone() };
+    let ready = EnvironmentImages { environment, main, services: Default::default() };
+    start_environment(engine, &ready, &record.agent_network, record.limits).await
 }
 
 /// Runs the shell as the agent's user, with the agent's network.
@@ -108,9 +103,7 @@ async fn run_shell(
         NetworkPolicy::Public => "the network",
         NetworkPolicy::Allowlist(_) => "its allowlist",
     };
-    let name = &task.name;
-    options
-        .events
-        .preparing(format!("In {name} as {user}, with {access}. Changes go when the shell ends."));
+    let place = format!("In {} as {user}, with {access}", task.name);
+    options.events.preparing(format!("{place}. Changes go when the shell ends."));
     Ok(sandbox.container.shell(Shell { user, workdir: &sandbox.workdir, env }).await?.code())
 }

@@ -25,7 +25,6 @@ use tokio::{
 
 use super::{
     command_log::CommandLog,
-    definition::Agent,
     turn::{Stopped, Turn},
 };
 
@@ -37,7 +36,6 @@ const CALLS_IN_FLIGHT: usize = 64;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Bridge<'a> {
-    agent: &'a Agent,
     turn: &'a Turn<'a>,
     pub handshake: Handshake,
     base64: AtomicBool,
@@ -83,12 +81,11 @@ pub struct Relayed {
 impl<'a> Bridge<'a> {
     /// `port` is where the agent finds the gateway on its loopback.
     pub async fn new(
-        agent: &'a Agent,
         turn: &'a Turn<'a>,
         logs_dir: String,
         port: u16,
     ) -> Result<Self, SandboxError> {
-        let mut env = agent.env.clone();
+        let mut env = turn.agent.env.clone();
         if let Some(gateway) = turn.gateway.clone() {
             env.extend(gateway.variables(port));
             if turn.settings.gateway_in_task {
@@ -104,13 +101,13 @@ impl<'a> Bridge<'a> {
             logs_dir,
             model: turn.settings.model.as_ref().map(|model| model.label()),
             env,
-            options: agent.entry.agent.options.clone(),
+            options: turn.agent.entry.agent.options.clone(),
             mcp_servers: turn.task.mcp_servers.clone(),
             skills_dir: turn.task.skills_dir.clone(),
         };
         let commands = CommandLog::open(turn.trial_folder)?;
         let state = watch::Sender::default();
-        Ok(Self { agent, turn, handshake, base64: AtomicBool::new(false), state, commands })
+        Ok(Self { turn, handshake, base64: AtomicBool::new(false), state, commands })
     }
 
     /// Serves the agent until it finishes, exits, breaks the protocol or runs out of time.
@@ -208,7 +205,7 @@ impl<'a> Bridge<'a> {
 
     /// Starts the agent's timeout, and gives it the instruction. A second call gains it no time.
     fn start(&self) -> Answer {
-        self.agent.load_probe.loaded();
+        self.turn.agent.load_probe.loaded();
         let mut at = Timestamp::now();
         self.state.send_modify(|state| at = state.started.get_or_insert((Instant::now(), at)).1);
         let deadline = at.as_duration().as_secs_f64() + self.turn.timeout.as_secs_f64();

@@ -7,17 +7,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     bridge::Exit,
-    definition::Agent,
     on_host,
     turn::{Stopped, Turn},
 };
 
 /// Runs the task's reference solution in the task's container.
-pub async fn oracle(agent: &Agent, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
     turn.sandbox.upload(&turn.step.solution, "/solution").await?;
     let mut env = turn.step.agent.env.clone();
     env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
-    env.extend(agent.env.clone());
+    env.extend(turn.agent.env.clone());
     let script =
         Script { folder: "/solution", name: "solve.sh", user: None, env, timeout: turn.timeout };
     let output = script.run(turn.sandbox, &turn.step_folder.join("agent/oracle.txt")).await?;
@@ -37,11 +36,10 @@ pub async fn oracle(agent: &Agent, turn: &Turn<'_>) -> Result<Stopped, SandboxEr
 
 /// Runs baseagent in this process, through the same bridge and gateway as any other agent.
 pub async fn baseagent(
-    agent: &Agent,
     config: &baseagent::Config,
     turn: &Turn<'_>,
 ) -> Result<Stopped, SandboxError> {
-    let (bridge, gateway) = on_host::open_bridge(agent, turn).await?;
+    let (bridge, gateway) = on_host::open_bridge(turn).await?;
     let (our_end, agents_end) = tokio::io::duplex(256 << 10);
     let (from_agent, to_agent) = tokio::io::split(our_end);
     let (reader, writer) = tokio::io::split(agents_end);

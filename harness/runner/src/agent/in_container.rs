@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::{
     bridge::{Bridge, Exit},
-    definition::{Agent, DRIVER, command_line},
+    definition::{DRIVER, command_line},
     log::AgentLog,
     turn::{AGENT_LOGS, Stopped, Turn},
 };
@@ -59,22 +59,18 @@ pub async fn start(
         sandbox.call(WriteFile { path, data, user: Some(ROOT.into()), ..WriteFile::default() })
     }));
     let begin = BeginTurn { user: NOBODY.to_owned(), env: Default::default(), watch: false };
-    tokio::try_join!(
-        sandbox.upload(submission.root(), CODE),
-        write_driver,
-        sandbox.call_guest(begin)
-    )?;
+    let write_code = sandbox.upload(submission.root(), CODE);
+    tokio::try_join!(write_code, write_driver, sandbox.call_guest(begin))?;
     Ok(sandbox)
 }
 
 pub async fn run(
-    agent: &Agent,
     submission: &Submission,
     container: &Sandbox,
     turn: &Turn<'_>,
 ) -> Result<Stopped, SandboxError> {
     let mut log = AgentLog::create(turn.step_folder)?;
-    let outcome = run_process(agent, submission, container, turn, &mut log).await;
+    let outcome = run_process(submission, container, turn, &mut log).await;
     let last_line = log.close()?;
     // If the agent's own container breaks, that counts as its crash, and the task is still graded.
     let mut stopped = match outcome {
@@ -101,7 +97,6 @@ pub async fn run(
 
 /// Starts the agent's process, and serves the bridge over its standard streams until it stops.
 async fn run_process(
-    agent: &Agent,
     submission: &Submission,
     container: &Sandbox,
     turn: &Turn<'_>,
@@ -111,7 +106,7 @@ async fn run_process(
         Some(gateway) => container.listen(0, move |stream| gateway.clone().serve(stream)).await?,
         None => 0,
     };
-    let bridge = Bridge::new(agent, turn, AGENT_LOGS.to_owned(), port).await?;
+    let bridge = Bridge::new(turn, AGENT_LOGS.to_owned(), port).await?;
     let argv = command_line(submission, Path::new(DRIVER_FOLDER));
     let env = bridge.handshake.env.clone();
     let program = Exec { argv, cwd: Some(CODE.to_owned()), env, ..Exec::default() };

@@ -62,24 +62,18 @@ pub async fn start(
 }
 
 /// Runs the agent for one turn. Once this returns, the agent can send nothing more to the task.
-pub async fn run(
-    agent: &Agent,
-    runtime: AgentRuntime,
-    turn: &Turn<'_>,
-) -> Result<Stopped, SandboxError> {
-    match (&agent.kind, runtime) {
+pub async fn run(runtime: AgentRuntime, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+    match (&turn.agent.kind, runtime) {
         (_, AgentRuntime::Unloadable(why)) => {
             log::AgentLog::create(turn.step_folder)?.write(why.as_bytes())?;
             Ok(Stopped::new(AgentStop::LoadFailed, why))
         }
-        (Kind::Oracle, _) => built_in::oracle(agent, turn).await,
+        (Kind::Oracle, _) => built_in::oracle(turn).await,
         (Kind::Nop, _) => Ok(Stopped::finished()),
-        (Kind::Baseagent(config), _) => built_in::baseagent(agent, config, turn).await,
+        (Kind::Baseagent(config), _) => built_in::baseagent(config, turn).await,
         (Kind::Submitted(submission), AgentRuntime::Container(container)) => {
-            in_container::run(agent, submission, &container, turn).await
+            in_container::run(submission, &container, turn).await
         }
-        (Kind::Submitted(submission), AgentRuntime::Host) => {
-            on_host::run(agent, submission, turn).await
-        }
+        (Kind::Submitted(submission), AgentRuntime::Host) => on_host::run(submission, turn).await,
     }
 }

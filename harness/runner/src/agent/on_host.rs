@@ -14,21 +14,17 @@ use tracing::Instrument;
 
 use super::{
     bridge::{Bridge, Exit},
-    definition::{Agent, DRIVER, command_line},
+    definition::{DRIVER, command_line},
     log::AgentLog,
     turn::{Stopped, Turn},
 };
 
-pub async fn run(
-    agent: &Agent,
-    submission: &Submission,
-    turn: &Turn<'_>,
-) -> Result<Stopped, SandboxError> {
+pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
     let driver = tempfile::tempdir()?;
     DRIVER.extract(driver.path())?;
-    let (bridge, gateway) = open_bridge(agent, turn).await?;
+    let (bridge, gateway) = open_bridge(turn).await?;
     // An agent that is a folder runs there and not in drydock's copy, so that breakpoints match.
-    let source = Path::new(&agent.entry.agent.source);
+    let source = Path::new(&turn.agent.entry.agent.source);
     let is_folder = ["agent.py", "agent.toml"].iter().any(|file| source.join(file).is_file());
     let folder = if is_folder { source } else { submission.root() };
 
@@ -73,13 +69,12 @@ pub async fn run(
 /// Opens a bridge for an agent on this machine. While the second value is polled, it serves the
 /// gateway on a loopback port.
 pub(super) async fn open_bridge<'a>(
-    agent: &'a Agent,
     turn: &'a Turn<'a>,
 ) -> Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>), SandboxError> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let logs_dir =
         std::path::absolute(turn.step_folder.join("agent"))?.to_string_lossy().into_owned();
-    let bridge = Bridge::new(agent, turn, logs_dir, listener.local_addr()?.port()).await?;
+    let bridge = Bridge::new(turn, logs_dir, listener.local_addr()?.port()).await?;
     Ok((bridge, serve_gateway(listener, turn.gateway.as_ref())))
 }
 

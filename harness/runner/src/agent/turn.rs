@@ -9,10 +9,13 @@ use drydock_inputs::task::{Step, Task};
 use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
 
+use super::definition::Agent;
+
 /// Where an agent writes logs, in the task's container and in its own.
 pub const AGENT_LOGS: &str = "/logs/agent";
 
 pub struct Turn<'a> {
+    pub agent: &'a Agent,
     pub task: &'a Task,
     pub step: &'a Step,
     /// The task's container.

@@ -8,10 +8,9 @@ use drydock_gateway::check_api_format;
 use drydock_inputs::{
     challenge::{self, Challenge, Entrant},
     task::{self, Filter, Task},
-    variables::VariableSources,
 };
 
-use super::tasks::load_tasks;
+use super::tasks::{load_tasks, planned};
 use crate::{
     agent::Agent,
     job::{JobInputs, Work},
@@ -25,21 +24,19 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let challenge = Challenge::load(file)?;
     let settings = challenge.settings();
     settings.model.iter().try_for_each(check_api_format).with_context(in_file)?;
-    let folder = file.parent().unwrap_or(Path::new("."));
-    let variables = VariableSources::load(options.env_file.as_deref(), folder)?;
+
     let earlier = existing.map(JobResults::load).transpose()?;
 
     let earlier_roster = earlier.as_ref().and_then(|job| job.plan.challenge.as_ref());
     let earlier_submissions = earlier_roster.map_or(&[][..], |roster| &roster.submissions);
     let (roster, mut entrants) = challenge::intake(&challenge, file, earlier_submissions)?;
-    let tasks = task::discover(&challenge.tasks, &Filter::default())
-        .and_then(|folders| load_tasks(&folders, &variables, options.consent))
-        .and_then(|tasks| select_tasks(&challenge, tasks, &mut entrants))
-        .with_context(in_file)?;
+    let folders = task::discover(&challenge.tasks, &Filter::default()).with_context(in_file)?;
+    let config_folder = file.parent().unwrap_or(Path::new("."));
+    let (tasks, variables) = load_tasks(&folders, config_folder, options).with_context(in_file)?;
+    let tasks = select_tasks(&challenge, tasks, &mut entrants).with_context(in_file)?;
 
     let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
-    let mut plan =
-        Plan::new(challenge.attempts, settings, tasks.iter().map(Into::into).collect(), entries);
+    let mut plan = Plan::new(challenge.attempts, settings, planned(&tasks), entries);
     plan.challenge = Some(roster);
     if let Some(earlier) = &earlier {
         continue_from(&mut plan, earlier)?;
@@ -63,11 +60,8 @@ fn select_tasks(
     );
     let names: Vec<_> = tasks.iter().map(|task| task.name.as_str()).collect();
     if selection.is_the_same_for_all() {
-        return Ok(selection
-            .pick(&names, "")
-            .into_iter()
-            .map(|index| tasks[index].clone())
-            .collect());
+        let picked = selection.pick(&names, "");
+        return Ok(picked.into_iter().map(|index| tasks[index].clone()).collect());
     }
     for Entrant { entry, .. } in entrants {
         entry.tasks = Some(selection.pick(&names, &entry.hash));

@@ -14,7 +14,7 @@ pub use self::{run::plan_run, tasks::load_tasks};
 use crate::{
     blocking::blocking,
     job::JobInputs,
-    request::{Batch, Destination, Regrade, Request, Run, RunOptions},
+    request::{Batch, Destination, Request, RunOptions},
 };
 
 /// Loads the tasks and agents that `request` names, and makes its plan.
@@ -39,15 +39,13 @@ pub enum TargetFolder<'a> {
 pub fn job_folder(request: &Request) -> TargetFolder<'_> {
     match request {
         Request::Resume(resume) => TargetFolder::Existing(resume.job.clone()),
-        Request::Batch(Batch {
-            destination: Destination { jobs_dir, job_name: Some(name) },
-            ..
-        }) if JobResults::is_at(&jobs_dir.join(name)) => {
-            TargetFolder::Existing(jobs_dir.join(name))
+        Request::Run(run) => TargetFolder::New(&run.destination),
+        Request::Regrade(regrade) => TargetFolder::New(&regrade.destination),
+        Request::Batch(Batch { destination, .. }) => {
+            let named = destination.job_name.as_ref().map(|name| destination.jobs_dir.join(name));
+            let existing = named.filter(|path| JobResults::is_at(path));
+            existing.map_or(TargetFolder::New(destination), TargetFolder::Existing)
         }
-        Request::Run(Run { destination, .. })
-        | Request::Batch(Batch { destination, .. })
-        | Request::Regrade(Regrade { destination, .. }) => TargetFolder::New(destination),
     }
 }
 

@@ -10,7 +10,7 @@ use drydock_inputs::{
     variables::{VariableSources, without_secrets},
 };
 
-use super::tasks::load_tasks;
+use super::tasks::{load_tasks, planned};
 use crate::{
     agent::{self, Agent},
     job::{JobInputs, Work},
@@ -18,13 +18,18 @@ use crate::{
 };
 
 pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
+    let factor = run.settings.timeout_multiplier;
+    ensure!(
+        (0.001..=1000.0).contains(&factor),
+        "the timeout multiplier must be from 0.001 to 1000"
+    );
     ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
     let (source, class) = locate(&run.agent.source)?;
     let class = class.or(run.agent.class.clone());
     let spec =
         AgentSpec { source, class, env: without_secrets(&run.agent.env), ..run.agent.clone() };
-    let variables = VariableSources::load(options.env_file.as_deref(), spec.config_folder())?;
-    let tasks = load_tasks(&task::discover(&run.tasks, &run.filter)?, &variables, options.consent)?;
+    let folders = task::discover(&run.tasks, &run.filter)?;
+    let (tasks, variables) = load_tasks(&folders, spec.config_folder(), options)?;
 
     let mut settings = run.settings.clone();
     let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;
@@ -39,9 +44,9 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     let mut inputs = plan_run(agent, tasks, run.attempts, settings, variables)?;
 
     if let Some(job) = replayed {
-        for planned in inputs.plan.trials() {
-            let is_recorded = job.records().any(|record| record.name == planned.name);
-            ensure!(is_recorded, "{} has no trial {} to replay", job.path.display(), planned.name);
+        for trial in inputs.plan.trials() {
+            let is_recorded = job.records().any(|record| record.name == trial.name);
+            ensure!(is_recorded, "{} has no trial {} to replay", job.path.display(), trial.name);
         }
         inputs.plan.replay_of = Some(fs_err::canonicalize(job.path)?);
     }
@@ -59,12 +64,7 @@ pub fn plan_run(
     agent.check(&tasks, settings.model.is_some())?;
     let given_verifier_env = Some(settings.verifier_env.clone());
     settings.verifier_env = without_secrets(&settings.verifier_env);
-    let plan = Plan::new(
-        attempts,
-        settings,
-        tasks.iter().map(Into::into).collect(),
-        vec![agent.entry.clone()],
-    );
+    let plan = Plan::new(attempts, settings, planned(&tasks), vec![agent.entry.clone()]);
     Ok(JobInputs { plan, tasks, work: Work::Run(vec![agent]), variables, given_verifier_env })
 }
 

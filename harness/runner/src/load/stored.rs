@@ -6,7 +6,7 @@ use drydock_inputs::{
     challenge::Entrant, submission::Submission, task::Task, variables::VariableSources,
 };
 
-use super::tasks::load_tasks;
+use super::tasks::{load_tasks, planned};
 use crate::{
     agent::Agent,
     job::{JobInputs, Work},
@@ -52,29 +52,22 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         "no task of {job} has a separate verifier, so its tests need a container that is gone"
     );
     if !not_regradable.is_empty() {
-        options.events.warn(format!(
-            "these tasks have no separate verifier, and keep their rewards: {}",
-            not_regradable.join(", ")
-        ));
+        let warning = "these tasks have no separate verifier, and keep their rewards";
+        options.events.warn(format!("{warning}: {}", not_regradable.join(", ")));
     }
 
     let Plan { attempts, settings, entries, challenge, cluster, .. } = earlier.plan.clone();
     let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
-    let plan = Plan {
-        challenge,
-        cluster,
-        regrade_of,
-        ..Plan::new(attempts, settings, tasks.iter().map(Into::into).collect(), entries)
-    };
+    let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
+    let plan = Plan { challenge, cluster, regrade_of, ..new_plan };
     let work = Work::Regrade(Box::new(earlier));
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
 }
 
 /// Loads a plan's tasks as they are now.
 fn reload_tasks(plan: &Plan, options: &RunOptions) -> Result<(Vec<Task>, VariableSources)> {
-    let variables = VariableSources::load(options.env_file.as_deref(), plan.config_folder())?;
     let folders: Vec<_> = plan.tasks.iter().map(|task| task.path.clone()).collect();
-    let mut tasks = load_tasks(&folders, &variables, options.consent)?;
+    let (mut tasks, variables) = load_tasks(&folders, plan.config_folder(), options)?;
     // The plan holds real paths, but a task that was reached through a link has the link's name.
     for (task, planned) in tasks.iter_mut().zip(&plan.tasks) {
         task.name.clone_from(&planned.name);

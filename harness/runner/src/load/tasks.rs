@@ -1,18 +1,24 @@
 //! Loads tasks, and asks for consent to what they want from this machine.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
+use drydock_core::PlannedTask;
 use drydock_inputs::{task::Task, variables::VariableSources};
 
-use crate::request::Consent;
+use crate::request::{Consent, RunOptions};
 
 /// Loads every task and fills in its variables. One error lists all the tasks that are wrong.
+/// Also returns where variables come from, which includes any `.env` in `config_folder`.
 pub fn load_tasks(
     folders: &[PathBuf],
-    variables: &VariableSources,
-    consent: Consent,
-) -> Result<Vec<Task>> {
+    config_folder: &Path,
+    options: &RunOptions,
+) -> Result<(Vec<Task>, VariableSources)> {
+    let variables = VariableSources::load(options.env_file.as_deref(), config_folder)?;
     let mut tasks = Vec::new();
     let mut errors = Vec::new();
     for folder in folders {
@@ -38,11 +44,16 @@ pub fn load_tasks(
         let names = Vec::from_iter(host_variables).join(", ");
         demands.push(format!("the tasks read these variables of this machine: {names}"));
     }
-    match consent {
+    match options.consent {
         _ if demands.is_empty() => {}
         Consent::Allow => {}
         Consent::Ask(ask) => ask(&demands.join("\n"))?,
         Consent::Refuse => bail!("{}; that needs consent", demands.join("\n")),
     }
-    Ok(tasks)
+    Ok((tasks, variables))
+}
+
+/// The tasks as a plan lists them.
+pub fn planned(tasks: &[Task]) -> Vec<PlannedTask> {
+    tasks.iter().map(PlannedTask::from).collect()
 }

@@ -4,12 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Event, JobResults, Settings};
-use drydock_inputs::{
-    task::{
-        self,
-        lint::{Finding, Severity, lint},
-    },
-    variables::VariableSources,
+use drydock_inputs::task::{
+    self,
+    lint::{Finding, Severity, lint},
 };
 use serde::Serialize;
 
@@ -50,7 +47,7 @@ impl CheckedTask {
 pub async fn check_for_author(
     request: CheckTasks,
     connections: &Connections,
-    options: &RunOptions,
+    options: RunOptions,
 ) -> Result<TaskChecks> {
     let CheckTasks { tasks, filter, attempts, pass_reward, lint_only, jobs_dir } = request;
     let lint_one = |path: PathBuf| {
@@ -64,17 +61,17 @@ pub async fn check_for_author(
         return Ok(checks);
     }
     let folders: Vec<_> = linted.iter().map(|task| task.path.clone()).collect();
-    let variables = VariableSources::load(options.env_file.as_deref(), Path::new("."))?;
-    let consent = options.consent;
-    let tasks = blocking(move || load_tasks(&folders, &variables, consent)).await?;
+    let for_loading = options.clone();
+    let (tasks, _) = blocking(move || load_tasks(&folders, Path::new("."), &for_loading)).await?;
 
     let connection = &connections.get(&tasks, &None, options).await?;
-    options.events.send(Event::TrialsPlanned { count: Some(2 * tasks.len() * attempts as usize) });
+    let count = Some(2 * tasks.len() * attempts as usize);
+    connection.options.events.send(Event::TrialsPlanned { count });
     let settings = Settings::default();
-    let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection, options };
+    let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection };
     let jobs = check.run(&tasks).await?;
     let was_cut_short = |job: &JobResults| job.records().count() < job.trials.len();
-    if options.cancel.is_cancelled() || jobs.all().any(was_cut_short) {
+    if connection.options.cancel.is_cancelled() || jobs.all().any(was_cut_short) {
         return Ok(TaskChecks { complete: false, ..checks });
     }
 

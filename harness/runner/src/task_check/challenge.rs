@@ -1,6 +1,6 @@
 //! The check before a batch, under the challenge's own limits and network. A pass is remembered.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use drydock_core::{Event, Settings, VERSION, digest, text, why, write_whole};
@@ -8,7 +8,7 @@ use drydock_inputs::task::{Task, lint::Severity};
 use serde::{Deserialize, Serialize};
 
 use super::oracle_and_nop::Check;
-use crate::{connection::Connection, job::Job, request::RunOptions};
+use crate::{connection::Connection, job::Job};
 
 /// Below the jobs folder: a file for each task that has passed, and the jobs of a failed check.
 const CACHE_FOLDER: &str = ".task-checks";
@@ -37,12 +37,11 @@ struct PassedCheck {
 pub async fn check_for_challenge(
     job: &mut Job,
     jobs_dir: &Path,
-    connection: &Arc<Connection>,
-    options: &RunOptions,
+    connection: &Connection,
 ) -> Result<()> {
     let count = text::count(job.tasks.len(), "task");
-    options.events.preparing(format!("checking {count} with oracle and nop"));
-    options.events.send(Event::TrialsPlanned { count: None });
+    connection.options.events.preparing(format!("checking {count} with oracle and nop"));
+    connection.options.events.send(Event::TrialsPlanned { count: None });
 
     let cache = jobs_dir.join(CACHE_FOLDER);
     let settings = Settings { model: None, ..job.plan.settings.clone() };
@@ -59,8 +58,7 @@ pub async fn check_for_challenge(
     if !unchecked.is_empty() {
         let pass_reward = settings.reward_range.map_or(1.0, |[_, highest]| highest);
         let settings = Settings { end_leftovers: true, ..settings };
-        let check =
-            Check { attempts: 1, settings, pass_reward, jobs_dir: &cache, connection, options };
+        let check = Check { attempts: 1, settings, pass_reward, jobs_dir: &cache, connection };
         let jobs = check.run(&unchecked).await?;
         if let Some(unfinished) = jobs.all().find(|job| !job.is_complete()) {
             let mut ungraded = unfinished.records().filter(|record| record.points().is_none());
@@ -70,13 +68,9 @@ pub async fn check_for_challenge(
         }
         let mut errors = Vec::new();
         for task in &unchecked {
-            if let Some(error) = jobs.judge(task).filter(|found| found.severity == Severity::Error)
-            {
-                errors.push(format!(
-                    "{}: {}",
-                    task.name,
-                    error.message.replace("\nsee ", "\n  see ")
-                ));
+            if let Some(error) = jobs.judge(task).filter(|it| it.severity == Severity::Error) {
+                let indented = error.message.replace("\nsee ", "\n  see ");
+                errors.push(format!("{}: {indented}", task.name));
             } else {
                 let end_leftovers = !jobs.needs_leftovers(task);
                 let passed = PassedCheck { end_leftovers, idle_reward: jobs.idle_reward(task) };

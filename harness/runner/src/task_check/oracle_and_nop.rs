@@ -1,14 +1,13 @@
 //! Runs `oracle` and `nop` on tasks, and judges each task by their rewards.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::{AgentSpec, JobFolder, JobResults, Settings, TrialRecord, VerifierMode, why};
 use drydock_inputs::task::{Task, lint::Finding};
 
 use crate::{
-    agent::Agent, connection::Connection, job::Job, load::plan_run, log, request::RunOptions,
-    schedule::run_job,
+    agent::Agent, connection::Connection, job::Job, load::plan_run, log, schedule::run_job,
 };
 
 /// How to run the check.
@@ -17,8 +16,7 @@ pub struct Check<'a> {
     pub settings: Settings,
     pub pass_reward: f64,
     pub jobs_dir: &'a Path,
-    pub connection: &'a Arc<Connection>,
-    pub options: &'a RunOptions,
+    pub connection: &'a Connection,
 }
 
 /// The jobs that the check ran.
@@ -60,7 +58,7 @@ impl Check<'_> {
         let settings = Settings { end_leftovers, ..self.settings.clone() };
         let inputs = plan_run(agent, tasks.to_vec(), self.attempts, settings, Default::default())?;
         let folder = JobFolder::create(self.jobs_dir, None)?;
-        let job = run_job(Job::new(inputs, 0.0)?, folder, self.connection, self.options, drop);
+        let job = run_job(Job::new(inputs, 0.0)?, folder, self.connection.clone(), drop);
         Ok(log::in_job(job).await?.results)
     }
 }
@@ -116,10 +114,8 @@ impl CheckJobs {
         } else if first.reward >= Some(self.pass_reward) {
             Finding::error(format!("nop passes, so the tests ask for nothing{}", see(first)))
         } else if first.reward.is_none() {
-            Finding::warning(format!(
-                "nop gets no reward at all, rather than 0: {}",
-                explain(first)
-            ))
+            let why = explain(first);
+            Finding::warning(format!("nop gets no reward at all, rather than 0: {why}"))
         } else {
             let reward = first.reward.filter(|reward| *reward > 0.0)?;
             Finding::warning(format!("nop earns {reward} for doing nothing{}", see(first)))

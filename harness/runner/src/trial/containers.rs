@@ -16,8 +16,8 @@ pub fn prewarm(trial: &mut Trial<'_>) {
     }
     let mut containers = vec![task_spec(trial).into_container_spec()];
     if let AgentImage::Image(image) = &trial.images.agent {
-        containers
-            .push(agent::container_spec(image, trial.settings.agent_limits).into_container_spec());
+        let spec = agent::container_spec(image, trial.settings.agent_limits);
+        containers.push(spec.into_container_spec());
     }
     trial.start_early(containers);
 }
@@ -32,43 +32,31 @@ pub async fn start_task_and_agent(
             for verifier in verifiers_beside_task(trial) {
                 engine.wait_for_room(verifier.into_container_spec()).await?;
             }
-            start_agent(trial, agent, &*engine).await
+            agent::start(agent, &trial.images.agent, &*engine, trial.settings.agent_limits).await
         };
         tokio::try_join!(start_task, start_agent)
     };
     start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
 }
 
-pub async fn start_agent(
-    trial: &Trial<'_>,
-    agent: &Agent,
-    engine: &dyn Engine,
-) -> Result<AgentRuntime> {
-    agent::start(agent, &trial.images.agent, engine, trial.settings.agent_limits).await
-}
-
 /// Starts the separate verifier of the step at `index`, if that step has one.
 pub async fn start_verifier(trial: &Trial<'_>, index: usize) -> Result<Option<Sandbox>> {
-    let step = &trial.task.steps[index];
-    let (Some(environment), Some(images)) = (&step.separate, &trial.images.verifiers[index]) else {
-        return Ok(None);
-    };
-    let network = trial.settings.verifier_network.apply(&step.verifier.network);
-    let limits = trial.settings.limits(environment.limits);
-    start_environment(&*trial.engine, environment, images, &network, limits).await.map(Some)
+    let Some(images) = &trial.images.verifiers[index] else { return Ok(None) };
+    let network = trial.settings.verifier_network.apply(&trial.task.steps[index].verifier.network);
+    let limits = trial.settings.limits(images.environment.limits);
+    start_environment(&*trial.engine, images, &network, limits).await.map(Some)
 }
 
 /// Starts a container whose network will not change, and waits until it is healthy.
 pub async fn start_environment(
     engine: &dyn Engine,
-    environment: &Environment,
-    images: &EnvironmentImages,
+    images: &EnvironmentImages<'_>,
     network: &NetworkPolicy,
     limits: Limits,
 ) -> Result<Sandbox> {
     let online = *network == NetworkPolicy::Public;
-    let spec = SandboxSpec { online, ..offline_spec(environment, images, limits) };
-    start_from_spec(engine, environment, spec).await
+    let spec = SandboxSpec { online, ..offline_spec(images, limits) };
+    start_from_spec(engine, images.environment, spec).await
 }
 
 async fn start_from_spec(
@@ -99,11 +87,11 @@ fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
         }
     }
     let can_disconnect = trial.engine.capabilities().features.switch_network;
-    let environment = &trial.task.environment;
+
     SandboxSpec {
         online: phases_online[0] && (can_disconnect || !phases_online.contains(&false)),
         online_later: phases_online.contains(&true),
-        ..offline_spec(environment, &trial.images.task, settings.limits(environment.limits))
+        ..offline_spec(&trial.images.task, settings.limits(trial.task.environment.limits))
     }
 }
 
@@ -111,24 +99,15 @@ fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
 /// which is in every step but the last.
 fn verifiers_beside_task<'a>(trial: &'a Trial<'_>) -> Vec<SandboxSpec<'a>> {
     let mut specs = Vec::new();
-    for (step, images) in trial.task.steps.iter().zip(&trial.images.verifiers).rev().skip(1) {
-        if let (Some(environment), Some(images)) = (&step.separate, images) {
-            specs.push(offline_spec(
-                environment,
-                images,
-                trial.settings.limits(environment.limits),
-            ));
-        }
+    for images in trial.images.verifiers.iter().rev().skip(1).flatten() {
+        specs.push(offline_spec(images, trial.settings.limits(images.environment.limits)));
     }
     specs.dedup_by_key(|spec| (spec.limits, spec.storage_mb));
     specs
 }
 
-fn offline_spec<'a>(
-    environment: &'a Environment,
-    images: &'a EnvironmentImages,
-    limits: Limits,
-) -> SandboxSpec<'a> {
+fn offline_spec<'a>(images: &'a EnvironmentImages<'_>, limits: Limits) -> SandboxSpec<'a> {
+    let environment = images.environment;
     SandboxSpec {
         storage_mb: environment.storage_mb,
         workdir: environment.workdir.as_deref(),

@@ -8,7 +8,7 @@ use drydock_sandbox::{ContainerSpec, SharedEngine};
 use tracing::Span;
 
 use super::images::TrialImages;
-use crate::{agent::AgentImage, job::Job, request::RunOptions};
+use crate::{agent::AgentImage, connection::Connection, job::Job, request::RunOptions};
 
 /// The allowance for all that a step does outside its two timeouts: pulls, waiting for room,
 /// set-up, hooks and transfers.
@@ -20,7 +20,7 @@ pub struct Trial<'a> {
     pub(super) job: &'a Job,
     pub(super) task: &'a Task,
     pub(super) settings: &'a Settings,
-    pub(super) images: TrialImages,
+    pub(super) images: TrialImages<'a>,
     pub(super) engine: SharedEngine,
     pub(super) options: &'a RunOptions,
 }
@@ -29,10 +29,10 @@ impl<'a> Trial<'a> {
     pub fn new(
         job: &'a Job,
         planned: &'a PlannedTrial,
-        images: TrialImages,
-        engine: &SharedEngine,
-        options: &'a RunOptions,
+        images: TrialImages<'a>,
+        connection: &'a Connection,
     ) -> Self {
+        let Connection { engine, options, .. } = connection;
         let task = &job.tasks[planned.task];
         let settings = &job.plan.settings;
         let engine = engine.for_trial(longest_lifetime(task, settings), Vec::new());

@@ -8,21 +8,23 @@ use drydock_sandbox::{Image, images::Images};
 
 use crate::agent::{self, Agent, AgentImage};
 
-pub struct TrialImages {
-    pub task: EnvironmentImages,
+pub struct TrialImages<'a> {
+    pub task: EnvironmentImages<'a>,
     /// For each step, the images of its separate verifier, if it has one.
-    pub verifiers: Vec<Option<EnvironmentImages>>,
+    pub verifiers: Vec<Option<EnvironmentImages<'a>>>,
     pub agent: AgentImage,
 }
 
 /// The image of a container, and the image ids of the Compose services around it.
-pub struct EnvironmentImages {
+pub struct EnvironmentImages<'a> {
+    /// The container as the task declares it.
+    pub environment: &'a Environment,
     pub main: Image,
     pub services: BTreeMap<String, String>,
 }
 
-impl TrialImages {
-    pub async fn get(images: &Images, task: &Task, agent: Option<&Agent>) -> Result<Self> {
+impl<'a> TrialImages<'a> {
+    pub async fn get(images: &Images, task: &'a Task, agent: Option<&Agent>) -> Result<Self> {
         let of_task = EnvironmentImages::get(images, &task.environment, &task.name);
         let of_verifiers = async {
             let label = format!("{}'s verifier", task.name);
@@ -45,9 +47,9 @@ impl TrialImages {
     }
 }
 
-impl EnvironmentImages {
+impl<'a> EnvironmentImages<'a> {
     /// `label` says what the images are for, in progress messages.
-    pub async fn get(images: &Images, environment: &Environment, label: &str) -> Result<Self> {
+    pub async fn get(images: &Images, environment: &'a Environment, label: &str) -> Result<Self> {
         let main = images.get(&environment.image, label).await?;
         let mut services = BTreeMap::new();
         if let Some(compose) = &environment.compose {
@@ -56,6 +58,6 @@ impl EnvironmentImages {
                 services.insert(name.clone(), image.id);
             }
         }
-        Ok(Self { main, services })
+        Ok(Self { environment, main, services })
     }
 }

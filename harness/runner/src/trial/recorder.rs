@@ -129,7 +129,11 @@ impl Recorder {
 }
 
 /// The record of a trial that has not begun.
-pub fn new_record(job: &Job, planned: &PlannedTrial, images: Option<&TrialImages>) -> TrialRecord {
+pub fn new_record(
+    job: &Job,
+    planned: &PlannedTrial,
+    images: Option<&TrialImages<'_>>,
+) -> TrialRecord {
     let task = &job.tasks[planned.task];
     let entry = &job.plan.entries[planned.entry];
     let settings = &job.plan.settings;

@@ -21,17 +21,12 @@ pub async fn run(
     recorder: &mut Recorder,
 ) -> Result<()> {
     let saved = earlier.path.join(&trial.planned.name);
-    let old = earlier
-        .record_of(trial.planned)
-        .with_context(|| format!("{} has no result", saved.display()))?;
+    let old = earlier.record_of(trial.planned).context("the job to regrade has lost this trial")?;
     let is_gradable = trial.task.is_regradable()
         && old.verifier_mode == VerifierMode::Separate
         && old.status != Status::SandboxLost;
-    copy_folder(
-        &saved,
-        folder,
-        if is_gradable { &[FAILED_TRIES, "verifier"] } else { &[FAILED_TRIES] },
-    )?;
+    let left_out: &[_] = if is_gradable { &[FAILED_TRIES, "verifier"] } else { &[FAILED_TRIES] };
+    copy_folder(&saved, folder, left_out)?;
     let new = std::mem::replace(&mut recorder.record, old.clone());
     if !is_gradable {
         let why = "only the work of a trial of one step with a separate verifier is saved";

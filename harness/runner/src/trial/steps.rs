@@ -29,7 +29,8 @@ pub async fn run(
     let (mut sandbox, runtime) = start.instrument(trial.enter(Phase::Starting)).await?;
     recorder.record.phases.environment_setup = Some(TimeSpan::since(began));
 
-    let verdict = run_steps(trial, agent, runtime, &mut sandbox, folder, recorder).await;
+    let mut steps = Steps { trial, agent, sandbox: &mut sandbox, trial_folder: folder, recorder };
+    let verdict = steps.run_all(runtime).await;
     if verdict.is_err()
         && let Some(reading) = sandbox.latest_reading().await
     {
@@ -47,135 +48,138 @@ pub async fn run(
     Ok(())
 }
 
-/// Runs the steps in order, until one earns no reward or less than its `min_reward`.
-async fn run_steps(
-    trial: &Trial<'_>,
-    agent: &Agent,
-    first_runtime: AgentRuntime,
-    sandbox: &mut Sandbox,
-    trial_folder: &Path,
-    recorder: &mut Recorder,
-) -> Result<Verdict, SandboxError> {
-    let mut first_runtime = Some(first_runtime);
-    let mut earned = Vec::new();
-    let mut verdict = Verdict::no_reward("no step ran".to_owned());
-    for (index, step) in trial.task.steps.iter().enumerate() {
-        let mut folder = trial_folder.to_owned();
-        if let Some(name) = &step.name {
-            folder.extend(["steps", name]);
-            make_step_folder(&folder)?;
+/// What the steps of one try share.
+struct Steps<'a> {
+    trial: &'a Trial<'a>,
+    agent: &'a Agent,
+    /// The task's container.
+    sandbox: &'a mut Sandbox,
+    trial_folder: &'a Path,
+    recorder: &'a mut Recorder,
+}
+
+impl Steps<'_> {
+    /// Runs the steps in order, until one earns no reward or less than its `min_reward`.
+    async fn run_all(&mut self, first_runtime: AgentRuntime) -> Result<Verdict, SandboxError> {
+        let Self { trial, agent, .. } = *self;
+        let mut first_runtime = Some(first_runtime);
+        let mut earned = Vec::new();
+        let mut verdict = Verdict::no_reward("no step ran".to_owned());
+        for (index, step) in trial.task.steps.iter().enumerate() {
+            let mut folder = self.trial_folder.to_owned();
+            if let Some(name) = &step.name {
+                folder.extend(["steps", name]);
+                make_step_folder(&folder)?;
+            }
+            // The task's container lasts the whole trial, but the agent gets a new one for each step.
+            let runtime = match first_runtime.take() {
+                Some(runtime) => runtime,
+                None => {
+                    agent::start(
+                        agent,
+                        &trial.images.agent,
+                        &*trial.engine,
+                        trial.settings.agent_limits,
+                    )
+                    .await?
+                }
+            };
+            match self.begin_turn(index, &folder).await {
+                // Before its first turn, the agent cannot be the cause.
+                Err(error) if index == 0 => return Err(SandboxError::Infrastructure(error.into())),
+                begun => begun?,
+            }
+            self.take_turn(step, runtime, &folder).instrument(trial.enter(Phase::Agent)).await?;
+            let grading = grade(trial, index, self.sandbox, &folder, self.recorder);
+            verdict = grading.instrument(trial.enter(Phase::Grading)).await?;
+
+            let Ok(rewards) = &verdict.rewards else { break };
+            let named = |name| StepRecord { name, rewards: rewards.clone().into_named() };
+            self.recorder.record.steps.extend(step.name.clone().map(named));
+            earned.push(rewards.clone());
+            if !rewards.reach(&step.min_reward) {
+                break;
+            }
         }
-        // The task's container lasts the whole trial, but the agent gets a new one for each step.
-        let runtime = match first_runtime.take() {
-            Some(runtime) => runtime,
-            None => containers::start_agent(trial, agent, &*trial.engine).await?,
-        };
-        if let Err(error) = begin_turn(trial, index, agent, sandbox, &folder).await {
-            // Before its first turn, the agent cannot be the cause.
-            return Err(if index == 0 {
-                SandboxError::Infrastructure(error.into())
-            } else {
-                error
-            });
+        if trial.task.reward_strategy == RewardStrategy::Mean
+            && let Some(mean) = Rewards::mean_of(&earned)
+        {
+            verdict.rewards = verdict.rewards.and(Ok(mean));
         }
-        let turn = Turn {
+        if trial.options.keep && !verdict.passed() {
+            let tag = format!("kept-{}", uuid::Uuid::new_v4().simple());
+            match self.sandbox.commit(REPOSITORY, &tag).await {
+                Ok(()) => self.recorder.record.kept_image = Some(format!("{REPOSITORY}:{tag}")),
+                Err(error) => trial.options.events.warn(format!("{error:#}")),
+            }
+        }
+        Ok(verdict)
+    }
+
+    /// Gets the task container ready for a step, and tells its guest to accept the agent's commands.
+    async fn begin_turn(&mut self, index: usize, folder: &Path) -> Result<(), SandboxError> {
+        let Self { trial, agent, sandbox, .. } = self;
+        let step = &trial.task.steps[index];
+        let network = trial.settings.network.apply(&step.agent.network);
+        if index > 0 {
+            // The step before has left its tests and logs, and perhaps a proxy.
+            sandbox.call_guest(StopCommands {}).await?;
+            for path in ["/tests", "/logs/verifier", AGENT_LOGS] {
+                sandbox.reset_folder(path).await?;
+            }
+        }
+        sandbox.set_online(network == NetworkPolicy::Public).await?;
+        prepare_step(sandbox, step, &network, folder).await?;
+        let user = step.agent.user.as_ref().unwrap_or(&sandbox.user).clone();
+        let env = open_proxy(sandbox, &network).await?;
+        // Tampering only matters if the tests will run in this same container.
+        let watch = step.separate.is_none() && agent.is_autonomous();
+        sandbox.call_guest(BeginTurn { user, env, watch }).await
+    }
+
+    /// Runs the agent until it stops, and then ends every command that it still has running.
+    async fn take_turn(
+        &mut self,
+        step: &Step,
+        runtime: AgentRuntime,
+        folder: &Path,
+    ) -> Result<(), SandboxError> {
+        let Self { trial, agent, sandbox, trial_folder, recorder } = self;
+        let began = Timestamp::now();
+        let turn = &Turn {
+            agent,
             task: trial.task,
             step,
             sandbox,
             trial_folder,
-            step_folder: &folder,
+            step_folder: folder,
             session_id: &trial.planned.name,
             timeout: trial.scaled(step.agent.timeout),
             settings: trial.settings,
             gateway: recorder.gateway.clone(),
         };
-        take_turn(trial, agent, runtime, &turn, recorder)
-            .instrument(trial.enter(Phase::Agent))
-            .await?;
-        let grading = grade(trial, index, sandbox, &folder, recorder);
-        verdict = grading.instrument(trial.enter(Phase::Grading)).await?;
-
-        let Ok(rewards) = &verdict.rewards else { break };
-        if let Some(name) = step.name.clone() {
-            recorder.record.steps.push(StepRecord { name, rewards: rewards.clone().into_named() });
+        let gateway_halted = async {
+            match &turn.gateway {
+                Some(gateway) => gateway.halted().await,
+                None => pending().await,
+            }
+        };
+        let stopped = tokio::select! {
+            biased;
+            () = sandbox.closed() => return Err(sandbox.loss_cause().await),
+            () = gateway_halted => None,
+            error = sandbox.watch_disk() => return Err(error),
+            stopped = agent::run(runtime, turn) => Some(stopped?),
+        };
+        let was_halted = stopped.is_none();
+        recorder.agent_stopped(stopped, began);
+        let end_leftovers = ends_leftovers(trial, step);
+        recorder.guest_found(step, sandbox.call_guest(EndTurn { end_leftovers }).await?);
+        if was_halted {
+            recorder.close_gateway().await?;
         }
-        earned.push(rewards.clone());
-        if !rewards.reach(&step.min_reward) {
-            break;
-        }
+        sandbox.check_storage().await
     }
-    if trial.task.reward_strategy == RewardStrategy::Mean
-        && let Some(mean) = Rewards::mean_of(&earned)
-    {
-        verdict.rewards = verdict.rewards.and(Ok(mean));
-    }
-    if trial.options.keep && !verdict.passed() {
-        let tag = format!("kept-{}", uuid::Uuid::new_v4().simple());
-        match sandbox.commit(REPOSITORY, &tag).await {
-            Ok(()) => recorder.record.kept_image = Some(format!("{REPOSITORY}:{tag}")),
-            Err(error) => trial.options.events.warn(format!("{error:#}")),
-        }
-    }
-    Ok(verdict)
-}
-
-/// Gets the task container ready for a step, and tells its guest to accept the agent's commands.
-async fn begin_turn(
-    trial: &Trial<'_>,
-    index: usize,
-    agent: &Agent,
-    sandbox: &mut Sandbox,
-    folder: &Path,
-) -> Result<(), SandboxError> {
-    let step = &trial.task.steps[index];
-    let network = trial.settings.network.apply(&step.agent.network);
-    if index > 0 {
-        // The step before has left its tests and logs, and perhaps a proxy.
-        sandbox.call_guest(StopCommands {}).await?;
-        for path in ["/tests", "/logs/verifier", AGENT_LOGS] {
-            sandbox.reset_folder(path).await?;
-        }
-    }
-    sandbox.set_online(network == NetworkPolicy::Public).await?;
-    prepare_step(sandbox, step, &network, folder).await?;
-    let user = step.agent.user.as_ref().unwrap_or(&sandbox.user).clone();
-    let env = open_proxy(sandbox, &network).await?;
-    // Tampering only matters if the tests will run in this same container.
-    let watch = step.separate.is_none() && agent.is_autonomous();
-    sandbox.call_guest(BeginTurn { user, env, watch }).await
-}
-
-/// Runs the agent until it stops, and then ends every command that it still has running.
-async fn take_turn(
-    trial: &Trial<'_>,
-    agent: &Agent,
-    runtime: AgentRuntime,
-    turn: &Turn<'_>,
-    recorder: &mut Recorder,
-) -> Result<(), SandboxError> {
-    let began = Timestamp::now();
-    let sandbox = turn.sandbox;
-    let gateway_halted = async {
-        match &turn.gateway {
-            Some(gateway) => gateway.halted().await,
-            None => pending().await,
-        }
-    };
-    let stopped = tokio::select! {
-        biased;
-        () = sandbox.closed() => return Err(sandbox.loss_cause().await),
-        () = gateway_halted => None,
-        error = sandbox.watch_disk() => return Err(error),
-        stopped = agent::run(agent, runtime, turn) => Some(stopped?),
-    };
-    let was_halted = stopped.is_none();
-    recorder.agent_stopped(stopped, began);
-    let end_leftovers = ends_leftovers(trial, turn.step);
-    recorder.guest_found(turn.step, sandbox.call_guest(EndTurn { end_leftovers }).await?);
-    if was_halted {
-        recorder.close_gateway().await?;
-    }
-    sandbox.check_storage().await
 }
 
 /// Whether to end the processes that the agent left running in the task container.
