@@ -20,6 +20,9 @@ const WRITE_CHUNK_BYTES: usize = 2 << 20;
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
 
+/// Environment variables, by name.
+pub(crate) type Variables = BTreeMap<String, String>;
+
 /// The task's environment, and what the tools of one run share.
 pub struct Workspace {
     /// Runs commands and reaches files. Pass a path through [`Workspace::resolve`] first.

@@ -1,14 +1,13 @@
 //! The run's time and budget.
 
 use std::{
-    collections::BTreeMap,
     str::FromStr,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use tokio::time::Instant;
 
-use crate::model::Model;
+use crate::{model::Model, workspace::Variables};
 
 /// The share of any limit after which the model is told to wrap up.
 const WRAP_UP_AT: f64 = 0.85;
@@ -28,11 +27,7 @@ pub(super) struct Limits {
 
 impl Limits {
     /// `deadline` is Unix time in seconds.
-    pub(super) fn new(
-        deadline: f64,
-        max_steps: u64,
-        variables: &BTreeMap<String, String>,
-    ) -> Result<Self, String> {
+    pub fn new(deadline: f64, max_steps: u64, variables: &Variables) -> Result<Self, String> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let time = Duration::try_from_secs_f64((deadline - now).max(0.0)).unwrap_or(YEAR).min(YEAR);
         let start = Instant::now();
@@ -44,13 +39,13 @@ impl Limits {
         })
     }
 
-    pub(super) fn is_out_of_budget(&self, model: &Model) -> bool {
+    pub fn is_out_of_budget(&self, model: &Model) -> bool {
         model.calls >= self.calls || model.usage.cost_usd.is_some_and(|usd| usd >= self.cost_usd)
     }
 
     /// Whether 85% of any limit is used, or half is used and the rest would not last three average
     /// steps.
-    pub(super) fn is_near(&self, model: &Model) -> bool {
+    pub fn is_near(&self, model: &Model) -> bool {
         let time = self.start.elapsed().div_duration_f64(self.end - self.start);
         let cost = model.usage.cost_usd.unwrap_or(0.0) / self.cost_usd;
         let steps = model.calls as f64;
@@ -60,7 +55,7 @@ impl Limits {
 }
 
 fn parse_limit<T: FromStr + PartialOrd + Default>(
-    variables: &BTreeMap<String, String>,
+    variables: &Variables,
     name: &str,
 ) -> Result<Option<T>, String> {
     let Some(text) = variables.get(name).filter(|text| !text.is_empty()) else { return Ok(None) };

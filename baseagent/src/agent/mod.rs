@@ -10,12 +10,7 @@ use drydock_bridge::{Assignment, Ending, Environment, Finish, Handshake, Session
 use serde_json::{Map, json};
 use tokio::time::timeout_at;
 
-use self::{
-    limits::Limits,
-    repetition::{Progress, RepeatDetector},
-    stop::Stop,
-    trajectory::Trajectory,
-};
+use self::{limits::Limits, repetition::RepeatDetector, stop::Stop, trajectory::Trajectory};
 use crate::{
     Config, Output, Registry, ToolError,
     history::History,
@@ -32,6 +27,8 @@ const EMPTY: &str = include_str!("../../prompts/empty.md");
 
 /// How many empty or cut replies in a row end the run.
 const MAX_UNUSABLE_REPLIES: usize = 4;
+/// How many repeated turns in a row end the run.
+const MAX_REPEATS: usize = 10;
 
 /// Starts `session` and works on its task. The caller passes the result to [`Session::finish`].
 pub async fn run(session: &Session, config: Config) -> Finish {
@@ -162,9 +159,9 @@ impl Agent {
             notes.push(if reply.end == EndReason::Truncated { CUT } else { EMPTY });
         } else if !reply.calls.is_empty() {
             match self.repetition.observe(&reply.calls, results) {
-                Progress::Advancing => {}
-                Progress::Repeating => notes.push(REPEATING),
-                Progress::Stuck => return Err(Stop::Stuck),
+                MAX_REPEATS.. => return Err(Stop::Stuck),
+                2 | 5 | 8 => notes.push(REPEATING),
+                _ => {}
             }
         } else if self.must_verify && !near_a_limit && !self.wrapping_up {
             self.must_verify = false;

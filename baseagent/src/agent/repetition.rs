@@ -9,15 +9,6 @@ use crate::{Output, model::ToolCall};
 
 /// Each turn is compared with this many earlier ones.
 const REMEMBERED_TURNS: usize = 4;
-/// This many repeated turns in a row end the run.
-const STUCK_AFTER: usize = 10;
-
-#[derive(PartialEq)]
-pub(super) enum Progress {
-    Advancing,
-    Repeating,
-    Stuck,
-}
 
 #[derive(Default)]
 pub(super) struct RepeatDetector {
@@ -28,15 +19,16 @@ pub(super) struct RepeatDetector {
 }
 
 impl RepeatDetector {
-    /// A turn repeats another only if its results are the same too.
-    pub(super) fn observe(&mut self, calls: &[ToolCall], results: &[Output]) -> Progress {
+    /// Records a turn, and returns how many turns in a row have now repeated a recent one. A turn
+    /// repeats another only if its results are the same too.
+    pub(super) fn observe(&mut self, calls: &[ToolCall], results: &[Output]) -> usize {
         // Polling a command that prints nothing gives the same result every time, and is not a
         // repeat.
         let is_polling = |(call, result): (&ToolCall, &Output)| {
             call.name == "check_shell_command" && !result.failed
         };
         if calls.iter().zip(results).all(is_polling) {
-            return Progress::Advancing;
+            return 0;
         }
         let mut hasher = DefaultHasher::new();
         for (call, result) in calls.iter().zip(results) {
@@ -46,11 +38,6 @@ impl RepeatDetector {
         self.streak = if self.recent.contains(&turn) { self.streak + 1 } else { 0 };
         self.recent.push_front(turn);
         self.recent.truncate(REMEMBERED_TURNS);
-        match self.streak {
-            STUCK_AFTER.. => Progress::Stuck,
-            // Warn at the 2nd, 5th and 8th repeat.
-            streak if streak % 3 == 2 => Progress::Repeating,
-            _ => Progress::Advancing,
-        }
+        self.streak
     }
 }

@@ -160,8 +160,7 @@ impl History {
             (self.preamble_tokens == 0).then(|| preamble_text(&self.system, &self.tools));
         let turns = self.turns.split_off(self.sizes.len());
         let counting = tokio::task::spawn_blocking(move || {
-            let sizes: Vec<_> =
-                turns.iter().map(|turn| TurnSize::of(turn, tokens::count)).collect();
+            let sizes = Vec::from_iter(turns.iter().map(|turn| TurnSize::of(turn, tokens::count)));
             (preamble.as_deref().map_or(0, tokens::count), sizes, turns)
         });
         let (preamble_tokens, sizes, turns) = counting.await.expect("counting does not panic");

@@ -9,7 +9,6 @@ const MESSAGE_TOKENS: usize = 8;
 const CHUNK_BYTES: usize = 2048;
 
 /// The size of a turn in tokens.
-#[derive(Clone, Default)]
 pub(super) struct TurnSize {
     /// The reply and the note together.
     pub messages: usize,

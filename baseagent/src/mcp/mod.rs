@@ -18,7 +18,7 @@ use serde::Deserialize;
 use tokio::{task::JoinSet, time::timeout};
 
 use self::{
-    pipe::StderrTail,
+    pipe::Pipes,
     tool::{Client, Connection, McpTool},
 };
 use crate::{Workspace, http, tool::DynTool, workspace::lock};
@@ -70,15 +70,15 @@ impl Server {
 
     /// The server's tools, each named `NAME__tool`. The connection lasts as long as they do.
     pub(crate) async fn tools(&self, name: &str, workspace: &Workspace) -> Listing {
-        let stderr = StderrTail::default();
+        let pipes = Pipes { environment: workspace.environment.clone(), stderr: Arc::default() };
         let mut tasks = JoinSet::new();
         let listing = timeout(CONNECT_TIMEOUT, async {
-            let client = self.connect(workspace, stderr.clone(), &mut tasks).await?;
+            let client = self.connect(&workspace.variables, pipes.clone(), &mut tasks).await?;
             AnyResult::Ok((client.list_all_tools().await?, client))
         });
         let listed = listing.await.unwrap_or_else(|_| Err("no answer in 30 seconds".into()));
         let (mut tools, client) = listed.map_err(|cause| {
-            let stderr = String::from_utf8_lossy(&lock(&stderr)).into_owned();
+            let stderr = String::from_utf8_lossy(&lock(&pipes.stderr)).into_owned();
             format!("MCP server {name}: {cause}\n{stderr}").trim_end().to_owned()
         })?;
         let timeout_ms = self.timeout_ms.unwrap_or(120_000);
@@ -91,16 +91,15 @@ impl Server {
 
     async fn connect(
         &self,
-        workspace: &Workspace,
-        stderr: StderrTail,
+        variables: &Table,
+        pipes: Pipes,
         tasks: &mut JoinSet<()>,
     ) -> AnyResult<Client> {
-        let environment = workspace.environment.clone();
         if let Some(command) = &self.command {
             let argv = [command].into_iter().chain(&self.args).cloned().collect();
-            let exec = Exec { argv, env: self.expand(&self.env, workspace)?, ..Exec::default() };
+            let exec = Exec { argv, env: self.expand(&self.env, variables)?, ..Exec::default() };
             let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
-            tokio::spawn(pipe::attach(environment, exec, server_end, stderr));
+            tokio::spawn(pipes.attach(exec, server_end));
             return Ok(().serve(client_end).await?);
         }
         let url = self.url.as_deref().unwrap_or_default();
@@ -108,18 +107,18 @@ impl Server {
         if self.from_task {
             let url = Url::parse(url)?;
             let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-            let address = (host, url.port_or_known_default().unwrap_or(80));
-            client = client.unix_socket(pipe::tunnel(environment, address, stderr, tasks)?);
+            let port = url.port_or_known_default().unwrap_or(80);
+            client = client.unix_socket(pipes.tunnel(host, port, tasks)?);
         }
         let mut settings = StreamableHttpClientTransportConfig::with_uri(url);
-        for (name, value) in self.expand(&self.headers, workspace)? {
+        for (name, value) in self.expand(&self.headers, variables)? {
             settings.custom_headers.insert(name.parse()?, value.parse()?);
         }
         Ok(().serve(StreamableHttpClientTransport::with_client(client.build()?, settings)).await?)
     }
 
     /// Replaces each `${NAME}` in the values of `table` with the agent's variable of that name.
-    fn expand(&self, table: &Table, workspace: &Workspace) -> AnyResult<Table> {
+    fn expand(&self, table: &Table, variables: &Table) -> AnyResult<Table> {
         let mut expanded = table.clone();
         if self.from_task {
             return Ok(expanded);
@@ -130,7 +129,7 @@ impl Server {
             value.extend(parts.next());
             for part in parts {
                 let (name, rest) = part.split_once('}').ok_or("a `${` has no `}`")?;
-                let variable = workspace.variables.get(name).ok_or(format!("{name} is not set"))?;
+                let variable = variables.get(name).ok_or(format!("{name} is not set"))?;
                 value.extend([variable, rest]);
             }
         }

@@ -6,7 +6,7 @@ mod error;
 mod message;
 mod openai;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
@@ -23,7 +23,7 @@ pub(crate) use self::{
     message::{EndReason, Reply, ToolCall, Turn, Usage},
     openai::tool_definition,
 };
-use crate::{http, tool::ToolSpec};
+use crate::{http, tool::ToolSpec, workspace::Variables};
 
 /// The values of `LLM_API_FORMAT`. The first is the default.
 const APIS: [(&str, &dyn Api); 2] =
@@ -55,10 +55,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn new(
-        variables: &BTreeMap<String, String>,
-        settings: &Settings,
-    ) -> Result<Self, String> {
+    pub(crate) fn new(variables: &Variables, settings: &Settings) -> Result<Self, String> {
         let get = |name| variables.get(name).map(|text| text.trim()).filter(|t| !t.is_empty());
         let name = get("LLM_MODEL").ok_or("no model is named: pass -m, or set LLM_MODEL")?;
         let format = get("LLM_API_FORMAT").unwrap_or(APIS[0].0);
@@ -68,9 +65,8 @@ impl Model {
         };
         let [url_variable, key_variable] = api.variables();
         if get(url_variable).or(get(key_variable)).is_none() {
-            return Err(format!(
-                "there is no way to reach {name}: set {key_variable} or {url_variable}"
-            ));
+            let hint = format!("set {key_variable} or {url_variable}");
+            return Err(format!("there is no way to reach {name}: {hint}"));
         }
         let url = api.url(get(url_variable).map(|base| base.trim_end_matches('/')));
         let client =

@@ -109,13 +109,11 @@ impl<'a> Transaction<'a> {
         // writing over the folder fails.
         let found = self.workspace.environment.call(stat).await?;
         let Some(entry) = found.filter(|entry| entry.kind != Kind::Dir) else { return Ok(None) };
-        Ok(Some(match entry.target {
-            Some(target) => Node { content: target.into(), permissions: None, is_link: true },
-            None => {
-                let content = self.workspace.read(path).await?;
-                Node { content, permissions: Some(entry.mode), is_link: false }
-            }
-        }))
+        if let Some(target) = entry.target {
+            return Ok(Some(Node { content: target.into(), permissions: None, is_link: true }));
+        }
+        let content = self.workspace.read(path).await?;
+        Ok(Some(Node { content, permissions: Some(entry.mode), is_link: false }))
     }
 
     /// Writes the staged changes. If a write fails, the earlier ones are undone.

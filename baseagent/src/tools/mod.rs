@@ -40,7 +40,7 @@ const CATALOG: &[Entry] = &[
     entry::<view_image::ViewImage>(),
     entry::<update_plan::UpdatePlan>(),
     entry::<ask_user::AskUser>(),
-    entry::<run_script::RunScript>().optional(),
+    Entry { by_default: false, ..entry::<run_script::RunScript>() },
 ];
 
 /// The names that stand for a set of tools. [`Entry::is_named_by`] defines the sets.
@@ -49,6 +49,7 @@ const PRESETS: [&str; 3] = ["default", "read_only", "all"];
 struct Entry {
     name: &'static str,
     effect: Effect,
+    /// The tool is in the `default` preset.
     by_default: bool,
     implies: &'static [&'static str],
     /// Makes the tool from its table of settings.
@@ -66,11 +67,6 @@ const fn entry<T: Tool + DeserializeOwned>() -> Entry {
 }
 
 impl Entry {
-    /// Leaves this tool out of the `default` preset.
-    const fn optional(self) -> Self {
-        Self { by_default: false, ..self }
-    }
-
     /// Lists the tools that are enabled along with this one.
     const fn implies(self, implies: &'static [&'static str]) -> Self {
         Self { implies, ..self }

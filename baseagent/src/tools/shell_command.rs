@@ -74,10 +74,8 @@ impl ShellCommand {
     /// output, so the script can print the final working directory, between NULs, on its own
     /// standard error.
     fn script(&self, command: &str, workspace: &Workspace) -> String {
-        let folders = self.path_prepend.iter().rev();
-        let path: String = folders
-            .map(|folder| format!("PATH={}:$PATH; ", quote(&join(&workspace.workdir, folder))))
-            .collect();
+        let folders = self.path_prepend.iter().rev().map(|folder| join(&workspace.workdir, folder));
+        let path: String = folders.map(|path| format!("PATH={}:$PATH; ", quote(&path))).collect();
         let command = quote(&format!(" {command}"));
         format!(r#"{path}eval {command} 2>&1; set -- $?; printf '\0%s\0' "$PWD" >&2; exit $1"#)
     }

@@ -4,8 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
-use drydock_core::text;
-use drydock_core::{KnownProvider, ModelConfig};
+use drydock_core::{KnownProvider, ModelConfig, text};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, Url, redirect};
@@ -145,16 +144,15 @@ impl Provider {
             .map_err(|error| (Fault::Outage(format!("{model} is unavailable: {error}")), None))?;
         let answer = self.format.read_body(&body);
         let reply = format!("HTTP {status}: {}", error_summary(&body));
-        let fault = match (status, self.config.key_name()) {
-            (200..300, _) if answer.progress == Progress::Done && !answer.failed => return Ok(()),
+        let key_problem = match self.config.key_name() {
+            Some(name) => &format!("refused the key in {name}"),
+            None => "wants a key; name its variable with --api-key-name",
+        };
+        let fault = match status {
+            200..300 if answer.progress == Progress::Done && !answer.failed => return Ok(()),
             // A provider that rejects the probe as a bad request is still up.
-            (400 | 422, _) => return Ok(()),
-            (401..=403, Some(name)) => {
-                Fault::WrongKey(format!("{model} refused the key in {name} ({reply})"))
-            }
-            (401..=403, None) => Fault::WrongKey(format!(
-                "{model} wants a key; name its variable with --api-key-name ({reply})"
-            )),
+            400 | 422 => return Ok(()),
+            401..=403 => Fault::WrongKey(format!("{model} {key_problem} ({reply})")),
             _ => Fault::Outage(format!("{model} is unavailable ({reply})")),
         };
         let wait = Duration::from_secs(retry_after.unwrap_or(1)).min(MAX_PROBE_WAIT);

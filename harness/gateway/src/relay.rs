@@ -119,9 +119,8 @@ impl<'a> Relay<'a> {
 
     async fn next_chunk(&mut self, response: &mut Response) -> Result<Option<Bytes>, String> {
         let is_done = self.answer.progress == Progress::Done;
-        let chunk =
-            timeout(if is_done { END_TIMEOUT } else { READ_TIMEOUT }, response.chunk()).await;
-        let chunk = chunk.map_err(|_| "the provider stalled")?;
+        let limit = if is_done { END_TIMEOUT } else { READ_TIMEOUT };
+        let chunk = timeout(limit, response.chunk()).await.map_err(|_| "the provider stalled")?;
         let chunk = chunk.map_err(|error| self.provider.describe(error))?;
         self.received_bytes += chunk.as_ref().map_or(0, Bytes::len);
         if self.received_bytes > MAX_REPLY_BYTES {

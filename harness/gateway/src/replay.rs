@@ -22,7 +22,7 @@ pub struct Replay {
 /// compared. Calls share their common messages, to save memory.
 #[derive(PartialEq)]
 struct ParsedRequest {
-    format: &'static Format,
+    format_name: &'static str,
     settings: Arc<Value>,
     messages: Vec<Arc<Value>>,
 }
@@ -48,7 +48,7 @@ impl Replay {
             return Ok(unused.remove(index).1);
         }
         let mismatch = match unused.first() {
-            Some((recorded, _)) => sent.describe_mismatch(recorded),
+            Some((recorded, _)) => sent.describe_mismatch(recorded, request.format),
             None => format!("it holds only {}", text::count(self.recorded, "call")),
         };
         let number = self.recorded - unused.len() + 1;
@@ -74,7 +74,7 @@ impl ParsedRequest {
     fn sent(request: &Request) -> Option<Self> {
         let (settings, messages) = record::split(request).ok()?;
         let messages = messages.into_iter().map(parse).collect::<Option<_>>()?;
-        Some(Self { format: request.format, settings: parse(&settings)?, messages })
+        Some(Self { format_name: request.format.name, settings: parse(&settings)?, messages })
     }
 
     /// Returns `None` if the line is damaged, for example if it refers to a missing message.
@@ -91,21 +91,20 @@ impl ParsedRequest {
         for message in &call.messages {
             messages.push(parse(message)?);
         }
-        Some(Self { format: format::named(&call.format).ok()?, settings, messages })
+        Some(Self { format_name: format::named(&call.format).ok()?.name, settings, messages })
     }
 
-    fn describe_mismatch(&self, recorded: &Self) -> String {
-        if self.format != recorded.format {
-            return format!("it uses {}, recorded {}", self.format.name, recorded.format.name);
+    fn describe_mismatch(&self, recorded: &Self, format: &Format) -> String {
+        if self.format_name != recorded.format_name {
+            return format!("it uses {}, recorded {}", self.format_name, recorded.format_name);
         }
-        difference("", Some(&self.to_value()), Some(&recorded.to_value()))
-    }
-
-    fn to_value(&self) -> Value {
-        let mut request = self.settings.as_object().cloned().unwrap_or_default();
-        let messages = self.messages.iter().map(|message| Value::clone(message)).collect();
-        request.insert(self.format.conversation_field.into(), messages);
-        request.into()
+        let [sent, recorded] = [self, recorded].map(|request| {
+            let mut fields = request.settings.as_object().cloned().unwrap_or_default();
+            let messages = request.messages.iter().map(|message| Value::clone(message)).collect();
+            fields.insert(format.conversation_field.into(), messages);
+            Value::Object(fields)
+        });
+        difference("", Some(&sent), Some(&recorded))
     }
 }
 
@@ -129,8 +128,8 @@ fn difference(path: &str, sent: Option<&Value>, recorded: Option<&Value>) -> Str
     if let Some((path, sent, recorded)) = inner {
         return difference(&path, sent, recorded);
     }
-    let [sent, recorded] =
-        [sent, recorded].map(|value| value.map_or("nothing".into(), Value::to_string));
+    let sent = sent.map_or("nothing".into(), Value::to_string);
+    let recorded = recorded.map_or("nothing".into(), Value::to_string);
     let shared = sent.chars().zip(recorded.chars()).take_while(|(a, b)| a == b).count();
     let [sent, recorded] = [sent, recorded].map(|value| excerpt(&value, shared));
     format!("at {} the agent sent {sent}, recorded {recorded}", path.trim_start_matches('.'))

@@ -158,14 +158,11 @@ fn check_tools(tools: &Value) -> Result<(), String> {
     }
     for tool in items(tools) {
         let tool = tool.as_object().ok_or("a tool must be an object")?;
-        let mut kinds = tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("type"));
-        let is_local = |kind: &Value| {
-            kind.is_null() || CLIENT_TOOLS.contains(&without_date(json::string(kind)))
-        };
-        if let Some((_, kind)) = kinds.find(|(_, kind)| !is_local(kind)) {
-            return Err(format!(
-                "the tool type {kind} is not forwarded: only tools that the agent runs itself are"
-            ));
+        for (_, kind) in tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("type")) {
+            if !kind.is_null() && !CLIENT_TOOLS.contains(&without_date(json::string(kind))) {
+                let rule = "only tools that the agent runs itself are";
+                return Err(format!("the tool type {kind} is not forwarded: {rule}"));
+            }
         }
         // Google's built-in tools have no type and no name, as in `{"google_search": {}}`.
         if !tool.contains_key("type") && !tool.contains_key("name") {

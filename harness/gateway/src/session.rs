@@ -25,6 +25,9 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_CALLS_AT_ONCE: usize = 16;
 /// When a trial ends, its running calls get this long to finish and report their real usage.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// The prefix of each SDK's variables, and the path that its base URL ends in.
+const SDKS: [(&str, &str); 4] =
+    [("OPENAI", "/v1"), ("OPENROUTER", "/v1"), ("DEEPSEEK", "/v1"), ("ANTHROPIC", "")];
 
 /// Where answers come from.
 pub enum Source {
@@ -106,9 +109,7 @@ impl GatewaySession {
     pub fn variables(&self, port: u16) -> BTreeMap<String, String> {
         let State { config, format, token, .. } = &*self.0;
         let mut variables = BTreeMap::new();
-        for (sdk, path) in
-            [("OPENAI", "/v1"), ("OPENROUTER", "/v1"), ("DEEPSEEK", "/v1"), ("ANTHROPIC", "")]
-        {
+        for (sdk, path) in SDKS {
             let url = format!("http://127.0.0.1:{port}{path}");
             variables.insert(format!("{sdk}_BASE_URL"), url.clone());
             // LiteLLM reads the URL under this name.

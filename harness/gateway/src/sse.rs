@@ -23,12 +23,7 @@ impl EventBuffer {
 
     /// The next whole event as it was written, its blank line included.
     pub fn pop(&mut self) -> Option<String> {
-        let ends_event = |end: &usize| {
-            matches!(
-                self.pending[..*end],
-                [.., b'\n', b'\n'] | [.., b'\r', b'\r'] | [.., b'\n', b'\r', b'\n']
-            )
-        };
+        let ends_event = |end: &usize| has_blank_last_line(&self.pending[..*end]);
         let Some(end) = (self.searched..=self.pending.len()).find(ends_event) else {
             self.searched = self.pending.len();
             return None;
@@ -45,6 +40,10 @@ impl EventBuffer {
             self.push(b"\n\n");
         }
     }
+}
+
+fn has_blank_last_line(text: &[u8]) -> bool {
+    matches!(text, [.., b'\n', b'\n'] | [.., b'\r', b'\r'] | [.., b'\n', b'\r', b'\n'])
 }
 
 /// What an event's `data` lines hold.

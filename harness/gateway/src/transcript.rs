@@ -51,8 +51,7 @@ fn numbered_prompts(call: &Call) -> impl Iterator<Item = (usize, Prompt)> {
 /// The prompts in a message. The model's own messages are skipped, since its answers hold them.
 fn prompts_in(message: &Value) -> Vec<Prompt> {
     // Proxies accept one format's messages in another, so every format looks for its tool results.
-    let mut prompts: Vec<_> =
-        FORMATS.iter().flat_map(|it| it.codec.tool_results(message)).collect();
+    let mut prompts = Vec::from_iter(FORMATS.iter().flat_map(|it| it.codec.tool_results(message)));
     let text = text_of(&message["content"]);
     match (message, string(&message["role"])) {
         (Value::String(text), _) => prompts.push(Prompt::User(text.clone())),

@@ -198,10 +198,8 @@ async fn write_stdin(stdin: &mut Option<pipe::Sender>, data: &[u8], close: bool)
 fn drain(pipe: &pipe::Receiver, capture: &mut Capture) {
     let mut buffer = [0; 8 << 10];
     for _ in 0..PIPE_CAPACITY / buffer.len() {
-        match rustix::io::read(pipe, &mut buffer) {
-            Ok(length @ 1..) => capture.push(&buffer[..length]),
-            _ => return,
-        }
+        let Ok(length @ 1..) = rustix::io::read(pipe, &mut buffer) else { return };
+        capture.push(&buffer[..length]);
     }
 }
 

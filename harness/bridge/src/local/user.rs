@@ -91,9 +91,8 @@ impl User {
             process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)
         };
         let own_groups = process::getgroups()?;
-        let groups: Vec<_> =
-            self.groups.iter().map(|gid| process::Gid::from_raw_unchecked(*gid)).collect();
-        set_thread_groups(&groups)?;
+        let groups = self.groups.iter().copied().map(process::Gid::from_raw_unchecked);
+        set_thread_groups(&groups.collect::<Vec<_>>())?;
         set_ids(self.uid, self.gid)?;
         let outcome = work();
         set_ids(process::geteuid().as_raw(), process::getegid().as_raw())?;

@@ -1,6 +1,6 @@
 //! Reads and writes messages as lines of JSON.
 
-use std::io;
+use std::io::{self, Write};
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::Error as _};
@@ -21,14 +21,11 @@ pub enum Encoding {
 }
 
 impl serde_json::ser::Formatter for Encoding {
-    fn write_byte_array<W>(&mut self, writer: &mut W, bytes: &[u8]) -> io::Result<()>
-    where
-        W: ?Sized + io::Write,
-    {
+    fn write_byte_array<W: ?Sized + Write>(&mut self, out: &mut W, bytes: &[u8]) -> io::Result<()> {
         match self {
-            Self::Text => Ok(serde_json::to_writer(writer, &String::from_utf8_lossy(bytes))?),
+            Self::Text => Ok(serde_json::to_writer(out, &String::from_utf8_lossy(bytes))?),
             Self::Base64 => {
-                write!(writer, r#"{{"base64":"{}"}}"#, Base64Display::new(bytes, &BASE64_STANDARD))
+                write!(out, r#"{{"base64":"{}"}}"#, Base64Display::new(bytes, &BASE64_STANDARD))
             }
         }
     }

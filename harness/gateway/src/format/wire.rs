@@ -66,12 +66,6 @@ pub trait Codec: Sync {
     }
 }
 
-impl PartialEq for Format {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
 impl Format {
     /// Reads a body that was not streamed.
     pub fn read_body(&self, body: &str) -> Answer {

@@ -176,11 +176,8 @@ impl Guest {
             leftovers::kill_all().await?;
         }
         let changes = self.baseline.lock().await.take().map(Baseline::changes).unwrap_or_default();
-        Ok(Findings {
-            processes,
-            peak_memory_bytes: resources::peak_memory_bytes(),
-            cpu_seconds: resources::cpu_seconds(),
-            ..changes
-        })
+        let peak_memory_bytes = resources::peak_memory_bytes();
+        let cpu_seconds = resources::cpu_seconds();
+        Ok(Findings { processes, peak_memory_bytes, cpu_seconds, ..changes })
     }
 }

@@ -18,15 +18,13 @@ pub async fn watch_disk(WatchDisk { below, within_ms }: WatchDisk) -> Result<Res
     let deadline = Instant::now() + Duration::from_millis(within_ms.into());
     loop {
         let disk = statvfs("/").map_err(|error| Error::io("the disk", &error.into()))?;
-        let free = disk.f_bfree.saturating_mul(disk.f_frsize);
-        if free <= below || Instant::now() >= deadline {
-            return Ok(ResourceReading {
-                free_bytes: free,
-                peak_memory_bytes: peak_memory_bytes(),
-                cpu_seconds: cpu_seconds(),
-            });
+        let free_bytes = disk.f_bfree.saturating_mul(disk.f_frsize);
+        if free_bytes <= below || Instant::now() >= deadline {
+            let peak_memory_bytes = peak_memory_bytes();
+            let cpu_seconds = cpu_seconds();
+            return Ok(ResourceReading { free_bytes, peak_memory_bytes, cpu_seconds });
         }
-        let pause = ((free - below) / WRITE_BYTES_PER_MS).clamp(MIN_POLL_MS, MAX_POLL_MS);
+        let pause = ((free_bytes - below) / WRITE_BYTES_PER_MS).clamp(MIN_POLL_MS, MAX_POLL_MS);
         sleep_until(deadline.min(Instant::now() + Duration::from_millis(pause))).await;
     }
 }

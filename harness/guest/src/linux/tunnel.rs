@@ -5,8 +5,7 @@
 use std::{
     collections::HashMap,
     io,
-    net::{Ipv4Addr, Shutdown},
-    os::fd::AsFd,
+    net::Ipv4Addr,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -16,6 +15,7 @@ use std::{
 
 use drydock_bridge::{Error, ErrorKind, Result};
 use drydock_guest::{Receive, Received, Transmit};
+use rustix::net::{Shutdown, shutdown};
 use tokio::{
     io::Interest,
     net::{TcpListener, TcpStream},
@@ -60,7 +60,7 @@ impl Tunnel {
         let stream = self.stream(connection).await?;
         if data.is_empty() {
             self.connections.lock().await.remove(&connection);
-            _ = shut_down(&stream);
+            _ = shutdown(&stream, Shutdown::Both);
         }
         let mut rest = &data[..];
         while !rest.is_empty() {
@@ -71,9 +71,11 @@ impl Tunnel {
         Ok(())
     }
 
+    /// Shuts every socket down, which also wakes the calls that still wait on it. Dropping a socket
+    /// would not, since those calls share it.
     pub async fn close(&self) {
-        self.listeners.lock().await.drain().for_each(|(_, listener)| _ = shut_down(&listener));
-        self.connections.lock().await.drain().for_each(|(_, stream)| _ = shut_down(&stream));
+        self.listeners.lock().await.drain().for_each(|(_, it)| _ = shutdown(it, Shutdown::Both));
+        self.connections.lock().await.drain().for_each(|(_, it)| _ = shutdown(it, Shutdown::Both));
     }
 
     async fn stream(&self, connection: u64) -> Result<Arc<TcpStream>> {
@@ -90,12 +92,6 @@ async fn read_some(stream: &TcpStream) -> io::Result<Vec<u8>> {
             read => return read.map(|_| data),
         }
     }
-}
-
-/// Shuts a socket down, which also wakes the calls that still wait on it. Dropping it would not,
-/// since they share it.
-fn shut_down(socket: &impl AsFd) -> io::Result<()> {
-    std::net::TcpStream::from(socket.as_fd().try_clone_to_owned()?).shutdown(Shutdown::Both)
 }
 
 fn io_error(error: io::Error) -> Error {
