@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
-use drydock_core::{KnownProvider, ModelConfig, text};
+use drydock_core::{KnownProvider, ModelConfig, OrLog, text};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, Url, redirect};
@@ -173,7 +173,7 @@ impl Provider {
         let status = response.status().as_u16();
         let retry_after = retry_after(&response);
         let body = Limited::new(reqwest::Body::from(response), MAX_PROBE_BYTES).collect().await;
-        let body = body.map_err(|_| "its reply broke off")?.to_bytes();
+        let body = body.or_log("reading a probe's reply").ok_or("its reply broke off")?.to_bytes();
         Ok((status, retry_after, self.redact(String::from_utf8_lossy(&body).into_owned())))
     }
 }

@@ -64,7 +64,8 @@ impl Codec for Responses {
     }
 
     fn tool_results(&self, item: &Value) -> Vec<Prompt> {
-        if item["output"].is_null() || !item["role"].is_null() {
+        let is_message = matches!(string(&item["role"]), "system" | "developer" | "user" | "tool");
+        if is_message || item["output"].is_null() {
             return Vec::new();
         }
         vec![Prompt::ToolResult(string(&item["call_id"]).into(), text_of(&item["output"]))]
