@@ -123,7 +123,7 @@ fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
 /// Writes the reports in the job's folder, and prints its summary.
 fn show_results(JobOutcome { results, stop_reason }: JobOutcome, json: bool) -> Result<JobResults> {
     let written = JobFolder::open(&results.path)
-        .and_then(|_lock| drydock_report::write_files(&results, read_exchanges));
+        .and_then(|_lock| drydock_report::write_files(&results, false, read_exchanges));
     print(if json { drydock_report::json(&results)? } else { drydock_report::table(&results) });
     if let Some(reason) = stop_reason.or(written.err().map(|error| format!("{error:#}"))) {
         say(format!("error: the job stopped: {reason}"));

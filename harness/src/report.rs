@@ -53,7 +53,7 @@ pub fn report(args: &Report) -> Result<Exit> {
     let _lock = args.refresh.then(|| JobFolder::open(&args.job)).transpose()?;
     let results = JobResults::load(&args.job)?;
     if args.refresh {
-        drydock_report::refresh_files(&results, read_exchanges)?;
+        drydock_report::write_files(&results, args.refresh, read_exchanges)?;
     }
     print_report(&drydock_report::render(results, args.format, args.public, read_exchanges)?)
 }

@@ -112,20 +112,18 @@ pub fn output_blocking(command: &mut Command, stderr: Stderr, limit: Duration) -
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         span.in_scope(|| runtime.block_on(output(command, stderr, limit)))
     };
-    match std::thread::scope(|scope| scope.spawn(work).join()) {
-        Ok(Err(error)) if error.is::<TimedOut>() => {
-            bail!("{program} took too long and was stopped")
-        }
-        Ok(finished) => finished,
-        Err(panic) => std::panic::resume_unwind(panic),
+    let joined = std::thread::scope(|scope| scope.spawn(work).join());
+    match joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        Err(error) if error.is::<TimedOut>() => bail!("{program} took too long and was stopped"),
+        finished => finished,
     }
 }
 
 /// Runs a program that must succeed. If it fails, the error is the end of what it printed.
 pub async fn run(command: &mut Command, limit: Duration) -> Result<()> {
     // In a process group of its own, it is not killed by Ctrl-C before drydock decides to stop.
-    let Output { status, stderr, .. } =
-        output(command.process_group(0), Stderr::Merge, limit).await?;
+    command.process_group(0);
+    let Output { status, stderr, .. } = output(command, Stderr::Merge, limit).await?;
     if status.success() {
         return Ok(());
     }
@@ -153,10 +151,8 @@ pub fn compose_command() -> Result<&'static [&'static str]> {
             .or_log("looking for Docker Compose")
             .is_some_and(|version| version.status.success() && !version.stdout.starts_with("1."))
     };
-    let found = FOUND.get_or_init(|| {
-        [["docker", "compose"].as_slice(), &["docker-compose"]].into_iter().find(is_current)
-    });
-    found.context(
+    let candidates = [["docker", "compose"].as_slice(), &["docker-compose"]];
+    FOUND.get_or_init(|| candidates.into_iter().find(is_current)).context(
         "multi-container tasks need Docker Compose 2 or later: \
          sudo apt-get install docker-compose-v2",
     )

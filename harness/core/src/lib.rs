@@ -7,17 +7,16 @@
 //! | `results` | a job's folder: its plan, and the record of each trial |
 //! | `score`, [`stats`], `leaderboard` | rewards and scores, their intervals, and the ranking |
 //! | `usage`, [`transcript`] | what an agent spent, and what it did |
-//! | `limits`, `network`, `placement`, `image`, `model`, `rules` | a job's settings |
+//! | `container`, `network`, `placement`, `model`, `rules` | a job's settings |
 //! | `event`, `log` | how the libraries report progress and errors without printing |
 //! | [`host`] | the one way to run a program on this machine |
 //! | [`digest`], [`text`] | hashes, and helpers for reading and showing text |
 
+mod container;
 pub mod digest;
 mod event;
 pub mod host;
-mod image;
 mod leaderboard;
-mod limits;
 mod log;
 mod model;
 mod network;
@@ -31,8 +30,8 @@ pub mod transcript;
 mod usage;
 
 pub use self::{
-    event::*, image::*, leaderboard::*, limits::*, log::*, model::*, network::*, placement::*,
-    results::*, rules::*, score::*, usage::*,
+    container::*, event::*, leaderboard::*, log::*, model::*, network::*, placement::*, results::*,
+    rules::*, score::*, usage::*,
 };
 
 /// drydock's version, as it is written in results.

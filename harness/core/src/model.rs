@@ -63,16 +63,15 @@ impl ModelConfig {
 
     /// The variable that holds the provider's key, or `None` for a server that needs no key.
     pub fn key_name(&self) -> Option<&str> {
-        self.api_key_name.as_deref().or(self.provider.map(KnownProvider::key_name))
+        let (_, default_name) = self.provider.map(KnownProvider::defaults).unzip();
+        self.api_key_name.as_deref().or(default_name)
     }
 
     /// Checks that the settings make sense together. The messages quote no value, since a user may
     /// have put an API key in the wrong field.
     pub fn validate(&self) -> Result<()> {
-        ensure!(
-            !self.name.trim().is_empty() && !self.name.contains(char::is_control),
-            "the model's name must be one line, and not empty"
-        );
+        let is_one_line = !self.name.trim().is_empty() && !self.name.contains(char::is_control);
+        ensure!(is_one_line, "the model's name must be one line, and not empty");
         self.url()?;
         ensure!(
             self.key_name().is_none_or(is_variable_name),
@@ -80,14 +79,10 @@ impl ModelConfig {
              PROVIDER_API_KEY, and not the key itself"
         );
         let prices = [self.input_usd_per_mtok, self.cached_usd_per_mtok, self.output_usd_per_mtok];
-        ensure!(
-            prices.iter().flatten().all(|price| price.is_finite() && *price >= 0.0),
-            "a price must be zero or more"
-        );
-        ensure!(
-            self.price().is_some() || prices == [None; 3],
-            "a price needs both `input_usd_per_mtok` and `output_usd_per_mtok`"
-        );
+        let are_valid = prices.iter().flatten().all(|price| price.is_finite() && *price >= 0.0);
+        ensure!(are_valid, "a price must be zero or more");
+        let is_partial = self.price().is_none() && prices != [None; 3];
+        ensure!(!is_partial, "a price needs both `input_usd_per_mtok` and `output_usd_per_mtok`");
         for limit in [self.cost_limit_usd, self.job_cost_limit_usd].into_iter().flatten() {
             ensure!(limit.is_finite() && limit > 0.0, "a cost limit must be more than zero");
             ensure!(
@@ -103,7 +98,8 @@ impl ModelConfig {
     /// The address of the provider's API. Fails if it is missing, is not HTTP, or may hold a
     /// secret.
     pub fn url(&self) -> Result<Url> {
-        let text = self.base_url.as_deref().or(self.provider.map(KnownProvider::url)).context(
+        let (default_url, _) = self.provider.map(KnownProvider::defaults).unzip();
+        let text = self.base_url.as_deref().or(default_url).context(
             "the model needs a `base_url`, or a `provider`: \
              openai, anthropic, openrouter or deepseek",
         )?;
@@ -150,21 +146,13 @@ pub enum KnownProvider {
 }
 
 impl KnownProvider {
-    fn url(self) -> &'static str {
+    /// The address of its API, and the variable that holds its key.
+    fn defaults(self) -> (&'static str, &'static str) {
         match self {
-            Self::OpenAi => "https://api.openai.com/v1",
-            Self::Anthropic => "https://api.anthropic.com/v1",
-            Self::OpenRouter => "https://openrouter.ai/api/v1",
-            Self::DeepSeek => "https://api.deepseek.com/v1",
-        }
-    }
-
-    fn key_name(self) -> &'static str {
-        match self {
-            Self::OpenAi => "OPENAI_API_KEY",
-            Self::Anthropic => "ANTHROPIC_API_KEY",
-            Self::OpenRouter => "OPENROUTER_API_KEY",
-            Self::DeepSeek => "DEEPSEEK_API_KEY",
+            Self::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+            Self::Anthropic => ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+            Self::OpenRouter => ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+            Self::DeepSeek => ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
         }
     }
 }

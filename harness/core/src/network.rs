@@ -4,6 +4,8 @@ use std::{fmt, net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+use strum::{Display, EnumMessage, VariantArray};
 
 /// What a container may reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,27 +20,17 @@ pub enum NetworkPolicy {
 }
 
 /// How the user or the organizer changes the network policy that a task asks for.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, SmartDefault)]
 pub struct NetworkOverride {
     /// Whether to follow the task or to replace its policy.
+    #[default(OverrideMode::Task)]
     pub mode: OverrideMode,
     /// Hosts that are allowed in addition to what the mode allows.
     pub hosts: Vec<Host>,
 }
 
 /// The values of `--network`. The variants' comments are their text in `--help`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumMessage,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, Display, EnumMessage, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum OverrideMode {
@@ -54,9 +46,8 @@ impl NetworkOverride {
     /// The policy that applies to a task that asks for the policy `asked`.
     pub fn apply(&self, asked: &NetworkPolicy) -> NetworkPolicy {
         let from_task = match (self.mode, asked) {
-            (OverrideMode::Public, _) | (OverrideMode::Task, NetworkPolicy::Public) => {
-                return NetworkPolicy::Public;
-            }
+            (OverrideMode::Public, _) => return NetworkPolicy::Public,
+            (OverrideMode::Task, NetworkPolicy::Public) => return NetworkPolicy::Public,
             (OverrideMode::Task, NetworkPolicy::Allowlist(hosts)) => hosts.as_slice(),
             (OverrideMode::NoNetwork, _) | (OverrideMode::Task, NetworkPolicy::NoNetwork) => &[],
         };

@@ -67,10 +67,8 @@ impl Placement {
     /// example, must not silently get a plain Docker container.
     pub fn check(&self) -> Result<()> {
         let without_cluster_flags = Self { registry: self.registry.clone(), ..Self::default() };
-        ensure!(
-            self.env.is_some() || *self == without_cluster_flags,
-            "the flags for Kubernetes need --env kubernetes"
-        );
+        let is_consistent = self.env.is_some() || *self == without_cluster_flags;
+        ensure!(is_consistent, "the flags for Kubernetes need --env kubernetes");
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! What an organizer allows: a challenge's `[rules]` table.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use smart_default::SmartDefault;
 
 const MIB: u64 = 1 << 20;
 /// The image that agents run in unless they name another.
@@ -8,23 +9,19 @@ pub const BASE_IMAGE: &str = "drydock-base";
 const ANY_IMAGE: &str = "*";
 
 /// The limits for each kind of submission, and the images that programs may start from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
     /// The images that are allowed in addition to the base image. `"*"` allows any.
     pub images: Vec<String>,
     /// The limits for a Python agent.
     #[serde(deserialize_with = "python_limits")]
+    #[default(SizeLimits::PYTHON)]
     pub python: SizeLimits,
     /// The limits for an agent with an `agent.toml`.
     #[serde(deserialize_with = "program_limits")]
+    #[default(SizeLimits::PROGRAM)]
     pub program: SizeLimits,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self { images: Vec::new(), python: SizeLimits::PYTHON, program: SizeLimits::PROGRAM }
-    }
 }
 
 impl Rules {

@@ -65,10 +65,8 @@ impl Rewards {
     pub fn from_text(content: &[u8]) -> Result<Self, String> {
         let content = trimmed(content)?;
         let reward = content.parse().ok().filter(|reward: &f64| reward.is_finite());
-        let reward = reward.ok_or_else(|| {
-            format!("holds {:?}, which is not a finite number", text::shorten(&content, 40))
-        })?;
-        Ok(Self::single(reward))
+        let shown = text::shorten(&content, 40);
+        reward.map(Self::single).ok_or(format!("holds {shown:?}, which is not a finite number"))
     }
 
     /// Reads `reward.json`: an object of numbers, or one number.

@@ -100,27 +100,15 @@ pub fn sign_test(won: usize, lost: usize) -> f64 {
     (2.0 * tail).min(1.0)
 }
 
-/// How often one task was attempted, and how often it was passed.
-#[derive(Clone, Copy)]
-pub struct Tally {
-    /// The number of attempts.
-    pub attempts: usize,
-    /// The number of those that passed.
-    pub passes: usize,
+/// pass@k: the chance that at least one of `k` attempts passed, if they are drawn from a task's
+/// `attempts`, of which `passes` passed.
+pub fn pass_at_k(attempts: usize, passes: usize, k: usize) -> f64 {
+    1.0 - pass_hat_k(attempts, attempts - passes, k)
 }
 
-impl Tally {
-    /// pass@k: the chance that at least one of `k` attempts, drawn from these, passed.
-    pub fn any_of(self, k: usize) -> f64 {
-        1.0 - Self { passes: self.attempts - self.passes, ..self }.all_of(k)
-    }
-
-    /// pass^k: the chance that all of `k` attempts, drawn from these, passed.
-    pub fn all_of(self, k: usize) -> f64 {
-        let next =
-            |drawn| self.passes.saturating_sub(drawn) as f64 / (self.attempts - drawn) as f64;
-        (0..k).map(next).product()
-    }
+/// pass^k: like [`pass_at_k`], but the chance that all `k` passed.
+pub fn pass_hat_k(attempts: usize, passes: usize, k: usize) -> f64 {
+    (0..k).map(|drawn| passes.saturating_sub(drawn) as f64 / (attempts - drawn) as f64).product()
 }
 
 #[cfg(test)]
@@ -179,8 +167,10 @@ mod tests {
             (5, 0, 4, [0.0, 0.0]),
             (200, 7, 16, [0.4473406615, 0.0]),
         ] {
-            let tally = Tally { attempts, passes };
-            assert_near([tally.any_of(k), tally.all_of(k)], expected);
+            assert_near(
+                [pass_at_k(attempts, passes, k), pass_hat_k(attempts, passes, k)],
+                expected,
+            );
         }
     }
 

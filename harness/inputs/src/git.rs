@@ -92,12 +92,10 @@ impl<'a> Address<'a> {
                 (is_login && !login.starts_with('-') && !path.starts_with(':')).then_some(path)?
             }
         };
-        Some(match path.split_once('#').or_else(|| path.split_once('@')) {
-            Some((_, reference)) => {
-                Self { repository: &text[..text.len() - reference.len() - 1], reference }
-            }
-            None => Self { repository: text, reference: "HEAD" },
-        })
+        let Some((_, reference)) = path.split_once('#').or_else(|| path.split_once('@')) else {
+            return Some(Self { repository: text, reference: "HEAD" });
+        };
+        Some(Self { repository: &text[..text.len() - reference.len() - 1], reference })
     }
 }
 
@@ -112,12 +110,10 @@ impl Git<'_> {
     fn fetch(&self, address: &Address) -> Result<String> {
         let Address { repository, reference } = *address;
         let plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
-        ensure!(
-            reference.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-                && reference.chars().all(plain),
-            "`{}` is not the name of a branch, a tag or a commit",
-            text::printable(reference)
-        );
+        let is_name = reference.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+            && reference.chars().all(plain);
+        let shown = text::printable(reference);
+        ensure!(is_name, "`{shown}` is not the name of a branch, a tag or a commit");
         self.run(&["init", "--quiet", "--bare", "--template="])?;
         let quiet_fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
         let fetch = |arguments: &[&str]| self.run(&[&quiet_fetch, arguments].concat());
@@ -126,30 +122,23 @@ impl Git<'_> {
             // Servers cannot look up a shortened hash, so fetch the whole history and look it up
             // here.
             Err(error) if reference.chars().all(|c| c.is_ascii_hexdigit()) => {
-                tracing::debug!(
-                    "fetching the whole history, since a shallow fetch failed: {error}"
-                );
+                tracing::debug!("a shallow fetch failed, so fetching all history: {error}");
                 fetch(&["--tags", "--", repository, "+refs/heads/*:refs/remotes/origin/*"])?;
                 reference
             }
             Err(error) => return Err(error),
         };
-        let commit = self
-            .run(&["rev-parse", "--verify", &format!("{found}^{{commit}}")])
-            .with_context(|| format!("it has no commit {reference}"))?;
-        Ok(commit.trim().to_owned())
+        let commit = self.run(&["rev-parse", "--verify", &format!("{found}^{{commit}}")]);
+        Ok(commit.with_context(|| format!("it has no commit {reference}"))?.trim().to_owned())
     }
 
     fn write(&self, commit: &str, dest: &Path) -> Result<()> {
-        let listing = self
-            .run(&["ls-tree", "-r", "-t", "--long", commit])
-            .context("its files are too many or too deep to list")?;
+        let listing = self.run(&["ls-tree", "-r", "-t", "--long", commit]);
+        let listing = listing.context("its files are too many or too deep to list")?;
         let sizes = listing.lines().filter_map(|line| line.split_whitespace().nth(3)?.parse().ok());
-        ensure!(
-            listing.lines().count() <= MAX_FILES && sizes.fold(0, u64::saturating_add) <= MAX_BYTES,
-            "it holds more than {MAX_FILES} files or {} GiB",
-            MAX_BYTES >> 30
-        );
+        let bytes = sizes.fold(0, u64::saturating_add);
+        let fits = listing.lines().count() <= MAX_FILES && bytes <= MAX_BYTES;
+        ensure!(fits, "it holds more than {MAX_FILES} files or {} GiB", MAX_BYTES >> 30);
         fs_err::create_dir_all(dest)?;
         // The user's git settings are ignored. `.gitattributes` then has no filter program to run,
         // and line endings are the same for everyone.

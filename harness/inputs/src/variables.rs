@@ -55,9 +55,7 @@ impl VariableSources {
             }
             let Some((name, default)) = parse_reference(value) else { return Ok(value.clone()) };
             let found = self.get(name).or(default.map(str::to_owned));
-            found.with_context(|| {
-                format!("{name} is not set; export it, or put it in an --env-file")
-            })
+            found.context(format!("{name} is not set; export it, or put it in an --env-file"))
         };
         variables.iter().map(|(key, value)| Ok((key.clone(), filled(key, value)?))).collect()
     }

@@ -58,10 +58,8 @@ fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a
         || named(&leaderboard(results).iter().find(|row| row.participant == name)?.submission);
     let Some(listing) = named(name).or_else(best) else {
         let names = roster.submissions.iter().flat_map(|it| [&*it.participant, &it.submission]);
-        let hint = closest(name, names).map_or_else(
-            || format!("it has {}", participants(roster)),
-            |meant| format!("did you mean `{meant}`?"),
-        );
+        let hint = closest(name, names).map(|meant| format!("did you mean `{meant}`?"));
+        let hint = hint.unwrap_or_else(|| format!("it has {}", participants(roster)));
         bail!("{} has no participant or submission `{name}`; {hint}", results.path.display());
     };
     match (results.plan.entry_of(listing), &listing.admission) {
@@ -156,11 +154,8 @@ impl<'a> Comparison<'a> {
             (&self.left_out, "left out, as missing or unfinished on one side"),
         ];
         kinds.into_iter().filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, what)| {
-            format!(
-                "{} {what}: {}",
-                count(tasks.len(), "task"),
-                list_names(tasks.iter().copied(), 10)
-            )
+            let names = list_names(tasks.iter().copied(), 10);
+            format!("{} {what}: {names}", count(tasks.len(), "task"))
         })
     }
 
@@ -180,9 +175,8 @@ impl<'a> Comparison<'a> {
             .number("B", &differing, |pair| Some(score_text(pair.b)))
             .number("A - B", &differing, |pair| Some(signed(pair.lead())));
         let (won, lost, tied) = (self.won.len(), self.lost.len(), self.tied.len());
-        let interval =
-            self.interval.map(|it| format!(", 95% interval {} (paired t)", interval_text(it)));
-        let interval = interval.unwrap_or_default();
+        let bounds = self.interval.map(interval_text);
+        let interval = bounds.map_or(String::new(), |it| format!(", 95% interval {it} (paired t)"));
         let compared = count(won + lost + tied, "task");
         let p = self.sign_test_p;
         let ending = [

@@ -5,8 +5,8 @@ use drydock_core::{AgentStop, Flag, JobResults, Status, why};
 use serde::Serialize;
 
 use crate::{
-    names::owners,
     summary::{LeaderboardRow, Summary, standings},
+    text::owners,
 };
 
 #[derive(Serialize)]
@@ -15,16 +15,11 @@ struct Job<'a> {
     job: String,
     complete: bool,
     score: Option<f64>,
-    #[serde(flatten)]
-    figures: Figures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<Summary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leaderboard: Option<Vec<LeaderboardRow>>,
     trials: Vec<TrialRow<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Figures {
-    Summary(Summary),
-    Leaderboard(Vec<LeaderboardRow>),
 }
 
 #[derive(Serialize)]
@@ -50,15 +45,14 @@ pub struct TrialRow<'a> {
 
 /// The job, its figures and its trials as JSON.
 pub fn json(results: &JobResults) -> Result<String> {
+    let is_challenge = results.plan.challenge.is_some();
     pretty(&Job {
         format: 1,
         job: results.path.display().to_string(),
         complete: results.is_complete(),
         score: results.score(),
-        figures: match results.plan.challenge {
-            Some(_) => Figures::Leaderboard(standings(results)),
-            None => Figures::Summary(Summary::of(results, &results.trials)),
-        },
+        summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
+        leaderboard: is_challenge.then(|| standings(results)),
         trials: trial_rows(results).collect(),
     })
 }

@@ -7,10 +7,9 @@ use drydock_core::{JobResults, StoredTrial, why};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::{
-    names::{entry_names, title},
     outcome::Outcome,
     summary::Summary,
-    text::one_line,
+    text::{entry_names, one_line, title},
 };
 
 pub fn junit(results: &JobResults) -> Result<String> {

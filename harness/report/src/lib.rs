@@ -12,7 +12,6 @@ mod html;
 mod json;
 mod junit;
 mod markdown;
-mod names;
 mod outcome;
 mod public;
 mod sheet;
@@ -55,7 +54,7 @@ pub fn render(
     mut results: JobResults,
     format: ReportFormat,
     public: bool,
-    read_exchanges: ReadExchanges,
+    read_calls: ReadExchanges,
 ) -> Result<String> {
     if public {
         public::redact(&mut results);
@@ -66,27 +65,14 @@ pub fn render(
         ReportFormat::Csv => csv::trials(&results),
         ReportFormat::Markdown => Ok(markdown::markdown(&results)),
         ReportFormat::Junit => junit::junit(&results),
-        ReportFormat::Html if public => html::page(&results, Details::Withheld, read_exchanges),
-        ReportFormat::Html => html::page(&results, Details::Embedded, read_exchanges),
+        ReportFormat::Html if public => html::page(&results, Details::Withheld, read_calls),
+        ReportFormat::Html => html::page(&results, Details::Embedded, read_calls),
     }
 }
 
 /// Writes the reports in a job's folder. A trial's detail for the page is skipped if it is up to
-/// date.
-pub fn write_files(results: &JobResults, read_exchanges: ReadExchanges) -> Result<()> {
-    write_files_with(results, read_exchanges, |trial| !html::has_detail(&results.path, trial))
-}
-
-/// Like [`write_files`], but rewrites every trial's detail too. This is useful after an upgrade.
-pub fn refresh_files(results: &JobResults, read_exchanges: ReadExchanges) -> Result<()> {
-    write_files_with(results, read_exchanges, |_| true)
-}
-
-fn write_files_with(
-    results: &JobResults,
-    read_exchanges: ReadExchanges,
-    needs_detail: impl Fn(&&StoredTrial) -> bool,
-) -> Result<()> {
+/// date, unless `refresh` is set. Refreshing is useful after an upgrade.
+pub fn write_files(results: &JobResults, refresh: bool, read_calls: ReadExchanges) -> Result<()> {
     let write = |name, content: String| write_whole(&results.path.join(name), content + "\n");
     write("trials.csv", csv::trials(results)?)?;
     if results.plan.challenge.is_some() {
@@ -94,7 +80,8 @@ fn write_files_with(
         write("leaderboard.csv", csv::leaderboard(&standings)?)?;
         write("leaderboard.json", json::pretty(&standings)?)?;
     }
+    let needs_detail = |trial: &&StoredTrial| refresh || !html::has_detail(&results.path, trial);
     let trials: Vec<_> = results.trials.iter().filter(needs_detail).collect();
-    html::write_details(&results.path, &trials, read_exchanges)?;
-    write(html::PAGE_FILE, html::page(results, Details::Beside, read_exchanges)?)
+    html::write_details(&results.path, &trials, read_calls)?;
+    write(html::PAGE_FILE, html::page(results, Details::Beside, read_calls)?)
 }

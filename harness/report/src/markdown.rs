@@ -3,27 +3,21 @@
 use drydock_core::JobResults;
 
 use crate::{
-    names::title,
     sheet::{self, Sheet},
     summary::standings,
-    text::{one_line, paragraphs},
+    text::{one_line, paragraphs, title},
 };
 
 pub fn markdown(results: &JobResults) -> String {
     let standings = standings(results);
-    let scores = match results.plan.challenge {
-        Some(_) => {
-            sheet::leaderboard(&standings, results.plan.attempts)
-                .text("reason", &standings, |it| it.row.reason.clone())
-        }
-        None => sheet::trials(results),
+    let scores = if results.plan.challenge.is_some() {
+        let board = sheet::leaderboard(&standings, results.plan.attempts);
+        board.text("reason", &standings, |it| it.row.reason.clone())
+    } else {
+        sheet::trials(results)
     };
-    paragraphs([
-        format!("## {}", escape(&title(results))),
-        sheet::headline(results),
-        draw(&scores),
-        draw(&sheet::causes(results)),
-    ])
+    let heading = format!("## {}", escape(&title(results)));
+    paragraphs([heading, sheet::headline(results), draw(&scores), draw(&sheet::causes(results))])
 }
 
 fn draw(sheet: &Sheet) -> String {

@@ -3,7 +3,7 @@
 
 use drydock_core::{IntakeResult, JobResults};
 
-use crate::names::job_name;
+use crate::text::job_name;
 
 /// Removes all that an agent, a test or the host wrote. Names, outcomes and figures stay.
 pub fn redact(results: &mut JobResults) {

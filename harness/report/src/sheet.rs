@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use drydock_core::{JobResults, StoredTrial, text::count};
 
 use crate::{
-    names::entry_names,
     outcome::{Outcome, failures},
     summary::{LeaderboardRow, Summary, by_task},
-    text::{dollars, duration, interval_text, list_names, score_text},
+    text::{dollars, duration, entry_names, interval_text, list_names, score_text},
 };
 
 /// With more trials than this, a job is shown a task to a line.
@@ -70,25 +69,18 @@ pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
     let summaries: Vec<_> = standings.iter().map(|ranked| &ranked.summary).collect();
     if let k @ 2.. = attempts as usize {
         let at_k = |by_k: &BTreeMap<usize, f64>| by_k.get(&k).copied().map(score_text);
-        sheet = sheet.number(&format!("pass@{k}"), &summaries, |it| at_k(&it.pass_at_k)).number(
-            &format!("pass^{k}"),
-            &summaries,
-            |it| at_k(&it.pass_hat_k),
-        );
+        sheet = sheet.number(&format!("pass@{k}"), &summaries, |it| at_k(&it.pass_at_k));
+        sheet = sheet.number(&format!("pass^{k}"), &summaries, |it| at_k(&it.pass_hat_k));
     }
-    sheet
-        .usage(&summaries)
-        .text("status", standings, |it| it.row.rank.is_none().then(|| it.row.status.to_string()))
+    let status = |it: &LeaderboardRow| it.row.rank.is_none().then(|| it.row.status.to_string());
+    sheet.usage(&summaries).text("status", standings, status)
 }
 
 /// The trials of a job that is not a challenge.
 pub fn trials(results: &JobResults) -> Sheet {
     let by_trial = results.trials.len() <= MAX_TRIAL_LINES;
-    let lines: Vec<&[StoredTrial]> = if by_trial {
-        results.trials.chunks(1).collect()
-    } else {
-        by_task(&results.trials).collect()
-    };
+    let all = &results.trials;
+    let lines: Vec<_> = if by_trial { all.chunks(1).collect() } else { by_task(all).collect() };
     let spent: Vec<_> = lines.iter().map(|trials| Summary::usage_of(trials)).collect();
     Sheet::default()
         .text("task", &lines, |trials| Some(results.task_of(&trials[0]).to_owned()))
@@ -129,7 +121,7 @@ pub fn causes(results: &JobResults) -> Sheet {
 pub fn headline(results: &JobResults) -> String {
     let trials = count(results.trials.len(), "trial");
     let cost =
-        results.cost_usd().map(|cost| format!(", {} spent", dollars(cost))).unwrap_or_default();
+        results.cost_usd().map_or(String::new(), |cost| format!(", {} spent", dollars(cost)));
     let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drydock_core::{
     JobResults, Row, StoredTrial, Usage, leaderboard, mean,
-    stats::{Interval, Tally},
+    stats::{Interval, pass_at_k, pass_hat_k},
 };
 use serde::Serialize;
 
@@ -73,16 +73,15 @@ impl Summary {
             categories.into_iter().map(|(name, scores)| (name.clone(), mean(scores))).collect();
 
         let passed = |trial: &&StoredTrial| Outcome::of(results, trial) == Outcome::Passed;
-        let tally = |task: &[StoredTrial]| Tally {
-            attempts: task.len(),
-            passes: task.iter().filter(passed).count(),
-        };
-        let tallies: Vec<_> = by_task(trials).map(tally).collect();
-        let attempts = tallies.iter().map(|tally| tally.attempts).min().unwrap_or(0);
+        let count = |task: &[StoredTrial]| (task.len(), task.iter().filter(passed).count());
+        let tallies: Vec<_> = by_task(trials).map(count).collect();
+        let attempts = tallies.iter().map(|(attempts, _)| *attempts).min().unwrap_or(0);
         // Use the same values of k as Harbor, and also 1 and the number of attempts.
         for k in (1..=attempts).filter(|k| k.is_power_of_two() || k % 5 == 0 || *k == attempts) {
-            summary.pass_at_k.insert(k, mean(tallies.iter().map(|tally| tally.any_of(k))));
-            summary.pass_hat_k.insert(k, mean(tallies.iter().map(|tally| tally.all_of(k))));
+            let any = tallies.iter().map(|&(attempts, passes)| pass_at_k(attempts, passes, k));
+            let all = tallies.iter().map(|&(attempts, passes)| pass_hat_k(attempts, passes, k));
+            summary.pass_at_k.insert(k, mean(any));
+            summary.pass_hat_k.insert(k, mean(all));
         }
         summary
     }

@@ -67,18 +67,16 @@ fn remark(LeaderboardRow { row, .. }: &LeaderboardRow) -> Option<String> {
 fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
     let ended = Outcome::of(results, trial) != Outcome::Unfinished;
     let Some(record) = trial.record.as_ref().filter(|_| ended) else { return Vec::new() };
-    let flags = record
-        .flags
-        .iter()
-        .map(|(flag, examples)| format!("flagged {flag}: {}", shorten(&examples.join(", "), 200)));
+    let flags = record.flags.iter().map(|(flag, examples)| (flag, examples.join(", ")));
+    let flags =
+        flags.map(|(flag, examples)| format!("flagged {flag}: {}", shorten(&examples, 200)));
     let mut facts = why(record).into_iter().chain(flags);
     let Some(first) = facts.next() else { return Vec::new() };
     let folder = results.path.join(&trial.planned.name);
-    let logs: &[&str] = match (record.status, record.agent_stop) {
-        (Status::Graded | Status::NoReward, Some(AgentStop::Finished)) => {
-            &["verifier/test-stdout.txt"]
-        }
-        (Status::Graded, _) => &["agent/agent.log", "agent/oracle.txt", "agent"],
+    let agent_finished = record.agent_stop == Some(AgentStop::Finished);
+    let logs: &[&str] = match record.status {
+        Status::Graded | Status::NoReward if agent_finished => &["verifier/test-stdout.txt"],
+        Status::Graded => &["agent/agent.log", "agent/oracle.txt", "agent"],
         _ => &[],
     };
     let log = logs.iter().map(|log| folder.join(log)).find(|log| log.exists()).unwrap_or(folder);

@@ -145,7 +145,8 @@ impl Scheduler {
             }
             _ => return Ok(()),
         };
-        self.folder.end_trial(&self.job.plan, planned, &record)?;
+        self.folder.write_try(&self.job.plan, planned, &record)?;
+        self.folder.end_trial(&planned.name)?;
         match record.reward {
             Some(reward) => info!("ended with the reward {reward}"),
             None => warn!("ended as {}: {}", record.status, record.reason.as_deref().unwrap_or("")),
@@ -192,7 +193,8 @@ impl Scheduler {
             if cancel.is_cancelled() {
                 break;
             }
-            self.folder.set_aside_try(&self.job.plan, trial.planned, &record)?;
+            self.folder.write_try(&self.job.plan, trial.planned, &record)?;
+            self.folder.set_aside_try(&trial.planned.name)?;
             record = self.try_once(trial, retries).await?;
         }
         Ok(record)

@@ -15,6 +15,7 @@ use super::{
     plan::{Plan, PlannedTrial},
     record::TrialRecord,
 };
+use crate::log::OrLog;
 
 /// In a trial's folder: its earlier tries, in folders named 1, 2 and so on.
 pub const FAILED_TRIES: &str = "failed-tries";
@@ -73,57 +74,45 @@ impl JobFolder {
 
     /// Makes an empty working folder for a try at the trial `name`.
     pub fn begin_trial(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.path.join(RUNNING).join(name);
+        let folder = self.working_folder(name);
         remove(&folder)?;
         make_step_folder(&folder)?;
         Ok(folder)
     }
 
-    /// Keeps the working folder of a try that will be repeated, for [`Self::end_trial`] to collect.
-    pub fn set_aside_try(
-        &self,
-        plan: &Plan,
-        planned: &PlannedTrial,
-        record: &TrialRecord,
-    ) -> Result<()> {
-        let working = self.write_result(plan, planned, record)?;
-        let aside = self.set_aside_folder(planned);
-        take_over_tries(&aside, &working)?;
-        Ok(fs_err::rename(working, aside)?)
+    /// Writes a try's `result.json` in its working folder. Call [`Self::set_aside_try`] or
+    /// [`Self::end_trial`] next.
+    pub fn write_try(&self, plan: &Plan, trial: &PlannedTrial, record: &TrialRecord) -> Result<()> {
+        let working = self.working_folder(&trial.name);
+        let finished = std::path::absolute(self.path.join(&trial.name))?;
+        let result = harbor::trial_result(plan, trial, record, &finished);
+        write_json(&working.join(CONFIG), &result["config"])?;
+        write_json(&working.join(RESULT), &result)
     }
 
-    /// Writes a trial's `result.json` in its working folder, and moves that folder into the job's.
-    /// The trial's earlier tries, from this run or one before, move into its `failed-tries`.
-    pub fn end_trial(
-        &self,
-        plan: &Plan,
-        planned: &PlannedTrial,
-        record: &TrialRecord,
-    ) -> Result<()> {
-        let working = self.write_result(plan, planned, record)?;
-        let finished = self.path.join(&planned.name);
+    /// Keeps the working folder of a try that will be repeated, for [`Self::end_trial`] to collect.
+    pub fn set_aside_try(&self, name: &str) -> Result<()> {
+        let aside = self.set_aside_folder(name);
+        take_over_tries(&aside, &self.working_folder(name))?;
+        Ok(fs_err::rename(self.working_folder(name), aside)?)
+    }
+
+    /// Moves a trial's working folder into the job's. The trial's earlier tries, from this run or
+    /// one before, move into its `failed-tries`.
+    pub fn end_trial(&self, name: &str) -> Result<()> {
+        let working = self.working_folder(name);
+        let finished = self.path.join(name);
         take_over_tries(&finished, &working)?;
-        take_over_tries(&self.set_aside_folder(planned), &working)?;
+        take_over_tries(&self.set_aside_folder(name), &working)?;
         Ok(fs_err::rename(working, finished)?)
     }
 
-    /// Returns the trial's working folder.
-    fn write_result(
-        &self,
-        plan: &Plan,
-        planned: &PlannedTrial,
-        record: &TrialRecord,
-    ) -> Result<PathBuf> {
-        let working = self.path.join(RUNNING).join(&planned.name);
-        let finished = std::path::absolute(self.path.join(&planned.name))?;
-        let result = harbor::trial_result(plan, planned, record, &finished);
-        write_json(&working.join(CONFIG), &result["config"])?;
-        write_json(&working.join(RESULT), &result)?;
-        Ok(working)
+    fn working_folder(&self, name: &str) -> PathBuf {
+        self.path.join(RUNNING).join(name)
     }
 
-    fn set_aside_folder(&self, planned: &PlannedTrial) -> PathBuf {
-        self.path.join(RUNNING).join(format!("{}.old", planned.name))
+    fn set_aside_folder(&self, name: &str) -> PathBuf {
+        self.working_folder(&format!("{name}.old"))
     }
 
     /// Adds the cost of one try to what the job has spent.
@@ -135,8 +124,10 @@ impl JobFolder {
 
     /// What counts against the job's cost limit so far.
     pub fn spent_usd(&self) -> f64 {
-        let spending = std::fs::read_to_string(self.path.join(SPENDING)).unwrap_or_default();
-        spending.lines().filter_map(|line| line.parse::<f64>().ok()).sum()
+        let path = self.path.join(SPENDING);
+        let spending = if path.exists() { fs_err::read_to_string(path) } else { Ok(String::new()) };
+        let spending = spending.or_log("reading what the job has spent").unwrap_or_default();
+        spending.lines().filter_map(|line| line.parse::<f64>().or_log("reading a cost")).sum()
     }
 
     /// Writes the job's own `result.json`.

@@ -111,10 +111,9 @@ fn exception_type(record: &TrialRecord) -> Option<&'static str> {
 }
 
 pub(super) fn job_result(results: &JobResults) -> Value {
-    let count =
-        |is: fn(&TrialRecord) -> bool| results.records().filter(|record| is(record)).count();
-    let total =
-        |of: fn(&TrialRecord) -> u64| results.records().map(of).fold(0, u64::saturating_add);
+    let records = || results.records();
+    let total = |of: fn(&TrialRecord) -> u64| records().map(of).fold(0, u64::saturating_add);
+    let pending = results.trials.len() - records().count();
     let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
     let evals = results.trials.chunk_by(|a, b| a.planned.entry == b.planned.entry).map(|trials| {
         let agent = &results.plan.entries[trials[0].planned.entry].name;
@@ -122,17 +121,17 @@ pub(super) fn job_result(results: &JobResults) -> Value {
         let records: Vec<_> = trials.iter().filter_map(|trial| trial.record.as_ref()).collect();
         (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, score))
     });
-    let finished_at = results.records().map(|record| record.time.finished_at).max();
+    let finished_at = records().map(|record| record.time.finished_at).max();
     json!({
         "id": results.plan.id,
         "started_at": results.plan.started_at,
-        "finished_at": finished_at.filter(|_| results.records().count() == results.trials.len()),
+        "finished_at": finished_at.filter(|_| pending == 0),
         "n_total_trials": results.trials.len(),
         "stats": {
-            "n_completed_trials": count(|_| true),
-            "n_errored_trials": count(|record| exception_type(record).is_some()),
-            "n_cancelled_trials": count(|record| record.status == Status::Cancelled),
-            "n_pending_trials": results.trials.len() - count(|_| true),
+            "n_completed_trials": records().count(),
+            "n_errored_trials": records().filter_map(exception_type).count(),
+            "n_cancelled_trials": records().filter(|it| it.status == Status::Cancelled).count(),
+            "n_pending_trials": pending,
             "n_retries": total(|record| record.retries.into()),
             "n_input_tokens": total(|record| record.usage.input_tokens),
             "n_cache_tokens": total(|record| record.usage.cached_tokens),

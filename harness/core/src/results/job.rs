@@ -45,11 +45,8 @@ impl Plan {
 }
 
 pub fn ensure_is_job(folder: &Path) -> Result<()> {
-    ensure!(
-        JobResults::is_at(folder),
-        "{} is not a job's folder: it has no {CONFIG}",
-        folder.display()
-    );
+    let shown = folder.display();
+    ensure!(JobResults::is_at(folder), "{shown} is not a job's folder: it has no {CONFIG}");
     Ok(())
 }
 

@@ -3,7 +3,6 @@
 //! [`JobFolder`] writes the folder, and [`JobResults`] reads it. Harbor's tools read it too. What
 //! Harbor has no field for is under the key `drydock`, and only that key is read back.
 
-mod explain;
 mod files;
 mod folder;
 mod harbor;
@@ -12,10 +11,9 @@ mod plan;
 mod record;
 mod roster;
 
-pub use explain::why;
 pub use files::{FORMAT, write_whole};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
 pub use job::{JobResults, StoredTrial};
 pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings};
-pub use record::{Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord, VerifierMode};
+pub use record::{Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord, VerifierMode, why};
 pub use roster::{IntakeResult, Listing, Roster, Ruling, Verdict};

@@ -7,6 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 use uuid::Uuid;
 
 use super::{
@@ -14,10 +15,7 @@ use super::{
     roster::{Listing, Roster},
 };
 use crate::{
-    Variables, digest,
-    limits::Limits,
-    model::ModelConfig,
-    network::{NetworkOverride, OverrideMode},
+    Variables, container::Limits, digest, model::ModelConfig, network::NetworkOverride,
     placement::Placement,
 };
 
@@ -50,12 +48,14 @@ pub struct Plan {
 }
 
 /// Everything that can change a score, apart from the agent and the task. The field names are part
-/// of [`Settings::hash`].
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// of [`Settings::hash`]. With the defaults, tasks run as they are written.
+#[derive(Clone, PartialEq, Serialize, Deserialize, SmartDefault)]
 pub struct Settings {
     /// Multiplies each task's time limits.
+    #[default(1.0)]
     pub timeout_multiplier: f64,
     /// Multiplies each task's memory limit.
+    #[default(1.0)]
     pub memory_headroom: f64,
     /// Changes what the task container may reach while the agent works.
     pub network: NetworkOverride,
@@ -70,28 +70,10 @@ pub struct Settings {
     /// More variables for the tests.
     pub verifier_env: Variables,
     /// The limits of the agent's own container.
+    #[default(Self::AGENT_LIMITS)]
     pub agent_limits: Limits,
     /// The model that the gateway offers, if any.
     pub model: Option<ModelConfig>,
-}
-
-impl Default for Settings {
-    /// With the defaults, tasks run as they are written.
-    fn default() -> Self {
-        let as_asked = NetworkOverride { mode: OverrideMode::Task, hosts: Vec::new() };
-        Self {
-            timeout_multiplier: 1.0,
-            memory_headroom: 1.0,
-            network: as_asked.clone(),
-            verifier_network: as_asked,
-            gateway_in_task: false,
-            end_leftovers: false,
-            reward_range: None,
-            verifier_env: Variables::new(),
-            agent_limits: Self::AGENT_LIMITS,
-            model: None,
-        }
-    }
 }
 
 impl Settings {

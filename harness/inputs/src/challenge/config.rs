@@ -89,21 +89,15 @@ impl Challenge {
         ensure!(!self.name.trim().is_empty(), "name is empty");
         ensure!(!self.tasks.is_empty(), "tasks names no folder");
         ensure!((1..=1000).contains(&self.attempts), "attempts must be from 1 to 1000");
-        ensure!(
-            (0.001..=1000.0).contains(&timeout_multiplier),
-            "timeout_multiplier must be from 0.001 to 1000"
-        );
+        let is_multiplier = (0.001..=1000.0).contains(&timeout_multiplier);
+        ensure!(is_multiplier, "timeout_multiplier must be from 0.001 to 1000");
         ensure!((1.0..=100.0).contains(&memory_headroom), "memory_headroom must be from 1 to 100");
         let is_range = |[low, high]: [f64; 2]| low.is_finite() && high.is_finite() && low < high;
-        ensure!(
-            reward_range.is_some_and(is_range),
-            "reward_range must be two numbers, the lower first"
-        );
+        let has_range = reward_range.is_some_and(is_range);
+        ensure!(has_range, "reward_range must be two numbers, the lower first");
         let Limits { cpus, memory_mb, processes } = agent_limits;
-        ensure!(
-            (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16,
-            "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes"
-        );
+        let is_enough = (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16;
+        ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
         for WrittenRuling { participant, reason, .. } in &self.rulings {
             ensure!(!reason.trim().is_empty(), "the ruling on {participant:?} gives no reason");
         }

@@ -73,12 +73,11 @@ pub fn intake(
         submissions.push(listing);
     }
     rulings::check(&challenge.rulings, &submissions).with_context(|| file.display().to_string())?;
-    let Challenge { name, rules, hold_on, .. } = challenge;
     let roster = Roster {
-        name: name.clone(),
+        name: challenge.name.clone(),
         file: fs_err::canonicalize(file)?,
-        rules: rules.clone(),
-        hold_on: hold_on.clone(),
+        rules: challenge.rules.clone(),
+        hold_on: challenge.hold_on.clone(),
         submissions,
     };
     Ok((roster, entrants))

@@ -43,10 +43,8 @@ pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<TempDir>> {
 /// The toolchain's own target on Linux, which needs nothing installed, and musl elsewhere.
 fn default_target(folder: &Path) -> Result<String> {
     let host = output(Command::new("rustc").args(["--print", "host-tuple"]).current_dir(folder))?;
-    Ok(match host.trim() {
-        host if host.contains("-linux-") => host.to_owned(),
-        _ => format!("{}-unknown-linux-musl", env::consts::ARCH),
-    })
+    let musl = format!("{}-unknown-linux-musl", env::consts::ARCH);
+    Ok(if host.contains("-linux-") { host.trim().to_owned() } else { musl })
 }
 
 fn compile(folder: &Path, name: &str, target: &str) -> Result<PathBuf> {
@@ -58,15 +56,12 @@ fn compile(folder: &Path, name: &str, target: &str) -> Result<PathBuf> {
     // With an explicit `--target`, these flags do not apply to build scripts and macros, which
     // cannot be static.
     let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -C target-feature=+crt-static";
-    let messages = output(
-        Command::new("cargo")
-            .args(["build", "--release", "--message-format=json-render-diagnostics"])
-            .args([format!("--bin={name}"), format!("--target={target}")])
-            .env("RUSTFLAGS", flags)
-            .env_remove("CARGO_ENCODED_RUSTFLAGS")
-            .current_dir(folder),
-    )
-    .with_context(|| format!("cannot build {name} for {target}"))?;
+    let mut cargo = Command::new("cargo");
+    cargo.args(["build", "--release", "--message-format=json-render-diagnostics"]);
+    cargo.args([format!("--bin={name}"), format!("--target={target}")]).current_dir(folder);
+    cargo.env("RUSTFLAGS", flags).env_remove("CARGO_ENCODED_RUSTFLAGS");
+    let messages =
+        output(&mut cargo).with_context(|| format!("cannot build {name} for {target}"))?;
     let artifact = messages.lines().rev().find_map(|line| serde_json::from_str(line).ok());
     let Artifact { executable } = artifact.context("cargo did not say what it built")?;
     Ok(executable)

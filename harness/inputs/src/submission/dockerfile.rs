@@ -2,11 +2,10 @@
 //! on the engine may hold a task's tests. A line is refused if builders such as BuildKit and
 //! Buildah read it differently.
 
-use drydock_core::{Rules, text};
+use drydock_core::{BASE_IMAGE, Rules, same_image, text};
 
 use super::{
-    images::check_image,
-    refusal::{Code, LoadError, refuse},
+    refusal::{Code, LoadError, excerpt, refuse},
     snapshot::Snapshot,
 };
 
@@ -102,9 +101,8 @@ impl Build<'_> {
     fn check_flag(&self, flag: &str) -> Result<(), LoadError> {
         let is_plain = flag.is_ascii() && !flag.contains(['\\', '\'']);
         if !is_plain || !flag.matches('"').count().is_multiple_of(2) {
-            return Err(
-                self.refuse("write flags in ASCII, with no space, backslash or single quote")
-            );
+            let advice = "write flags in ASCII, with no space, backslash or single quote";
+            return Err(self.refuse(advice));
         }
         let flag = flag.replace('"', "");
         let (name, value) = flag.split_once('=').unwrap_or((&flag, ""));
@@ -167,4 +165,16 @@ fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim_start();
     let (word, rest) = text.split_once([' ', '\t']).unwrap_or((text, ""));
     (word, rest.trim_start())
+}
+
+/// Refuses an image that is not listed. `place` is where the submission names it.
+pub fn check_image(rules: &Rules, place: &str, image: &str) -> Result<(), LoadError> {
+    let mut listed = vec![BASE_IMAGE];
+    listed.extend(rules.images.iter().map(String::as_str));
+    if rules.allows_any_image() || listed.iter().any(|listed| same_image(listed, image)) {
+        return Ok(());
+    }
+    let image = excerpt(image);
+    let listed = listed.join(", ");
+    refuse!(ImageNotAllowed, "{place}: the image `{image}` is not allowed; the rules list {listed}")
 }

@@ -15,7 +15,6 @@ mod dockerfile;
 mod entry_point;
 mod folder;
 mod ignored;
-mod images;
 mod kind;
 mod load;
 mod pack;

@@ -43,9 +43,8 @@ pub fn pack(
         Kind::Program { .. } => &rules.program,
     };
 
-    let mut draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(parent(&path))?;
+    let mode = Permissions::from_mode(0o666);
+    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(parent(&path))?;
     draft.write_all(&zip_tree(submission.root(), limits)?)?;
     let hash = Submission::load(utf8(draft.path())?, rules, None)?.hash;
     draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
@@ -76,10 +75,8 @@ fn destination(folder: &Path, output: Option<&Path>) -> Result<PathBuf> {
 }
 
 fn was_packed_by_drydock(path: &Path) -> bool {
-    path.is_file()
-        && fs_err::File::open(path).is_ok_and(|file| {
-            ZipArchive::new(file).is_ok_and(|zip| zip.comment() == ZIP_COMMENT.as_bytes())
-        })
+    let open = || ZipArchive::new(fs_err::File::open(path)?);
+    path.is_file() && open().is_ok_and(|zip| zip.comment() == ZIP_COMMENT.as_bytes())
 }
 
 fn parent(path: &Path) -> &Path {
@@ -98,31 +95,22 @@ fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
         if found.file_type().is_file() {
             let name = utf8(found.path().strip_prefix(root)?)?;
             let content = fs_err::read(found.path())?;
-            let mode = found.metadata()?.permissions().mode();
-            let mut single = zip_file(name, &content, mode, CompressionMethod::Deflated)?;
+            let options = SimpleFileOptions::default()
+                .last_modified_time(DateTime::default())
+                .unix_permissions(found.metadata()?.permissions().mode());
+            let zip_alone = |method| {
+                let mut single = ZipWriter::new(Cursor::new(Vec::new()));
+                single.start_file(name, options.compression_method(method))?;
+                single.write_all(&content)?;
+                single.finish_into_readable()
+            };
+            let mut single = zip_alone(CompressionMethod::Deflated)?;
             // A file that compresses past `max_ratio` would be refused, so store it uncompressed.
             if !limits.allows_ratio(content.len() as u64, single.by_index(0)?.compressed_size()) {
-                single = zip_file(name, &content, mode, CompressionMethod::Stored)?;
+                single = zip_alone(CompressionMethod::Stored)?;
             }
             zip.merge_archive(single)?;
         }
     }
     Ok(zip.finish()?.into_inner())
-}
-
-/// A ZIP of one file.
-fn zip_file(
-    name: &str,
-    content: &[u8],
-    mode: u32,
-    method: CompressionMethod,
-) -> Result<ZipArchive<Cursor<Vec<u8>>>> {
-    let options = SimpleFileOptions::default()
-        .compression_method(method)
-        .last_modified_time(DateTime::default())
-        .unix_permissions(mode);
-    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file(name, options)?;
-    zip.write_all(content)?;
-    Ok(zip.finish_into_readable()?)
 }

@@ -6,8 +6,8 @@ use drydock_core::{Rules, is_base_image, text};
 use serde::Deserialize;
 
 use super::{
-    dockerfile, ignored,
-    images::check_image,
+    dockerfile::{self, check_image},
+    ignored,
     kind::{Image, Kind},
     refusal::{Code, LoadError, excerpt, refuse},
     snapshot::{self, Snapshot},
@@ -39,10 +39,9 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
     {
         return Err(invalid("`command` must list a program and its arguments, like [\"./run\"]"));
     }
-    let image = choose_image(snapshot, image, rules)?;
-    for path in
-        command.iter().filter_map(|word| submission_path(word)).filter(|path| snapshot.has(path))
-    {
+    let image = image_of(snapshot, image, rules)?;
+    let paths = command.iter().filter_map(|word| submission_path(word));
+    for path in paths.filter(|path| snapshot.has(path)) {
         repair_script(&snapshot.root().join(path))?;
     }
 
@@ -55,9 +54,7 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
         // A bare name is looked up on the image's PATH.
         Some(path) if program.contains(['/', '\\']) => return Err(missing(snapshot, &path)),
         _ if program.contains(' ') && !program.starts_with('/') => {
-            return Err(invalid(
-                "give each word of `command` its own quotes: [\"sh\", \"run.sh\"]",
-            ));
+            return Err(invalid(r#"give each word of `command` its own quotes: ["sh", "run.sh"]"#));
         }
         _ => {}
     }
@@ -76,11 +73,7 @@ fn invalid(fault: &str) -> LoadError {
     Code::InvalidManifest.because(format!("{MANIFEST}: {fault}"))
 }
 
-fn choose_image(
-    snapshot: &Snapshot,
-    named: Option<String>,
-    rules: &Rules,
-) -> Result<Image, LoadError> {
+fn image_of(snapshot: &Snapshot, named: Option<String>, rules: &Rules) -> Result<Image, LoadError> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c))
@@ -128,9 +121,9 @@ fn make_runnable(snapshot: &Snapshot, path: &str) -> Result<(), LoadError> {
 
 /// Removes the byte order mark and the CRLF line endings that Windows editors give a `#!` script.
 fn repair_script(file: &Path) -> Result<(), LoadError> {
-    let is_script = String::from_utf8_lossy(&first_bytes(file)?)
-        .trim_start_matches('\u{feff}')
-        .starts_with("#!");
+    let start = first_bytes(file)?;
+    let is_script =
+        String::from_utf8_lossy(&start).trim_start_matches('\u{feff}').starts_with("#!");
     // A script with binary data after it is left as it is.
     if is_script && let Ok(script) = String::from_utf8(fs_err::read(file)?) {
         let script = script.trim_start_matches('\u{feff}');

@@ -22,7 +22,7 @@ const OPERATORS: [&str; 8] = ["===", "==", "~=", "!=", "<=", ">=", "<", ">"];
 
 /// The submission's requirements, those of `-r` files included: sorted, one a line.
 pub fn read(snapshot: &Snapshot) -> Result<Option<String>, LoadError> {
-    let mut pending: Vec<_> = snapshot.has(FILE).then(|| FILE.to_owned()).into_iter().collect();
+    let mut pending = if snapshot.has(FILE) { vec![FILE.to_owned()] } else { Vec::new() };
     let mut seen: HashSet<_> = pending.iter().cloned().collect();
     let mut requirements = Vec::new();
     while let Some(file) = pending.pop() {

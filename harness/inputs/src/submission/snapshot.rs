@@ -69,9 +69,8 @@ pub fn check_entries<'a>(
             return Err(duplicate(&entry.path));
         }
     }
-    let mut folders = entries
-        .clone()
-        .flat_map(|entry| entry.path.match_indices('/').map(|(end, _)| &entry.path[..end]));
+    let folders_of = |path: &'a str| path.match_indices('/').map(|(end, _)| &path[..end]);
+    let mut folders = entries.clone().flat_map(|entry| folders_of(&entry.path));
     if let Some(both) = folders.find(|folder| paths.contains(folder)) {
         return Err(duplicate(both));
     }

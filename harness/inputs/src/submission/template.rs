@@ -23,10 +23,7 @@ static RUST_FOLDERS: [(&str, Dir); 4] = [
 ];
 const RUST_FILES: &[(&str, &str)] = &[
     ("baseagent/Cargo.toml", include_str!("../../../../baseagent/Cargo.toml")),
-    (
-        "baseagent/baseagent.example.toml",
-        include_str!("../../../../baseagent/baseagent.example.toml"),
-    ),
+    ("baseagent/baseagent.example.toml", EXAMPLE_SETTINGS),
     ("bridge/Cargo.toml", include_str!("../../../bridge/Cargo.toml")),
     ("Cargo.lock", include_str!("../../../../Cargo.lock")),
     ("LICENSE", include_str!("../../../../LICENSE")),
@@ -34,6 +31,7 @@ const RUST_FILES: &[(&str, &str)] = &[
     ("rustfmt.toml", include_str!("../../../../rustfmt.toml")),
     (".gitignore", "/target/\n/results/\n.env\n"),
 ];
+const EXAMPLE_SETTINGS: &str = include_str!("../../../../baseagent/baseagent.example.toml");
 const WORKSPACE: &str = include_str!("../../../../Cargo.toml");
 
 /// The files of a new agent or task.

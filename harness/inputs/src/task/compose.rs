@@ -46,14 +46,10 @@ impl Compose {
         file.is_file().then(|| Self { file, model: Value::Null, images: BTreeMap::new() })
     }
 
-    /// Has Compose parse the file, with `variables` for its `${NAME}`. If the file gives the
+    /// Has Compose parse the file, with `env` for its `${NAME}`. If the file gives the
     /// service `main` an image, that replaces `task_image`.
-    pub(super) fn read(
-        &mut self,
-        variables: &Variables,
-        task_image: &mut ImageSource,
-    ) -> Result<()> {
-        let parsed = normalize(&self.file, variables);
+    pub(super) fn read(&mut self, env: &Variables, task_image: &mut ImageSource) -> Result<()> {
+        let parsed = normalize(&self.file, env);
         self.model = parsed.with_context(|| self.file.display().to_string())?;
         for (name, service) in members(&self.model["services"]) {
             let mut source = source_of(service, task_image.build_timeout);
@@ -99,9 +95,8 @@ fn normalize(file: &Path, variables: &Variables) -> Result<Value> {
     let folder = file.parent().unwrap_or(file);
     let mut command = Command::new(words[0]);
     // `${NAME}` in the file sees the task's own variables, and not this machine's.
-    let needed = ["PATH", "HOME", "DOCKER_CONFIG"]
-        .into_iter()
-        .filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let needed = ["PATH", "HOME", "DOCKER_CONFIG"];
+    let needed = needed.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     command.env_clear().envs(variables).envs(needed).env("CONTEXT_DIR", folder);
     command.args(&words[1..]).args(["--project-name", "task", "--project-directory"]).arg(folder);
     command.arg("--file").arg(base.path()).arg("--file").arg(file);

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{bail, ensure};
 use drydock_bridge::McpServer;
-pub use drydock_core::VerifierMode;
+use drydock_core::{Variables, VerifierMode};
 use serde::{
     Deserialize, Deserializer,
     de::{Error, IgnoredAny},
 };
+use smart_default::SmartDefault;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,7 +46,7 @@ pub struct Agent {
 pub struct Verifier {
     pub timeout_sec: Option<Seconds>,
     pub user: Option<User>,
-    pub env: BTreeMap<String, String>,
+    pub env: Variables,
     pub network_mode: Option<NetworkMode>,
     pub allowed_hosts: Option<Vec<String>>,
     pub environment_mode: Option<VerifierMode>,
@@ -69,7 +70,7 @@ pub struct Environment {
     pub _gpu_types: IgnoredAny,
     pub tpu: Option<IgnoredAny>,
     pub workdir: Option<String>,
-    pub env: BTreeMap<String, String>,
+    pub env: Variables,
     pub allow_internet: Option<bool>,
     pub network_mode: Option<NetworkMode>,
     pub allowed_hosts: Option<Vec<String>>,
@@ -81,7 +82,7 @@ pub struct Environment {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Solution {
-    pub env: BTreeMap<String, String>,
+    pub env: Variables,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -125,34 +126,25 @@ pub enum RewardStrategy {
 }
 
 /// A command that must succeed before the agent starts. Times are in seconds.
-#[derive(Clone, Debug, serde::Serialize, Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Healthcheck {
     /// The shell command.
     pub command: String,
     /// The wait between tries.
+    #[default(5.0)]
     pub interval_sec: f64,
     /// The time limit of one try.
+    #[default(30.0)]
     pub timeout_sec: f64,
     /// For this long after the start, a failure does not count against `retries`.
     pub start_period_sec: f64,
     /// The wait between tries during the start period.
+    #[default(5.0)]
     pub start_interval_sec: f64,
     /// How many failures make the check fail.
+    #[default(3)]
     pub retries: u32,
-}
-
-impl Default for Healthcheck {
-    fn default() -> Self {
-        Self {
-            command: String::new(),
-            interval_sec: 5.0,
-            timeout_sec: 30.0,
-            start_period_sec: 0.0,
-            start_interval_sec: 5.0,
-            retries: 3,
-        }
-    }
 }
 
 impl Healthcheck {
@@ -275,18 +267,11 @@ impl TryFrom<String> for Size {
 }
 
 /// A user's name or number.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, strum::Display)]
 #[serde(untagged, expecting = "a user is a name or a number")]
 pub enum User {
+    #[strum(transparent)]
     Name(String),
+    #[strum(to_string = "{0}")]
     Id(u32),
-}
-
-impl From<User> for String {
-    fn from(user: User) -> Self {
-        match user {
-            User::Name(name) => name,
-            User::Id(id) => id.to_string(),
-        }
-    }
 }

@@ -1,12 +1,13 @@
-//! Finds task folders under the paths that a user names.
+//! Finds task folders under the paths that a user names. A git URL is fetched first.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use drydock_core::{host, text};
+use etcetera::base_strategy::{BaseStrategy, Xdg};
 use globset::GlobMatcher;
 
-use super::dataset;
-use crate::files::visible_entries;
+use crate::{files::visible_entries, git};
 
 /// How many levels of folders are searched below a path.
 const MAX_DEPTH: usize = 3;
@@ -26,13 +27,11 @@ pub struct Filter {
 pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
-        let path = dataset::local(path)?;
+        let path = local_folder(path)?;
         let shown = path.display();
         ensure!(path.exists(), "{shown} does not exist");
-        ensure!(
-            path.is_dir(),
-            "{shown} is not a folder; name a task's folder, or a folder of tasks"
-        );
+        let is_folder = path.is_dir();
+        ensure!(is_folder, "{shown} is not a folder; name a task's folder, or a folder of tasks");
         let before = found.len();
         search(&path, MAX_DEPTH, &mut found)?;
         let has_tasks = found.len() > before;
@@ -43,32 +42,29 @@ pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
     named.sort();
     named.dedup_by(|a, b| a.0 == b.0 && a.1.canonicalize().ok() == b.1.canonicalize().ok());
 
-    for glob in &filter.include_task_name {
+    let Filter { include_task_name: included, exclude_task_name: excluded, n_tasks } = filter;
+    for glob in included {
         let has_match = named.iter().any(|(name, _)| glob.is_match(name));
         ensure!(has_match, "no task's name matches {:?}", glob.glob().glob());
     }
     let matches = |globs: &[GlobMatcher], name: &str| globs.iter().any(|glob| glob.is_match(name));
-    named.retain(|(name, _)| {
-        filter.include_task_name.is_empty() || matches(&filter.include_task_name, name)
-    });
-    named.retain(|(name, _)| !matches(&filter.exclude_task_name, name));
+    named.retain(|(name, _)| included.is_empty() || matches(included, name));
+    named.retain(|(name, _)| !matches(excluded, name));
     ensure!(!named.is_empty(), "every task is excluded");
-    if let Some([(name, first), (_, second)]) = named.windows(2).find(|pair| pair[0].0 == pair[1].0)
-    {
+    let namesakes = named.windows(2).find(|pair| pair[0].0 == pair[1].0);
+    if let Some([(name, first), (_, second)]) = namesakes {
         bail!("two tasks are named {name:?}: {} and {}", first.display(), second.display());
     }
-    named.truncate(filter.n_tasks.map_or(usize::MAX, usize::from));
+    named.truncate(n_tasks.map_or(usize::MAX, usize::from));
     Ok(named.into_iter().map(|(_, path)| path).collect())
 }
 
 /// The folder of the only task at `path`.
 pub fn discover_one(path: &Path, filter: &Filter) -> Result<PathBuf> {
     let mut found = discover(&[path.to_owned()], filter)?;
-    let count = drydock_core::text::count(found.len(), "task");
-    ensure!(
-        found.len() == 1,
-        "there are {count} there; name one's folder, or pick it with -i NAME"
-    );
+    let count = text::count(found.len(), "task");
+    let is_single = found.len() == 1;
+    ensure!(is_single, "there are {count} there; name one's folder, or pick it with -i NAME");
     Ok(found.remove(0))
 }
 
@@ -91,4 +87,28 @@ pub fn name_of(folder: &Path) -> Result<String> {
     let real = if folder.file_name().is_some() { folder } else { &fs_err::canonicalize(folder)? };
     let name = real.file_name().and_then(|name| name.to_str());
     Ok(name.with_context(|| format!("the name of {} is not UTF-8", folder.display()))?.to_owned())
+}
+
+/// Returns `path` itself or, if it is a git URL, a checkout in the user's cache.
+fn local_folder(path: &Path) -> Result<PathBuf> {
+    let Some(url) = path.to_str().filter(|text| git::is_url(text)) else {
+        return Ok(path.to_owned());
+    };
+    // The XDG layout is used on macOS too: `$XDG_CACHE_HOME`, or else `~/.cache`.
+    let cache = Xdg::new().context("there is no folder to cache tasks in; set HOME")?.cache_dir();
+    let folder = fs_err::canonicalize(git::cached(url, &cache.join("drydock/datasets"))?)?;
+
+    // A link out of the repository would let someone else's task give this machine's files to an
+    // agent.
+    for entry in walkdir::WalkDir::new(&folder) {
+        let entry = entry?;
+        let target = entry.path_is_symlink().then(|| entry.path().canonicalize().ok()).flatten();
+        ensure!(
+            target.is_none_or(|target| target.starts_with(&folder)),
+            "{} in {} is a link that leads out of the repository",
+            entry.path().strip_prefix(&folder)?.display(),
+            host::hosts_only(url)
+        );
+    }
+    Ok(folder)
 }

@@ -61,10 +61,8 @@ impl Environment {
         let memory_mb = size("memory", declared.memory_mb, declared.memory)?;
         let memory_mb = memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb);
         ensure!(cpus >= 0.01 && cpus.is_finite(), "[{table}] cpus must be at least 0.01");
-        ensure!(
-            (16..1 << 32).contains(&memory_mb),
-            "[{table}] memory must be at least 16 MB, and in MB"
-        );
+        let is_in_range = (16..1 << 32).contains(&memory_mb);
+        ensure!(is_in_range, "[{table}] memory must be at least 16 MB, and in MB");
         let is_absolute = declared.workdir.as_ref().is_none_or(|path| path.starts_with('/'));
         ensure!(is_absolute, "[{table}] workdir must start with /");
 
@@ -75,18 +73,15 @@ impl Environment {
         let has_files = is_prebuilt && table == "environment" && folder.is_dir();
         let build_timeout = declared.build_timeout_sec.map_or(DEFAULT_BUILD_TIMEOUT, |it| it.0);
         // `allow_internet` is Harbor's older way to say `network_mode`.
-        let default_network = match declared.allow_internet {
-            Some(true) => NetworkPolicy::Public,
-            _ => NetworkPolicy::NoNetwork,
-        };
+        let is_online = declared.allow_internet == Some(true);
+        let fallback = if is_online { NetworkPolicy::Public } else { NetworkPolicy::NoNetwork };
         Ok(Self {
             image: ImageSource { name, context, build_timeout, ..ImageSource::default() },
             limits: Limits { cpus, memory_mb, ..DEFAULT_LIMITS },
             storage_mb: size("storage", declared.storage_mb, declared.storage)?,
             workdir: declared.workdir.clone(),
             env: declared.env.clone(),
-            network: policy(declared.network_mode, &declared.allowed_hosts)?
-                .unwrap_or(default_network),
+            network: policy(declared.network_mode, &declared.allowed_hosts)?.unwrap_or(fallback),
             healthcheck: declared.healthcheck.clone().map(Healthcheck::checked).transpose()?,
             compose,
             files: has_files.then(|| folder.to_owned()),
@@ -118,10 +113,8 @@ pub(super) fn policy(
 ) -> Result<Option<NetworkPolicy>> {
     let hosts = hosts.iter().flatten().map(|host| host.parse().map_err(anyhow::Error::msg));
     let hosts: Vec<Host> = hosts.collect::<Result<_>>()?;
-    ensure!(
-        hosts.is_empty() || mode == Some(NetworkMode::Allowlist),
-        "allowed_hosts needs network_mode = \"allowlist\""
-    );
+    let is_allowlist = mode == Some(NetworkMode::Allowlist);
+    ensure!(hosts.is_empty() || is_allowlist, "allowed_hosts needs network_mode = \"allowlist\"");
     Ok(mode.map(|mode| match mode {
         NetworkMode::NoNetwork => NetworkPolicy::NoNetwork,
         NetworkMode::Public => NetworkPolicy::Public,

@@ -116,32 +116,24 @@ fn windows_scripts(task: &Path) -> impl Iterator<Item = Finding> {
         let first_line = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
         is_script && (first_line.ends_with(b"\r") || content.starts_with("\u{feff}".as_bytes()))
     };
-    small_files(task).filter(is_affected).map(|(path, _)| {
-        Finding::warning(format!(
-            "{} has CRLF line ends or a byte order mark, which break a script on Linux",
-            path.display()
-        ))
-    })
+    let fault = "has CRLF line ends or a byte order mark, which break a script on Linux";
+    let scripts = small_files(task).filter(is_affected);
+    scripts.map(move |(path, _)| Finding::warning(format!("{} {fault}", path.display())))
 }
 
 fn missing_solutions(task: &Task) -> Vec<Finding> {
     let scripts = task.steps.iter().map(|step| step.solution.join("solve.sh"));
-    let finding = |script: PathBuf| {
-        let script = script.display();
-        Finding::error(format!("{script} is missing, so nothing shows that the task can be solved"))
-    };
+    let fault = "is missing, so nothing shows that the task can be solved";
+    let finding = |script: PathBuf| Finding::error(format!("{} {fault}", script.display()));
     scripts.filter(|script| !script.is_file()).map(finding).collect()
 }
 
 fn unlisted_steps(task: &Task) -> Vec<Finding> {
     let steps = task.path.join("steps");
-    let mut folders = names_in(&steps);
-    folders.retain(|name| {
-        steps.join(name).is_dir() && task.steps.iter().all(|it| it.name.as_ref() != Some(name))
-    });
-    let finding =
-        |name| Finding::warning(format!("steps/{name} is not among task.toml's [[steps]]"));
-    folders.iter().map(finding).collect()
+    let is_unlisted = |name: &String| task.steps.iter().all(|it| it.name.as_ref() != Some(name));
+    let folders = names_in(&steps).into_iter().filter(|name| steps.join(name).is_dir());
+    let message = |name| format!("steps/{name} is not among task.toml's [[steps]]");
+    folders.filter(is_unlisted).map(message).map(Finding::warning).collect()
 }
 
 /// Tests or a solution in a place where the agent can read them. Data files are not reported, since
@@ -175,9 +167,9 @@ fn leaks(task: &Task) -> Vec<Finding> {
     for (place, words) in commands(&environment.join("Dockerfile")) {
         let copies = ["COPY", "ADD"].contains(&words[0].to_uppercase().as_str());
         if let Some(target) = words.last().filter(|target| copies && is_reserved(target)) {
-            findings.push(Finding::warning(format!(
-                "{place} bakes {target} into the image, where the agent can read it"
-            )));
+            let message =
+                format!("{place} bakes {target} into the image, where the agent can read it");
+            findings.push(Finding::warning(message));
         }
     }
     findings

@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use drydock_bridge::McpServer;
-use drydock_core::{PlannedTask, Variables, digest, text};
+use drydock_core::{PlannedTask, Variables, VerifierMode, digest, text};
 
 use super::{
-    config::{self, RewardStrategy, VerifierMode},
+    config::{self, RewardStrategy},
     discover::name_of,
     environment::Environment,
     step::Step,
@@ -56,26 +56,21 @@ impl Task {
         );
         let mut names = BTreeSet::new();
         for config::Step { name, .. } in &file.steps {
-            ensure!(
-                !name.trim_matches('.').is_empty() && !name.contains(['/', '\\']),
-                "the step name {name:?} is no folder's name"
-            );
+            let is_folder_name = !name.trim_matches('.').is_empty() && !name.contains(['/', '\\']);
+            ensure!(is_folder_name, "the step name {name:?} is no folder's name");
             ensure!(names.insert(name.to_lowercase()), "two steps are named {name:?}");
         }
         if file.steps.is_empty() {
             file.steps.push(config::Step::default());
         }
-        let hash = digest::of_task(&path)?;
-        let name = name_of(folder)?;
         let category = file.metadata.get("category").and_then(toml::Value::as_str);
         let steps = file.steps.iter().map(|step| Step::resolve(step, &file, &path, &environment));
-        let steps = steps.collect::<Result<_>>()?;
-        let mcp_servers = file.environment.mcp_servers.into_iter().map(McpServer::try_from);
+        let mcp_servers = file.environment.mcp_servers.iter().cloned().map(McpServer::try_from);
         Ok(Self {
-            hash,
-            name,
+            hash: digest::of_task(&path)?,
+            name: name_of(folder)?,
             category: category.map(str::to_owned),
-            steps,
+            steps: steps.collect::<Result<_>>()?,
             environment,
             mcp_servers: mcp_servers.collect::<Result<_>>()?,
             skills_dir: file.environment.skills_dir,

@@ -5,7 +5,6 @@
 
 mod compose;
 mod config;
-mod dataset;
 mod discover;
 mod environment;
 pub mod lint;
@@ -15,7 +14,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-pub use config::{Artifact, Healthcheck, Hook, RewardStrategy, VerifierMode};
+pub use config::{Artifact, Healthcheck, Hook, RewardStrategy};
 pub use discover::{Filter, discover, discover_one, name_of};
 pub use environment::Environment;
 pub use load::Task;

@@ -1,10 +1,9 @@
 //! A task's settings as they will be applied. `${NAME}` stays as written, so no secret is shown.
 
-use drydock_core::{NetworkPolicy, text};
+use drydock_core::{NetworkPolicy, VerifierMode, text};
 use serde_json::{Value, json};
 
 use super::{
-    config::VerifierMode,
     environment::Environment,
     load::Task,
     step::{Phase, Step},
@@ -30,7 +29,8 @@ pub fn json(task: &Task) -> Value {
 pub fn lines(task: &Task) -> String {
     let mut settings = json(task);
     let mut take = |key: &str| settings[key].take();
-    let (name, steps) = (take("name"), take("steps"));
+    let name = take("name");
+    take("steps");
     take("format");
     if task.steps.len() == 1 {
         take("multi_step_reward_strategy");
@@ -38,8 +38,7 @@ pub fn lines(task: &Task) -> String {
     let mut lines = Vec::new();
     flatten("name", &name, &mut lines);
     flatten("", &settings, &mut lines);
-    for step in steps.as_array().into_iter().flatten() {
-        let mut step = step.clone();
+    for mut step in task.steps.iter().map(step) {
         lines.push(String::new());
         flatten("step", &step["name"].take(), &mut lines);
         flatten("", &step, &mut lines);
@@ -95,7 +94,7 @@ fn step(step: &Step) -> Value {
     verifier["tests"] = step.tests.iter().map(|path| path.to_string_lossy()).collect();
     let hooks = step.collect.iter().map(|hook| {
         let timeout = hook.timeout_sec.map(|seconds| seconds.0.as_secs_f64());
-        let user = hook.user.clone().map(String::from);
+        let user = hook.user.as_ref().map(ToString::to_string);
         json!({"command": hook.command, "timeout_sec": timeout, "user": user})
     });
     verifier["collect"] = hooks.collect();

@@ -7,10 +7,10 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use drydock_core::{NetworkPolicy, Variables, text};
+use drydock_core::{NetworkPolicy, Variables, VerifierMode, text};
 
 use super::{
-    config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier, VerifierMode},
+    config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier},
     environment::{Environment, policy},
 };
 
@@ -125,7 +125,7 @@ fn agent_phase(own: &config::Agent, file: &config::File, container: &Environment
         .or(policy(task.network_mode, &task.allowed_hosts)?);
     Ok(Phase {
         timeout: own.timeout_sec.or(task.timeout_sec).map_or(DEFAULT_AGENT_TIMEOUT, |it| it.0),
-        user: own.user.clone().or(task.user.clone()).map(String::from),
+        user: own.user.as_ref().or(task.user.as_ref()).map(ToString::to_string),
         network: network.unwrap_or(container.network.clone()),
         env: file.solution.env.clone(),
     })
@@ -137,7 +137,7 @@ fn verifier_phase(own: &Verifier, task: &Verifier, container: &Environment) -> R
         .or(policy(task.network_mode, &task.allowed_hosts)?);
     Ok(Phase {
         timeout: own.timeout_sec.or(task.timeout_sec).map_or(DEFAULT_VERIFIER_TIMEOUT, |it| it.0),
-        user: own.user.clone().or(task.user.clone()).map(String::from),
+        user: own.user.as_ref().or(task.user.as_ref()).map(ToString::to_string),
         network: network.unwrap_or(container.network.clone()),
         env: task.env.clone().into_iter().chain(own.env.clone()).collect(),
     })
@@ -185,16 +185,12 @@ fn artifacts(mut declared: Vec<Artifact>) -> Result<Vec<Artifact>> {
     for Artifact { source, destination, exclude, .. } in &mut declared {
         let has_parent_dir =
             |path: &str| Path::new(path).components().any(|part| part == Component::ParentDir);
-        ensure!(
-            !has_parent_dir(source) && !source.trim_matches(['/', '.']).is_empty(),
-            "the artifact {source:?} must name a file or folder, without `..`"
-        );
+        let is_named = !has_parent_dir(source) && !source.trim_matches(['/', '.']).is_empty();
+        ensure!(is_named, "the artifact {source:?} must name a file or folder, without `..`");
         destination.take_if(|destination| destination.is_empty());
         if let Some(destination) = destination {
-            ensure!(
-                !has_parent_dir(destination) && !destination.starts_with('/'),
-                "the destination {destination:?} must be relative, without `..`"
-            );
+            let is_relative = !has_parent_dir(destination) && !destination.starts_with('/');
+            ensure!(is_relative, "the destination {destination:?} must be relative, without `..`");
         }
         for pattern in exclude {
             globset::Glob::new(pattern)?;

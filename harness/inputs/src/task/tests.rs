@@ -1,4 +1,4 @@
-use drydock_core::{Limits, NetworkPolicy};
+use drydock_core::{Limits, NetworkPolicy, VerifierMode};
 
 use super::*;
 

@@ -9,9 +9,7 @@ use anyhow::Result;
 use drydock_core::{
     TimeSpan, TrialRecord,
     text::count,
-    transcript::{
-        COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ReadExchanges, read_lines,
-    },
+    transcript::{self, Command, Exchange, Prompt, ReadExchanges, read_lines},
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -70,10 +68,10 @@ impl<'a> Detail<'a> {
         name: &'a str,
         record: &TrialRecord,
         limit: usize,
-        read_exchanges: ReadExchanges,
+        read_calls: ReadExchanges,
     ) -> Self {
         let folder = job.join(name);
-        let steps = timeline(&folder, record.time.started_at, read_exchanges);
+        let steps = timeline(&folder, record.time.started_at, read_calls);
         Self {
             name,
             messages: messages(record, limit / 16),
@@ -136,12 +134,12 @@ fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, Strin
     logs
 }
 
-fn timeline(folder: &Path, start: Timestamp, read_exchanges: ReadExchanges) -> Vec<Step> {
+fn timeline(folder: &Path, start: Timestamp, read_calls: ReadExchanges) -> Vec<Step> {
     let since = |time: Timestamp| time.duration_since(start).as_millis() as f64 / 1e3;
-    let turns = read_exchanges(&folder.join(MODEL_CALLS_FILE)).map(|exchanges| {
+    let turns = read_calls(&folder.join(transcript::MODEL_CALLS_FILE)).map(|exchanges| {
         exchanges.into_iter().flat_map(|it| model_steps(since(it.started_at), it)).collect()
     });
-    let commands = read_lines::<Command>(&folder.join(COMMANDS_FILE)).map(|commands| {
+    let commands = read_lines::<Command>(&folder.join(transcript::COMMANDS_FILE)).map(|commands| {
         commands.into_iter().map(|it| command_step(since(it.started_at), it)).collect()
     });
     let or_gap = |steps: Result<Vec<Step>>| {

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    names::{entry_names, title},
     outcome::{Outcome, reward_range},
     sheet::headline,
     summary::{LeaderboardRow, Summary, standings},
-    text::flag_names,
+    text::{entry_names, flag_names, title},
 };
 
 /// Once there are this many phrases, a new reason is shown only in its trial's detail.
@@ -111,16 +110,11 @@ fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut Phrases) -> Lin
         planned.name.strip_prefix(results.task_of(trial)).unwrap_or_default(),
     ];
     let usage = record.map(|record| record.usage).unwrap_or_default();
-    (
-        planned.entry,
-        planned.task,
-        planned.attempt,
-        words.map(|phrase| phrases.index_of(phrase)),
-        trial.points(),
-        record.map(|record| (record.time.seconds() * 10.0).round() / 10.0),
-        usage.cost_usd.map(|cost| (cost * 1e4).round() / 1e4),
-        usage.input_tokens.saturating_add(usage.output_tokens),
-    )
+    let phrases = words.map(|phrase| phrases.index_of(phrase));
+    let seconds = record.map(|record| (record.time.seconds() * 10.0).round() / 10.0);
+    let cost = usage.cost_usd.map(|cost| (cost * 1e4).round() / 1e4);
+    let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
+    (planned.entry, planned.task, planned.attempt, phrases, trial.points(), seconds, cost, tokens)
 }
 
 /// Texts that many trials share. Each is stored once, and referred to by its index.

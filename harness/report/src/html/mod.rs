@@ -13,9 +13,8 @@ use drydock_core::{JobResults, StoredTrial, digest, transcript::ReadExchanges, w
 use serde::Serialize;
 
 pub use self::index::Details;
-use crate::{json::escape_controls, outcome::Outcome};
-
 use self::{detail::Detail, index::Index};
+use crate::{json::escape_controls, outcome::Outcome};
 
 /// The page's name in a job's folder.
 pub const PAGE_FILE: &str = "report.html";
@@ -43,14 +42,10 @@ const MAX_EMBEDDED_BYTES: usize = 8 << 20;
 /// This bounds memory, since each thread may hold a trial's whole record of model calls.
 const MAX_THREADS: usize = 4;
 
-pub fn page(
-    results: &JobResults,
-    details: Details,
-    read_exchanges: ReadExchanges,
-) -> Result<String> {
+pub fn page(results: &JobResults, details: Details, read_calls: ReadExchanges) -> Result<String> {
     let index = script_safe(&Index::of(results, details))?;
     let embedded =
-        if details == Details::Embedded { embed(results, read_exchanges)? } else { String::new() };
+        if details == Details::Embedded { embed(results, read_calls)? } else { String::new() };
     // The content security policy needs a nonce that untrusted text cannot contain. No text can
     // contain its own hash, and a hash keeps the page reproducible.
     let nonce = digest::of_bytes(digest::of_bytes(&index) + &digest::of_bytes(&embedded));
@@ -70,7 +65,7 @@ pub fn page(
 }
 
 /// As many details as fit, those of flagged and failed trials first.
-fn embed(results: &JobResults, read_exchanges: ReadExchanges) -> Result<String> {
+fn embed(results: &JobResults, read_calls: ReadExchanges) -> Result<String> {
     let mut ended: Vec<_> =
         results.trials.iter().filter_map(|trial| Some((trial, trial.record.as_ref()?))).collect();
     ended.sort_by_key(|(trial, record)| {
@@ -84,22 +79,18 @@ fn embed(results: &JobResults, read_exchanges: ReadExchanges) -> Result<String> 
         }
         let name = &trial.planned.name;
         details += if details.is_empty() { "" } else { "," };
-        details += &script_safe(&Detail::read(&results.path, name, record, share, read_exchanges))?;
+        details += &script_safe(&Detail::read(&results.path, name, record, share, read_calls))?;
     }
     Ok(details)
 }
 
 /// Writes the details of these trials of `job`.
-pub fn write_details(
-    job: &Path,
-    trials: &[&StoredTrial],
-    read_exchanges: ReadExchanges,
-) -> Result<()> {
+pub fn write_details(job: &Path, trials: &[&StoredTrial], read_calls: ReadExchanges) -> Result<()> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     let shares = trials.chunks(trials.len().div_ceil(threads).max(1));
     thread::scope(|scope| {
         let write = |share: &[&StoredTrial]| {
-            share.iter().try_for_each(|trial| write_detail(job, trial, read_exchanges))
+            share.iter().try_for_each(|trial| write_detail(job, trial, read_calls))
         };
         let workers: Vec<_> = shares.map(|share| scope.spawn(move || write(share))).collect();
         workers.into_iter().try_for_each(|worker| {
@@ -108,10 +99,10 @@ pub fn write_details(
     })
 }
 
-fn write_detail(job: &Path, trial: &StoredTrial, read_exchanges: ReadExchanges) -> Result<()> {
+fn write_detail(job: &Path, trial: &StoredTrial, read_calls: ReadExchanges) -> Result<()> {
     let Some(record) = &trial.record else { return Ok(()) };
     let name = &trial.planned.name;
-    let detail = script_safe(&Detail::read(job, name, record, MAX_DETAIL_BYTES, read_exchanges))?;
+    let detail = script_safe(&Detail::read(job, name, record, MAX_DETAIL_BYTES, read_calls))?;
     write_whole(&job.join(name).join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
 }
 

@@ -77,7 +77,7 @@ pub async fn run_collect_hooks(sandbox: &Sandbox, step: &Step) -> Result<(), San
     for hook in &step.collect {
         let timeout = hook.timeout_sec.map_or(HOOK_TIMEOUT, |seconds| seconds.0);
         let exec = Exec {
-            user: hook.user.clone().map(String::from),
+            user: hook.user.as_ref().map(ToString::to_string),
             timeout_ms: Some(timeout.as_millis() as u64),
             max_output_bytes: Some(0),
             ..Exec::new(&hook.command)

@@ -38,6 +38,10 @@ const SETTINGS: &[&str] = &[
 const SETTING_PREFIXES: &[&str] =
     &["PIP_", "PYTHON", "PYENV_", "ASDF_", "MISE_", "XDG_", "LC_", "SSL_CERT_"];
 
+/// The older names of some platforms, each with its minor version of glibc.
+const MANYLINUX_ALIASES: [(u32, &str); 3] =
+    [(17, "manylinux2014"), (12, "manylinux2010"), (5, "manylinux1")];
+
 /// The Python that the wheels are for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WheelTarget {
@@ -123,22 +127,17 @@ impl WheelTarget {
     /// The platform tags that run on the target, best first. pip does not derive the older tags
     /// from the newest.
     fn platforms(&self) -> Vec<String> {
-        let mut families = Vec::new();
-        match self.glibc {
-            Some((major, newest)) => {
-                for minor in (5..=newest.min(99)).rev() {
-                    families.push(format!("manylinux_{major}_{minor}"));
-                    families.extend(match minor {
-                        17 => Some("manylinux2014".to_owned()),
-                        12 => Some("manylinux2010".to_owned()),
-                        5 => Some("manylinux1".to_owned()),
-                        _ => None,
-                    });
-                }
-            }
-            None => families.extend(["musllinux_1_2", "musllinux_1_1"].map(String::from)),
+        let arch = &self.arch;
+        let Some((major, newest)) = self.glibc else {
+            return vec![format!("musllinux_1_2_{arch}"), format!("musllinux_1_1_{arch}")];
+        };
+        let mut tags = Vec::new();
+        for minor in (5..=newest.min(99)).rev() {
+            tags.push(format!("manylinux_{major}_{minor}_{arch}"));
+            let alias = MANYLINUX_ALIASES.iter().find(|(version, _)| *version == minor);
+            tags.extend(alias.map(|(_, name)| format!("{name}_{arch}")));
         }
-        families.iter().map(|family| format!("{family}_{}", self.arch)).collect()
+        tags
     }
 }
 

@@ -1,6 +1,8 @@
-//! How a task or an agent names the image that it needs.
+//! What a task or an agent asks of its container: an image, and resources.
 
 use std::{path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 /// Where an image comes from: a name to pull, a folder to build, or both. With both, the folder is
 /// built only if the named image is unavailable.
@@ -28,4 +30,15 @@ impl ImageSource {
     pub fn named(name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..Self::default() }
     }
+}
+
+/// The most that one container may use.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// CPU cores. 0.5 is half of one core's time.
+    pub cpus: f64,
+    /// Memory, in MiB.
+    pub memory_mb: u64,
+    /// Processes and threads together.
+    pub processes: u32,
 }
