@@ -85,12 +85,6 @@ impl Context<'_> {
         let left = self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
         Duration::from_millis(wanted_ms).min(left / 2).as_millis() as u64
     }
-
-    /// The former name of [`Self::cap_timeout_ms`].
-    #[deprecated = "use `cap_timeout_ms`"]
-    pub fn patience_ms(&self, wanted_ms: u64) -> u64 {
-        self.cap_timeout_ms(wanted_ms)
-    }
 }
 
 /// The tools of the run, as `run_script` calls them. The registry implements this.

@@ -176,26 +176,19 @@ impl<'a> Bridge<'a> {
     }
 
     fn exited(&self, exit: &Exit) -> Stopped {
-        let code = exit.code;
+        let exited = format!("it exited with code {}", exit.code);
         match (exit.out_of_memory, self.state.borrow().initialized) {
             (true, _) => Stopped::new(AgentStop::OutOfMemory, "its container ran out of memory"),
-            (_, false) => Stopped::new(
-                AgentStop::LoadFailed,
-                format!("it exited with code {code} before the handshake"),
-            ),
-            _ if code != 0 => {
-                Stopped::new(AgentStop::Crashed, format!("it exited with code {code}"))
-            }
+            (_, false) => Stopped::new(AgentStop::LoadFailed, exited + " before the handshake"),
+            _ if exit.code != 0 => Stopped::new(AgentStop::Crashed, exited),
             _ => Stopped::finished(),
         }
     }
 
     fn initialize(&self, request: &Initialize) -> Result<Answer> {
         if request.protocol != PROTOCOL_VERSION {
-            let message = format!(
-                "this drydock speaks protocol {PROTOCOL_VERSION}, not {}",
-                request.protocol
-            );
+            let asked = request.protocol;
+            let message = format!("this drydock speaks protocol {PROTOCOL_VERSION}, not {asked}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         self.base64.store(request.base64, Ordering::Relaxed);

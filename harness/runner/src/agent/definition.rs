@@ -108,11 +108,8 @@ impl Agent {
             Kind::Oracle => {
                 for step in tasks.iter().flat_map(|task| &task.steps) {
                     let script = step.solution.join("solve.sh");
-                    ensure!(
-                        script.is_file(),
-                        "{} is missing, and oracle runs it",
-                        script.display()
-                    );
+                    let shown = script.display();
+                    ensure!(script.is_file(), "{shown} is missing, and oracle runs it");
                 }
             }
             Kind::Baseagent(_) => ensure!(
@@ -136,9 +133,8 @@ fn baseagent_config(spec: &AgentSpec) -> Result<baseagent::Config> {
             "baseagent has no option {unknown:?}; its settings go in a file, named by --ak config=FILE"
         );
     }
-    spec.config()
-        .map_or(Ok(Default::default()), baseagent::Config::load)
-        .context("baseagent's configuration")
+    let config = spec.config().map(baseagent::Config::load).transpose();
+    Ok(config.context("baseagent's configuration")?.unwrap_or_default())
 }
 
 /// The command that runs a submission, given the folder that holds the Python driver.

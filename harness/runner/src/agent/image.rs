@@ -115,9 +115,8 @@ async fn with_requirements(
     }
     let builder = images.ready_to_build(vec![parent]).await?;
     let _permit = images.begin_build(format!("installing the requirements of {label}")).await?;
-    let target = wheel_target(images, &parent_image)
-        .await
-        .with_context(|| format!("the image {parent} has no working python3"))?;
+    let target = wheel_target(images, &parent_image).await;
+    let target = target.with_context(|| format!("the image {parent} has no working python3"))?;
     let context = tempfile::tempdir()?;
     let wanted = requirements.to_owned();
     let wheels = context.path().to_owned();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{JobResults, Plan, text};
 use drydock_gateway::check_api_format;
 use drydock_inputs::{
@@ -52,12 +52,9 @@ fn select_tasks(
     entrants: &mut [Entrant],
 ) -> Result<Vec<Task>> {
     let Some(selection) = &challenge.selection else { return Ok(tasks) };
-    ensure!(
-        selection.count.get() <= tasks.len(),
-        "[selection] count is {}, but there are only {}",
-        selection.count,
-        text::count(tasks.len(), "task")
-    );
+    let wanted = selection.count.get();
+    let found = text::count(tasks.len(), "task");
+    ensure!(wanted <= tasks.len(), "[selection] count is {wanted}, but there are only {found}");
     let names: Vec<_> = tasks.iter().map(|task| task.name.as_str()).collect();
     if selection.is_the_same_for_all() {
         let picked = selection.pick(&names, "");
@@ -73,10 +70,8 @@ fn select_tasks(
 fn continue_from(plan: &mut Plan, earlier: &JobResults) -> Result<()> {
     let old = &earlier.plan;
     let job = earlier.path.display();
-    ensure!(
-        old.challenge.is_some(),
-        "{job} exists already, and is no challenge's job; pick another --job-name"
-    );
+    let advice = "pick another --job-name";
+    ensure!(old.challenge.is_some(), "{job} exists already, and is no challenge's job; {advice}");
     let tasks = |plan: &Plan| {
         plan.tasks.iter().map(|task| (task.name.clone(), task.hash.clone())).collect::<Vec<_>>()
     };
@@ -89,11 +84,9 @@ fn continue_from(plan: &mut Plan, earlier: &JobResults) -> Result<()> {
         (plan.settings.hash() != old.settings.hash() || plan.attempts != old.attempts, "settings"),
         (an_entry_changed, "selection or agent image"),
     ];
-    for (changed, what) in changes {
-        ensure!(
-            !changed,
-            "the challenge's {what} changed since {job} began, so its scores would not compare; pick another --job-name"
-        );
+    if let Some((_, what)) = changes.iter().find(|(changed, _)| *changed) {
+        let change = format!("the challenge's {what} changed since {job} began");
+        bail!("{change}, so its scores would not compare; {advice}");
     }
     plan.id = old.id;
     plan.started_at = old.started_at;

@@ -13,6 +13,8 @@ use crate::{
     request::{Regrade, Resume, RunOptions},
 };
 
+const HAS_CHANGED: &str = "has changed since this job began; start a new job";
+
 pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
     let mut plan = Plan::load(&resume.job)?;
     let (tasks, variables) = reload_tasks(&plan, options)?;
@@ -21,11 +23,7 @@ pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
         model.validate()?;
     }
     for (task, planned) in tasks.iter().zip(&plan.tasks) {
-        ensure!(
-            task.hash == planned.hash,
-            "the task {} has changed since this job began; start a new job",
-            task.path.display()
-        );
+        ensure!(task.hash == planned.hash, "the task {} {HAS_CHANGED}", task.path.display());
     }
     let work = match &plan.regrade_of {
         Some(earlier) => Work::Regrade(Box::new(JobResults::load(earlier)?)),
@@ -85,10 +83,6 @@ fn reload_agent(entry: &Entry, plan: &Plan, variables: &VariableSources) -> Resu
         }
         None => Agent::load(spec.clone(), variables.fill(&spec.env)?)?,
     };
-    ensure!(
-        agent.entry.hash == entry.hash,
-        "the agent {} has changed since this job began; start a new job",
-        spec.source
-    );
+    ensure!(agent.entry.hash == entry.hash, "the agent {} {HAS_CHANGED}", spec.source);
     Ok(agent)
 }

@@ -28,12 +28,9 @@ pub async fn collect(
         });
         let excluded = GlobSet::new(patterns).map_err(anyhow::Error::from)?;
         let wanted = |path: &str| !excluded.is_match(path);
-        let skipped = sandbox
-            .download(&artifact.source, &saved_at(artifact, folder), &mut allowance, &wanted)
-            .await?;
-        left_out.extend(
-            skipped.into_iter().map(|skipped| format!("{}: {}", skipped.path, skipped.reason)),
-        );
+        let local = saved_at(artifact, folder);
+        let skipped = sandbox.download(&artifact.source, &local, &mut allowance, &wanted).await?;
+        left_out.extend(skipped.iter().map(|it| format!("{}: {}", it.path, it.reason)));
     }
     Ok(left_out)
 }

@@ -61,10 +61,8 @@ pub async fn wait_until_healthy(
         failures += u32::from(counts);
         if counts && failures >= check.retries {
             let times = text::count(failures as usize, "time");
-            return Err(SandboxError::Broken(format!(
-                "the health check failed {times}: {}",
-                check.command
-            )));
+            let why = format!("the health check failed {times}: {}", check.command);
+            return Err(SandboxError::Broken(why));
         }
         let pause = if counts { check.interval_sec } else { check.start_interval_sec };
         sleep(Duration::from_secs_f64(pause)).await;

@@ -62,6 +62,7 @@ impl Steps<'_> {
     /// Runs the steps in order, until one earns no reward or less than its `min_reward`.
     async fn run_all(&mut self, first_runtime: AgentRuntime) -> Result<Verdict, SandboxError> {
         let Self { trial, agent, .. } = *self;
+        let limits = trial.settings.agent_limits;
         let mut first_runtime = Some(first_runtime);
         let mut earned = Vec::new();
         let mut verdict = Verdict::no_reward("no step ran".to_owned());
@@ -74,15 +75,7 @@ impl Steps<'_> {
             // The task's container lasts the whole trial, but the agent gets a new one for each step.
             let runtime = match first_runtime.take() {
                 Some(runtime) => runtime,
-                None => {
-                    agent::start(
-                        agent,
-                        &trial.images.agent,
-                        &*trial.engine,
-                        trial.settings.agent_limits,
-                    )
-                    .await?
-                }
+                None => agent::start(agent, &trial.images.agent, &*trial.engine, limits).await?,
             };
             match self.begin_turn(index, &folder).await {
                 // Before its first turn, the agent cannot be the cause.
@@ -108,7 +101,7 @@ impl Steps<'_> {
         }
         if trial.options.keep && !verdict.passed() {
             let tag = format!("kept-{}", uuid::Uuid::new_v4().simple());
-            match self.sandbox.commit(REPOSITORY, &tag).await {
+            match self.sandbox.container.commit(REPOSITORY, &tag).await {
                 Ok(()) => self.recorder.record.kept_image = Some(format!("{REPOSITORY}:{tag}")),
                 Err(error) => trial.options.events.warn(format!("{error:#}")),
             }

@@ -93,11 +93,6 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Saves the container's files as an image.
-    pub async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
-        self.container.commit(repository, tag).await
-    }
-
     /// Calls one of the guest's own methods.
     pub async fn call_guest<C: GuestMethod>(&self, method: C) -> Result<C::Output, SandboxError> {
         self.must_succeed(CALL_TIMEOUT, self.client.call(C::METHOD, method)).await
