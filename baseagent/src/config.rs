@@ -1,19 +1,17 @@
 //! The settings: one TOML file and the `.env` beside it. `baseagent.example.toml` shows every key.
 
-use std::{
-    collections::BTreeMap,
-    fmt, fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs, io};
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use crate::{
-    Hook, Person, Tool, history, hooks::CommandHook, mcp, model, permissions::Permissions,
-    tool::DynTool, tools,
-};
+use crate::hooks::CommandHook;
+use crate::permissions::Permissions;
+use crate::tool::DynTool;
+use crate::{Hook, Person, Tool, history, mcp, model, tools};
 
 /// How the agent behaves. The default needs no file.
 #[derive(Clone, Default, Deserialize)]

@@ -5,7 +5,9 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Context, Output, ToolError, error::bail, tool::schema};
+use crate::error::bail;
+use crate::tool::schema;
+use crate::{Context, Output, ToolError};
 
 const COMMAND_TIMEOUT_MS: u64 = 30_000;
 

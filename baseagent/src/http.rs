@@ -1,8 +1,10 @@
 //! The HTTP client, for the model and for MCP servers.
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
+use std::time::Duration;
 
-use reqwest::{ClientBuilder, Url, redirect::Policy};
+use reqwest::redirect::Policy;
+use reqwest::{ClientBuilder, Url};
 
 /// Starts building a client that will only be used for `url`.
 pub(crate) fn client_builder(url: &str) -> Result<ClientBuilder, String> {

@@ -2,13 +2,11 @@
 
 mod terminal;
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    io::{self, IsTerminal, Write},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use baseagent::Config;
 use clap::Parser;

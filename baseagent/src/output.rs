@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{ToolError, picture, picture::Picture};
+use crate::picture::Picture;
+use crate::{ToolError, picture};
 
 /// What a call gives the model.
 #[derive(Clone, Debug, Default, PartialEq)]

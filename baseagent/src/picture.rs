@@ -1,8 +1,10 @@
 //! Pictures, checked and scaled to what a model accepts.
 
-use std::{io::Cursor, sync::Arc};
+use std::io::Cursor;
+use std::sync::Arc;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use image::{DynamicImage, ImageFormat, ImageReader, ImageResult, Limits};
 
 /// The longest side in pixels. Providers scale down larger pictures anyway.

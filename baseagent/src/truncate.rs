@@ -31,7 +31,8 @@ pub(crate) fn truncate(text: &mut String, limit: usize, omitted_bytes: u64) {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 

@@ -1,18 +1,14 @@
 //! The environment as tools see it: the current directory, the base directory that confines file
 //! tools, reads and writes of whole files, and the commands that run in the background.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use drydock_bridge::{Detach, Environment, Handle, Kind, ReadFile, Stat, WriteFile};
 
-use crate::{
-    ToolError,
-    error::{Result, bail},
-};
+use crate::ToolError;
+use crate::error::{Result, bail};
 
 /// The largest file that a tool holds in memory.
 const MAX_FILE_BYTES: usize = 32 << 20;

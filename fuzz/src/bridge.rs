@@ -1,13 +1,13 @@
 //! Fuzzes the requests that an agent sends to drydock.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use drydock_bridge::{
-    Backend, Data, Error, ErrorKind, Finish, Initialize, Request, Result,
-    rpc::{self, Encoding, Service},
-};
+use drydock_bridge::rpc::{self, Encoding, Service};
+use drydock_bridge::{Backend, Data, Error, ErrorKind, Finish, Initialize, Request, Result};
 use futures_util::future::BoxFuture;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::support::{block_on, in_chunks, member, messages};
 

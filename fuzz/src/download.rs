@@ -1,6 +1,8 @@
 //! Fuzzes the listing that a container gives for a folder that drydock downloads.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use drydock_bridge::{
     Allowance, Backend, Chunk, Entry, Environment, Error, ErrorKind, Kind, Listing, Reply, Request,

@@ -6,11 +6,10 @@ use drydock_bridge::{
     Environment, ErrorKind, Exec, Find, FindLine, Grep, Operation, ReadFile, Spawn, Stat, Walk,
     Write, rpc,
 };
-use futures_util::{
-    FutureExt,
-    future::{LocalBoxFuture, join_all},
-};
-use serde::{Serialize, de::DeserializeOwned};
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;
 

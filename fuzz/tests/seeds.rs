@@ -1,6 +1,7 @@
 //! Runs each target on its seeds, with no fuzzer, so that a target cannot fall out of date unseen.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 #[test]
 fn every_target_passes_its_seeds() {

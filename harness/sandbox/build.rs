@@ -1,6 +1,9 @@
 //! Builds the guest as a static Linux program, for drydock to embed.
 
-use std::{env, error::Error, fs, path::PathBuf, process::Command};
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=DRYDOCK_PREBUILT_GUEST");

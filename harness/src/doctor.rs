@@ -4,10 +4,8 @@ use anyhow::Result;
 use drydock_core::text::printable;
 use drydock_runner::{Harness, Health};
 
-use crate::{
-    flags::EngineFlags,
-    output::{Exit, print},
-};
+use crate::flags::EngineFlags;
+use crate::output::{Exit, print};
 
 #[derive(clap::Args)]
 pub struct Clean {

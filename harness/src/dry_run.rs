@@ -1,10 +1,8 @@
 //! `--dry-run`: prints what a job would do.
 
 use anyhow::Result;
-use drydock_core::{
-    JobResults, PlannedTrial, Standing, leaderboard,
-    text::{count, printable},
-};
+use drydock_core::text::{count, printable};
+use drydock_core::{JobResults, PlannedTrial, Standing, leaderboard};
 use serde_json::json;
 
 use crate::output::{Exit, print};

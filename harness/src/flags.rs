@@ -1,15 +1,14 @@
 //! The flags that several commands share.
 
-use std::{
-    io::IsTerminal,
-    num::{NonZeroU32, NonZeroUsize},
-    path::PathBuf,
-};
+use std::io::IsTerminal;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use drydock_core::{Placement, Toleration, toleration};
-use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions, inputs::task::Filter};
+use drydock_runner::inputs::task::Filter;
+use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions};
 use globset::{Glob, GlobMatcher};
 
 use crate::output::say;

@@ -4,18 +4,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use drydock_core::{Flag, JobFolder, JobResults, Plan, text::count};
+use drydock_core::text::count;
+use drydock_core::{Flag, JobFolder, JobResults, Plan};
 use drydock_runner::{
     Batch, BuiltImages, ChallengeError, Destination, JobOutcome, Regrade, Request, Resume,
     read_exchanges,
 };
 
-use crate::{
-    dry_run,
-    flags::{DestinationFlags, JobFlags, folder_name},
-    output::{Exit, print, say},
-    progress::{unfinished, with_progress},
-};
+use crate::dry_run;
+use crate::flags::{DestinationFlags, JobFlags, folder_name};
+use crate::output::{Exit, print, say};
+use crate::progress::{unfinished, with_progress};
 
 pub const BATCH_EXAMPLES: &str = "Examples:
   drydock batch challenge.toml --dry-run              check the submissions and show the plan

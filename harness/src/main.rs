@@ -11,7 +11,8 @@ mod report;
 mod run;
 mod task;
 
-use std::{process::ExitCode, sync::atomic::Ordering};
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};

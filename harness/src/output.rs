@@ -1,10 +1,8 @@
 //! How a command ends, and where it writes. Data goes to standard output, and all else to standard
 //! error.
 
-use std::{
-    fmt::Display,
-    io::{self, ErrorKind, Write},
-};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 
 use drydock_core::text;
 

@@ -2,25 +2,20 @@
 //!
 //! A terminal gets a live bar. Anything else gets plain lines.
 
-use std::{
-    collections::BTreeMap,
-    io::IsTerminal,
-    sync::{
-        LazyLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use drydock_core::{OrLog, Phase, TrialRecord, text};
 use drydock_runner::{CancellationToken, Event, Events, RunOptions};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    flags::JobFlags,
-    output::{Exit, say},
-};
+use crate::flags::JobFlags;
+use crate::output::{Exit, say};
 
 /// The most running trials that are listed under the bar.
 const MAX_LISTED: usize = 8;

@@ -1,19 +1,15 @@
 //! `drydock report` and `drydock compare`: what a job's files say. Neither needs an engine.
 
-use std::{
-    io::{ErrorKind, Write},
-    path::{Path, PathBuf},
-};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use drydock_core::{JobFolder, JobResults};
 use drydock_report::{Comparison, ReportFormat, Side};
 use drydock_runner::read_exchanges;
 
-use crate::{
-    flags::variant,
-    output::{Exit, say},
-};
+use crate::flags::variant;
+use crate::output::{Exit, say};
 
 pub const REPORT_EXAMPLES: &str = "Examples:
   drydock report results/final --format junit > junit.xml

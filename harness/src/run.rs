@@ -8,11 +8,9 @@ use drydock_core::{
 };
 use drydock_runner::{Request, Run, api_formats};
 
-use crate::{
-    flags::{DestinationFlags, FilterFlags, JobFlags, one_of, pair, variant},
-    job,
-    output::Exit,
-};
+use crate::flags::{DestinationFlags, FilterFlags, JobFlags, one_of, pair, variant};
+use crate::job;
+use crate::output::Exit;
 
 pub const EXAMPLES: &str = "Examples:
   drydock run tasks -a oracle                         check that the tasks can be solved

@@ -4,20 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use drydock_core::text::printable;
-use drydock_runner::{
-    CheckTasks, TaskChecks,
-    inputs::{
-        submission::Template,
-        task::{Task, discover_one, show},
-    },
-};
+use drydock_runner::inputs::submission::Template;
+use drydock_runner::inputs::task::{Task, discover_one, show};
+use drydock_runner::{CheckTasks, TaskChecks};
 use serde_json::json;
 
-use crate::{
-    flags::{FilterFlags, JobFlags},
-    output::{Exit, print, say, shell_word},
-    progress::{unfinished, with_progress},
-};
+use crate::flags::{FilterFlags, JobFlags};
+use crate::output::{Exit, print, say, shell_word};
+use crate::progress::{unfinished, with_progress};
 
 pub const EXAMPLES: &str = "Examples:
   drydock task new tasks/my-task

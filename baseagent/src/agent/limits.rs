@@ -1,13 +1,12 @@
 //! The run's time and budget.
 
-use std::{
-    str::FromStr,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
-use crate::{model::Model, workspace::Variables};
+use crate::model::Model;
+use crate::workspace::Variables;
 
 /// The share of any limit after which the model is told to wrap up.
 const WRAP_UP_AT: f64 = 0.85;

@@ -10,13 +10,14 @@ use drydock_bridge::{Assignment, Ending, Environment, Finish, Handshake, Session
 use serde_json::{Map, json};
 use tokio::time::timeout_at;
 
-use self::{limits::Limits, repetition::RepeatDetector, stop::Stop, trajectory::Trajectory};
-use crate::{
-    Config, Output, Registry, ToolError,
-    history::History,
-    model::{EndReason, Model, Reply, Turn},
-    tool::ToolSet,
-};
+use self::limits::Limits;
+use self::repetition::RepeatDetector;
+use self::stop::Stop;
+use self::trajectory::Trajectory;
+use crate::history::History;
+use crate::model::{EndReason, Model, Reply, Turn};
+use crate::tool::ToolSet;
+use crate::{Config, Output, Registry, ToolError};
 
 const SYSTEM: &str = include_str!("../../prompts/system.md");
 const VERIFY: &str = include_str!("../../prompts/verify.md");

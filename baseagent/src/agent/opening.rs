@@ -4,7 +4,8 @@
 
 use drydock_bridge::{Exec, Kind, ReadFile, Walk};
 
-use crate::{Registry, Workspace, workspace::join};
+use crate::workspace::join;
+use crate::{Registry, Workspace};
 
 const SCRIPT: &str = include_str!("../../prompts/snapshot.sh");
 const MAX_ENTRIES: usize = 50;

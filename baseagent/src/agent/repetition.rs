@@ -1,11 +1,10 @@
 //! Detects a model that keeps making the same calls.
 
-use std::{
-    collections::VecDeque,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::{Output, model::ToolCall};
+use crate::Output;
+use crate::model::ToolCall;
 
 /// Each turn is compared with this many earlier ones.
 const REMEMBERED_TURNS: usize = 4;

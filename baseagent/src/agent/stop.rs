@@ -2,10 +2,8 @@
 
 use drydock_bridge::Ending;
 
-use crate::{
-    ToolError,
-    model::{ErrorKind, ModelError},
-};
+use crate::ToolError;
+use crate::model::{ErrorKind, ModelError};
 
 pub(super) enum Stop {
     /// The model says that the task is done, with this summary.

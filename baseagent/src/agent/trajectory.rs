@@ -3,24 +3,20 @@
 //! The file is valid JSON after every step. Each save writes only the new steps and the totals,
 //! starting where the previous totals were, so a save does not get slower as the run grows.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::PathBuf,
-    time::SystemTime,
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use drydock_bridge::Handshake;
 use serde_json::{Value, json};
 
-use crate::{
-    Output,
-    history::Compaction,
-    model::{self, Model, Reply, ToolCall},
-    registry::CacheStats,
-    tool::ToolSpec,
-};
+use crate::Output;
+use crate::history::Compaction;
+use crate::model::{self, Model, Reply, ToolCall};
+use crate::registry::CacheStats;
+use crate::tool::ToolSpec;
 
 pub(super) struct Trajectory {
     folder: PathBuf,

@@ -11,11 +11,9 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 
 use self::tokens::TurnSize;
-use crate::{
-    Output,
-    model::{self, ErrorKind, Model, ModelError, Reply, Turn},
-    tool::ToolSpec,
-};
+use crate::Output;
+use crate::model::{self, ErrorKind, Model, ModelError, Reply, Turn};
+use crate::tool::ToolSpec;
 
 const CLEARED: &str = "[old output, cleared to save room]";
 const NO_PICTURES: &str = "this model cannot see pictures; examine the file with a program";

@@ -1,9 +1,7 @@
 //! Has the model write notes on turns that are about to be dropped.
 
-use crate::{
-    model::{ErrorKind, Model, ModelError, Turn},
-    truncate::truncate,
-};
+use crate::model::{ErrorKind, Model, ModelError, Turn};
+use crate::truncate::truncate;
 
 const PROMPT: &str = include_str!("../../prompts/summarise.md");
 const MAX_CALL_BYTES: usize = 2_000;

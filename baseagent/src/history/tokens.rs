@@ -1,7 +1,8 @@
 //! Counts tokens with tiktoken. For a model with another tokenizer the count is an estimate, and
 //! its provider reports the true count after each step.
 
-use crate::{Output, model::Turn};
+use crate::Output;
+use crate::model::Turn;
 
 /// The tokens that a provider adds around each message.
 const MESSAGE_TOKENS: usize = 8;

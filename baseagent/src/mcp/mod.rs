@@ -4,24 +4,25 @@
 mod pipe;
 mod tool;
 
-use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
 use drydock_bridge::{Exec, McpServer};
 use reqwest::Url;
-use rmcp::{
-    ServiceExt,
-    transport::{
-        StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig,
-    },
-};
+use rmcp::ServiceExt;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use serde::Deserialize;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use self::{
-    pipe::Pipes,
-    tool::{Client, Connection, McpTool},
-};
-use crate::{Workspace, http, tool::DynTool, workspace::lock};
+use self::pipe::Pipes;
+use self::tool::{Client, Connection, McpTool};
+use crate::tool::DynTool;
+use crate::workspace::lock;
+use crate::{Workspace, http};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const PIPE_BYTES: usize = 64 << 10;

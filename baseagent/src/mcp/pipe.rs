@@ -1,17 +1,13 @@
 //! Byte streams into the environment: to a process there, or to a port that only it can reach.
 
-use std::{
-    io,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use drydock_bridge::{Environment, Exec, Kill, Read, Spawn, Write};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::UnixListener,
-    task::JoinSet,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::UnixListener;
+use tokio::task::JoinSet;
 
 use crate::workspace::lock;
 

@@ -1,21 +1,19 @@
 //! One of a server's tools, as the registry sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use rmcp::{
-    RoleClient,
-    model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool},
-    service::RunningService,
-};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rmcp::RoleClient;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
+use rmcp::service::RunningService;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{
-    Context, Effect, Output, ToolError,
-    error::bail,
-    tool::{DynTool, OutputFuture, ToolSpec},
-};
+use crate::error::bail;
+use crate::tool::{DynTool, OutputFuture, ToolSpec};
+use crate::{Context, Effect, Output, ToolError};
 
 /// The longest name that providers take.
 const MAX_NAME_BYTES: usize = 64;

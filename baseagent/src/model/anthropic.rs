@@ -2,12 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    api::{Api, Preamble, Settings},
-    error::ModelError,
-    message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage},
-};
-use crate::{Output, tool::ToolSpec};
+use super::api::{Api, Preamble, Settings};
+use super::error::ModelError;
+use super::message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage};
+use crate::Output;
+use crate::tool::ToolSpec;
 
 pub(super) struct Anthropic;
 

@@ -4,10 +4,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 
-use super::{
-    error::ModelError,
-    message::{CallIds, Reply, Turn},
-};
+use super::error::ModelError;
+use super::message::{CallIds, Reply, Turn};
 use crate::tool::ToolSpec;
 
 /// The `[model]` table.

@@ -95,7 +95,8 @@ pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
-    use super::{ErrorKind::*, *};
+    use super::ErrorKind::*;
+    use super::*;
 
     #[test]
     fn errors_are_sorted_by_what_can_be_done() {

@@ -1,6 +1,8 @@
 //! The conversation, independent of any provider's format.
 
-use std::{collections::HashSet, ops::AddAssign, sync::OnceLock};
+use std::collections::HashSet;
+use std::ops::AddAssign;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 

@@ -10,20 +10,21 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use reqwest::{
-    Response,
-    header::{HeaderMap, HeaderValue},
-};
+use reqwest::Response;
+use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::Value;
 
-use self::{anthropic::Anthropic, api::Api, message::CallIds, openai::OpenAi};
-pub(crate) use self::{
-    api::Settings,
-    error::{ErrorKind, ModelError},
-    message::{EndReason, Reply, ToolCall, Turn, Usage},
-    openai::tool_definition,
-};
-use crate::{http, tool::ToolSpec, workspace::Variables};
+use self::anthropic::Anthropic;
+use self::api::Api;
+pub(crate) use self::api::Settings;
+pub(crate) use self::error::{ErrorKind, ModelError};
+use self::message::CallIds;
+pub(crate) use self::message::{EndReason, Reply, ToolCall, Turn, Usage};
+use self::openai::OpenAi;
+pub(crate) use self::openai::tool_definition;
+use crate::http;
+use crate::tool::ToolSpec;
+use crate::workspace::Variables;
 
 /// The values of `LLM_API_FORMAT`. The first is the default.
 const APIS: [(&str, &dyn Api); 2] =

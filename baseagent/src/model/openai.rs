@@ -2,11 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    api::{Api, Preamble, Settings},
-    error::ModelError,
-    message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage},
-};
+use super::api::{Api, Preamble, Settings};
+use super::error::ModelError;
+use super::message::{CallIds, EndReason, Reply, ToolCall, Turn, Usage};
 use crate::tool::ToolSpec;
 
 pub(super) struct OpenAi;

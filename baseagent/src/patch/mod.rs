@@ -10,8 +10,10 @@ mod matching;
 mod transaction;
 mod unified;
 
-use self::{change::Change, transaction::Transaction};
-use crate::{ToolError, Workspace, error::bail};
+use self::change::Change;
+use self::transaction::Transaction;
+use crate::error::bail;
+use crate::{ToolError, Workspace};
 
 /// Applies all of `patch` or none of it. Returns one line for each change, such as `Updated a.c`.
 pub async fn apply(patch: &str, workspace: &Workspace) -> Result<String, ToolError> {

@@ -4,15 +4,11 @@ use std::collections::BTreeMap;
 
 use drydock_bridge::{Kind, Remove, Stat, Symlink};
 
-use super::{
-    change::{Action, Change, Mode},
-    matching,
-};
-use crate::{
-    ToolError, Workspace,
-    error::bail,
-    workspace::{join, split},
-};
+use super::change::{Action, Change, Mode};
+use super::matching;
+use crate::error::bail;
+use crate::workspace::{join, split};
+use crate::{ToolError, Workspace};
 
 /// A file, or a link whose content is its target.
 #[derive(Clone, Default, PartialEq)]

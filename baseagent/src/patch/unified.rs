@@ -1,9 +1,7 @@
 //! Parses unified diffs: git's, `diff -u`'s, and a model's, whose numbers are often wrong.
 
-use super::{
-    change::{Change, Hunk, Sign, bad_line},
-    headers::Headers,
-};
+use super::change::{Change, Hunk, Sign, bad_line};
+use super::headers::Headers;
 
 /// The numbers in a hunk header, `@@ -start,old +_,new @@`.
 pub(super) struct Ranges {

@@ -4,13 +4,15 @@
 //! No entry needs to be invalidated, so it does not matter whether a tool, a command or a
 //! background process writes the file.
 
-use std::{num::NonZeroUsize, sync::Mutex};
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
 
 use drydock_bridge::{Entry, Kind};
 use lru::LruCache;
 use serde::Serialize;
 
-use crate::{Output, workspace::lock};
+use crate::Output;
+use crate::workspace::lock;
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(64).expect("not zero");
 const SECOND_NS: i64 = 1_000_000_000;

@@ -10,15 +10,11 @@ use tokio::time::Instant;
 
 pub(crate) use self::cache::CacheStats;
 use self::cache::{Cache, Key};
-use crate::{
-    Call, Config, Context, Effect, Output, ToolError, Workspace,
-    error::Result,
-    mcp,
-    model::ToolCall,
-    suggest,
-    tool::{DynTool, OutputFuture, ToolSet, ToolSpec, schema},
-    truncate::truncate,
-};
+use crate::error::Result;
+use crate::model::ToolCall;
+use crate::tool::{DynTool, OutputFuture, ToolSet, ToolSpec, schema};
+use crate::truncate::truncate;
+use crate::{Call, Config, Context, Effect, Output, ToolError, Workspace, mcp, suggest};
 
 /// How many calls that only read run at once.
 const CONCURRENT_READS: usize = 8;

@@ -19,7 +19,8 @@ pub(crate) mod prelude {
     pub(crate) use smart_default::SmartDefault;
 
     pub(crate) use super::{Context, Effect, Tool};
-    pub(crate) use crate::{Output, ToolError, error::bail};
+    pub(crate) use crate::error::bail;
+    pub(crate) use crate::{Output, ToolError};
 }
 
 pub(crate) type OutputFuture<'a> = BoxFuture<'a, Result<Output, ToolError>>;

@@ -1,4 +1,5 @@
-use crate::{patch, tool::prelude::*};
+use crate::patch;
+use crate::tool::prelude::*;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

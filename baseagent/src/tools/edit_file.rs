@@ -1,6 +1,7 @@
 use bstr::ByteSlice;
 
-use crate::{suggest, tool::prelude::*};
+use crate::suggest;
+use crate::tool::prelude::*;
 
 /// An error message lists at most this many matches.
 const SHOWN_MATCHES: usize = 10;

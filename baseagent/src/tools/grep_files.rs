@@ -1,6 +1,7 @@
 use drydock_bridge::{FileMatches, Found, Grep, MatchedLine};
 
-use crate::{tool::prelude::*, workspace::join};
+use crate::tool::prelude::*;
+use crate::workspace::join;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

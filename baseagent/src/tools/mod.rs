@@ -15,15 +15,15 @@ mod update_plan;
 mod view_image;
 mod write_file;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use smart_default::SmartDefault;
 
-use crate::{Effect, Tool, suggest, tool::DynTool};
+use crate::tool::DynTool;
+use crate::{Effect, Tool, suggest};
 
 /// Every built-in tool, in the order that the model sees them. A new tool is one more line.
 const CATALOG: &[Entry] = &[

@@ -1,4 +1,5 @@
-use std::{borrow::Cow, num::NonZeroU64};
+use std::borrow::Cow;
+use std::num::NonZeroU64;
 
 use drydock_bridge::{Chunk, FindLine, Stat};
 use lopdf::{Document, LoadOptions};

@@ -1,7 +1,8 @@
 use drydock_bridge::Find;
 
 use super::grep_files::{result_limit, search_output};
-use crate::{tool::prelude::*, workspace::join};
+use crate::tool::prelude::*;
+use crate::workspace::join;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use drydock_bridge::{ErrorKind, Exec, Stat};
 use globset::GlobSet;
 
-use crate::{Workspace, model, tool::prelude::*, workspace::join};
+use crate::tool::prelude::*;
+use crate::workspace::join;
+use crate::{Workspace, model};
 
 #[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]

@@ -1,6 +1,7 @@
 use std::sync::Mutex;
 
-use crate::{tool::prelude::*, workspace::lock};
+use crate::tool::prelude::*;
+use crate::workspace::lock;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

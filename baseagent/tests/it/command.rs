@@ -1,17 +1,17 @@
 //! The real binary: alone in a folder, and as a submission.
 
-use std::{
-    fs,
-    os::{fd::OwnedFd, unix::net::UnixStream},
-    path::Path,
-    process::{Command, Output},
-    sync::OnceLock,
-};
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Output};
+use std::sync::OnceLock;
 
 use drydock_bridge::{Backend, Defaults, Local, Reply, Request, Result, rpc};
 use futures_util::future::BoxFuture;
 use serde::Serialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::model_server::{Answer, ModelServer};
 

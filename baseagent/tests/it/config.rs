@@ -1,16 +1,15 @@
 //! The configuration file and the `.env` beside it.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use baseagent::{Config, ConfigError};
 use drydock_bridge::Handshake;
 use serde_json::json;
 
-use crate::{
-    model_server::Answer::Say,
-    rig::{FORMATS, Rig, local},
-    tool_cases::Bench,
-};
+use crate::model_server::Answer::Say;
+use crate::rig::{FORMATS, Rig, local};
+use crate::tool_cases::Bench;
 
 fn load(settings: &str, dotenv: &str) -> Result<Config, ConfigError> {
     let folder = tempfile::tempdir().unwrap();

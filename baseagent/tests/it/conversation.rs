@@ -1,14 +1,13 @@
 //! The loop: what it tells the model, when it stops, and what it leaves behind.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use drydock_bridge::Ending;
 use serde_json::json;
 
-use crate::{
-    model_server::Answer::{self, Call, Say},
-    rig::{FORMATS, Rig},
-};
+use crate::model_server::Answer::{self, Call, Say};
+use crate::rig::{FORMATS, Rig};
 
 #[tokio::test]
 async fn works_checks_and_records_in_both_formats() {

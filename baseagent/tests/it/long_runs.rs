@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    model_server::{Answer, ModelServer, Request},
-    rig::{FORMATS, Rig, Run},
-};
+use crate::model_server::{Answer, ModelServer, Request};
+use crate::rig::{FORMATS, Rig, Run};
 
 fn is_for_summary(request: &Request) -> bool {
     request.body["tools"].is_null()

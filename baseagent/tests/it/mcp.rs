@@ -3,10 +3,8 @@
 use drydock_bridge::{Ending, Exec, Kill, McpServer, Read, Spawn};
 use serde_json::json;
 
-use crate::{
-    model_server::Answer::{Call, Say},
-    rig::{FORMATS, Rig, local},
-};
+use crate::model_server::Answer::{Call, Say};
+use crate::rig::{FORMATS, Rig, local};
 
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/fixtures/mcp_server.py");
 

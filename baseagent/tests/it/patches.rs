@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::{rig::local, tool_cases::Bench};
+use crate::rig::local;
+use crate::tool_cases::Bench;
 
 const HEADER: &str = "--- a/f\n+++ b/f\n";
 

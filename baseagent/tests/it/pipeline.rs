@@ -1,13 +1,15 @@
 //! What every call goes through: validation, hooks, permissions, confinement and the cache.
 
-use std::{sync::Mutex, time::Duration};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use baseagent::{Config, Person};
 use drydock_bridge::Handshake;
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use crate::{rig::local, tool_cases::Bench};
+use crate::rig::local;
+use crate::tool_cases::Bench;
 
 #[tokio::test]
 async fn a_bad_call_is_told_how_to_mend_itself() {

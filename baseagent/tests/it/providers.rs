@@ -5,10 +5,8 @@ use std::time::Duration;
 use drydock_bridge::Ending;
 use serde_json::{Value, json};
 
-use crate::{
-    model_server::Answer::{self, Call, Raw, Say},
-    rig::{FORMATS, Rig},
-};
+use crate::model_server::Answer::{self, Call, Raw, Say};
+use crate::rig::{FORMATS, Rig};
 
 const RETRY_AT_ONCE: &str = "retry-after: 0\r\n";
 

@@ -1,9 +1,7 @@
 //! Runs the whole agent on this machine against a scripted model.
 
-use std::{
-    fs,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use baseagent::Config;
 use drydock_bridge::{Assignment, Defaults, Environment, Finish, Handshake, Local};

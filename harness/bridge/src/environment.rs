@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::{Error, ErrorKind, Result, ops::*, rpc, search_ops::*};
+use crate::ops::*;
+use crate::search_ops::*;
+use crate::{Error, ErrorKind, Result, rpc};
 
 /// The place where an agent runs commands and keeps files. Clones share one environment, and calls
 /// may be concurrent.

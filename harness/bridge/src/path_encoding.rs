@@ -3,11 +3,9 @@
 //! An invalid byte is written as one of the last 128 private-use characters: 0xE9 becomes U+10FFE9.
 //! Every name in a listing can therefore be sent back and opened.
 
-use std::{
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 const ESCAPE_BASE: u32 = 0x10_FF00;
 
@@ -46,7 +44,8 @@ pub(crate) fn decode(text: &str) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 

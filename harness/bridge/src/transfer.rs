@@ -1,17 +1,16 @@
 //! Copies files and folders between this machine and an environment, in chunks.
 
-use std::{
-    collections::HashSet,
-    fs::{self, File},
-    io::{self, Read as _, Write as _},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, symlink},
-    path::{Component, Path, PathBuf},
-};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read as _, Write as _};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
 
 use futures_util::{TryStreamExt, stream};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::{Environment, Error, ErrorKind, Operation, Result, ops::*, path_encoding};
+use crate::ops::*;
+use crate::{Environment, Error, ErrorKind, Operation, Result, path_encoding};
 
 const CHUNK_BYTES: usize = 512 << 10;
 const CONCURRENT_UPLOADS: usize = 4;

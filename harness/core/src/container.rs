@@ -1,6 +1,7 @@
 //! What a task or an agent asks of its container: an image, and resources.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 

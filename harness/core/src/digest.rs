@@ -1,10 +1,9 @@
 //! SHA-256 hashes that identify agents, tasks and images. They are the same on every platform.
 
-use std::{
-    io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::Path,
-};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};

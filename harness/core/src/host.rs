@@ -3,17 +3,18 @@
 //!
 //! Only the program's name is logged, since its arguments may hold a URL with a password.
 
-use std::{
-    process::{ExitStatus, Stdio},
-    sync::OnceLock,
-    time::Duration,
-};
+use std::process::{ExitStatus, Stdio};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 pub use tokio::process::Command;
-use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
+use tokio::time::timeout;
 
-use crate::{log::OrLog, text};
+use crate::log::OrLog;
+use crate::text;
 
 /// Standard output is closed after this many bytes, which ends a program that keeps writing.
 const MAX_STDOUT_BYTES: u64 = 32 << 20;

@@ -4,11 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::{
-    results::{IntakeResult, JobResults, Listing, Roster, Verdict},
-    score::AgentStop,
-    text,
-};
+use crate::results::{IntakeResult, JobResults, Listing, Roster, Verdict};
+use crate::score::AgentStop;
+use crate::text;
 
 /// Scores closer than this are equal. The order of addition can change the last bits of a sum.
 pub const TIE: f64 = 1e-9;

@@ -29,10 +29,17 @@ pub mod text;
 pub mod transcript;
 mod usage;
 
-pub use self::{
-    container::*, event::*, leaderboard::*, log::*, model::*, network::*, placement::*, results::*,
-    rules::*, score::*, usage::*,
-};
+pub use self::container::*;
+pub use self::event::*;
+pub use self::leaderboard::*;
+pub use self::log::*;
+pub use self::model::*;
+pub use self::network::*;
+pub use self::placement::*;
+pub use self::results::*;
+pub use self::rules::*;
+pub use self::score::*;
+pub use self::usage::*;
 
 /// drydock's version, as it is written in results.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

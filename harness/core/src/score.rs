@@ -155,7 +155,9 @@ pub fn score<'a>(trials: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Op
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 

@@ -1,10 +1,8 @@
 //! What an agent did in a trial: its model calls, in a form that is the same for every wire format,
 //! and its commands.
 
-use std::{
-    io::{BufRead, BufReader, ErrorKind},
-    path::Path,
-};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;

@@ -1,6 +1,8 @@
 //! Tokens and what they cost.
 
-use std::{fmt, ops::AddAssign, str::FromStr};
+use std::fmt;
+use std::ops::AddAssign;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 

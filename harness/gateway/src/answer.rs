@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{Usage, transcript::ToolCall};
+use drydock_core::Usage;
+use drydock_core::transcript::ToolCall;
 use serde_json::Value;
 
 use crate::json::string;

@@ -1,9 +1,12 @@
 //! Parses untrusted JSON, and refuses what another parser could read differently.
 
-use std::{cell::Cell, collections::BTreeMap, fmt};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 /// Limits memory. A parsed value is many times the size of `0,`, so the text's size is not enough.
 const MAX_VALUES: usize = 250_000;

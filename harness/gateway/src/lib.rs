@@ -33,17 +33,23 @@ mod sse;
 mod tests;
 mod transcript;
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use drydock_core::ModelConfig;
 use secrecy::SecretString;
 
 pub use self::answer::{Answer, Progress};
+use self::budget::Budget;
 pub use self::format::{api_formats, check_api_format};
 pub use self::outcome::{Fault, Metered};
-use self::{budget::Budget, provider::Provider, replay::Replay, session::Source};
-pub use self::{session::GatewaySession, sse::EventBuffer, transcript::read_exchanges};
+use self::provider::Provider;
+use self::replay::Replay;
+pub use self::session::GatewaySession;
+use self::session::Source;
+pub use self::sse::EventBuffer;
+pub use self::transcript::read_exchanges;
 
 /// What the trials of a job share: the model, the provider's connections and the job's budget.
 #[derive(Clone)]

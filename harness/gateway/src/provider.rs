@@ -1,6 +1,7 @@
 //! The connection to the provider: its address, its key, and a probe of whether it works.
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
@@ -13,7 +14,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::{answer::Progress, format, format::Format, outcome::Fault, request::Request};
+use crate::answer::Progress;
+use crate::format;
+use crate::format::Format;
+use crate::outcome::Fault;
+use crate::request::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);

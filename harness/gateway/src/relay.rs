@@ -9,9 +9,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::answer::{Answer, Progress};
+use crate::error::ApiError;
 use crate::provider::{Provider, retry_after};
 use crate::record::{Ending, Reply};
-use crate::{error::ApiError, request::Request, sink::ResponseSink, sse::EventBuffer};
+use crate::request::Request;
+use crate::sink::ResponseSink;
+use crate::sse::EventBuffer;
 
 /// A reasoning model can be silent for minutes before an answer that is not streamed.
 const READ_TIMEOUT: Duration = Duration::from_secs(900);

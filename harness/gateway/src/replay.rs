@@ -4,13 +4,18 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use drydock_core::{text, transcript::read_lines};
+use drydock_core::text;
+use drydock_core::transcript::read_lines;
 use hyper::StatusCode;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
+use crate::format::Format;
 use crate::record::{self, Call, Ending, Reply};
-use crate::{format, format::Format, json, request::Request, sink::ResponseSink};
+use crate::request::Request;
+use crate::sink::ResponseSink;
+use crate::{format, json};
 
 /// The recorded calls that the agent has not made again yet.
 pub struct Replay {

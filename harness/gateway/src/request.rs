@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use drydock_core::Usage;
 use hyper::HeaderMap;
-use serde_json::{Value, json, value::RawValue, value::to_raw_value};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::format::{FORMATS, Format, without_date};

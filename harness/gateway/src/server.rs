@@ -4,16 +4,20 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderValue};
-use hyper::{HeaderMap, Method, StatusCode, body::Incoming, server::conn::http1, service};
+use hyper::server::conn::http1;
+use hyper::{HeaderMap, Method, StatusCode, service};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::debug;
 
+use crate::error::ApiError;
 use crate::format::{self, FORMATS, Format};
+use crate::request::Request;
+use crate::session::GatewaySession;
 use crate::sink::{Response, json_response};
-use crate::{error::ApiError, request::Request, session::GatewaySession};
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// Limits the size of a request's headers, and the memory that each connection holds.

@@ -1,24 +1,31 @@
 //! One trial's use of the gateway: its token, its limits, and the calls that it has running.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{collections::BTreeMap, path::PathBuf};
 
 use drydock_core::{ModelConfig, OrLog};
 use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
-use tokio::{task::spawn_blocking, time::timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
 use crate::budget::{Budget, Reservation};
+use crate::error::ApiError;
+use crate::format::Format;
 use crate::outcome::{Fault, Metered};
+use crate::provider::Provider;
 use crate::record::{Ending, Recorder, Reply};
+use crate::relay::Relay;
 use crate::replay::{self, Replay};
+use crate::request::Request;
 use crate::sink::{Response, ResponseSink};
-use crate::{error::ApiError, format::Format, provider::Provider, relay::Relay, request::Request};
 
 const MAX_CONNECTIONS: usize = 256;
 /// Further calls wait, and their bodies are not read until it is their turn.

@@ -1,10 +1,12 @@
 //! Reads a record as a conversation, in a form that is the same for every wire format.
 
-use std::{collections::HashSet, path::Path};
+use std::collections::HashSet;
+use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::transcript::{Exchange, Prompt, read_lines};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::format::{self, FORMATS, Format};
 use crate::json::{string, text_of};

@@ -5,7 +5,8 @@
 //! works in the container, with [`BeginTurn`] and [`EndTurn`].
 
 use drydock_bridge::{Data, Defaults};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// A method of the guest. The implementing type holds the method's parameters.
 pub trait GuestMethod: Serialize + DeserializeOwned {

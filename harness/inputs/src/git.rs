@@ -1,17 +1,12 @@
 //! Gets the files of one commit of a git repository. No hook, filter or other code from the
 //! repository runs.
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{
-    digest,
-    host::{self, Command, Stderr},
-    text,
-};
+use drydock_core::host::{self, Command, Stderr};
+use drydock_core::{digest, text};
 
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);

@@ -1,6 +1,7 @@
 //! Looks up variables on this machine: API keys, and the values for `${NAME}` in a task.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use drydock_core::{Variables, digest, text};

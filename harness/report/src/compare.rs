@@ -3,20 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use drydock_core::{
-    IntakeResult, JobResults, Roster, TIE, leaderboard, mean,
-    stats::{Interval, sign_test},
-    text::{closest, count},
-};
+use drydock_core::stats::{Interval, sign_test};
+use drydock_core::text::{closest, count};
+use drydock_core::{IntakeResult, JobResults, Roster, TIE, leaderboard, mean};
 use serde::Serialize;
 
-use crate::{
-    json::pretty,
-    sheet::Sheet,
-    summary::by_task,
-    table::draw,
-    text::{interval_text, lines, list_names, paragraphs, score_text},
-};
+use crate::json::pretty;
+use crate::sheet::Sheet;
+use crate::summary::by_task;
+use crate::table::draw;
+use crate::text::{interval_text, lines, list_names, paragraphs, score_text};
 
 /// One agent's trials in one job.
 pub struct Side<'a> {

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use drydock_core::JobResults;
 
-use crate::{
-    json::{TrialRow, trial_rows},
-    summary::LeaderboardRow,
-    text::{flag_names, one_line},
-};
+use crate::json::{TrialRow, trial_rows};
+use crate::summary::LeaderboardRow;
+use crate::text::{flag_names, one_line};
 
 /// A heading, and how to fill a row's cell under it.
 type Column<Row> = (&'static str, fn(&Row) -> String);

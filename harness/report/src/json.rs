@@ -4,10 +4,8 @@ use anyhow::Result;
 use drydock_core::{AgentStop, Flag, JobResults, Status, why};
 use serde::Serialize;
 
-use crate::{
-    summary::{LeaderboardRow, Summary, standings},
-    text::owners,
-};
+use crate::summary::{LeaderboardRow, Summary, standings};
+use crate::text::owners;
 
 #[derive(Serialize)]
 struct Job<'a> {

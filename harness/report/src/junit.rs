@@ -6,11 +6,9 @@ use anyhow::Result;
 use drydock_core::{JobResults, StoredTrial, why};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::{
-    outcome::Outcome,
-    summary::Summary,
-    text::{entry_names, one_line, title},
-};
+use crate::outcome::Outcome;
+use crate::summary::Summary;
+use crate::text::{entry_names, one_line, title};
 
 pub fn junit(results: &JobResults) -> Result<String> {
     let mut report = Report::new(xml_safe(&title(results)));

@@ -20,15 +20,14 @@ mod table;
 mod text;
 
 use anyhow::Result;
-use drydock_core::{JobResults, StoredTrial, transcript::ReadExchanges, write_whole};
+use drydock_core::transcript::ReadExchanges;
+use drydock_core::{JobResults, StoredTrial, write_whole};
 
+pub use self::compare::{Comparison, Side};
 use self::html::Details;
-pub use self::{
-    compare::{Comparison, Side},
-    json::json,
-    table::table,
-    text::duration,
-};
+pub use self::json::json;
+pub use self::table::table;
+pub use self::text::duration;
 
 /// The values of `--format`. The variants' comments are their text in `--help`.
 #[derive(Clone, Copy, strum::Display, strum::EnumMessage, strum::VariantArray)]

@@ -2,11 +2,9 @@
 
 use drydock_core::JobResults;
 
-use crate::{
-    sheet::{self, Sheet},
-    summary::standings,
-    text::{one_line, paragraphs, title},
-};
+use crate::sheet::{self, Sheet};
+use crate::summary::standings;
+use crate::text::{one_line, paragraphs, title};
 
 pub fn markdown(results: &JobResults) -> String {
     let standings = standings(results);

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{JobResults, StoredTrial, text::count};
+use drydock_core::text::count;
+use drydock_core::{JobResults, StoredTrial};
 
-use crate::{
-    outcome::{Outcome, failures},
-    summary::{LeaderboardRow, Summary, by_task},
-    text::{dollars, duration, entry_names, interval_text, list_names, score_text},
-};
+use crate::outcome::{Outcome, failures};
+use crate::summary::{LeaderboardRow, Summary, by_task};
+use crate::text::{dollars, duration, entry_names, interval_text, list_names, score_text};
 
 /// With more trials than this, a job is shown a task to a line.
 const MAX_TRIAL_LINES: usize = 40;

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{
-    JobResults, Row, StoredTrial, Usage, leaderboard, mean,
-    stats::{Interval, pass_at_k, pass_hat_k},
-};
+use drydock_core::stats::{Interval, pass_at_k, pass_hat_k};
+use drydock_core::{JobResults, Row, StoredTrial, Usage, leaderboard, mean};
 use serde::Serialize;
 
 use crate::outcome::{Outcome, reward_range};

@@ -1,19 +1,14 @@
 //! The summary for a terminal: the scores, what failed, what to do next and where to look.
 
 use comfy_table::{CellAlignment, Table, presets};
-use drydock_core::{
-    AgentStop, JobResults, Standing, Status, StoredTrial,
-    text::{count, shorten},
-    why,
-};
+use drydock_core::text::{count, shorten};
+use drydock_core::{AgentStop, JobResults, Standing, Status, StoredTrial, why};
 
-use crate::{
-    html::PAGE_FILE,
-    outcome::Outcome,
-    sheet::{self, Sheet},
-    summary::{LeaderboardRow, standings},
-    text::{lines, one_line, paragraphs},
-};
+use crate::html::PAGE_FILE;
+use crate::outcome::Outcome;
+use crate::sheet::{self, Sheet};
+use crate::summary::{LeaderboardRow, standings};
+use crate::text::{lines, one_line, paragraphs};
 
 /// How many trials are explained one by one.
 const MAX_NOTES: usize = 10;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use drydock_core::{Flag, JobResults, Listing, stats::Interval, text::printable};
+use drydock_core::stats::Interval;
+use drydock_core::text::printable;
+use drydock_core::{Flag, JobResults, Listing};
 
 /// Untrusted text as one line that is safe to print.
 pub fn one_line(untrusted: &str) -> String {

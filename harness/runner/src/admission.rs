@@ -1,6 +1,7 @@
 //! Decides when a trial may start, so that the trials of all jobs together fit the machine.
 
-use std::{num::NonZeroU32, pin::pin};
+use std::num::NonZeroU32;
+use std::pin::pin;
 
 use drydock_core::Limits;
 use drydock_sandbox::Machine;

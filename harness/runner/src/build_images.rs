@@ -4,12 +4,10 @@ use std::collections::BTreeSet;
 
 use futures_util::future::{join_all, join3};
 
-use crate::{
-    agent::{self, AgentImage},
-    connection::Connection,
-    job::{JobInputs, Work},
-    trial::TrialImages,
-};
+use crate::agent::{self, AgentImage};
+use crate::connection::Connection;
+use crate::job::{JobInputs, Work};
+use crate::trial::TrialImages;
 
 /// What [`Harness::build_images`](crate::Harness::build_images) did.
 pub struct BuiltImages {

@@ -1,17 +1,17 @@
 //! Connects to engines, and holds what the jobs on one engine share.
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use drydock_core::{Event, Placement};
 use drydock_inputs::task::Task;
-use drydock_sandbox::{
-    Features, NoEngine, SharedEngine, configured_timeout, engine_kind,
-    images::{ImageCache, Images},
-};
+use drydock_sandbox::images::{ImageCache, Images};
+use drydock_sandbox::{Features, NoEngine, SharedEngine, configured_timeout, engine_kind};
 use tokio::sync::Mutex;
 
-use crate::{admission::Admission, request::RunOptions};
+use crate::admission::Admission;
+use crate::request::RunOptions;
 
 /// One request's use of an engine that has answered. All but `options` is shared with the other
 /// requests on that engine.

@@ -1,27 +1,25 @@
 //! The library's entry point.
 
-use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::{
-    Event, JobFolder, JobResults, Placement,
-    host::{self, Command},
-};
+use drydock_core::host::{self, Command};
+use drydock_core::{Event, JobFolder, JobResults, Placement};
 
 use drydock_inputs::task::Filter;
 use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
 
-use crate::{
-    build_images::{BuiltImages, build_images},
-    connection::Connections,
-    job::Job,
-    load::{self, load},
-    log,
-    request::{CheckTasks, Request, RunOptions},
-    schedule::{JobOutcome, run_job},
-    shell,
-    task_check::{TaskChecks, check_for_author, check_for_challenge},
-};
+use crate::build_images::{BuiltImages, build_images};
+use crate::connection::Connections;
+use crate::job::Job;
+use crate::load::{self, load};
+use crate::request::{CheckTasks, Request, RunOptions};
+use crate::schedule::{JobOutcome, run_job};
+use crate::task_check::{TaskChecks, check_for_author, check_for_challenge};
+use crate::{log, shell};
 
 /// Runs jobs. Those that one `Harness` runs at the same time share its engine, its image builds
 /// and its limit on concurrent trials. Clones share them too.

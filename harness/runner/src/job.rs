@@ -3,7 +3,8 @@
 use anyhow::Result;
 use drydock_core::{JobResults, Plan, PlannedTrial, Variables};
 use drydock_gateway::Gateway;
-use drydock_inputs::{task::Task, variables::VariableSources};
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
 
 use crate::agent::Agent;
 

@@ -35,10 +35,10 @@ pub use drydock_inputs as inputs;
 pub use drydock_sandbox::{Diagnosis, ENGINES, Health, NoEngine};
 pub use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    build_images::BuiltImages,
-    harness::Harness,
-    request::{Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions},
-    schedule::JobOutcome,
-    task_check::{ChallengeError, CheckedTask, TaskChecks},
+pub use self::build_images::BuiltImages;
+pub use self::harness::Harness;
+pub use self::request::{
+    Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions,
 };
+pub use self::schedule::JobOutcome;
+pub use self::task_check::{ChallengeError, CheckedTask, TaskChecks};

@@ -5,22 +5,19 @@
 //! The first job installs the layer, unless the program has a subscriber of its own. Such a program
 //! adds [`layer`] to its subscriber.
 
-use std::{
-    fmt::{Debug, Write as _},
-    io::Write,
-    path::Path,
-    sync::Once,
-};
+use std::fmt::{Debug, Write as _};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Once;
 
 use anyhow::{Context as _, Result};
 use drydock_core::text;
-use tracing::{Event, Instrument, Level, Span, Subscriber, field::Field, span};
-use tracing_subscriber::{
-    Layer, Registry,
-    filter::Targets,
-    layer::{Context, SubscriberExt},
-    registry::LookupSpan,
-};
+use tracing::field::Field;
+use tracing::{Event, Instrument, Level, Span, Subscriber, span};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
 
 const FILE: &str = "drydock.log";
 const MAX_LINE_CHARS: usize = 2_000;

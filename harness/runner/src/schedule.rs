@@ -1,31 +1,26 @@
 //! Runs a job's trials: queues them, retries those that the infrastructure failed, and stores their
 //! results.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use drydock_core::{
     DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Status, TrialRecord,
 };
-use drydock_sandbox::{engine_timeout, images::Images};
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use drydock_sandbox::engine_timeout;
+use drydock_sandbox::images::Images;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tracing::{Instrument, info, info_span, warn};
 
-use crate::{
-    admission::Permits,
-    agent::ProbeGuard,
-    connection::Connection,
-    job::Job,
-    log,
-    request::RunOptions,
-    trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images},
-};
+use crate::admission::Permits;
+use crate::agent::ProbeGuard;
+use crate::connection::Connection;
+use crate::job::Job;
+use crate::log;
+use crate::request::RunOptions;
+use crate::trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images};
 
 /// The pause before each retry. So a trial gets three tries in all.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];

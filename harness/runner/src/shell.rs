@@ -5,18 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use drydock_core::{JobResults, NetworkPolicy, TrialRecord};
 use drydock_inputs::task::{Environment, Filter, Task, discover_one};
-use drydock_sandbox::{
-    Image, Sandbox, Shell,
-    images::{self, Images},
-    open_proxy,
-};
+use drydock_sandbox::images::{self, Images};
+use drydock_sandbox::{Image, Sandbox, Shell, open_proxy};
 
-use crate::{
-    connection::Connections,
-    load::load_tasks,
-    request::RunOptions,
-    trial::{EnvironmentImages, prepare_step, start_environment},
-};
+use crate::connection::Connections;
+use crate::load::load_tasks;
+use crate::request::RunOptions;
+use crate::trial::{EnvironmentImages, prepare_step, start_environment};
 
 pub async fn open(
     path: &Path,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_bridge::Exec;
-use drydock_core::{Placement, Settings, text::count};
+use drydock_core::text::count;
+use drydock_core::{Placement, Settings};
 
 use crate::docker::{self, Daemon};
 use crate::engine::Health::{Broken, Good, Limited};

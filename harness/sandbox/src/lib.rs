@@ -18,7 +18,9 @@ mod sandbox;
 use anyhow::{Context, Result};
 use drydock_core::Placement;
 
-pub use self::{engine::*, proxy::open_proxy, sandbox::*};
+pub use self::engine::*;
+pub use self::proxy::open_proxy;
+pub use self::sandbox::*;
 
 /// Every engine that `--env` can name. To add one, add its line here.
 pub static ENGINES: &[&dyn EngineKind] = &[&docker::DockerKind, &kubernetes::KubernetesKind];

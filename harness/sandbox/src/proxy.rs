@@ -1,16 +1,20 @@
 //! The HTTP proxy through which an offline container reaches what its policy allows.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::Variables;
-use drydock_core::{Host, NetworkPolicy};
+use drydock_core::{Host, NetworkPolicy, Variables};
 use http_body_util::Either;
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
-use hyper::{Method, Request, StatusCode, body::Incoming, client, server, service::service_fn};
+use hyper::service::service_fn;
+use hyper::{Method, Request, StatusCode, client, server};
 use hyper_util::rt::TokioIo;
+use tokio::io::DuplexStream;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::{io::DuplexStream, time::timeout};
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use crate::sandbox::{Sandbox, SandboxError};

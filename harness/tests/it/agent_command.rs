@@ -1,13 +1,13 @@
 //! `drydock agent new|check|pack`, as a participant uses them.
 
-use std::{fs, io::Read, path::Path};
+use std::fs;
+use std::io::Read;
+use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::{
-    Project, Run,
-    model::{INPUT_TOKENS, Model},
-};
+use crate::support::model::{INPUT_TOKENS, Model};
+use crate::support::{Project, Run};
 
 #[test]
 fn a_new_agent_and_its_zip_are_accepted_under_one_hash() {

@@ -1,6 +1,7 @@
 //! `drydock task`, completions, and tasks from a git URL.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 

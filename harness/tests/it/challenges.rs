@@ -1,6 +1,7 @@
 //! `drydock batch`: from a folder of submissions to a leaderboard.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::Value;
 

@@ -9,12 +9,10 @@ mod process;
 mod proxy;
 mod servers;
 
-use std::{
-    fs::File,
-    process::{Child, Command},
-    thread::sleep,
-    time::Duration,
-};
+use std::fs::File;
+use std::process::{Child, Command};
+use std::thread::sleep;
+use std::time::Duration;
 
 use crate::support::{Project, Run, WAITS, wait_until};
 

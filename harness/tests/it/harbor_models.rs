@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Project, model::Model};
+use crate::support::Project;
+use crate::support::model::Model;
 
 const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/harbor/bin/python");
 const VALIDATE: &str = include_str!("harbor_models/validate.py");

@@ -1,16 +1,12 @@
 //! `drydock.log`, `-v`, and the tries that a trial keeps when it runs again.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Project, Run,
-    model::{Model, said},
-};
+use crate::support::model::{Model, said};
+use crate::support::{Project, Run};
 
 #[test]
 #[ignore = "needs a container engine"]

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Run, model::Model};
+use crate::support::model::Model;
+use crate::support::{Project, Run};
 
 const SEPARATE: &str = "artifacts = [\"/app\"]\n[verifier]\nenvironment_mode = \"separate\"";
 

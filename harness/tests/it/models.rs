@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Flavor, Project,
-    model::{INPUT_TOKENS, Model, OUTPUT_TOKENS},
-};
+use crate::support::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS};
+use crate::support::{Flavor, Project};
 
 /// Calls the model until it is refused, or `CALLS` times, and then hangs if `HANG` is set.
 const CALLER: &str = r#"

@@ -1,14 +1,15 @@
 //! Today's drydock must report, replay and resume the jobs that released versions wrote.
 //! `harness/tests/fixtures/README.md` describes those jobs.
 
-use std::{collections::BTreeMap, fs, io::Write, path::Path};
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Project,
-    model::{INPUT_TOKENS, Model, OUTPUT_TOKENS, respond, said},
-};
+use crate::support::Project;
+use crate::support::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS, respond, said};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const RELEASES: [&str; 1] = ["67fdd6c"];

@@ -3,7 +3,9 @@
 mod browser;
 mod fixture;
 
-use std::{fs, os::unix::fs::symlink, process::Command};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use fixture::{HOSTILE, SECRET, batch, plain};
 use serde_json::{Value, json};

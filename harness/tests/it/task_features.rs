@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{CHECKS_DONE, Project, Run, engine, engine_command, model::Model, wait_until};
+use crate::support::model::Model;
+use crate::support::{CHECKS_DONE, Project, Run, engine, engine_command, wait_until};
 
 /// Prints the status that a URL in `$URL` answers with, or "unreachable".
 const FETCH: &str = r#"#!/usr/bin/env python3

@@ -1,4 +1,5 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bstr::ByteSlice;
 use drydock_bridge::{Exec, Handle, Kill, Read, Spawn, Write};

@@ -9,7 +9,9 @@ use baseagent::{Config, Output, Registry};
 use drydock_bridge::{Environment, Exec, Handshake, ReadFile, WriteFile};
 use serde_json::Value;
 
-pub use self::{files::*, searches::*, shell::*};
+pub use self::files::*;
+pub use self::searches::*;
+pub use self::shell::*;
 
 /// Calls the macro `$with` with the names of all cases, so that it can make a test of each.
 macro_rules! each_case {

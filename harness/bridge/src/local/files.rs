@@ -1,14 +1,13 @@
 //! File operations. They block, so `Local` runs them off the async runtime's thread.
 
-use std::{
-    fs::{self, File, Metadata, OpenOptions, Permissions},
-    io::{self, Read as _, Seek, Write as _},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Read as _, Seek, Write as _};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::{Error, Result, ops::*, path_encoding};
+use crate::ops::*;
+use crate::{Error, Result, path_encoding};
 
 /// A listing also stops at this many bytes of names, so that it always fits in one message.
 const MAX_WALK_NAME_BYTES: usize = 3 << 20;

@@ -1,28 +1,22 @@
 //! Starts the process for an [`Exec`], with its pipes.
 
-use std::{
-    fs::File,
-    io,
-    os::{
-        fd::OwnedFd,
-        unix::{fs::FileExt, process::CommandExt},
-    },
-    process::Command,
-    sync::LazyLock,
-};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::LazyLock;
 
-use rustix::{
-    fs::{Mode, OFlags},
-    process::Pid,
-};
-use tokio::{net::unix::pipe, sync::oneshot};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::Pid;
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 
-use super::{
-    process_tree::{Marker, ProcessTree},
-    program::Program,
-    reaper::Reaper,
-    user::User,
-};
+use super::process_tree::{Marker, ProcessTree};
+use super::program::Program;
+use super::reaper::Reaper;
+use super::user::User;
 use crate::Exec;
 
 /// How a command's input and output are handled.

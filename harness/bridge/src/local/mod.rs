@@ -17,22 +17,23 @@ mod user;
 #[cfg(target_os = "linux")]
 mod vfork;
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::RwLock;
 
+use self::launch::IoMode;
+use self::lock::lock;
+use self::process::Process;
 pub use self::program::Defaults;
-use self::{launch::IoMode, lock::lock, process::Process, reaper::Reaper, user::User};
-use crate::{Backend, Error, ErrorKind, Reply, Request, Result, ops::*};
+use self::reaper::Reaper;
+use self::user::User;
+use crate::ops::*;
+use crate::{Backend, Error, ErrorKind, Reply, Request, Result};
 
 /// The most handles held at once.
 const MAX_HANDLES: usize = 256;
@@ -187,7 +188,8 @@ impl Backend for Local {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, future::select_all};
+    use futures_util::FutureExt;
+    use futures_util::future::select_all;
 
     use super::*;
     use crate::Environment;

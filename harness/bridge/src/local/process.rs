@@ -1,20 +1,18 @@
 //! Supervises a running command: collects its output, enforces its timeout and records its exit.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::unix::pipe,
-    sync::{Mutex, MutexGuard, watch},
-    task::coop::unconstrained,
-    time::{sleep, timeout},
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::task::coop::unconstrained;
+use tokio::time::{sleep, timeout};
 
-use super::{
-    capture::Capture,
-    launch::{self, Child, IoMode},
-    process_tree::TERM_GRACE,
-};
+use super::capture::Capture;
+use super::launch::{self, Child, IoMode};
+use super::process_tree::TERM_GRACE;
 use crate::{Error, ErrorKind, Exec, MAX_OUTPUT_BYTES, Output, Result};
 
 /// A streamed process's pipe is not read while this much of its output awaits a reader. The process

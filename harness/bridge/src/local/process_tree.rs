@@ -7,10 +7,8 @@
 //! descendant inherits the value and `/proc` shows it. The kernel has not enforced that limit since
 //! Linux 2.4, so changing it is harmless.
 
-use std::{
-    sync::atomic::{AtomicU32, Ordering},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::time::{Instant, sleep};

@@ -1,14 +1,10 @@
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait, waitpid};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 use super::lock::lock;
 

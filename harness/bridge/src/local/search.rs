@@ -1,23 +1,23 @@
 //! Searches, built on ripgrep's libraries. Each one blocks, and has limits on its time and output.
 
-use std::{
-    cmp::Reverse,
-    collections::BinaryHeap,
-    fmt,
-    fs::{self, File},
-    io::{self, BufRead, BufReader},
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use globset::{GlobBuilder, GlobMatcher};
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use ignore::{DirEntry, WalkBuilder, types::TypesBuilder};
+use ignore::types::TypesBuilder;
+use ignore::{DirEntry, WalkBuilder};
 
 use super::files;
-use crate::{Error, ErrorKind, Result, path_encoding, search_ops::*};
+use crate::search_ops::*;
+use crate::{Error, ErrorKind, Result, path_encoding};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_LINE_BYTES: usize = 32 << 20;

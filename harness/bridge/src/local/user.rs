@@ -1,15 +1,14 @@
 //! Looks up users in the syntax of `docker run --user`, and acts as them. `/etc/passwd` is read
 //! directly, since a static program cannot load the system's name service.
 
-use std::{
-    io::{self, Read},
-    os::unix::fs::MetadataExt,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{files, lock::lock};
+use super::files;
+use super::lock::lock;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +82,8 @@ impl User {
     #[cfg(target_os = "linux")]
     #[expect(unsafe_code)]
     fn with_file_ids<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
-        use rustix::{process, thread::set_thread_groups};
+        use rustix::process;
+        use rustix::thread::set_thread_groups;
         let set_ids = |uid, gid| {
             // SAFETY: both calls take plain numbers and affect the calling thread alone.
             unsafe { (libc::setfsgid(gid), libc::setfsuid(uid)) };

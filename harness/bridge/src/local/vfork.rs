@@ -4,14 +4,13 @@
 
 #![expect(unsafe_code)]
 
-use std::{
-    ffi::{CString, c_char, c_int, c_void},
-    io,
-    mem::{MaybeUninit, zeroed},
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    ptr::{null, null_mut},
-    sync::atomic::{AtomicI32, Ordering},
-};
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::io;
+use std::mem::{MaybeUninit, zeroed};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 

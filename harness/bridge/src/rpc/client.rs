@@ -1,21 +1,17 @@
 //! The side of a connection that makes calls.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::{FutureExt, future::BoxFuture};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch},
-};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use super::framing::{self, Encoding, MAX_MESSAGE_BYTES};
 use crate::{Error, ErrorKind, Result};
@@ -240,10 +236,8 @@ async fn receive_all(
 mod tests {
     use std::time::Duration;
 
-    use tokio::{
-        io::{AsyncBufReadExt, AsyncWriteExt},
-        time::timeout,
-    };
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+    use tokio::time::timeout;
 
     use super::*;
 

@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
-use base64::{display::Base64Display, prelude::BASE64_STANDARD};
-use serde::{Serialize, de::Error as _};
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use serde::de::Error as _;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Error, ErrorKind, Result};

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use futures_util::{TryStreamExt, future::BoxFuture, stream};
+use futures_util::future::BoxFuture;
+use futures_util::{TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader},
-    sync::Mutex,
-};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::Mutex;
 
 use super::framing::{self, Encoding};
 use crate::{Error, ErrorKind, Result};

@@ -1,20 +1,16 @@
 //! Writes a job's folder, so that a reader or a crash never finds half of a trial.
 
-use std::{
-    fs::TryLockError,
-    io::{self, ErrorKind, Write},
-    path::{Path, PathBuf},
-};
+use std::fs::TryLockError;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::{
-    files::{CONFIG, RESULT, partial, write_json},
-    harbor,
-    job::{JobResults, ensure_is_job},
-    plan::{Plan, PlannedTrial},
-    record::TrialRecord,
-};
+use super::files::{CONFIG, RESULT, partial, write_json};
+use super::harbor;
+use super::job::{JobResults, ensure_is_job};
+use super::plan::{Plan, PlannedTrial};
+use super::record::TrialRecord;
 use crate::log::OrLog;
 
 /// In a trial's folder: its earlier tries, in folders named 1, 2 and so on.

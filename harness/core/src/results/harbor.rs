@@ -1,20 +1,17 @@
 //! The fields that Harbor's models and viewer read. drydock derives them from its own records, and
 //! never reads them back.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{
-    files::FORMAT,
-    job::JobResults,
-    plan::{Entry, Plan, PlannedTask, PlannedTrial},
-    record::{StepRecord, TrialRecord},
-};
-use crate::{
-    model::ModelConfig,
-    score::{AgentStop, Status},
-};
+use super::files::FORMAT;
+use super::job::JobResults;
+use super::plan::{Entry, Plan, PlannedTask, PlannedTrial};
+use super::record::{StepRecord, TrialRecord};
+use crate::model::ModelConfig;
+use crate::score::{AgentStop, Status};
 
 pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
     json!({

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{
-    files::{CONFIG, RESULT, read_json},
-    plan::{Plan, PlannedTrial},
-    record::TrialRecord,
-};
-use crate::{log::OrLog, score};
+use super::files::{CONFIG, RESULT, read_json};
+use super::plan::{Plan, PlannedTrial};
+use super::record::TrialRecord;
+use crate::log::OrLog;
+use crate::score;
 
 /// A job's plan and the results of its trials. The job need not have finished.
 pub struct JobResults {

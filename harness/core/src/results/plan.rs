@@ -1,23 +1,20 @@
 //! What a job is to run: the `drydock` key of its `config.json`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use uuid::Uuid;
 
-use super::{
-    files::FORMAT,
-    roster::{Listing, Roster},
-};
-use crate::{
-    Variables, container::Limits, digest, model::ModelConfig, network::NetworkOverride,
-    placement::Placement,
-};
+use super::files::FORMAT;
+use super::roster::{Listing, Roster};
+use crate::container::Limits;
+use crate::model::ModelConfig;
+use crate::network::NetworkOverride;
+use crate::placement::Placement;
+use crate::{Variables, digest};
 
 /// Everything that a job is to run. It is enough to resume the job.
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,13 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{
-    container::Limits,
-    network::NetworkPolicy,
-    score::{AgentStop, Status},
-    text::abridge,
-    usage::Usage,
-};
+use crate::container::Limits;
+use crate::network::NetworkPolicy;
+use crate::score::{AgentStop, Status};
+use crate::text::abridge;
+use crate::usage::Usage;
 
 /// What happened in one trial.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,12 +1,12 @@
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::support::{CHAT, MESSAGES, RESPONSES, SAMPLES, USED};
-use crate::{
-    answer::{Answer, Progress},
-    format::Format,
-    sse::EventBuffer,
-};
+use crate::answer::{Answer, Progress};
+use crate::format::Format;
+use crate::sse::EventBuffer;
 use drydock_core::Usage;
 
 /// Reads `stream` in chunks of the given sizes, and also returns what the agent would get.

@@ -1,25 +1,20 @@
 //! A scripted provider and an agent, both on loopback, with a gateway session between them.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use crate::{
-    Gateway, GatewaySession,
-    format::{FORMATS, Format},
-};
-use drydock_core::{ModelConfig, Usage, transcript::MODEL_CALLS_FILE};
+use crate::format::{FORMATS, Format};
+use crate::{Gateway, GatewaySession};
+use drydock_core::transcript::MODEL_CALLS_FILE;
+use drydock_core::{ModelConfig, Usage};
 
 pub const KEY: &str = "sk-real/key+0123456789";
 

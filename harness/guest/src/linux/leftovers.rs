@@ -5,7 +5,9 @@
 //! enforce. Every process that the agent starts inherits the lower value. Without
 //! `CAP_SYS_RESOURCE` it cannot raise the value again to pass for one of the task's.
 
-use std::{fs, io, io::Read, time::Duration};
+use std::io::Read;
+use std::time::Duration;
+use std::{fs, io};
 
 use drydock_bridge::{Error, ErrorKind, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};

@@ -7,7 +7,10 @@ mod resources;
 mod tampering;
 mod tunnel;
 
-use std::{io, path::Path, sync::OnceLock, time::Duration};
+use std::io;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use drydock_bridge::{
     Backend, Defaults, Detach, Environment, Error, ErrorKind, Exec, Local, MakeDir, Reply, Request,
@@ -15,12 +18,14 @@ use drydock_bridge::{
 };
 use drydock_guest::*;
 use futures_util::future::BoxFuture;
-use rustix::{process, thread::CapabilitySet};
+use rustix::process;
+use rustix::thread::CapabilitySet;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Mutex;
 
-use self::{tampering::Baseline, tunnel::Tunnel};
+use self::tampering::Baseline;
+use self::tunnel::Tunnel;
 
 /// With no arguments, serves drydock on standard input and output. The subcommands are used in
 /// Kubernetes pods: see [`pod`].

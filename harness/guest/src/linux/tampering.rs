@@ -3,13 +3,11 @@
 //!
 //! It compares inode change times, which no process can set, so it need not hash or watch any file.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::{self, Metadata},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use drydock_guest::Findings;
 

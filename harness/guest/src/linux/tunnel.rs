@@ -2,25 +2,19 @@
 //! how an offline agent reaches the model gateway, and how an offline task reaches its allowed
 //! hosts.
 
-use std::{
-    collections::HashMap,
-    io,
-    net::Ipv4Addr,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use drydock_bridge::{Error, ErrorKind, Result};
 use drydock_guest::{Receive, Received, Transmit};
 use rustix::net::{Shutdown, shutdown};
-use tokio::{
-    io::Interest,
-    net::{TcpListener, TcpStream},
-    sync::Mutex,
-};
+use tokio::io::Interest;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
 
 const READ_BYTES: usize = 256 << 10;
 

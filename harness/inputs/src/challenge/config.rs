@@ -8,7 +8,8 @@ use drydock_core::{
 };
 use serde::Deserialize;
 
-use super::{rulings::WrittenRuling, selection::Selection};
+use super::rulings::WrittenRuling;
+use super::selection::Selection;
 use crate::git;
 
 /// The contents of `challenge.toml`. [`Challenge::load`] resolves its paths against the file's

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, Entry, IntakeResult, Listing, Roster, Verdict};
 
-use super::{config::Challenge, rulings};
-use crate::{
-    files::visible_entries,
-    submission::{LoadError, Refusal, Submission},
-};
+use super::config::Challenge;
+use super::rulings;
+use crate::files::visible_entries;
+use crate::submission::{LoadError, Refusal, Submission};
 
 /// A submission that passed the rules and is to be run.
 pub struct Entrant {

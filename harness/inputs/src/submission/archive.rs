@@ -1,23 +1,19 @@
 //! Unpacks a submission that is a ZIP. The sizes and counts that the ZIP declares are not trusted.
 
-use std::{
-    cell::Cell,
-    collections::HashSet,
-    fmt::Display,
-    io::{self, Cursor, Read, Seek, SeekFrom},
-    path::Path,
-};
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use drydock_core::SizeLimits;
 use rustix::fs::FileType;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::{
-    entry_point::EntryPoint,
-    ignored,
-    refusal::{Code, LoadError, excerpt, refuse, size},
-    snapshot::{self, Entry, Snapshot},
-};
+use super::entry_point::EntryPoint;
+use super::ignored;
+use super::refusal::{Code, LoadError, excerpt, refuse, size};
+use super::snapshot::{self, Entry, Snapshot};
 
 /// How much may be read to find and list the entries: enough for some 100,000 of them.
 const DIRECTORY_BYTES: u64 = 16 << 20;

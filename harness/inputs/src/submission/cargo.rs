@@ -1,10 +1,8 @@
 //! Builds a participant's own Rust agent into a static program. Only packing does this: loading
 //! a submission never builds anything.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr};

@@ -4,10 +4,8 @@
 
 use drydock_core::{BASE_IMAGE, Rules, same_image, text};
 
-use super::{
-    refusal::{Code, LoadError, excerpt, refuse},
-    snapshot::Snapshot,
-};
+use super::refusal::{Code, LoadError, excerpt, refuse};
+use super::snapshot::Snapshot;
 
 pub const FILE: &str = "Dockerfile";
 

@@ -2,11 +2,9 @@
 
 use drydock_core::{Rules, SizeLimits};
 
-use super::{
-    program,
-    python::{self, Class},
-    refusal::{Code, LoadError},
-};
+use super::program;
+use super::python::{self, Class};
+use super::refusal::{Code, LoadError};
 
 /// Tells which kind of agent a tree of files holds, and so which limits apply.
 pub struct EntryPoint<'a> {

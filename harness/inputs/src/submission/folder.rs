@@ -1,16 +1,15 @@
 //! Copies a submission that is a folder.
 
-use std::{os::unix::fs::PermissionsExt, path::Path};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use anyhow::anyhow;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{
-    entry_point::EntryPoint,
-    ignored,
-    refusal::{LoadError, excerpt, refuse},
-    snapshot::{self, Entry, MAX_PATH_BYTES, Snapshot},
-};
+use super::entry_point::EntryPoint;
+use super::ignored;
+use super::refusal::{LoadError, excerpt, refuse};
+use super::snapshot::{self, Entry, MAX_PATH_BYTES, Snapshot};
 
 /// How far a folder with no agent in it is searched for one that is merely misplaced.
 const HINT_DEPTH: usize = 3;

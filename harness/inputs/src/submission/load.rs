@@ -5,16 +5,12 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use drydock_core::{Rules, digest, host, text};
 
-use super::{
-    archive,
-    entry_point::EntryPoint,
-    folder,
-    kind::Kind,
-    program,
-    python::{self, Class},
-    refusal::LoadError,
-    snapshot::Snapshot,
-};
+use super::entry_point::EntryPoint;
+use super::kind::Kind;
+use super::python::{self, Class};
+use super::refusal::LoadError;
+use super::snapshot::Snapshot;
+use super::{archive, folder, program};
 use crate::git;
 
 /// An agent's code that passed the rules.

@@ -1,18 +1,20 @@
 //! Packs an agent's folder into a ZIP to submit. The same files always give the same bytes.
 
-use std::{
-    fs::Permissions,
-    io::{Cursor, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::fs::Permissions;
+use std::io::{Cursor, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{Rules, SizeLimits};
 use walkdir::WalkDir;
-use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
-use super::{cargo, kind::Kind, load::Submission, refusal::LoadError};
+use super::cargo;
+use super::kind::Kind;
+use super::load::Submission;
+use super::refusal::LoadError;
 
 /// Every ZIP that drydock packs has this comment. Only such a file is ever overwritten.
 const ZIP_COMMENT: &str = "drydock agent pack";

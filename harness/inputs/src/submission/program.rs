@@ -1,17 +1,16 @@
 //! A submission in any language: agent.toml names a command and where it runs.
 
-use std::{io::Read, path::Path};
+use std::io::Read;
+use std::path::Path;
 
 use drydock_core::{Rules, is_base_image, text};
 use serde::Deserialize;
 
-use super::{
-    dockerfile::{self, check_image},
-    ignored,
-    kind::{Image, Kind},
-    refusal::{Code, LoadError, excerpt, refuse},
-    snapshot::{self, Snapshot},
-};
+use super::dockerfile::{self, check_image};
+use super::ignored;
+use super::kind::{Image, Kind};
+use super::refusal::{Code, LoadError, excerpt, refuse};
+use super::snapshot::{self, Snapshot};
 
 pub const MANIFEST: &str = "agent.toml";
 

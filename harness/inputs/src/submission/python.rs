@@ -2,12 +2,10 @@
 
 use anyhow::{Context, Result};
 
-use super::{
-    kind::Kind,
-    refusal::{LoadError, refuse},
-    requirements,
-    snapshot::Snapshot,
-};
+use super::kind::Kind;
+use super::refusal::{LoadError, refuse};
+use super::requirements;
+use super::snapshot::Snapshot;
 
 /// A class to start, written `module:Class`.
 #[derive(Clone, Copy, PartialEq)]

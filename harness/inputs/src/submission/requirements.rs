@@ -6,10 +6,8 @@ use std::collections::HashSet;
 
 use drydock_core::text;
 
-use super::{
-    refusal::{Code, LoadError, excerpt, refuse},
-    snapshot::Snapshot,
-};
+use super::refusal::{Code, LoadError, excerpt, refuse};
+use super::snapshot::Snapshot;
 
 const FILE: &str = "requirements.txt";
 const MAX_REQUIREMENTS: usize = 1000;

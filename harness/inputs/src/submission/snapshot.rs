@@ -1,12 +1,10 @@
 //! The private copy of a submission, and the limits on what goes into it.
 
-use std::{
-    collections::HashSet,
-    fs::Permissions,
-    io::{self, ErrorKind, Read, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::collections::HashSet;
+use std::fs::Permissions;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use drydock_core::{SizeLimits, text};
 use tempfile::TempDir;

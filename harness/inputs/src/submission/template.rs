@@ -1,10 +1,8 @@
 //! The files that `drydock agent new` and `drydock task new` write.
 
-use std::{
-    borrow::Cow,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::borrow::Cow;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use include_dir::{Dir, DirEntry, include_dir};

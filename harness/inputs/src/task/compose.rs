@@ -1,17 +1,13 @@
 //! A task's `docker-compose.yaml`. Compose itself parses it, so that drydock reads it the same way.
 
-use std::{
-    collections::BTreeMap,
-    io::Write,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{
-    ImageSource, Variables,
-    host::{self, Command, Stderr, compose_command},
-};
+use drydock_core::host::{self, Command, Stderr, compose_command};
+use drydock_core::{ImageSource, Variables};
 use serde_json::Value;
 
 /// Keys that give a service access to the host, whatever their value.

@@ -1,14 +1,13 @@
 //! `task.toml` as it is written, in Harbor's old and new spellings.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use drydock_bridge::McpServer;
 use drydock_core::{Variables, VerifierMode};
-use serde::{
-    Deserialize, Deserializer,
-    de::{Error, IgnoredAny},
-};
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use smart_default::SmartDefault;
 
 #[derive(Default, Deserialize)]

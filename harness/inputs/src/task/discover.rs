@@ -7,7 +7,8 @@ use drydock_core::{host, text};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 use globset::GlobMatcher;
 
-use crate::{files::visible_entries, git};
+use crate::files::visible_entries;
+use crate::git;
 
 /// How many levels of folders are searched below a path.
 const MAX_DEPTH: usize = 3;

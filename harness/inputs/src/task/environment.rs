@@ -1,17 +1,13 @@
 //! One container of a task, with every default filled in.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use drydock_core::{Host, ImageSource, Limits, NetworkPolicy, Variables};
 
-use super::{
-    compose::Compose,
-    config::{self, Healthcheck, NetworkMode},
-};
+use super::compose::Compose;
+use super::config::{self, Healthcheck, NetworkMode};
 
 const DEFAULT_LIMITS: Limits = Limits { cpus: 1.0, memory_mb: 2048, processes: 2048 };
 const DEFAULT_BUILD_TIMEOUT: Duration = Duration::from_secs(600);

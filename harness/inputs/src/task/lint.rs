@@ -1,10 +1,8 @@
 //! Finds mistakes in a task's files, without running anything.
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use drydock_core::{NetworkPolicy, OrLog, text};
 use serde::Serialize;

@@ -1,20 +1,16 @@
 //! Loads a task from its folder.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_bridge::McpServer;
 use drydock_core::{PlannedTask, Variables, VerifierMode, digest, text};
 
-use super::{
-    config::{self, RewardStrategy},
-    discover::name_of,
-    environment::Environment,
-    step::Step,
-};
+use super::config::{self, RewardStrategy};
+use super::discover::name_of;
+use super::environment::Environment;
+use super::step::Step;
 
 /// A task that has been checked, with every default filled in.
 #[derive(Clone)]

@@ -3,11 +3,9 @@
 use drydock_core::{NetworkPolicy, VerifierMode, text};
 use serde_json::{Value, json};
 
-use super::{
-    environment::Environment,
-    load::Task,
-    step::{Phase, Step},
-};
+use super::environment::Environment;
+use super::load::Task;
+use super::step::{Phase, Step};
 
 /// The settings as JSON.
 pub fn json(task: &Task) -> Value {

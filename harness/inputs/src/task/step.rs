@@ -1,18 +1,14 @@
 //! One step of a task: an instruction, the agent's work on it, and the tests.
 
-use std::{
-    collections::BTreeMap,
-    path::{Component, Path, PathBuf},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use drydock_core::{NetworkPolicy, Variables, VerifierMode, text};
 
-use super::{
-    config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier},
-    environment::{Environment, policy},
-};
+use super::config::{self, Artifact, Healthcheck, Hook, Thresholds, Verifier};
+use super::environment::{Environment, policy};
 
 const DEFAULT_AGENT_TIMEOUT: Duration = Duration::from_secs(3600);
 const DEFAULT_VERIFIER_TIMEOUT: Duration = Duration::from_secs(600);

@@ -6,11 +6,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{
-    TimeSpan, TrialRecord,
-    text::count,
-    transcript::{self, Command, Exchange, Prompt, ReadExchanges, read_lines},
-};
+use drydock_core::text::count;
+use drydock_core::transcript::{self, Command, Exchange, Prompt, ReadExchanges, read_lines};
+use drydock_core::{TimeSpan, TrialRecord};
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -1,6 +1,8 @@
 //! The two ends of a text that may be of any size.
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use drydock_core::OrLog;
 use rustix::fs::{Mode, OFlags, open, openat};

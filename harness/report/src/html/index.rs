@@ -3,16 +3,15 @@
 
 use std::collections::HashMap;
 
-use drydock_core::{JobResults, Row, Standing, StoredTrial, text::abridge, why};
+use drydock_core::text::abridge;
+use drydock_core::{JobResults, Row, Standing, StoredTrial, why};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{
-    outcome::{Outcome, reward_range},
-    sheet::headline,
-    summary::{LeaderboardRow, Summary, standings},
-    text::{entry_names, flag_names, title},
-};
+use crate::outcome::{Outcome, reward_range};
+use crate::sheet::headline;
+use crate::summary::{LeaderboardRow, Summary, standings};
+use crate::text::{entry_names, flag_names, title};
 
 /// Once there are this many phrases, a new reason is shown only in its trial's detail.
 const MAX_PHRASES: usize = 2000;

@@ -6,15 +6,20 @@ mod detail;
 mod excerpt;
 mod index;
 
-use std::{num::NonZero, path::Path, thread};
+use std::num::NonZero;
+use std::path::Path;
+use std::thread;
 
 use anyhow::Result;
-use drydock_core::{JobResults, StoredTrial, digest, transcript::ReadExchanges, write_whole};
+use drydock_core::transcript::ReadExchanges;
+use drydock_core::{JobResults, StoredTrial, digest, write_whole};
 use serde::Serialize;
 
+use self::detail::Detail;
 pub use self::index::Details;
-use self::{detail::Detail, index::Index};
-use crate::{json::escape_controls, outcome::Outcome};
+use self::index::Index;
+use crate::json::escape_controls;
+use crate::outcome::Outcome;
 
 /// The page's name in a job's folder.
 pub const PAGE_FILE: &str = "report.html";

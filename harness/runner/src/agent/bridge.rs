@@ -1,10 +1,8 @@
 //! drydock's end of the bridge. It answers the agent's handshake, enforces its timeout, and
 //! forwards its commands and file operations to the task container's guest.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use drydock_bridge::{
     Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
@@ -13,20 +11,17 @@ use drydock_bridge::{
 use drydock_core::{AgentStop, text};
 use drydock_gateway::json;
 use drydock_sandbox::SandboxError;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::watch,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{
-    command_log::CommandLog,
-    turn::{Stopped, Turn},
-};
+use super::command_log::CommandLog;
+use super::turn::{Stopped, Turn};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
 /// An error may quote a huge path, and the limit on buffered replies does not count errors.

@@ -5,11 +5,9 @@ use drydock_core::{AgentStop, OrLog, text};
 use drydock_sandbox::{SandboxError, Script};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    bridge::Exit,
-    on_host,
-    turn::{Stopped, Turn},
-};
+use super::bridge::Exit;
+use super::on_host;
+use super::turn::{Stopped, Turn};
 
 /// Runs the task's reference solution in the task's container.
 pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, SandboxError> {

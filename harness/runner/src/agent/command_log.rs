@@ -1,16 +1,12 @@
 //! Writes `commands.jsonl`: one JSON line for each command that the agent sent over the bridge.
 
-use std::{
-    io::{self, Write},
-    path::Path,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use drydock_bridge::{Exec, Output};
-use drydock_core::{
-    OrLog, text,
-    transcript::{COMMANDS_FILE, Command},
-};
+use drydock_core::transcript::{COMMANDS_FILE, Command};
+use drydock_core::{OrLog, text};
 use jiff::Timestamp;
 
 const MAX_BYTES: usize = 16 << 20;

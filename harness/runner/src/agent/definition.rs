@@ -4,12 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{AgentSpec, Entry, Rules, VERSION, Variables, digest, text};
-use drydock_inputs::{
-    challenge::Entrant,
-    git,
-    submission::{self, Submission},
-    task::Task,
-};
+use drydock_inputs::challenge::Entrant;
+use drydock_inputs::git;
+use drydock_inputs::submission::{self, Submission};
+use drydock_inputs::task::Task;
 use drydock_sandbox::Image;
 use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;

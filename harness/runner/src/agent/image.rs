@@ -6,11 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
 use drydock_core::{ImageSource, Settings};
 use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
-use drydock_sandbox::{
-    Build, Image, Sandbox, SandboxSpec,
-    images::{BASE, Images},
-    is_engine_fault,
-};
+use drydock_sandbox::images::{BASE, Images};
+use drydock_sandbox::{Build, Image, Sandbox, SandboxSpec, is_engine_fault};
 
 use super::definition::{Agent, AgentImage, Kind};
 use crate::blocking::blocking;
@@ -21,7 +18,8 @@ const BUILD_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Whether the submission chose its image, rather than whoever runs it.
 pub fn brings_its_image(submission: &Submission) -> bool {
-    use submission::{Image::Base, Kind::Program};
+    use submission::Image::Base;
+    use submission::Kind::Program;
     matches!(&submission.kind, Program { image, .. } if !matches!(image, Base))
 }
 
@@ -32,10 +30,8 @@ pub async fn image(agent: &Agent, images: &Images) -> Result<AgentImage> {
 }
 
 async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
-    use submission::{
-        Image::{Dockerfile, Named},
-        Kind::{Program, Python},
-    };
+    use submission::Image::{Dockerfile, Named};
+    use submission::Kind::{Program, Python};
     let label = &agent.entry.name;
     let submission = match &agent.kind {
         Kind::Submitted(submission) if !agent.entry.agent.on_host => submission,

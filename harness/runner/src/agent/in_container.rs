@@ -1,6 +1,10 @@
 //! Runs a submission in its own container: offline, unprivileged, with its code read-only.
 
-use std::{collections::VecDeque, future::pending, io, path::Path, time::Duration};
+use std::collections::VecDeque;
+use std::future::pending;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
@@ -11,12 +15,10 @@ use drydock_sandbox::{Engine, Image, ROOT, Sandbox, SandboxError, SandboxSpec};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-use super::{
-    bridge::{Bridge, Exit},
-    definition::{DRIVER, command_line},
-    log::AgentLog,
-    turn::{AGENT_LOGS, Stopped, Turn},
-};
+use super::bridge::{Bridge, Exit};
+use super::definition::{DRIVER, command_line};
+use super::log::AgentLog;
+use super::turn::{AGENT_LOGS, Stopped, Turn};
 
 const CODE: &str = "/workspace/agent";
 const DRIVER_FOLDER: &str = "/workspace/driver";

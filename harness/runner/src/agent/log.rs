@@ -1,6 +1,8 @@
 //! The agent's log: what its processes print, up to a limit.
 
-use std::{io, io::Write, path::Path};
+use std::io;
+use std::io::Write;
+use std::path::Path;
 
 use drydock_core::text;
 

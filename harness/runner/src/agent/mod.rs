@@ -16,13 +16,11 @@ use drydock_core::{AgentStop, Limits};
 use drydock_sandbox::{Engine, Sandbox, SandboxError, is_engine_fault};
 
 use self::definition::Kind;
-pub use self::{
-    definition::{Agent, AgentImage, BUILT_IN},
-    image::image,
-    in_container::container_spec,
-    load_probe::ProbeGuard,
-    turn::{AGENT_LOGS, Stopped, Turn},
-};
+pub use self::definition::{Agent, AgentImage, BUILT_IN};
+pub use self::image::image;
+pub use self::in_container::container_spec;
+pub use self::load_probe::ProbeGuard;
+pub use self::turn::{AGENT_LOGS, Stopped, Turn};
 
 /// Where an agent runs during one turn.
 pub enum AgentRuntime {

@@ -1,23 +1,25 @@
 //! Runs a participant's own agent as a process of this machine, for a debugger or a virtualenv.
 
-use std::{
-    future::pending, net::Ipv4Addr, os::unix::process::ExitStatusExt, path::Path, process::Stdio,
-};
+use std::future::pending;
+use std::net::Ipv4Addr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
 
 use anyhow::Context;
 use drydock_core::{AgentStop, OrLog};
 use drydock_gateway::GatewaySession;
 use drydock_inputs::submission::Submission;
 use drydock_sandbox::SandboxError;
-use tokio::{io::AsyncReadExt, net::TcpListener, process::Command};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
+use tokio::process::Command;
 use tracing::Instrument;
 
-use super::{
-    bridge::{Bridge, Exit},
-    definition::{DRIVER, command_line},
-    log::AgentLog,
-    turn::{Stopped, Turn},
-};
+use super::bridge::{Bridge, Exit};
+use super::definition::{DRIVER, command_line};
+use super::log::AgentLog;
+use super::turn::{Stopped, Turn};
 
 pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
     let driver = tempfile::tempdir()?;

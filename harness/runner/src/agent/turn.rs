@@ -1,6 +1,7 @@
 //! A turn is one agent's work on one step of a task. This is what a turn is given, and how it ends.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use drydock_bridge::{Ending, Finish};
 use drydock_core::{AgentStop, Settings};

@@ -5,17 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{JobResults, Plan, text};
 use drydock_gateway::check_api_format;
-use drydock_inputs::{
-    challenge::{self, Challenge, Entrant},
-    task::{self, Filter, Task},
-};
+use drydock_inputs::challenge::{self, Challenge, Entrant};
+use drydock_inputs::task::{self, Filter, Task};
 
 use super::tasks::{load_tasks, planned};
-use crate::{
-    agent::Agent,
-    job::{JobInputs, Work},
-    request::{Batch, RunOptions},
-};
+use crate::agent::Agent;
+use crate::job::{JobInputs, Work};
+use crate::request::{Batch, RunOptions};
 
 /// `existing` is the job's folder, if an earlier batch has already written it.
 pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Result<JobInputs> {

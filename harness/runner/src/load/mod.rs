@@ -10,12 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use drydock_core::{JobFolder, JobResults};
 
-pub use self::{run::plan_run, tasks::load_tasks};
-use crate::{
-    blocking::blocking,
-    job::JobInputs,
-    request::{Batch, Destination, Request, RunOptions},
-};
+pub use self::run::plan_run;
+pub use self::tasks::load_tasks;
+use crate::blocking::blocking;
+use crate::job::JobInputs;
+use crate::request::{Batch, Destination, Request, RunOptions};
 
 /// Loads the tasks and agents that `request` names, and makes its plan.
 pub async fn load(request: &Request, options: &RunOptions) -> Result<JobInputs> {

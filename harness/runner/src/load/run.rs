@@ -4,18 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, JobResults, Plan, Settings};
-use drydock_inputs::{
-    git,
-    task::{self, Task},
-    variables::{VariableSources, without_secrets},
-};
+use drydock_inputs::git;
+use drydock_inputs::task::{self, Task};
+use drydock_inputs::variables::{VariableSources, without_secrets};
 
 use super::tasks::{load_tasks, planned};
-use crate::{
-    agent::{self, Agent},
-    job::{JobInputs, Work},
-    request::{Run, RunOptions},
-};
+use crate::agent::{self, Agent};
+use crate::job::{JobInputs, Work};
+use crate::request::{Run, RunOptions};
 
 pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     let factor = run.settings.timeout_multiplier;

@@ -2,16 +2,15 @@
 
 use anyhow::{Result, ensure};
 use drydock_core::{Entry, JobResults, Plan};
-use drydock_inputs::{
-    challenge::Entrant, submission::Submission, task::Task, variables::VariableSources,
-};
+use drydock_inputs::challenge::Entrant;
+use drydock_inputs::submission::Submission;
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
 
 use super::tasks::{load_tasks, planned};
-use crate::{
-    agent::Agent,
-    job::{JobInputs, Work},
-    request::{Regrade, Resume, RunOptions},
-};
+use crate::agent::Agent;
+use crate::job::{JobInputs, Work};
+use crate::request::{Regrade, Resume, RunOptions};
 
 const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 

@@ -1,13 +1,12 @@
 //! Loads tasks, and asks for consent to what they want from this machine.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::PlannedTask;
-use drydock_inputs::{task::Task, variables::VariableSources};
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
 
 use crate::request::{Consent, RunOptions};
 

@@ -4,19 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Event, JobResults, Settings};
-use drydock_inputs::task::{
-    self,
-    lint::{Finding, Severity, lint},
-};
+use drydock_inputs::task::lint::{Finding, Severity, lint};
+use drydock_inputs::task::{self};
 use serde::Serialize;
 
 use super::oracle_and_nop::Check;
-use crate::{
-    blocking::blocking,
-    connection::Connections,
-    load::load_tasks,
-    request::{CheckTasks, RunOptions},
-};
+use crate::blocking::blocking;
+use crate::connection::Connections;
+use crate::load::load_tasks;
+use crate::request::{CheckTasks, RunOptions};
 
 /// What [`Harness::check_tasks`](crate::Harness::check_tasks) found.
 pub struct TaskChecks {

@@ -4,11 +4,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use drydock_core::{Event, Settings, VERSION, digest, text, why, write_whole};
-use drydock_inputs::task::{Task, lint::Severity};
+use drydock_inputs::task::Task;
+use drydock_inputs::task::lint::Severity;
 use serde::{Deserialize, Serialize};
 
 use super::oracle_and_nop::Check;
-use crate::{connection::Connection, job::Job};
+use crate::connection::Connection;
+use crate::job::Job;
 
 /// Below the jobs folder: a file for each task that has passed, and the jobs of a failed check.
 const CACHE_FOLDER: &str = ".task-checks";

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::{AgentSpec, JobFolder, JobResults, Settings, TrialRecord, VerifierMode, why};
-use drydock_inputs::task::{Task, lint::Finding};
+use drydock_inputs::task::Task;
+use drydock_inputs::task::lint::Finding;
 
-use crate::{
-    agent::Agent, connection::Connection, job::Job, load::plan_run, log, schedule::run_job,
-};
+use crate::agent::Agent;
+use crate::connection::Connection;
+use crate::job::Job;
+use crate::load::plan_run;
+use crate::log;
+use crate::schedule::run_job;
 
 /// How to run the check.
 pub struct Check<'a> {

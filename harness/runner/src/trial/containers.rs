@@ -5,7 +5,9 @@ use drydock_core::{Limits, NetworkPolicy};
 use drydock_inputs::task::Environment;
 use drydock_sandbox::{ComposeProject, Engine, Sandbox, SandboxSpec, SharedEngine, start_together};
 
-use super::{context::Trial, images::EnvironmentImages, setup::wait_until_healthy};
+use super::context::Trial;
+use super::images::EnvironmentImages;
+use super::setup::wait_until_healthy;
 use crate::agent::{self, Agent, AgentImage, AgentRuntime};
 
 /// Starts the first containers of a trial that is next in line, so that it need not wait for them.

@@ -8,7 +8,10 @@ use drydock_sandbox::{ContainerSpec, SharedEngine};
 use tracing::Span;
 
 use super::images::TrialImages;
-use crate::{agent::AgentImage, connection::Connection, job::Job, request::RunOptions};
+use crate::agent::AgentImage;
+use crate::connection::Connection;
+use crate::job::Job;
+use crate::request::RunOptions;
 
 /// The allowance for all that a step does outside its two timeouts: pulls, waiting for room,
 /// set-up, hooks and transfers.

@@ -8,13 +8,11 @@ use drydock_inputs::task::Step;
 use drydock_sandbox::{Sandbox, SandboxError};
 use jiff::Timestamp;
 
-use super::{
-    artifacts, containers,
-    context::Trial,
-    recorder::Recorder,
-    setup::run_collect_hooks,
-    verifier::{Verdict, run_tests},
-};
+use super::context::Trial;
+use super::recorder::Recorder;
+use super::setup::run_collect_hooks;
+use super::verifier::{Verdict, run_tests};
+use super::{artifacts, containers};
 use crate::agent::AGENT_LOGS;
 
 pub async fn grade(

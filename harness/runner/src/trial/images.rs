@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use drydock_inputs::task::{Environment, Task};
-use drydock_sandbox::{Image, images::Images};
+use drydock_sandbox::Image;
+use drydock_sandbox::images::Images;
 
 use crate::agent::{self, Agent, AgentImage};
 

@@ -17,17 +17,16 @@ mod verifier;
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{Status, TimeSpan, TrialRecord, transcript::MODEL_CALLS_FILE};
+use drydock_core::transcript::MODEL_CALLS_FILE;
+use drydock_core::{Status, TimeSpan, TrialRecord};
 use drydock_gateway::{Fault, GatewaySession};
 
+pub use self::containers::{prewarm, start_environment};
+pub use self::context::Trial;
+pub use self::images::{EnvironmentImages, TrialImages};
 use self::recorder::{Recorder, new_record};
-pub use self::{
-    containers::{prewarm, start_environment},
-    context::Trial,
-    images::{EnvironmentImages, TrialImages},
-    recorder::{record_of_unloadable, record_without_images},
-    setup::prepare_step,
-};
+pub use self::recorder::{record_of_unloadable, record_without_images};
+pub use self::setup::prepare_step;
 use crate::job::Work;
 
 /// How one try ended.

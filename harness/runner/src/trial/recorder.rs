@@ -11,8 +11,10 @@ use drydock_inputs::task::Step;
 use drydock_sandbox::SandboxError;
 use jiff::Timestamp;
 
-use super::{images::TrialImages, verifier::Verdict};
-use crate::{agent::Stopped, job::Job};
+use super::images::TrialImages;
+use super::verifier::Verdict;
+use crate::agent::Stopped;
+use crate::job::Job;
 
 /// Fills a record in as the trial goes, so that a trial that is cut short still says how far it got.
 pub struct Recorder {

@@ -9,9 +9,10 @@ use drydock_core::{
 use jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{
-    containers::start_verifier, context::Trial, grade::grade_artifacts, recorder::Recorder,
-};
+use super::containers::start_verifier;
+use super::context::Trial;
+use super::grade::grade_artifacts;
+use super::recorder::Recorder;
 
 /// Copies the trial's folder from the job `earlier`, and grades it again if its work was saved.
 pub async fn run(

@@ -1,6 +1,7 @@
 //! The task's own commands around an agent's turn: `setup.sh`, health checks and collect hooks.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use drydock_bridge::Exec;
 use drydock_core::{NetworkPolicy, OrLog, text};

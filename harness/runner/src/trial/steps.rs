@@ -1,20 +1,24 @@
 //! The sequence of a trial. Its containers start. Then, for each step of the task, the agent takes
 //! a turn and the tests grade it. Most tasks have one step.
 
-use std::{future::pending, path::Path};
+use std::future::pending;
+use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::{NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan, make_step_folder};
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::task::{RewardStrategy, Step};
-use drydock_sandbox::{Sandbox, SandboxError, images::REPOSITORY, open_proxy};
+use drydock_sandbox::images::REPOSITORY;
+use drydock_sandbox::{Sandbox, SandboxError, open_proxy};
 use jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{
-    containers, context::Trial, grade::grade, recorder::Recorder, setup::prepare_step,
-    verifier::Verdict,
-};
+use super::containers;
+use super::context::Trial;
+use super::grade::grade;
+use super::recorder::Recorder;
+use super::setup::prepare_step;
+use super::verifier::Verdict;
 use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Turn};
 
 /// Runs the trial. An error is the infrastructure's fault. Every other ending goes in the record.

@@ -1,18 +1,14 @@
 //! Builds a trajectory from an agent's model calls and commands, if the agent wrote none itself.
 //! The format is ATIF, which Harbor's tools read.
 
-use std::{
-    collections::HashMap,
-    io::{BufWriter, ErrorKind, Write},
-    path::Path,
-};
+use std::collections::HashMap;
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{
-    Usage,
-    transcript::{
-        COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ToolCall, read_lines,
-    },
+use drydock_core::Usage;
+use drydock_core::transcript::{
+    COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ToolCall, read_lines,
 };
 use drydock_gateway::read_exchanges;
 use jiff::Timestamp;

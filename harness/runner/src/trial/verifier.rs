@@ -1,6 +1,7 @@
 //! Runs a task's tests and reads the reward.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use drydock_bridge::{ErrorKind, Kind, Output, ReadFile, Remove, Stat};
 use drydock_core::{NetworkPolicy, Rewards, text};

@@ -1,15 +1,14 @@
 //! Writes tasks, runs them on a fake engine and records the events.
 
-use std::{
-    num::NonZeroU32,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use drydock_core::{Status, TrialRecord};
 use drydock_runner::{Event, Events, Harness, JobOutcome, Request, Resume, Run, RunOptions};
-use drydock_sandbox::{Machine, fake::FakeEngine};
+use drydock_sandbox::Machine;
+use drydock_sandbox::fake::FakeEngine;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -1,7 +1,8 @@
 //! Builds, pulls and pushes images through the engine's own command. Unlike the API client, the
 //! command knows `.dockerignore`, BuildKit and credential helpers.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_core::OrLog;
@@ -9,7 +10,8 @@ use drydock_core::host::{self, Command};
 
 use super::daemon::{Daemon, call_if_present};
 use super::models::parse_as;
-use crate::engine::{Build, Builder, Image, ImageDescription, timeout::API_TIMEOUT};
+use crate::engine::timeout::API_TIMEOUT;
+use crate::engine::{Build, Builder, Image, ImageDescription};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 

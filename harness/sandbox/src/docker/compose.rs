@@ -1,6 +1,7 @@
 //! Runs a container with services around it. Compose starts them all, and the API removes them.
 
-use std::{io::Write, time::Duration};
+use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_core::host::{self, Command};

@@ -1,7 +1,10 @@
 //! A container that this process made: what can be done with it, and its removal.
 
 use std::io::{IsTerminal, Write};
-use std::{mem, process::ExitStatus, sync::Arc, time::Duration};
+use std::mem;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bollard::models::{ContainerConfig, ContainerCreateBody};

@@ -1,19 +1,23 @@
 //! The connection to Docker or Podman, and the API calls that several modules make.
 
-use std::{iter, time::Duration};
+use std::iter;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bollard::errors::Error as ApiError;
 use bollard::models::{Network, NetworkConnectRequest, NetworkDisconnectRequest, Volume};
-use bollard::{Docker, errors::Error as ApiError, query_parameters as query};
+use bollard::{Docker, query_parameters as query};
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use super::discover::Endpoint;
 use super::labels;
 use super::models::{ContainerDetails, ContainerSummary, parse_as};
+use crate::background::Background;
+use crate::engine::guest::Program;
 use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
-use crate::engine::{Capabilities, Features, Machine, guest::Program};
-use crate::{background::Background, retry::retry};
+use crate::engine::{Capabilities, Features, Machine};
+use crate::retry::retry;
 
 /// The most that Docker or Podman may support.
 pub const FEATURES: Features =

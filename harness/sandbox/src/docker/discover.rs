@@ -1,6 +1,7 @@
 //! Finds the engine as its own command would: variables, then contexts, then well-known sockets.
 
-use std::{env, path::PathBuf};
+use std::env;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use drydock_core::{digest, host};

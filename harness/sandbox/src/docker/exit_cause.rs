@@ -1,6 +1,7 @@
 //! Finds out why a container stopped serving.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bollard::query_parameters::EventsOptions;

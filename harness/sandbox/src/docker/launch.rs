@@ -1,18 +1,21 @@
 //! Turns a [`ContainerSpec`] into a running container with a guest that answers.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
+use bollard::container::LogOutput;
+use bollard::errors::Error as ApiError;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::AttachContainerOptions;
-use bollard::{container::LogOutput, errors::Error as ApiError};
 use drydock_bridge::rpc;
 use futures_util::TryStreamExt;
 use tokio_util::io::StreamReader;
 
 use super::container::{BRIDGE, DockerContainer, NO_NETWORK};
 use super::daemon::{Daemon, call};
-use super::{compose, network_disabled, volume::GuestVolume};
+use super::volume::GuestVolume;
+use super::{compose, network_disabled};
 use crate::engine::{ContainerSpec, Unavailable, guest};
 
 /// The engine's words for a machine that has run out of something. No image is to blame for that.

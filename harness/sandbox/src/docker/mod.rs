@@ -15,19 +15,24 @@ mod sweep;
 mod volume;
 mod watchdog;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use drydock_core::{DEFAULT_ENGINE, Placement};
-use drydock_core::{OrLog, host, text::count};
+use drydock_core::text::count;
+use drydock_core::{DEFAULT_ENGINE, OrLog, Placement, host};
 
-pub use self::{daemon::Daemon, sweep::remove_images};
-use self::{launch::Launcher, prewarm::Prewarmed};
+pub use self::daemon::Daemon;
+use self::launch::Launcher;
+use self::prewarm::Prewarmed;
+pub use self::sweep::remove_images;
 use crate::engine::Health::{Broken, Good, Limited};
-use crate::engine::{Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine};
-use crate::engine::{EngineKind, Features, NoEngine, SharedEngine};
+use crate::engine::{
+    Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, EngineKind, Features,
+    NoEngine, SharedEngine,
+};
 
 /// `--env docker`.
 pub struct DockerKind;

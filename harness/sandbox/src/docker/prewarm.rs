@@ -11,7 +11,8 @@ use drydock_core::OrLog;
 use tokio::sync::{Mutex, oneshot};
 
 use super::launch::{Launched, Launcher};
-use crate::engine::{ContainerSpec, timeout::within};
+use crate::engine::ContainerSpec;
+use crate::engine::timeout::within;
 
 /// An idle guest answers at once, unless its container has been paused.
 const CONFIGURE_TIMEOUT: Duration = Duration::from_secs(5);

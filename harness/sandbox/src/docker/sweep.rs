@@ -6,9 +6,10 @@ use anyhow::Result;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use drydock_core::OrLog;
 
+use super::compose;
 use super::daemon::{Daemon, call};
 use super::labels::{GUEST_VOLUME, OWNER, PROJECT};
-use super::{compose, models::ContainerSummary};
+use super::models::ContainerSummary;
 use crate::engine::owner;
 
 /// A stopped container that another machine's drydock made is abandoned once it is this old.

@@ -1,10 +1,12 @@
 //! Delivers the guest in a read-only volume, which needs no bind mount and suits any image.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
-use bollard::models::{ContainerCreateBody, HostConfig, VolumeCreateRequest};
-use bollard::models::{Mount, MountType, MountVolumeOptions};
+use bollard::models::{
+    ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest,
+};
 use bollard::query_parameters::UploadToContainerOptions;
 use tokio::sync::OnceCell;
 

@@ -2,11 +2,13 @@
 //!
 //! Other containers need no watchdog, since a guest exits when its stream closes.
 
+use std::collections::BTreeMap;
+use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
-use std::{collections::BTreeMap, process::Stdio};
 
 use anyhow::{Context, Result};
-use drydock_core::{OrLog, host::Command};
+use drydock_core::OrLog;
+use drydock_core::host::Command;
 
 /// The shell's input ends when drydock does. It runs the command twice, since a `compose up` may
 /// still have been starting services the first time.

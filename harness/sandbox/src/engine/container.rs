@@ -1,6 +1,7 @@
 //! What an engine is asked to start, and what can be done with a running container.
 
-use std::{collections::BTreeMap, process::ExitStatus};
+use std::collections::BTreeMap;
+use std::process::ExitStatus;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;

@@ -8,14 +8,16 @@ pub(crate) mod owner;
 mod registry;
 pub(crate) mod timeout;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub(crate) use builder::ImageDescription;
 pub use builder::{Build, Builder, Image};
-pub use container::{ComposeProject, Container, ContainerSpec};
-pub use container::{DEFAULT_STORAGE_MB, ExitCause, Shell};
+pub use container::{
+    ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, Shell,
+};
 use drydock_bridge::rpc;
 use drydock_core::{Events, Placement};
 pub use error::{NoEngine, Unavailable};

@@ -1,20 +1,24 @@
 //! Looks images up in registries. A cluster runs an image by its digest there.
 
-use std::{io::Write, net::IpAddr};
+use std::io::Write;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use docker_credential::{
-    DockerCredential::UsernamePassword, get_credential, get_podman_credential,
-};
+use docker_credential::DockerCredential::UsernamePassword;
+use docker_credential::{get_credential, get_podman_credential};
 use drydock_core::digest;
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::errors::{OciDistributionError as RegistryError, OciErrorCode};
-use oci_client::{Client, Reference, manifest::ImageIndexEntry, secrets::RegistryAuth};
+use oci_client::manifest::ImageIndexEntry;
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference};
 use serde_json::json;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::builder::{Image, ImageDescription};
-use super::{error::Unavailable, guest::Program, timeout::API_TIMEOUT};
+use super::error::Unavailable;
+use super::guest::Program;
+use super::timeout::API_TIMEOUT;
 
 const REQUESTS_AT_ONCE: usize = 8;
 

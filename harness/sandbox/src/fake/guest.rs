@@ -1,6 +1,7 @@
 //! Answers the calls that the real guest would answer. It never starts or signals a process.
 
-use std::{future::pending, time::Duration};
+use std::future::pending;
+use std::time::Duration;
 
 use drydock_bridge::{Backend, Exec, Output, Reply, Request, Result, Spawn, rpc};
 use drydock_guest::{
@@ -9,13 +10,12 @@ use drydock_guest::{
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{files::Files, script::Script};
+use super::files::Files;
+use super::script::Script;
 
 const FREE_BYTES: u64 = 1 << 40;
 

@@ -15,18 +15,20 @@ mod files;
 mod guest;
 mod script;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use tokio::{sync::watch, time::sleep};
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
-use self::{files::Files, guest::Guest};
+use self::files::Files;
+use self::guest::Guest;
 use crate::engine::{
     Build, Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, ExitCause, Features,
     Image, Machine, SharedEngine,

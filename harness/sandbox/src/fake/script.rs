@@ -1,6 +1,7 @@
 //! Interprets the lines that stand in for a shell script. The parent module lists them.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use drydock_bridge::{Backend, Error, ErrorKind, Output, ReadFile, Reply, Result, WriteFile};
 use tokio_util::sync::CancellationToken;

@@ -1,7 +1,8 @@
 //! `drydock-base`: Debian with bash, Python, pip, pytest and git. It is made here, never pulled,
 //! since anybody could publish that name.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_core::OrLog;

@@ -1,7 +1,9 @@
 //! Remembers how getting an image ended. A failure is remembered too, so that a hundred trials do
 //! not each wait for it.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::BoxFuture;

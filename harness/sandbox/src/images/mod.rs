@@ -7,14 +7,18 @@ mod pull;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{Events, ImageSource, OrLog, digest, host};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 pub use self::base::{BASE, can_bootstrap};
-use self::{memo::Memo, pull::check_may_pull};
+use self::memo::Memo;
+use self::pull::check_may_pull;
 use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine, Unavailable};
 use crate::retry::retry;
 

@@ -1,8 +1,10 @@
 //! Two jobs that share one [`ImageCache`].
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::{path::Path, sync::Arc, time::Duration};
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
@@ -10,8 +12,10 @@ use drydock_bridge::rpc;
 use drydock_core::{Events, ImageSource};
 
 use super::{ImageCache, Images};
-use crate::engine::{Build, Builder, Capabilities, Container, ContainerSpec, Diagnosis};
-use crate::engine::{Engine, Features, Image, SharedEngine};
+use crate::engine::{
+    Build, Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, Features, Image,
+    SharedEngine,
+};
 
 /// An engine that can only build, which takes a minute.
 struct BuildOnly {

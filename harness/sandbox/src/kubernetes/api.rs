@@ -2,12 +2,16 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{Stream, StreamExt, TryFutureExt};
-use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self};
 use hyper_util::rt::TokioExecutor;
-use kube::api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams};
-use kube::api::{WatchEvent, WatchParams};
+use kube::api::{
+    AttachParams, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams,
+};
 use kube::client::{ConfigExt, Connection};
-use kube::{Client, Config, config::KubeConfigOptions, core::Request};
+use kube::config::KubeConfigOptions;
+use kube::core::Request;
+use kube::{Client, Config};
 use serde::Deserialize;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};

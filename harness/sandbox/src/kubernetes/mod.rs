@@ -11,25 +11,31 @@ mod stream;
 mod sweep;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
-use drydock_core::{Events, OrLog, Placement, text::count};
-use tokio::{sync::OnceCell, time::timeout};
+use drydock_core::text::count;
+use drydock_core::{Events, OrLog, Placement};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use self::api::Api;
+use self::manifest::Template;
 use self::pod::{BadImage, Pod};
 use self::queue::{PodGroup, PodQueue};
-use self::{api::Api, manifest::Template, watch::PodWatch};
+use self::watch::PodWatch;
+use crate::background::Background;
+use crate::docker::Daemon;
 use crate::engine::Health::{Good, Limited};
-use crate::engine::{Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, guest};
 use crate::engine::{
-    EngineKind, Features, NoEngine, Registry, SharedEngine, StartGroup, Unavailable,
+    Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, EngineKind, Features,
+    NoEngine, Registry, SharedEngine, StartGroup, Unavailable, guest,
 };
-use crate::{background::Background, docker::Daemon};
 
 /// The lifetime of a pod that belongs to no trial.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);

@@ -1,6 +1,8 @@
 //! One pod's life: it is created, gets a node, starts, is connected to, and is deleted.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_bridge::{ErrorKind, rpc};
@@ -13,11 +15,14 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::api::{Api, ApiError};
 use super::manifest::{LINK, LINK_PROGRAM};
+use super::queue::Ticket;
 use super::status::{DELETED, Progress, stream_dropped};
 use super::watch::{PodState, PodWatch};
-use super::{queue::Ticket, quota, stream};
-use crate::engine::{Container, ContainerSpec, ExitCause, guest, timeout::API_TIMEOUT};
-use crate::{background::Background, retry::retry};
+use super::{quota, stream};
+use crate::background::Background;
+use crate::engine::timeout::API_TIMEOUT;
+use crate::engine::{Container, ContainerSpec, ExitCause, guest};
+use crate::retry::retry;
 
 /// How long the scheduler gets to place a pod, or to say why it cannot.
 const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(20);

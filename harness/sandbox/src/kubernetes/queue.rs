@@ -9,7 +9,9 @@
 //! 3. A trial that will need a pod at a later time first checks that there is room for it. So the
 //!    newest trial can always go on.
 
-use std::{collections::HashSet, future::pending, time::Duration};
+use std::collections::HashSet;
+use std::future::pending;
+use std::time::Duration;
 
 use drydock_core::Events;
 use tokio::sync::{Mutex, Semaphore, watch};

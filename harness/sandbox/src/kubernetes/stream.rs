@@ -6,7 +6,8 @@ use drydock_bridge::rpc;
 use futures_util::{SinkExt, StreamExt, TryStreamExt};
 use kube::client::Connection;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::{task::JoinHandle, time::Instant, time::timeout_at};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
 use tokio_tungstenite::tungstenite::Message;
 use tracing::Instrument;
 

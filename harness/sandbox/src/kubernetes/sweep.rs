@@ -3,8 +3,9 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
+use super::api::Api;
 use super::manifest::{MANAGED_BY, OWNER};
-use super::{api::Api, status::PodInfo};
+use super::status::PodInfo;
 use crate::engine::owner;
 
 /// A pod of another machine's drydock is abandoned this long after it ended. A live drydock would

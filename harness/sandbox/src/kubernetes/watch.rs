@@ -3,8 +3,10 @@
 //! kube's own watcher is not used. It puts no deadline on listing pods or on opening a watch, so
 //! an API server that hangs would stall it for good.
 
+use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{collections::HashMap, pin::pin, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use drydock_core::OrLog;
@@ -12,7 +14,8 @@ use futures_util::TryStreamExt;
 use kube::api::WatchEvent;
 use tokio::sync::watch;
 
-use super::{api::Api, status::PodInfo};
+use super::api::Api;
+use super::status::PodInfo;
 use crate::engine::timeout::within;
 
 /// The server sends a bookmark about once a minute. A quieter watch may have lost its connection.

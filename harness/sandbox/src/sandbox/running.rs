@@ -1,16 +1,20 @@
 //! The calls that can be made to a running sandbox, and the errors that they end in.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use drydock_bridge::{Allowance, Environment, Error, ErrorKind, Operation, Skipped, rpc};
-use drydock_bridge::{MakeDir, Remove, Walk};
+use drydock_bridge::{
+    Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
+};
 use drydock_guest::{GuestMethod, Listen};
-use tokio::{io::DuplexStream, sync::Mutex};
+use tokio::io::DuplexStream;
+use tokio::sync::Mutex;
 use tracing::Instrument;
 
 use super::spec::{ROOT, SandboxSpec};
-use super::{storage::StorageBudget, tunnel};
+use super::storage::StorageBudget;
+use super::tunnel;
 use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, ExitCause};
 
 /// The deadline of a call that should be answered at once.

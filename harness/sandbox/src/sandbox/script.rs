@@ -1,6 +1,7 @@
 //! Runs one of a task's own shell scripts, however its author's editor saved it.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use drydock_bridge::{Exec, Kind, Output, ReadFile, Walk, WriteFile};
 use drydock_core::Variables;

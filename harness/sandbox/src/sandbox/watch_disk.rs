@@ -1,7 +1,8 @@
 //! Watches a container while untrusted work goes on in it. The container must stay within its
 //! storage, and its guest must keep answering.
 
-use std::{future::pending, time::Duration};
+use std::future::pending;
+use std::time::Duration;
 
 use drydock_bridge::ErrorKind;
 use drydock_core::OrLog;

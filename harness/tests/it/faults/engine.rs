@@ -1,12 +1,10 @@
 //! The engine fails, or another program pauses, kills or removes a container.
 
-use std::{thread::sleep, time::Duration};
+use std::thread::sleep;
+use std::time::Duration;
 
-use super::{
-    Job, SOLVED, WAITS, assert_tidy,
-    proxy::{Mode, Proxy},
-    waiting_project,
-};
+use super::proxy::{Mode, Proxy};
+use super::{Job, SOLVED, WAITS, assert_tidy, waiting_project};
 use crate::support::{CHECKS_DONE, Project, Run, wait_until};
 
 const TIMEOUT: &str = "DRYDOCK_ENGINE_TIMEOUT";

@@ -1,13 +1,12 @@
 //! Faults that need namespaces of their own: a real engine's restart, and a disk that fills.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    path::PathBuf,
-    process::{Child, Command, Stdio},
-};
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 
-use super::{Job, SOLVED, WAITS, assert_tidy, proxy::Proxy, waiting_project};
+use super::proxy::Proxy;
+use super::{Job, SOLVED, WAITS, assert_tidy, waiting_project};
 use crate::support::{Flavor, Project, Run, wait_until};
 
 /// A shell script that runs in new namespaces until its standard input is closed.

@@ -1,16 +1,13 @@
 //! drydock's own process: killed, beside another, or without root.
 
-use std::{
-    fs,
-    os::unix::{
-        fs::{MetadataExt, chown},
-        process::CommandExt,
-    },
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use super::{Job, SOLVED, WAITS, assert_tidy, proxy::Proxy, waiting_project};
+use super::proxy::Proxy;
+use super::{Job, SOLVED, WAITS, assert_tidy, waiting_project};
 use crate::support::{Project, Run, wait_until};
 
 /// Kills the job once its agent is at work, and checks that its containers stop in time.

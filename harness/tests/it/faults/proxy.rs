@@ -1,14 +1,12 @@
 //! A proxy between one drydock and its engine, which a test can tell to fail.
 
-use std::{
-    io::{Read, Write},
-    net::Shutdown,
-    os::unix::net::{UnixListener, UnixStream},
-    path::{Path, PathBuf},
-    process::Command,
-    sync::{Arc, Condvar, Mutex},
-    thread,
-};
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
 
 use crate::support::{Project, wait_until};
 

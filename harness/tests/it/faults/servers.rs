@@ -1,17 +1,13 @@
 //! A registry or a provider fails. Both are mocks on loopback.
 
-use std::{
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
-};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
 use super::{SOLVED, assert_tidy};
-use crate::support::{
-    Project, Run,
-    model::{Model, respond, said},
-};
+use crate::support::model::{Model, respond, said};
+use crate::support::{Project, Run};
 
 /// Starts a registry that has had too many requests, and names an image in it.
 fn rate_limited_image() -> String {

@@ -1,10 +1,8 @@
 //! What a cluster does to pods, and what a dead drydock leaves.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    time::{Duration, Instant},
-};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;

@@ -1,11 +1,13 @@
 //! What a pod can reach, and what of a trial the cluster gets to see.
 
-use std::{io::Write, net::TcpListener};
+use std::io::Write;
+use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
 use super::cluster::{Namespace, kubectl, variable};
-use crate::support::{Project, Run, WAITS, engine, model::Model};
+use crate::support::model::Model;
+use crate::support::{Project, Run, WAITS, engine};
 
 const LISTS_NETWORKS_AND_SECRETS: &str =
     "ls /sys/class/net; ls -d /var/run/secrets/* 2> /dev/null; true";

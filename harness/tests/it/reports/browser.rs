@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{fixture::batch, report};
+use super::fixture::batch;
+use super::report;
 use crate::support::Project;
 
 /// Uses the page as a reader would, and leaves what it saw in the document.

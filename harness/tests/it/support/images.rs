@@ -1,13 +1,13 @@
 //! The kinds of image that the environment must work on.
 
-use std::{env, fs, path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
 
 use drydock_bridge::Environment;
 use drydock_core::{Events, ImageSource, Limits, Placement};
-use drydock_sandbox::{
-    Sandbox, SandboxSpec, engine_kind,
-    images::{ImageCache, Images},
-};
+use drydock_sandbox::images::{ImageCache, Images};
+use drydock_sandbox::{Sandbox, SandboxSpec, engine_kind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavor {

@@ -1,8 +1,8 @@
-use std::{
-    ffi::OsStr,
-    fs::Permissions,
-    os::unix::{ffi::OsStrExt, fs::symlink, net::UnixListener},
-};
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixListener;
 
 use super::*;
 

@@ -8,15 +8,14 @@ mod properties;
 mod python;
 mod repositories;
 
-use std::{
-    io::{Cursor, Write},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-};
+use std::io::{Cursor, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use drydock_core::{Rules, digest};
 use tempfile::TempDir;
-use zip::{ZipWriter, write::SimpleFileOptions};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use super::*;
 

@@ -1,4 +1,7 @@
-use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 

@@ -1,13 +1,13 @@
 //! Fetches the wheels for a submission's requirements with the host's pip and its settings.
 //! Wheels are only unpacked, so nothing that the submission chose runs on the host.
 
-use std::{env, path::Path, time::Duration};
+use std::env;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::anyhow;
-use drydock_core::{
-    host::{self, Command},
-    text,
-};
+use drydock_core::host::{self, Command};
+use drydock_core::text;
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 

@@ -1,12 +1,11 @@
 //! Runs the host's real pip against wheels and an index that the tests make.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 
 use tempfile::TempDir;
-use zip::{ZipWriter, write::SimpleFileOptions};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use super::*;
 
