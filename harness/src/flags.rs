@@ -198,7 +198,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn engine_name() -> PossibleValuesParser {
-    one_of(ENGINES.iter().map(|engine| (engine.name(), engine.description())))
+    one_of(ENGINES.iter().map(|(name, help, _)| (*name, *help)))
 }
 
 /// Accepts one of these names, and lists them in `--help` with their descriptions.

@@ -77,9 +77,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, verbose } = Cli::parse();
-    drydock_runner::log::install(verbose.then_some(|line: &str| say(line)));
     progress::HIDE_BAR.store(verbose, Ordering::Relaxed);
-    ExitCode::from(dispatch(command).unwrap_or_else(Exit::of_error).0)
+    let (echo, lines) = std::sync::mpsc::channel();
+    drydock_runner::log::install(verbose.then(|| echo.clone()));
+    // The log is printed by a thread of its own, since standard error may block, as under `less`.
+    // An empty line tells it that the command has ended.
+    let printer =
+        std::thread::spawn(|| lines.into_iter().take_while(|it| !it.is_empty()).for_each(say));
+    let exit = dispatch(command);
+    _ = echo.send(String::new());
+    _ = printer.join();
+    ExitCode::from(exit.unwrap_or_else(Exit::of_error).0)
 }
 
 fn dispatch(command: Command) -> Result<Exit> {
@@ -125,7 +133,7 @@ fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
 #[allow(unsafe_code)]
 fn return_large_buffers() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: both calls take plain numbers, and no other thread is running yet.
+    // SAFETY: both calls take plain numbers, and no other thread is at work yet.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use drydock_core::text;
+use drydock_runner::NoEngine;
 
 /// The process's exit code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,11 +28,7 @@ impl Exit {
         let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
         let disk_is_full = io_errors
             .any(|it| matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
-        if disk_is_full || error.is::<drydock_runner::NoEngine>() {
-            Self::INCOMPLETE
-        } else {
-            Self::BAD_INPUT
-        }
+        if disk_is_full || error.is::<NoEngine>() { Self::INCOMPLETE } else { Self::BAD_INPUT }
     }
 }
 

@@ -61,7 +61,7 @@ pub enum Phase {
     Grading,
 }
 
-/// Sends events to a listener, and to the log. By default there is no listener.
+/// Sends events to a listener. By default there is no listener.
 #[derive(Clone, Default)]
 pub struct Events(Option<Arc<dyn Fn(Event) + Send + Sync>>);
 

@@ -58,7 +58,7 @@ pub struct ToolCall {
 pub const COMMANDS_FILE: &str = "commands.jsonl";
 
 /// A command that the agent ran in the task's container.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Command {
     /// When the agent asked for it.
     pub started_at: Timestamp,

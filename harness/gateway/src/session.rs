@@ -216,7 +216,9 @@ impl State {
         match &fault {
             // This message quotes the agent's prompt, so it stays out of the log.
             Fault::ReplayMismatch(_) => warn!("a model call is not in the record being replayed"),
-            _ => warn!(?fault, "the gateway halts the trial"),
+            Fault::Outage(why) | Fault::WrongKey(why) | Fault::JobBudget(why) => {
+                warn!("the gateway halts the trial: {why}")
+            }
         }
         self.meter().metered.fault.get_or_insert(fault);
         self.halted.cancel();
@@ -263,9 +265,10 @@ impl State {
         let duration_ms = start.elapsed().as_millis() as u64;
         reply.usage = reply.usage.priced(self.config.price());
         let Reply { status, ending, .. } = reply;
-        debug!(format = request.format.name, status, ?ending, duration_ms, "model call");
-        if ending != Ending::Complete {
-            warn!(status, ?ending, "a model call did not complete");
+        match ending {
+            Ending::Complete => debug!(status, duration_ms, "model call"),
+            Ending::Failed => warn!(status, duration_ms, "model call failed"),
+            Ending::Abandoned => debug!(status, duration_ms, "model call abandoned"),
         }
         self.settle(&reply, reservations);
         // The lock is taken before the thread starts, so calls are recorded in the order they end.

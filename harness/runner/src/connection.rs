@@ -98,10 +98,7 @@ fn check_features(features: Features, tasks: &[Task], options: &RunOptions) -> R
         verifiers.chain([&task.environment]).any(|environment| environment.compose.is_some())
     };
     let names: Vec<_> = tasks.iter().filter(uses_compose).map(|task| &*task.name).collect();
-    ensure!(
-        features.compose || names.is_empty(),
-        "Docker Compose is not supported on {product}, and these tasks use it: {}",
-        names.join(", ")
-    );
+    let refusal = format!("Docker Compose is not supported on {product}, and these tasks use it");
+    ensure!(features.compose || names.is_empty(), "{refusal}: {}", names.join(", "));
     Ok(())
 }

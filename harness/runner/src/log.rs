@@ -9,6 +9,7 @@ use std::fmt::{Debug, Write as _};
 use std::io::Write;
 use std::path::Path;
 use std::sync::Once;
+use std::sync::mpsc::Sender;
 
 use anyhow::{Context as _, Result};
 use drydock_core::text;
@@ -27,12 +28,15 @@ const MAX_TRIAL_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 1 << 20;
 
 /// Installs [`layer`] for the whole process, unless it has a subscriber already.
-pub fn install(echo: Option<fn(&str)>) {
+pub fn install(echo: Option<Sender<String>>) {
     _ = tracing::subscriber::set_global_default(Registry::default().with(layer(echo)));
 }
 
-/// The layer that writes each job's log. `echo` also gets every line, of any job or of none.
-pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(echo: Option<fn(&str)>) -> impl Layer<S> {
+/// The layer that writes each job's log. Every line, of any job or of none, is also sent to `echo`.
+/// That is a channel so that a slow reader cannot use up an agent's time.
+pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(
+    echo: Option<Sender<String>>,
+) -> impl Layer<S> {
     // Other crates are left out, since an HTTP client may log a key.
     LogLayer { echo }.with_filter(Targets::new().with_target("drydock", Level::DEBUG))
 }
@@ -55,7 +59,7 @@ pub(crate) fn write_to(folder: &Path) -> Result<()> {
 }
 
 struct LogLayer {
-    echo: Option<fn(&str)>,
+    echo: Option<Sender<String>>,
 }
 
 /// What the layer knows of one span.
@@ -114,7 +118,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
         });
         // A message may quote an agent, which must not be able to forge a line.
         let line = text::printable(&line).replace('\n', "\\n");
-        let line = text::abridge(&line, MAX_LINE_CHARS - 1) + "\n";
+        let line = text::abridge(&line, MAX_LINE_CHARS - 1);
 
         // The innermost span comes first, so that a trial's limit applies before a job's write.
         for span in spans.iter().rev() {
@@ -123,12 +127,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
             log.bytes += line.len();
             match span.name() {
                 "trial" if log.bytes > MAX_TRIAL_BYTES => return,
-                "job" => log.append(&line),
+                "job" => log.append(&format!("{line}\n")),
                 _ => {}
             }
         }
-        if let Some(echo) = self.echo {
-            echo(line.trim_end());
+        if let Some(echo) = &self.echo {
+            _ = echo.send(line);
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
+use drydock_core::text::count;
 use drydock_core::{
-    DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Status, TrialRecord,
+    DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Status, TrialRecord, VERSION,
 };
 use drydock_sandbox::engine_timeout;
 use drydock_sandbox::images::Images;
@@ -43,6 +44,7 @@ pub async fn run_job(
     mut connection: Connection,
     announce: impl FnOnce(usize),
 ) -> Result<JobOutcome> {
+    // `resume` goes back to the same engine. The stored format calls that the plan's cluster.
     let placement = &connection.placement;
     job.plan.cluster = (placement.engine() != DEFAULT_ENGINE).then(|| placement.clone());
     folder.write_plan(&job.plan)?;
@@ -52,7 +54,8 @@ pub async fn run_job(
         folder.write_summary(&so_far)?;
         so_far.missing()
     };
-    info!("drydock {} has {} trials to run", drydock_core::VERSION, missing.len());
+    let agents = Vec::from_iter(job.plan.entries.iter().map(|entry| &*entry.name)).join(", ");
+    info!("drydock {VERSION} has {} to run, of {agents}", count(missing.len(), "trial"));
     announce(missing.len());
 
     // A job that stops itself must not cancel the caller's other jobs.
@@ -69,7 +72,9 @@ pub async fn run_job(
     if let Err(error) = folder.tidy().and_then(|()| folder.write_summary(&results)) {
         scheduler.stop(format!("{error:#}"));
     }
-    info!("the job ended with {} trials left to run", results.missing().len());
+    let how =
+        if scheduler.connection.options.cancel.is_cancelled() { "was stopped" } else { "ended" };
+    info!("the job {how} with {} left to run", count(results.missing().len(), "trial"));
     Ok(JobOutcome { results, stop_reason: scheduler.stop_reason.get().cloned() })
 }
 
@@ -84,14 +89,15 @@ struct Scheduler {
 /// How a trial leaves the queue.
 #[allow(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Queued<'a> {
-    /// It may start. It holds its share of the machine, and perhaps its agent's load probe.
+    /// It may start. It holds its share of the machine, and perhaps the guard that keeps its
+    /// agent's other trials waiting until the agent is known to load.
     Ready(Trial<'a>, Permits<'a>, Option<ProbeGuard<'a>>),
     /// Its result is already known, so it starts no container.
     Skipped(TrialRecord),
 }
 
 impl Scheduler {
-    /// Gives each trial a task of its own, and returns once all have ended.
+    /// Gives each trial a tokio task of its own, and returns once all have ended.
     async fn run_all(self: &Arc<Self>, trials: Vec<PlannedTrial>) {
         let running = self.connection.admission.fixed_limit();
         let mut trials = trials.into_iter();

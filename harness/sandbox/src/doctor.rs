@@ -42,7 +42,7 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
     } else {
         findings.push(examine_base_image(engine).await?);
     }
-    if let Some(left) = engine.leftovers().await? {
+    if let Some(left) = engine.abandoned().await? {
         findings.push((Limited, "leftovers", format!("{left} of killed jobs: drydock clean")));
     }
     Ok(findings)

@@ -16,19 +16,22 @@ mod retry;
 mod sandbox;
 
 use anyhow::{Context, Result};
-use drydock_core::Placement;
+use drydock_core::{DEFAULT_ENGINE, Placement};
 
 pub use self::engine::*;
 pub use self::proxy::open_proxy;
 pub use self::sandbox::*;
 
-/// Every engine that `--env` can name. To add one, add its line here.
-pub static ENGINES: &[&dyn EngineKind] = &[&docker::DockerKind, &kubernetes::KubernetesKind];
+/// Every engine: its name for `--env`, its line in `--help`, and how to connect to it.
+pub static ENGINES: &[(&str, &str, &dyn EngineKind)] = &[
+    (DEFAULT_ENGINE, "Docker or Podman", &docker::DockerKind),
+    ("kubernetes", "The cluster of your kubeconfig", &kubernetes::KubernetesKind),
+];
 
 /// The engine that `placement` names, if its other settings suit that engine.
 pub fn engine_kind(placement: &Placement) -> Result<&'static dyn EngineKind> {
     placement.check()?;
     let name = placement.engine();
-    let found = ENGINES.iter().copied().find(|kind| kind.name() == name);
+    let found = ENGINES.iter().find_map(|(known, _, kind)| (*known == name).then_some(*kind));
     found.with_context(|| format!("there is no engine named {name:?}"))
 }

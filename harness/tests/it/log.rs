@@ -1,12 +1,13 @@
 //! `drydock.log`, `-v`, and the tries that a trial keeps when it runs again.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
 use crate::support::model::{Model, said};
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, wait_until};
 
 #[test]
 #[ignore = "needs a container engine"]
@@ -22,6 +23,7 @@ fn the_log_follows_each_trial_through_its_phases_and_verbose_prints_it() {
         let order = ["phase=starting", "phase=agent", "phase=grading", "ended with the reward 1"];
         assert!(order.map(at).is_sorted(), "{log}");
     }
+    assert!(log.contains("container=task started the container"), "{log}");
     for line in log.lines() {
         assert!(run.stderr.contains(line), "{line} is not in:\n{}", run.stderr);
     }
@@ -29,7 +31,7 @@ fn the_log_follows_each_trial_through_its_phases_and_verbose_prints_it() {
     let quiet = project.drydock("resume results/job");
     assert!(!quiet.exits(0).stderr.contains("job=job"), "{}", quiet.stderr);
     let longer = project.read("results/job/drydock.log");
-    assert!(longer.strip_prefix(&log).unwrap().contains("0 trials to run"), "{longer}");
+    assert!(longer.strip_prefix(&log).unwrap().contains("0 trials to run, of oracle"), "{longer}");
 }
 
 #[test]
@@ -75,4 +77,21 @@ fn retries_and_resume_keep_each_failed_try_and_log_no_key_or_prompt() {
     let log = project.read("results/job/drydock.log");
     assert_eq!(log.matches("trial=t__1 trying again after: ").count(), 2, "{log}");
     assert!(!log.contains(key.1) && !log.contains("a private prompt"), "{log}");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_blocked_standard_error_holds_up_no_trial_even_with_verbose() {
+    let project = Project::new();
+    project.task("t", "");
+    let (mut reader, writer) = io::pipe().unwrap();
+    let mut filler = writer.try_clone().unwrap();
+    let filling = std::thread::spawn(move || filler.write_all(&vec![b'.'; 1 << 20]).unwrap());
+    let job = project.job("-a oracle -v -q").stderr(writer).spawn().unwrap();
+
+    wait_until("the trial has a result", || project.path("results/job/t__1/result.json").exists());
+    assert!(!filling.is_finished());
+    let printed = io::read_to_string(&mut reader).unwrap();
+    Run::finish(job).exits(0).ends(&["graded finished 1.0"]);
+    assert!(printed.contains("the job ended with 0 trials left to run"));
 }

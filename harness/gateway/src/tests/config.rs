@@ -57,11 +57,9 @@ fn an_api_format_must_be_one_of_those_listed() {
     for (name, _) in api_formats() {
         check(name).unwrap();
     }
-    assert_eq!(
-        check("chat").unwrap_err().to_string(),
-        "unknown variant `chat`, expected one of `openai_chat_completions`, `openai_responses`, \
-         `anthropic_messages`"
-    );
+    let error = check("chat").unwrap_err().to_string();
+    assert!(error.starts_with("unknown variant `chat`, expected one of "), "{error}");
+    assert!(api_formats().all(|(name, _)| error.contains(name)), "{error}");
 }
 
 #[test]

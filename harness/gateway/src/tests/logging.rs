@@ -36,8 +36,7 @@ async fn calls_and_failures_are_logged_without_prompts_or_keys() {
     let lines: Vec<_> = log.lines().filter(|line| line.contains("logged_trial")).collect();
     for parts in [
         ["DEBUG", "status=200", "duration_ms="],
-        ["DEBUG", "status=429", "duration_ms="],
-        ["WARN", "did not complete", "status=429"],
+        ["WARN", "model call failed", "status=429"],
         ["WARN", "rate-limited", "trying again"],
         ["WARN", "halts the trial", "[redacted]"],
         ["WARN", "not in the record", "replayed"],

@@ -34,15 +34,9 @@ impl CommandLog {
     }
 
     pub fn begin(&self, exec: &Exec) -> PendingLine<'_> {
-        let command = Command {
-            started_at: Timestamp::now(),
-            duration_ms: 0,
-            command: text::shorten(&exec.command, MAX_EXCERPT)
-                + &text::shorten(&exec.argv.join(" "), MAX_EXCERPT),
-            exit_code: None,
-            timed_out: false,
-            output: String::new(),
-        };
+        let argv = text::shorten(&exec.argv.join(" "), MAX_EXCERPT);
+        let command = text::shorten(&exec.command, MAX_EXCERPT) + &argv;
+        let command = Command { started_at: Timestamp::now(), command, ..Command::default() };
         PendingLine { log: self, command }
     }
 }

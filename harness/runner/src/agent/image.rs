@@ -38,6 +38,7 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         _ => return Ok(AgentImage::NeedsNoImage),
     };
     let base = agent.entry.agent.image.as_deref().unwrap_or(BASE);
+    let limits: &[_] = if agent.is_entrant { &ENTRANT_BUILD_LIMITS } else { &[] };
     let source = match &submission.kind {
         Python { requirements: Some(requirements), .. } => {
             return with_requirements(images, base, requirements, label).await;
@@ -52,11 +53,7 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
             build_timeout: BUILD_TIMEOUT,
             offline: agent.is_entrant,
             parents_are_vetted: agent.is_entrant,
-            flags: if agent.is_entrant {
-                ENTRANT_BUILD_LIMITS.map(String::from).into()
-            } else {
-                vec![]
-            },
+            flags: limits.iter().map(|flag| flag.to_string()).collect(),
             ..ImageSource::default()
         },
         _ => ImageSource::named(base),

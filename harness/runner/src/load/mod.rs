@@ -1,4 +1,4 @@
-//! Turns a request into a job's inputs. All bad input is found here, before any container starts.
+//! Turns a request into a job's inputs. Bad tasks and agents are found here, before any container starts.
 
 mod batch;
 mod run;

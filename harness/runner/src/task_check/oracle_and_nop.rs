@@ -36,7 +36,7 @@ pub struct CheckJobs {
 impl Check<'_> {
     pub async fn run(&self, tasks: &[Task]) -> Result<CheckJobs> {
         let end_leftovers = self.settings.end_leftovers;
-        let oracle = self.run_agent("oracle", tasks, end_leftovers).await?;
+        let oracle = self.job("oracle", tasks, end_leftovers).await?;
         let may_need_leftovers = |task: &&Task| {
             end_leftovers
                 && task.verifier_mode() == VerifierMode::Shared
@@ -45,19 +45,14 @@ impl Check<'_> {
         let again: Vec<_> = tasks.iter().filter(may_need_leftovers).cloned().collect();
         let mut oracle_with_leftovers = None;
         if !again.is_empty() {
-            oracle_with_leftovers = Some(self.run_agent("oracle", &again, false).await?);
+            oracle_with_leftovers = Some(self.job("oracle", &again, false).await?);
         }
-        let nop = self.run_agent("nop", tasks, end_leftovers).await?;
+        let nop = self.job("nop", tasks, end_leftovers).await?;
         Ok(CheckJobs { pass_reward: self.pass_reward, oracle, oracle_with_leftovers, nop })
     }
 
-    async fn run_agent(
-        &self,
-        name: &str,
-        tasks: &[Task],
-        end_leftovers: bool,
-    ) -> Result<JobResults> {
-        let spec = AgentSpec { source: name.to_owned(), ..AgentSpec::default() };
+    async fn job(&self, agent: &str, tasks: &[Task], end_leftovers: bool) -> Result<JobResults> {
+        let spec = AgentSpec { source: agent.to_owned(), ..AgentSpec::default() };
         let agent = Agent::load(spec, Default::default())?;
         let settings = Settings { end_leftovers, ..self.settings.clone() };
         let inputs = plan_run(agent, tasks.to_vec(), self.attempts, settings, Default::default())?;

@@ -5,6 +5,8 @@ use drydock_core::{Limits, NetworkPolicy};
 use drydock_inputs::task::Environment;
 use drydock_sandbox::{ComposeProject, Engine, Sandbox, SandboxSpec, SharedEngine, start_together};
 
+use tracing::{Instrument, Span};
+
 use super::context::Trial;
 use super::images::EnvironmentImages;
 use super::setup::wait_until_healthy;
@@ -21,7 +23,7 @@ pub fn prewarm(trial: &mut Trial<'_>) {
         let spec = agent::container_spec(image, trial.settings.agent_limits);
         containers.push(spec.into_container_spec());
     }
-    trial.start_early(containers);
+    trial.prewarm(containers);
 }
 
 pub async fn start_task_and_agent(
@@ -36,7 +38,7 @@ pub async fn start_task_and_agent(
             }
             agent::start(agent, &trial.images.agent, &*engine, trial.settings.agent_limits).await
         };
-        tokio::try_join!(start_task, start_agent)
+        tokio::try_join!(start_task.instrument(role("task")), start_agent.instrument(role("agent")))
     };
     start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
 }
@@ -46,7 +48,13 @@ pub async fn start_verifier(trial: &Trial<'_>, index: usize) -> Result<Option<Sa
     let Some(images) = &trial.images.verifiers[index] else { return Ok(None) };
     let network = trial.settings.verifier_network.apply(&trial.task.steps[index].verifier.network);
     let limits = trial.settings.limits(images.environment.limits);
-    start_environment(&*trial.engine, images, &network, limits).await.map(Some)
+    let start = start_environment(&*trial.engine, images, &network, limits);
+    start.instrument(role("verifier")).await.map(Some)
+}
+
+/// The span in which a container starts, so that the log says what it is for.
+fn role(name: &str) -> Span {
+    tracing::info_span!("container", %name)
 }
 
 /// Starts a container whose network will not change, and waits until it is healthy.

@@ -56,7 +56,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Lets the engine start these containers now, for the trial to take when its turn comes.
-    pub(super) fn start_early(&mut self, containers: Vec<ContainerSpec>) {
+    pub(super) fn prewarm(&mut self, containers: Vec<ContainerSpec>) {
         self.engine = self.engine.for_trial(longest_lifetime(self.task, self.settings), containers);
     }
 

@@ -39,7 +39,8 @@ pub struct Outcome {
     pub stop_job: Option<String>,
 }
 
-/// Runs one try of `trial` in the empty `folder`. `retries` is the number of tries before it.
+/// Runs one try of `trial` in the empty `folder`. `retries` is the number of tries before it in
+/// this run of the job.
 ///
 /// Whatever goes wrong in the trial is in its record. An error means that the record of model calls
 /// could not be opened.

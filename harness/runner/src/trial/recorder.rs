@@ -1,6 +1,6 @@
 //! Writes what happens in a trial into its record.
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use drydock_bridge::Finish;
 use drydock_core::{
     AgentStop, FORMAT, Flag, Hashes, PlannedTrial, Status, TimeSpan, TrialRecord, Usage, text,
@@ -179,11 +179,7 @@ pub fn new_record(
 }
 
 /// The record of a trial whose images could not be found, pulled or built.
-pub fn record_without_images(
-    job: &Job,
-    planned: &PlannedTrial,
-    error: &anyhow::Error,
-) -> TrialRecord {
+pub fn record_without_images(job: &Job, planned: &PlannedTrial, error: &Error) -> TrialRecord {
     let reason = Some(format!("{error:#}"));
     TrialRecord { status: Status::InfraError, reason, ..new_record(job, planned, None) }
 }

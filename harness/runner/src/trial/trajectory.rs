@@ -2,7 +2,7 @@
 //! The format is ATIF, which Harbor's tools read.
 
 use std::collections::HashMap;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
@@ -44,14 +44,11 @@ struct Header {
 /// No link is followed, since the agent chose what the folder holds.
 fn write_if_missing(trial_dir: &Path, header: Header) -> Result<()> {
     let folder = trial_dir.join("agent");
-    match fs_err::symlink_metadata(&folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => fs_err::create_dir(&folder)?,
-        Err(error) => return Err(error.into()),
-        Ok(found) if !found.is_dir() => return Ok(()),
-        Ok(_) => {}
+    if folder.symlink_metadata().is_err() {
+        fs_err::create_dir(&folder)?;
     }
     let path = folder.join("trajectory.json");
-    if path.symlink_metadata().is_ok() {
+    if !fs_err::symlink_metadata(&folder)?.is_dir() || path.symlink_metadata().is_ok() {
         return Ok(());
     }
     let exchanges = read_exchanges(&trial_dir.join(MODEL_CALLS_FILE))?;

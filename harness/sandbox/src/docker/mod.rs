@@ -22,7 +22,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use drydock_bridge::rpc;
 use drydock_core::text::count;
-use drydock_core::{DEFAULT_ENGINE, OrLog, Placement, host};
+use drydock_core::{OrLog, Placement, host};
 
 pub use self::daemon::Daemon;
 use self::launch::Launcher;
@@ -39,14 +39,6 @@ pub struct DockerKind;
 
 #[async_trait]
 impl EngineKind for DockerKind {
-    fn name(&self) -> &'static str {
-        DEFAULT_ENGINE
-    }
-
-    fn description(&self) -> &'static str {
-        "Docker or Podman"
-    }
-
     fn check(&self, _: &Placement) -> Result<Features> {
         Ok(daemon::FEATURES)
     }
@@ -101,7 +93,7 @@ impl Engine for DockerEngine {
         let daemon = self.launcher.daemon.clone();
         self.launcher.daemon.background.spawn(async move {
             let sweep = daemon::retry_through_outage(|| sweep::remove_abandoned(&daemon));
-            sweep.await.or_log("removing leftovers")
+            sweep.await.or_log("removing abandoned containers")
         });
     }
 
@@ -138,7 +130,7 @@ impl Engine for DockerEngine {
         findings
     }
 
-    async fn leftovers(&self) -> Result<Option<String>> {
+    async fn abandoned(&self) -> Result<Option<String>> {
         let abandoned = sweep::abandoned_containers(&self.launcher.daemon).await?.len();
         Ok((abandoned > 0).then(|| count(abandoned, "container")))
     }

@@ -31,10 +31,6 @@ pub type SharedEngine = Arc<dyn Engine>;
 /// A kind of engine that `--env` can name. [`crate::ENGINES`] lists them all.
 #[async_trait]
 pub trait EngineKind: Sync {
-    /// What `--env` calls it.
-    fn name(&self) -> &'static str;
-    /// Its line in `--help`.
-    fn description(&self) -> &'static str;
     /// Checks its settings without connecting, and returns the most that it may support.
     fn check(&self, placement: &Placement) -> Result<Features>;
     /// Connects, and fails if the engine does not answer.
@@ -98,7 +94,7 @@ pub trait Engine: Send + Sync {
     async fn describe(&self) -> Vec<Diagnosis>;
 
     /// What killed drydock processes left, such as "2 containers". `None` if they left nothing.
-    async fn leftovers(&self) -> Result<Option<String>>;
+    async fn abandoned(&self) -> Result<Option<String>>;
 }
 
 /// What a connected engine can do. Callers ask this, and never which engine they have.

@@ -155,7 +155,7 @@ impl Engine for FakeEngine {
         Vec::new()
     }
 
-    async fn leftovers(&self) -> Result<Option<String>> {
+    async fn abandoned(&self) -> Result<Option<String>> {
         Ok(None)
     }
 }

@@ -88,7 +88,7 @@ impl Engine for BuildOnly {
         Vec::new()
     }
 
-    async fn leftovers(&self) -> Result<Option<String>> {
+    async fn abandoned(&self) -> Result<Option<String>> {
         Ok(None)
     }
 }

@@ -59,14 +59,6 @@ fn registry_of(placement: &Placement) -> Result<Registry> {
 
 #[async_trait]
 impl EngineKind for KubernetesKind {
-    fn name(&self) -> &'static str {
-        "kubernetes"
-    }
-
-    fn description(&self) -> &'static str {
-        "The cluster of your kubeconfig"
-    }
-
     fn check(&self, placement: &Placement) -> Result<Features> {
         registry_of(placement).map(|_| FEATURES)
     }
@@ -234,7 +226,7 @@ impl Engine for Cluster {
         ]
     }
 
-    async fn leftovers(&self) -> Result<Option<String>> {
+    async fn abandoned(&self) -> Result<Option<String>> {
         let abandoned = sweep::abandoned_pods(&self.shared.api).await?.len();
         Ok((abandoned > 0).then(|| count(abandoned, "pod")))
     }
