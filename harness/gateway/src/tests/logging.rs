@@ -35,7 +35,6 @@ async fn calls_and_failures_are_logged_without_prompts_or_keys() {
     let log = String::from_utf8_lossy(&fs_err::read(file.path()).unwrap()).into_owned();
     let lines: Vec<_> = log.lines().filter(|line| line.contains("logged_trial")).collect();
     for parts in [
-        ["DEBUG", "status=200", "duration_ms="],
         ["WARN", "model call failed", "status=429"],
         ["WARN", "rate-limited", "trying again"],
         ["WARN", "halts the trial", "[redacted]"],
