@@ -68,8 +68,10 @@ impl JobResults {
     pub fn of(plan: Plan, path: &Path) -> Self {
         let read = |planned: PlannedTrial| {
             let file = path.join(&planned.name).join(RESULT);
-            let record =
-                if file.exists() { read_json(&file).or_log("reading a result") } else { None };
+            let record = match read_json(&file) {
+                Err(_) if !file.exists() => None,
+                read => read.or_log("reading a result"),
+            };
             StoredTrial { planned, record }
         };
         let mut planned = plan.trials();
