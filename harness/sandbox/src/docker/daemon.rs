@@ -124,12 +124,11 @@ impl Daemon {
     pub(super) async fn remove_container(&self, name: &str) -> Result<bool> {
         tracing::debug!("removing the container {name}");
         let options = query::RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        match call("removing a container", self.docker.remove_container(name, Some(options))).await
-        {
-            Err(error) if status_code(&error) == Some(404) => Ok(false),
+        let request = self.docker.remove_container(name, Some(options));
+        match call_if_present("removing a container", request).await {
             // The engine is removing it already.
             Err(error) if status_code(&error) == Some(409) => Ok(true),
-            removed => removed.map(|()| true),
+            removed => Ok(removed?.is_some()),
         }
     }
 
