@@ -36,11 +36,10 @@ pub struct PodQueue {
 }
 
 /// The pods that one trial starts with. The first to ask is placed first.
-#[derive(Clone, Default)]
-pub struct PodGroup(watch::Sender<GroupState>);
+pub type PodGroup = watch::Sender<GroupState>;
 
 #[derive(Default)]
-struct GroupState {
+pub struct GroupState {
     members: u32,
     placed: u32,
     /// The first pod exists, and no node has room for it.
@@ -88,15 +87,15 @@ impl PodQueue {
         // A group that is slow for any reason but a lack of room runs on to its own error.
         let turn_is_over = async {
             sleep(TURN).await;
-            group.until(|state| state.obstacle.is_some()).await;
+            until(group, |state| state.obstacle.is_some()).await;
         };
         tokio::select! {
             biased;
-            () = group.until(|state| all_placed(state) || state.is_unschedulable) => drop(head),
+            () = until(group, |state| all_placed(state) || state.is_unschedulable) => drop(head),
             () = turn_is_over => return,
         }
         tokio::select! {
-            () = group.until(all_placed) => drop(permit),
+            () = until(group, all_placed) => drop(permit),
             () = self.until_in_the_way(group) => return,
         }
         pending().await
@@ -114,7 +113,7 @@ impl PodQueue {
         };
         tokio::select! {
             // The jitter keeps trials that were half placed together from giving up together.
-            () = group.until(|state| state.placed > 0) => sleep(TURN + jitter()).await,
+            () = until(group, |state| state.placed > 0) => sleep(TURN + jitter()).await,
             () = later_pod_is_stuck => {}
         }
     }
@@ -123,11 +122,11 @@ impl PodQueue {
     pub async fn enter<'a>(&'a self, group: Option<&'a PodGroup>) -> Ticket<'a> {
         let mut is_first_pod = false;
         if let Some(group) = group {
-            group.0.send_modify(|state| {
+            group.send_modify(|state| {
                 is_first_pod = state.members == 0;
                 state.members += 1;
             });
-            group.until(|state| is_first_pod || state.placed > 0).await;
+            until(group, |state| is_first_pod || state.placed > 0).await;
         }
         self.later_pods_waiting.send_modify(|count| *count += u32::from(!is_first_pod));
         Ticket { queue: self, group, is_first_pod }
@@ -139,7 +138,7 @@ impl PodQueue {
 
     /// Tells the user about each kind of obstacle once. It never completes.
     async fn announce_obstacles(&self, group: &PodGroup, events: &Events) {
-        let mut state = group.0.subscribe();
+        let mut state = group.subscribe();
         while state.changed().await.is_ok() {
             let Some(obstacle) = state.borrow().obstacle.clone() else { continue };
             let kind = obstacle.replace(|c: char| c.is_ascii_digit(), "");
@@ -158,12 +157,6 @@ fn jitter() -> Duration {
 async fn until<T>(value: &watch::Sender<T>, condition: impl Fn(&T) -> bool) {
     // This fails only once the sender is gone, and the sender is borrowed.
     drop(value.subscribe().wait_for(condition).await);
-}
-
-impl PodGroup {
-    async fn until(&self, condition: impl Fn(&GroupState) -> bool) {
-        until(&self.0, condition).await;
-    }
 }
 
 impl Ticket<'_> {
@@ -191,7 +184,7 @@ impl Ticket<'_> {
 
     fn update_group(&self, change: impl FnOnce(&mut GroupState)) {
         if let Some(group) = self.group {
-            group.0.send_modify(change);
+            group.send_modify(change);
         }
     }
 }
