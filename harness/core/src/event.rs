@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use smart_default::SmartDefault;
 
 use crate::results::TrialRecord;
 
@@ -61,21 +62,19 @@ pub enum Phase {
     Grading,
 }
 
-/// Sends events to a listener. By default there is no listener.
-#[derive(Clone, Default)]
-pub struct Events(Option<Arc<dyn Fn(Event) + Send + Sync>>);
+/// Sends events to a listener. By default they are dropped.
+#[derive(Clone, SmartDefault)]
+pub struct Events(#[default(Arc::new(drop))] Arc<dyn Fn(Event) + Send + Sync>);
 
 impl Events {
     /// Calls `listener` with each event, on the thread that sends it. It should return quickly.
     pub fn to(listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(listener)))
+        Self(Arc::new(listener))
     }
 
     /// Sends an event.
     pub fn send(&self, event: Event) {
-        if let Some(listener) = &self.0 {
-            listener(event);
-        }
+        (self.0)(event);
     }
 
     /// Logs and sends an [`Event::Preparing`].

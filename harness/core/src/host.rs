@@ -56,13 +56,11 @@ pub async fn output(command: &mut Command, stderr: Stderr, limit: Duration) -> R
     let (stderr_reader, stderr_writer) = std::io::pipe()?;
     command.stdout(stdout_writer).stderr(stderr_writer.try_clone()?);
     match stderr {
-        Stderr::Capture => drop(stderr_writer),
-        Stderr::Merge => _ = command.stdout(stderr_writer),
-        Stderr::Inherit => {
-            drop(stderr_writer);
-            command.stderr(Stdio::inherit());
-        }
+        Stderr::Capture => {}
+        Stderr::Merge => _ = command.stdout(stderr_writer.try_clone()?),
+        Stderr::Inherit => _ = command.stderr(Stdio::inherit()),
     }
+    drop(stderr_writer);
     let spawned = command.stdin(Stdio::null()).kill_on_drop(true).spawn();
     // `command` holds the pipes' writing ends, and the readers see no end until those are closed.
     command.stdout(Stdio::null()).stderr(Stdio::null());
