@@ -65,10 +65,8 @@ impl Harness {
         }
         let folder = existing.map_or_else(|| target.open(), Ok)?;
         let events = connection.options.events.clone();
-        run_job(job, folder, connection, |count| {
-            events.send(Event::TrialsPlanned { count: Some(count) })
-        })
-        .await
+        let announce = |count| events.send(Event::TrialsPlanned { count: Some(count) });
+        run_job(job, folder, connection, announce).await
     }
 
     /// Checks a request's inputs, and returns its plan with the results that the job already has.

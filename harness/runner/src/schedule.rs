@@ -162,9 +162,7 @@ impl Scheduler {
         let agent = job.agent(planned);
         let images = match TrialImages::get(&self.images, &job.tasks[planned.task], agent).await {
             Ok(images) => images,
-            Err(error) => {
-                return Queued::Skipped(record_without_images(job, planned, &error));
-            }
+            Err(error) => return Queued::Skipped(record_without_images(job, planned, &error)),
         };
         let mut probe = None;
         if let Some(agent) = agent.filter(|agent| agent.is_entrant) {

@@ -76,12 +76,11 @@ pub async fn run(
     let last_line = log.close()?;
     // If the agent's own container breaks, that counts as its crash, and the task is still graded.
     let mut stopped = match outcome {
-        Ok(stopped) => stopped,
         Err(SandboxError::OutOfMemory) => {
             return Ok(Stopped::new(AgentStop::OutOfMemory, "its container ran out of memory"));
         }
         Err(SandboxError::Broken(why)) => return Ok(Stopped::new(AgentStop::Crashed, why)),
-        Err(error) => return Err(error),
+        outcome => outcome?,
     };
     stopped.explain_with(last_line);
     // The agent's commands in the task container must not run on while its logs are fetched.

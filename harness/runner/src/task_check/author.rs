@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Event, JobResults, Settings};
+use drydock_inputs::task;
 use drydock_inputs::task::lint::{Finding, Severity, lint};
-use drydock_inputs::task::{self};
 use serde::Serialize;
 
 use super::oracle_and_nop::Check;

@@ -7,7 +7,7 @@ use drydock_sandbox::{ComposeProject, Engine, Sandbox, SandboxSpec, SharedEngine
 
 use tracing::{Instrument, Span};
 
-use super::context::Trial;
+use super::context::{Trial, longest_lifetime};
 use super::images::EnvironmentImages;
 use super::setup::wait_until_healthy;
 use crate::agent::{self, Agent, AgentImage, AgentRuntime};
@@ -23,7 +23,7 @@ pub fn prewarm(trial: &mut Trial<'_>) {
         let spec = agent::container_spec(image, trial.settings.agent_limits);
         containers.push(spec.into_container_spec());
     }
-    trial.prewarm(containers);
+    trial.engine = trial.engine.for_trial(longest_lifetime(trial.task, trial.settings), containers);
 }
 
 pub async fn start_task_and_agent(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drydock_core::{Event, Limits, Phase, PlannedTrial, Settings};
 use drydock_inputs::task::{Step, Task};
-use drydock_sandbox::{ContainerSpec, SharedEngine};
+use drydock_sandbox::SharedEngine;
 use tracing::Span;
 
 use super::images::TrialImages;
@@ -55,11 +55,6 @@ impl<'a> Trial<'a> {
         Limits { memory_mb: task.memory_mb.saturating_add(beside), ..task }
     }
 
-    /// Lets the engine start these containers now, for the trial to take when its turn comes.
-    pub(super) fn prewarm(&mut self, containers: Vec<ContainerSpec>) {
-        self.engine = self.engine.for_trial(longest_lifetime(self.task, self.settings), containers);
-    }
-
     /// Announces a phase, and returns the span to run it in.
     pub(super) fn enter(&self, phase: Phase) -> Span {
         self.options.events.send(Event::Phase { trial: self.planned.name.clone(), phase });
@@ -75,7 +70,7 @@ impl<'a> Trial<'a> {
 }
 
 /// Longer than any try at `task` can take, whatever its agent does.
-fn longest_lifetime(task: &Task, settings: &Settings) -> Duration {
+pub fn longest_lifetime(task: &Task, settings: &Settings) -> Duration {
     let of_step = |step: &Step| {
         let timed = step.agent.timeout.as_secs_f64() + step.verifier.timeout.as_secs_f64();
         timed * settings.timeout_multiplier + UNTIMED_SECONDS

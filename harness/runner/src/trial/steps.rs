@@ -1,15 +1,16 @@
 //! The sequence of a trial. Its containers start. Then, for each step of the task, the agent takes
 //! a turn and the tests grade it. Most tasks have one step.
 
-use std::future::pending;
 use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::{NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan, make_step_folder};
+use drydock_gateway::GatewaySession;
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::task::{RewardStrategy, Step};
 use drydock_sandbox::images::REPOSITORY;
 use drydock_sandbox::{Sandbox, SandboxError, open_proxy};
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tracing::Instrument;
 
@@ -155,16 +156,11 @@ impl Steps<'_> {
             settings: trial.settings,
             gateway: recorder.gateway.clone(),
         };
-        let gateway_halted = async {
-            match &turn.gateway {
-                Some(gateway) => gateway.halted().await,
-                None => pending().await,
-            }
-        };
+        let gateway_halted = OptionFuture::from(turn.gateway.as_ref().map(GatewaySession::halted));
         let stopped = tokio::select! {
             biased;
             () = sandbox.closed() => return Err(sandbox.loss_cause().await),
-            () = gateway_halted => None,
+            Some(()) = gateway_halted => None,
             error = sandbox.watch_disk() => return Err(error),
             stopped = agent::run(runtime, turn) => Some(stopped?),
         };

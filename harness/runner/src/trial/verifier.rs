@@ -123,10 +123,9 @@ async fn read_rewards(
             Ok(content) => parse(&content.data).map_err(|fault| format!("{name} {fault}")),
         });
     }
-    Ok(Err(match output.exit_code.unwrap_or(-1) {
-        _ if output.out_of_memory => {
-            "the tests ran out of memory before they wrote a reward".to_owned()
-        }
-        code => format!("test.sh exited with code {code} and wrote no {LOGS}/reward.txt"),
-    }))
+    if output.out_of_memory {
+        return Ok(Err("the tests ran out of memory before they wrote a reward".to_owned()));
+    }
+    let code = output.exit_code.unwrap_or(-1);
+    Ok(Err(format!("test.sh exited with code {code} and wrote no {LOGS}/reward.txt")))
 }
