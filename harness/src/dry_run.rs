@@ -1,14 +1,11 @@
-//! `--dry-run`: prints what a job would do.
+//! `--dry-run`: says what a job would do.
 
-use anyhow::Result;
 use drydock_core::text::{count, printable};
 use drydock_core::{JobResults, PlannedTrial, Standing, leaderboard};
 use serde_json::json;
 
-use crate::output::{Exit, print};
-
-/// Shows the trials that `job` has no result for, and the submissions that it leaves out.
-pub fn show(job: &JobResults, as_json: bool) -> Result<Exit> {
+/// Lists the trials that `job` has no result for, and the submissions that it leaves out.
+pub fn describe(job: &JobResults, as_json: bool) -> String {
     let plan = &job.plan;
     let missing = job.missing();
     let mut left_out = leaderboard(job);
@@ -23,8 +20,7 @@ pub fn show(job: &JobResults, as_json: bool) -> Result<Exit> {
         let trials = Vec::from_iter(missing.iter().map(trial));
         let planned = job.trials.len();
         let shown = json!({"format": 1, "dry_run": true, "planned": planned, "trials": trials, "left_out": left_out});
-        print(format!("{shown:#}"));
-        return Ok(Exit::DONE);
+        return format!("{shown:#}");
     }
     let mut text = String::new();
     for (index, entry) in plan.entries.iter().enumerate() {
@@ -40,6 +36,5 @@ pub fn show(job: &JobResults, as_json: bool) -> Result<Exit> {
         text += &format!("{}: {}: {reason}\n", row.submission, row.status);
     }
     let planned = count(job.trials.len(), "trial");
-    print(printable(&format!("{text}\n{} of {planned} would run.", missing.len())));
-    Ok(Exit::DONE)
+    printable(&format!("{text}\n{} of {planned} would run.", missing.len()))
 }

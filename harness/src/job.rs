@@ -87,7 +87,8 @@ pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Re
     let harness = flags.harness();
     if flags.dry_run {
         let planned = with_progress(flags, |options| harness.preview(request, options)).await?;
-        return dry_run::show(&planned, flags.json);
+        print(dry_run::describe(&planned, flags.json));
+        return Ok(Exit::DONE);
     }
     if build_only {
         let built = with_progress(flags, |options| harness.build_images(request, options)).await?;
