@@ -73,13 +73,13 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     // The old and new lines read so far.
     let mut counts = (0, 0);
     let complete = |counts| ranges.as_ref().is_some_and(|ranges| ranges.counts == counts);
-    while let Some(&line) = lines.get(end) {
-        // `git format-patch` ends a patch with the line `-- ` and its version.
-        let signature = line == "-- " && complete(counts);
-        if signature || file_names(&lines[end..]).is_some() || !hunk.push(line) {
-            break;
-        }
-        if !line.starts_with('\\')
+    // A file's hunks end at the next file's header, or at the line `-- ` that `git format-patch`
+    // puts before its version.
+    let ends_file = |index: usize, counts| {
+        file_names(&lines[index..]).is_some() || (lines[index] == "-- " && complete(counts))
+    };
+    while end < lines.len() && !ends_file(end, counts) && hunk.push(lines[end]) {
+        if !lines[end].starts_with('\\')
             && let Some((sign, _)) = hunk.lines.last()
         {
             counts.0 += usize::from(*sign != Sign::Add);
@@ -98,8 +98,7 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     // apply half of the hunk.
     let starts_section = |index: &usize| {
         ["@@", "diff ", "```"].iter().any(|start| lines[*index].starts_with(start))
-            || file_names(&lines[*index..]).is_some()
-            || (lines[*index] == "-- " && complete(counts))
+            || ends_file(*index, counts)
     };
     let mut skipped = (end..lines.len()).take_while(|index| !starts_section(index));
     if !complete(counts) && skipped.any(|index| lines[index].starts_with(['+', '-'])) {
