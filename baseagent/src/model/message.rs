@@ -62,7 +62,6 @@ impl AddAssign for Usage {
 
 /// One reply of the model, and everything that is sent in answer to it. The history keeps or drops
 /// whole turns, so a tool call is never separated from its result.
-#[derive(Default)]
 pub(crate) struct Turn {
     pub reply: Option<Reply>,
     /// One for each of the reply's calls.
@@ -79,7 +78,7 @@ impl Turn {
     }
 
     pub(crate) fn user(text: String) -> Self {
-        Self { note: Some(text), ..Self::default() }
+        Self::new(None, Vec::new(), Some(text))
     }
 
     /// Each tool call with its result.
