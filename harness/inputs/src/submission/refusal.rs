@@ -3,7 +3,7 @@
 use std::io;
 
 use drydock_core::text;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// A submission broke a rule, or could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +24,7 @@ impl From<io::Error> for LoadError {
 }
 
 /// The first rule that a submission broke.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message} ({code})")]
 pub struct Refusal {
     /// The rule.
@@ -34,7 +34,7 @@ pub struct Refusal {
 }
 
 /// A rule for submissions. The names are stable, and docs/submissions.md explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {

@@ -1,6 +1,5 @@
 //! The files that `drydock agent new` and `drydock task new` write.
 
-use std::borrow::Cow;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -34,7 +33,7 @@ const WORKSPACE: &str = include_str!("../../../../Cargo.toml");
 
 /// The files of a new agent or task.
 pub struct Template {
-    files: Vec<(PathBuf, Cow<'static, [u8]>)>,
+    files: Vec<(PathBuf, Vec<u8>)>,
 }
 
 impl Template {
@@ -52,7 +51,7 @@ impl Template {
     /// A cargo workspace with the sources of baseagent and the bridge.
     pub fn rust() -> Self {
         let files = RUST_FILES.iter().map(|(path, text)| (path.into(), text.as_bytes().into()));
-        let workspace = ("Cargo.toml".into(), workspace_manifest().into_bytes().into());
+        let workspace = ("Cargo.toml".into(), workspace_manifest().into_bytes());
         let template = Self { files: files.chain([workspace]).collect() };
         RUST_FOLDERS.iter().fold(template, |template, (path, dir)| template.with_folder(path, dir))
     }
@@ -71,7 +70,7 @@ impl Template {
         Ok(())
     }
 
-    fn with_folder(mut self, under: &str, folder: &'static Dir) -> Self {
+    fn with_folder(mut self, under: &str, folder: &Dir) -> Self {
         for entry in folder.entries() {
             match entry {
                 _ if ignored::by_path(&entry.path().to_string_lossy(), |_| false) => {}
