@@ -2,21 +2,20 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{Stream, StreamExt, TryFutureExt};
+use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::{self};
 use hyper_util::rt::TokioExecutor;
 use kube::api::{
     AttachParams, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams,
 };
 use kube::client::{ConfigExt, Connection};
 use kube::config::KubeConfigOptions;
-use kube::core::Request;
+use kube::core::{ListMeta, ObjectList, Request};
 use kube::{Client, Config};
-use serde::Deserialize;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use super::status::{Metadata, PodInfo};
+use super::status::PodInfo;
 use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
 use drydock_core::Placement;
 
@@ -26,12 +25,6 @@ pub struct Api {
     pods: Request,
     /// Such as "Kubernetes v1.34.1 at https://cluster.example, namespace drydock".
     pub description: String,
-}
-
-#[derive(Deserialize)]
-pub struct PodList {
-    pub metadata: Metadata,
-    pub items: Vec<PodInfo>,
 }
 
 impl Api {
@@ -74,17 +67,18 @@ impl Api {
         absent_is_none(call("reading a pod", self.client.request(request)).await)
     }
 
-    pub async fn list(&self, selector: &str) -> Result<PodList> {
+    pub async fn list(&self, selector: &str) -> Result<ObjectList<PodInfo>> {
         let request = self.pods.list(&ListParams::default().labels(selector))?;
         call("listing pods", self.client.request(request)).await
     }
 
-    /// The changes after `version`, for up to five minutes.
+    /// The changes since `list` was made, for up to five minutes.
     pub async fn watch(
         &self,
         selector: &str,
-        version: &str,
+        list: &ListMeta,
     ) -> Result<impl Stream<Item = Result<WatchEvent<PodInfo>>> + use<>> {
+        let version = list.resource_version.as_deref().unwrap_or_default();
         let request = self.pods.watch(&WatchParams::default().labels(selector), version)?;
         let events = call("watching pods", self.client.request_events(request)).await?;
         Ok(events.map(|event| event.map_err(simplify)))

@@ -69,7 +69,7 @@ impl EngineKind for KubernetesKind {
         let run_id = uuid::Uuid::new_v4().simple().to_string();
         let selector = format!("{}={run_id}", manifest::RUN);
         // Without the rights to list and to watch, pods would be made and then waited for in vain.
-        drop(api.watch(&selector, &api.list(&selector).await?.metadata.resource_version).await?);
+        drop(api.watch(&selector, &api.list(&selector).await?.metadata).await?);
         let watch = PodWatch::default();
         let watching = tokio::spawn(watch.clone().run(api.clone(), selector).in_current_span());
         let shared = Arc::new(Shared {

@@ -32,7 +32,6 @@ pub struct PodInfo {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
-    pub resource_version: String,
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,

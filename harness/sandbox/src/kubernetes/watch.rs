@@ -74,7 +74,7 @@ impl PodWatch {
         }
         states.into_iter().for_each(|(name, state)| self.update(&name, state));
 
-        let mut events = pin!(api.watch(selector, &listed.metadata.resource_version).await?);
+        let mut events = pin!(api.watch(selector, &listed.metadata).await?);
         while let Some(event) = within(IDLE_TIMEOUT, events.try_next()).await? {
             match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
