@@ -1,10 +1,9 @@
 //! The data that the page shows when it opens. It is compact, because a large job has tens of
 //! thousands of trials.
 
-use std::collections::HashMap;
-
 use drydock_core::text::abridge;
 use drydock_core::{JobResults, Row, Standing, StoredTrial, why};
+use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -43,7 +42,8 @@ pub struct Index<'a> {
     /// Each row, with its index in `entries`.
     standings: Vec<(Option<usize>, LeaderboardRow)>,
     trials: Vec<Line>,
-    phrases: Vec<String>,
+    /// Texts that many trials share. Each is stored once, and referred to by its index.
+    phrases: IndexSet<String>,
 }
 
 /// A trial, as `page/job.js` reads it:
@@ -57,7 +57,7 @@ type Line = (usize, usize, u32, [usize; 4], Option<f64>, Option<f64>, Option<f64
 impl<'a> Index<'a> {
     pub fn of(results: &'a JobResults, details: Details) -> Self {
         let plan = &results.plan;
-        let mut phrases = Phrases::default();
+        let mut phrases = IndexSet::new();
         let is_batch = plan.challenge.is_some();
         let rows = if is_batch { standings(results) } else { single_agent(results) };
         Self {
@@ -74,7 +74,7 @@ impl<'a> Index<'a> {
             entries: entry_names(results),
             standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
             trials: results.trials.iter().map(|trial| line(results, trial, &mut phrases)).collect(),
-            phrases: phrases.into_list(),
+            phrases,
         }
     }
 }
@@ -97,11 +97,11 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
     entry_names(results).into_iter().map(row_of).collect()
 }
 
-fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut Phrases) -> Line {
+fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut IndexSet<String>) -> Line {
     let planned = &trial.planned;
     let record = trial.record.as_ref();
     let reason = abridge(&record.and_then(why).unwrap_or_default(), 160);
-    let fits = phrases.0.len() < MAX_PHRASES || phrases.0.contains_key(&reason);
+    let fits = phrases.len() < MAX_PHRASES || phrases.contains(&reason);
     let words = [
         Outcome::of(results, trial).label(),
         &flag_names(record.iter().flat_map(|record| record.flags.keys())),
@@ -109,26 +109,9 @@ fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut Phrases) -> Lin
         planned.name.strip_prefix(results.task_of(trial)).unwrap_or_default(),
     ];
     let usage = record.map(|record| record.usage).unwrap_or_default();
-    let phrases = words.map(|phrase| phrases.index_of(phrase));
+    let phrases = words.map(|phrase| phrases.insert_full(phrase.to_owned()).0);
     let seconds = record.map(|record| (record.time.seconds() * 10.0).round() / 10.0);
     let cost = usage.cost_usd.map(|cost| (cost * 1e4).round() / 1e4);
     let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
     (planned.entry, planned.task, planned.attempt, phrases, trial.points(), seconds, cost, tokens)
-}
-
-/// Texts that many trials share. Each is stored once, and referred to by its index.
-#[derive(Default)]
-struct Phrases(HashMap<String, usize>);
-
-impl Phrases {
-    fn index_of(&mut self, phrase: &str) -> usize {
-        let next = self.0.len();
-        *self.0.entry(phrase.to_owned()).or_insert(next)
-    }
-
-    fn into_list(self) -> Vec<String> {
-        let mut list = vec![String::new(); self.0.len()];
-        self.0.into_iter().for_each(|(phrase, index)| list[index] = phrase);
-        list
-    }
 }
