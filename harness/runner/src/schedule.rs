@@ -49,6 +49,7 @@ pub async fn run_job(
     job.plan.cluster = (placement.engine() != DEFAULT_ENGINE).then(|| placement.clone());
     folder.write_plan(&job.plan)?;
     log::write_to(&folder.path).or_log("opening the job's log");
+    folder.set_aside_killed_tries()?;
     let missing = {
         let so_far = JobResults::load(&folder.path)?;
         folder.write_summary(&so_far)?;

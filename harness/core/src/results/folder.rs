@@ -20,6 +20,8 @@ const SPENDING: &str = "spending.txt";
 const LOCK: &str = ".lock";
 /// Holds the folders of trials until they end.
 const RUNNING: &str = ".running";
+/// Ends the name of the folder in [`RUNNING`] that holds a trial's earlier tries.
+const SET_ASIDE: &str = ".old";
 
 /// A job's folder. While this value exists, no other drydock can write to the folder.
 pub struct JobFolder {
@@ -93,6 +95,17 @@ impl JobFolder {
         Ok(fs_err::rename(self.working_folder(name), aside)?)
     }
 
+    /// Sets aside each try that was running when an earlier drydock was killed.
+    pub fn set_aside_killed_tries(&self) -> Result<()> {
+        for name in self.running_trials()? {
+            for file in [CONFIG, RESULT].map(|file| self.working_folder(&name).join(file)) {
+                unless_missing(fs_err::remove_file(partial(&file)))?;
+            }
+            self.set_aside_try(&name)?;
+        }
+        Ok(())
+    }
+
     /// Moves a trial's working folder into the job's. The trial's earlier tries, from this run or
     /// one before, move into its `failed-tries`.
     pub fn end_trial(&self, name: &str) -> Result<()> {
@@ -108,7 +121,23 @@ impl JobFolder {
     }
 
     fn set_aside_folder(&self, name: &str) -> PathBuf {
-        self.working_folder(&format!("{name}.old"))
+        self.working_folder(&format!("{name}{SET_ASIDE}"))
+    }
+
+    /// The names of the trials that have a working folder.
+    fn running_trials(&self) -> io::Result<Vec<String>> {
+        let running = self.path.join(RUNNING);
+        let mut names = Vec::new();
+        if running.exists() {
+            for entry in fs_err::read_dir(running)? {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                if entry.file_type()?.is_dir() && !name.ends_with(SET_ASIDE) {
+                    names.push(name);
+                }
+            }
+        }
+        Ok(names)
     }
 
     /// Adds the cost of one try to what the job has spent.
@@ -131,9 +160,16 @@ impl JobFolder {
         write_json(&self.path.join(RESULT), &harbor::job_result(results))
     }
 
-    /// Removes the working folders of trials that never ended.
+    /// Removes the working folders of trials that never ended. Tries that are set aside stay, until
+    /// a later run ends their trial.
     pub fn tidy(&self) -> Result<()> {
-        Ok(remove(&self.path.join(RUNNING))?)
+        for name in self.running_trials()? {
+            remove(&self.working_folder(&name))?;
+        }
+        match fs_err::remove_dir(self.path.join(RUNNING)) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
+            removed => Ok(unless_missing(removed)?),
+        }
     }
 }
 
@@ -176,7 +212,12 @@ fn has_begun(folder: &Path) -> io::Result<bool> {
 }
 
 fn remove(folder: &Path) -> io::Result<()> {
-    match fs_err::remove_dir_all(folder) {
+    unless_missing(fs_err::remove_dir_all(folder))
+}
+
+/// The error of a removal, unless there was nothing to remove.
+fn unless_missing(removed: io::Result<()>) -> io::Result<()> {
+    match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed,
     }

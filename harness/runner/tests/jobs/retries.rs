@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drydock_core::Status;
-use drydock_runner::Event;
+use drydock_runner::{Event, Request, Resume, RunOptions};
 use drydock_sandbox::engine_timeout;
 use tokio::time::sleep;
 
@@ -75,4 +75,32 @@ async fn a_long_outage_stops_the_job_and_resume_finishes_it() {
 
     fixture.engine.update(|state| state.is_down = false);
     assert_eq!(count(&fixture.resume(&job).await, Status::Graded), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tries_of_a_killed_job_are_kept_even_if_its_resume_is_interrupted() {
+    let fixture = Fixture::with_concurrency(1);
+    let job = fixture.run_and(fixture.request(TASK, 2), 5, || fixture.options.cancel.cancel());
+    let job = job.await;
+    let running = job.results.path.join(".running");
+    for (folder, calls) in [("task__2.old", "failed"), ("task__2", "killed")] {
+        std::fs::create_dir_all(running.join(folder)).unwrap();
+        std::fs::write(running.join(folder).join("model-calls.jsonl"), calls).unwrap();
+    }
+    std::fs::write(running.join("task__2/result.partial"), "{").unwrap();
+
+    let options = RunOptions::default();
+    let resume = Resume { job: job.results.path.clone(), job_cost_limit_usd: None };
+    let interrupt = async {
+        sleep(Duration::from_secs(5)).await;
+        options.cancel.cancel();
+    };
+    tokio::join!(fixture.run_with(Request::Resume(resume), options.clone()), interrupt);
+    assert!(!job.results.path.join("task__2").exists());
+    assert_eq!(count(&fixture.resume(&job).await, Status::Graded), 2);
+
+    let tries = job.results.path.join("task__2/failed-tries");
+    let calls = |number| std::fs::read_to_string(tries.join(number).join("model-calls.jsonl"));
+    assert_eq!(["1", "2"].map(|number| calls(number).unwrap()), ["failed", "killed"]);
+    assert!(!tries.join("2/result.partial").exists() && !running.exists());
 }

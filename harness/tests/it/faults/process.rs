@@ -39,6 +39,7 @@ fn after_kill_9_nothing_runs_on_and_resume_sweeps_and_finishes() {
     let resumed = Job::start(&project, &mut project.command("resume results/job --json"));
     resumed.release().exits(0).ends(&[SOLVED; 2]);
     assert_eq!(project.read("results/job/a__1/result.json"), finished);
+    assert!(project.path("results/job/b__1/failed-tries/1/agent/agent.log").exists());
     assert_tidy(&project, &["a__1", "b__1"]);
     job.assert_swept();
 }
