@@ -24,7 +24,7 @@ const STOPPING: &str =
 
 /// Set by `-v`, since the log would break up the bar.
 pub static HIDE_BAR: AtomicBool = AtomicBool::new(false);
-/// Cancelled by the first Ctrl-C or TERM.
+/// Cancelled by the first Ctrl-C, TERM or HUP.
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 /// The exit code of a request that left work undone.
@@ -69,17 +69,30 @@ pub async fn with_progress<F: Future>(
     result
 }
 
-/// The first Ctrl-C or TERM cancels the request. A second exits at once.
+/// The first Ctrl-C, TERM or HUP cancels the request. A Ctrl-C or TERM after that exits at once.
 fn listen_for_signals() -> std::io::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?;
     tokio::spawn(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        let hung_up = async { hangup.as_mut()?.recv().await };
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, Some(()) = hung_up => {} }
         INTERRUPT.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         std::process::exit(Exit::INTERRUPTED.0.into());
     });
     Ok(())
+}
+
+/// Whether drydock was started to outlive its terminal, as by `nohup`.
+#[allow(unsafe_code)]
+fn ignores_hangup() -> bool {
+    // SAFETY: `sigaction` is plain data, and with no new action the call only reads the current one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 struct Progress {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use drydock_core::{
     AgentSpec, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Price, Settings,
+    StatedLimits,
 };
 use drydock_runner::{Request, Run, api_formats};
 
@@ -52,6 +53,8 @@ pub struct Args {
     /// End the processes that the agent leaves running, before the tests start
     #[arg(long)]
     end_leftovers: bool,
+    #[command(flatten, next_help_heading = "Limits")]
+    overrides: OverrideFlags,
     #[command(flatten, next_help_heading = "Agent")]
     agent: AgentFlags,
     #[command(flatten, next_help_heading = "Model")]
@@ -69,6 +72,25 @@ pub struct Args {
     build_only: bool,
     #[command(flatten)]
     flags: JobFlags,
+}
+
+#[derive(clap::Args)]
+struct OverrideFlags {
+    /// Give every task this many CPUs [default: the task's, or else all]
+    #[arg(long, value_name = "N")]
+    override_cpus: Option<f64>,
+    /// Give every task this much memory [default: the task's, or else 75% of the machine's]
+    #[arg(long, value_name = "MB")]
+    override_memory_mb: Option<u64>,
+    /// Let every task write this much to disk [default: the task's, or else 32768]
+    #[arg(long, value_name = "MB")]
+    override_storage_mb: Option<u64>,
+    /// Let every task have this many processes and threads [default: the task's, or else 8192]
+    #[arg(long, value_name = "N")]
+    override_processes: Option<u32>,
+    /// Give every task a /dev/shm of this size [default: the task's, or else that of its memory]
+    #[arg(long, value_name = "MB")]
+    override_shm_mb: Option<u64>,
 }
 
 #[derive(clap::Args)]
@@ -94,6 +116,9 @@ struct AgentFlags {
     /// The CPUs of the agent's container
     #[arg(long, value_name = "N", default_value_t = Settings::AGENT_LIMITS.cpus, value_parser = factor)]
     agent_cpus: f64,
+    /// The processes and threads of the agent's container
+    #[arg(long, value_name = "N", default_value_t = Settings::AGENT_LIMITS.processes, value_parser = clap::value_parser!(u32).range(16..=1 << 22))]
+    agent_processes: u32,
 }
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -133,7 +158,9 @@ fn factor(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let AgentFlags { agent_cpus: cpus, agent_memory_mb: memory_mb, .. } = args.agent;
+    let AgentFlags {
+        agent_cpus: cpus, agent_memory_mb: memory_mb, agent_processes: processes, ..
+    } = args.agent;
     let settings = Settings {
         timeout_multiplier: args.timeout_multiplier,
         network: NetworkOverride { mode: args.network, hosts: args.allow_agent_host },
@@ -144,7 +171,14 @@ pub async fn run(args: Args) -> Result<Exit> {
         gateway_in_task: args.gateway_in_task,
         end_leftovers: args.end_leftovers,
         verifier_env: args.verifier_env.into_iter().collect(),
-        agent_limits: Limits { cpus, memory_mb, ..Settings::AGENT_LIMITS },
+        agent_limits: Limits { cpus, memory_mb, processes },
+        overrides: StatedLimits {
+            cpus: args.overrides.override_cpus,
+            memory_mb: args.overrides.override_memory_mb,
+            storage_mb: args.overrides.override_storage_mb,
+            processes: args.overrides.override_processes,
+            shm_mb: args.overrides.override_shm_mb,
+        },
         model: args.model.into_config()?,
         ..Settings::default()
     };

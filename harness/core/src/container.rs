@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 /// Where an image comes from: a name to pull, a folder to build, or both. With both, the folder is
@@ -42,4 +43,51 @@ pub struct Limits {
     pub memory_mb: u64,
     /// Processes and threads together.
     pub processes: u32,
+}
+
+/// Limits for a task's containers, of which any may be left unsaid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StatedLimits {
+    /// CPU cores.
+    pub cpus: Option<f64>,
+    /// Memory, in MiB.
+    pub memory_mb: Option<u64>,
+    /// How much a container may write over its image, in MiB.
+    pub storage_mb: Option<u64>,
+    /// Processes and threads together.
+    pub processes: Option<u32>,
+    /// The size of `/dev/shm`, in MiB.
+    pub shm_mb: Option<u64>,
+}
+
+impl StatedLimits {
+    /// Whether it states no limit.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// These limits, with those that they leave unsaid taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.or(other.cpus),
+            memory_mb: self.memory_mb.or(other.memory_mb),
+            storage_mb: self.storage_mb.or(other.storage_mb),
+            processes: self.processes.or(other.processes),
+            shm_mb: self.shm_mb.or(other.shm_mb),
+        }
+    }
+
+    /// Refuses limits under which no container could run.
+    pub fn validate(&self) -> Result<()> {
+        let is_size = |mb: Option<u64>, least| mb.is_none_or(|mb| (least..1 << 32).contains(&mb));
+        let is_enough = self.cpus.is_none_or(|cpus| cpus >= 0.01 && cpus.is_finite());
+        ensure!(is_enough, "cpus must be at least 0.01");
+        ensure!(is_size(self.memory_mb, 16), "memory must be at least 16 MB, and in MB");
+        ensure!(is_size(self.storage_mb, 0), "storage must be in MB");
+        ensure!(is_size(self.shm_mb, 1), "the size of /dev/shm must be at least 1 MB, and in MB");
+        let is_count = self.processes.is_none_or(|count| (16..=1 << 22).contains(&count));
+        ensure!(is_count, "processes must be from 16 to 4194304");
+        Ok(())
+    }
 }

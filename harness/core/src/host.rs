@@ -14,7 +14,7 @@ pub use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::log::OrLog;
-use crate::text;
+use crate::{awake, text};
 
 /// Standard output is closed after this many bytes, which ends a program that keeps writing.
 const MAX_STDOUT_BYTES: u64 = 32 << 20;
@@ -91,7 +91,7 @@ pub async fn output(command: &mut Command, stderr: Stderr, limit: Duration) -> R
                 }
             }
         };
-        timeout(limit, exit).await.map_err(|_| TimedOut(limit))??
+        awake::timeout(limit, exit).await.ok_or(TimedOut(limit))??
     };
     tracing::debug!("{program} ended with {status}");
     let err = String::from_utf8_lossy(&err);

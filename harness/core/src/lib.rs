@@ -6,12 +6,16 @@
 //! | --- | --- |
 //! | `results` | a job's folder: its plan, and the record of each trial |
 //! | `score`, [`stats`], `leaderboard` | rewards and scores, their intervals, and the ranking |
+//! | `blame` | whose fault a failure is, and what follows from it |
+//! | [`awake`] | timers that leave out suspensions |
 //! | `usage`, [`transcript`] | what an agent spent, and what it did |
 //! | `container`, `network`, `placement`, `model`, `rules` | a job's settings |
 //! | `event`, `log` | how the libraries report progress and errors without printing |
 //! | [`host`] | the one way to run a program on this machine |
 //! | [`digest`], [`text`] | hashes, and helpers for reading and showing text |
 
+pub mod awake;
+mod blame;
 mod container;
 pub mod digest;
 mod event;
@@ -29,6 +33,7 @@ pub mod text;
 pub mod transcript;
 mod usage;
 
+pub use self::blame::*;
 pub use self::container::*;
 pub use self::event::*;
 pub use self::leaderboard::*;

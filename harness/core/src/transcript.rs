@@ -16,7 +16,7 @@ pub const MODEL_CALLS_FILE: &str = "model-calls.jsonl";
 /// Reads a [`MODEL_CALLS_FILE`]. The gateway provides this, since only it knows the wire formats.
 pub type ReadExchanges = fn(&Path) -> Result<Vec<Exchange>>;
 
-/// A call that the model answered, wholly or in part.
+/// One call by the agent.
 pub struct Exchange {
     /// When the agent made the call.
     pub started_at: Timestamp,
@@ -28,8 +28,33 @@ pub struct Exchange {
     pub reasoning: String,
     /// The tools that it asked for.
     pub tool_calls: Vec<ToolCall>,
-    /// What the call used.
+    /// What the call used. If it counts no call, the model never answered.
     pub usage: Usage,
+    /// What went wrong on the way, in order.
+    pub errors: Vec<CallError>,
+}
+
+/// An error that a model call met.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallError {
+    /// When it came.
+    pub at: Timestamp,
+    /// Such as "HTTP 429: slow down".
+    pub message: String,
+    /// What became of the call.
+    pub handling: Handling,
+}
+
+/// What the gateway did about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handling {
+    /// It kept the error from the agent, to send the request again.
+    Retried,
+    /// It passed the provider's error to the agent.
+    Failed,
+    /// The error is the gateway's own, and the provider never saw the request.
+    Refused,
 }
 
 /// A message to the model.

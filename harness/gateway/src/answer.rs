@@ -56,6 +56,11 @@ impl Answer {
         self.counts != Counts::default() || self.written_bytes() > 0
     }
 
+    /// Whether the model has written anything, or has stopped.
+    pub fn has_content(&self) -> bool {
+        self.written_bytes() > 0 || self.progress != Progress::Writing
+    }
+
     /// Whether `usage` has to estimate.
     pub fn is_estimated(&self) -> bool {
         self.counts.input.is_none()

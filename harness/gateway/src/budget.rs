@@ -62,6 +62,14 @@ impl Budget {
         self.0.borrow().limit
     }
 
+    /// Adds what a call has cost. Do this before its reservation is dropped.
+    pub fn charge(&self, cost: f64) {
+        self.0.send_modify(|account| {
+            account.spent += cost;
+            account.highest_cost = account.highest_cost.max(cost);
+        });
+    }
+
     /// Reserves `estimate`, or the highest cost of a call so far if that is more. Waits until there
     /// is room, and returns `None` if the limit is spent.
     pub async fn reserve(&self, estimate: f64) -> Option<Reservation> {
@@ -74,7 +82,7 @@ impl Budget {
                 false
             });
             if let Some(amount) = reserved {
-                return Some(Reservation { budget: self.clone(), amount, spent: 0.0 });
+                return Some(Reservation { budget: self.clone(), amount });
             }
             changes.changed().await.ok()?;
         }
@@ -86,14 +94,6 @@ impl Budget {
 pub struct Reservation {
     budget: Budget,
     amount: f64,
-    spent: f64,
-}
-
-impl Reservation {
-    /// Releases the reservation, and charges what the call really cost.
-    pub fn settle(mut self, spent: f64) {
-        self.spent = spent;
-    }
 }
 
 impl Drop for Reservation {
@@ -102,8 +102,6 @@ impl Drop for Reservation {
             if let Some(index) = account.reservations.iter().position(|it| *it == self.amount) {
                 account.reservations.swap_remove(index);
             }
-            account.spent += self.spent;
-            account.highest_cost = account.highest_cost.max(self.spent);
         });
     }
 }

@@ -1,46 +1,54 @@
-//! The connection to the provider: its address, its key, and a probe of whether it works.
+//! The connection to the provider: its address and its key, and what a job's trials share of it.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use backon::{ConstantBuilder, Retryable};
-use drydock_core::{KnownProvider, ModelConfig, OrLog, text};
-use http_body_util::{BodyExt, Limited};
-use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use drydock_core::{KnownProvider, ModelConfig};
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use jiff::Timestamp;
 use reqwest::{Client, Response, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::{Value, json};
-use tokio::time::timeout;
-use tracing::warn;
 
-use crate::answer::Progress;
+use crate::billing::Billing;
+use crate::budget::Budget;
+use crate::control::Controls;
 use crate::format;
 use crate::format::Format;
-use crate::outcome::Fault;
+use crate::health::Health;
+use crate::provider_error::{Kind, ProviderError};
 use crate::request::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_PROBE_BYTES: usize = 1 << 20;
+const PATIENCE_VARIABLE: &str = "DRYDOCK_PROVIDER_TIMEOUT";
 /// Rate limits are mostly counted by the minute.
-const MAX_PROBE_WAIT: Duration = Duration::from_secs(60);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 /// A shorter key is a placeholder such as `EMPTY`, and hiding it would garble answers.
 const MIN_SECRET_LENGTH: usize = 8;
 
 pub struct Provider {
     client: Client,
-    base: Url,
-    config: ModelConfig,
-    /// The format of a probe, which is the one that agents are told to use.
-    format: &'static Format,
+    pub base: Url,
+    pub config: ModelConfig,
+    /// The format that agents are told to use.
+    pub format: &'static Format,
+    /// How long a failing request is retried before the gateway asks whose fault that is.
+    pub patience: Duration,
+    pub health: Health,
+    pub controls: Controls,
+    pub billing: Billing,
     key: Option<SecretString>,
     /// The key as it is, and as it would appear in JSON and in a URL.
     key_forms: Vec<SecretString>,
 }
 
 impl Provider {
-    pub fn new(config: &ModelConfig, key: Option<SecretString>) -> Result<Self> {
+    pub fn new(
+        config: &ModelConfig,
+        key: Option<SecretString>,
+        budget: Budget,
+        patience: Duration,
+    ) -> Result<Self> {
         let base = config.url()?;
         let key = key.as_ref().map(|key| key.expose_secret().trim()).filter(|key| !key.is_empty());
         let name = config.key_name();
@@ -71,6 +79,10 @@ impl Provider {
             base,
             config: config.clone(),
             format: format::configured(config)?,
+            patience,
+            health: Health::default(),
+            controls: Controls::default(),
+            billing: Billing::new(config.price(), budget),
             key: key.map(SecretString::from),
             key_forms: key.map(key_forms).unwrap_or_default(),
         };
@@ -81,8 +93,8 @@ impl Provider {
         Ok(provider)
     }
 
-    /// Sends a request with the key added. An error is a message that is safe to show.
-    pub async fn send(&self, request: &Request) -> Result<Response, String> {
+    /// Sends a request with the key added.
+    pub async fn send(&self, request: &Request) -> Result<Response, ProviderError> {
         let Request { format, body, headers, .. } = request;
         let mut request = self.client.post(self.endpoint(format)).body(body.clone());
         request = request.header(CONTENT_TYPE, "application/json");
@@ -123,76 +135,32 @@ impl Provider {
     }
 
     /// What went wrong with a connection, without the address or the key.
-    pub fn describe(&self, error: reqwest::Error) -> String {
+    pub fn describe(&self, error: reqwest::Error) -> ProviderError {
+        let kind = if error.is_connect() { Kind::Unreachable } else { Kind::Passing };
         let error = anyhow::Error::from(error.without_url());
-        self.redact(format!("the connection to the provider failed: {}", error.root_cause()))
-    }
-
-    /// Sends a small request of drydock's own, and returns the fault if the provider does not work.
-    ///
-    /// A failed call does not show that the provider is down, since the agent may have sent a bad
-    /// request. The agent may also have used up the rate limit, so a 429 is retried once.
-    pub async fn probe(&self) -> Option<Fault> {
-        let outcome = (|| self.probe_once())
-            .retry(ConstantBuilder::new().with_max_times(1))
-            .adjust(|(_, wait), default_wait| default_wait.and(*wait))
-            .notify(|_, wait| warn!(?wait, "the provider rate-limited the probe; trying again"));
-        outcome.await.err().map(|(fault, _)| fault)
-    }
-
-    /// An error is the fault, and how long to wait if another try may succeed.
-    async fn probe_once(&self) -> Result<(), (Fault, Option<Duration>)> {
-        let model = format!("{} at {}", self.config.name, self.base);
-        let reply = timeout(PROBE_TIMEOUT, self.send_probe()).await;
-        let (status, retry_after, body) = reply
-            .unwrap_or_else(|_| Err(format!("no reply in {} s", PROBE_TIMEOUT.as_secs())))
-            .map_err(|error| (Fault::Outage(format!("{model} is unavailable: {error}")), None))?;
-        let answer = self.format.read_body(&body);
-        let reply = format!("HTTP {status}: {}", error_summary(&body));
-        let key_problem = match self.config.key_name() {
-            Some(name) => &format!("refused the key in {name}"),
-            None => "wants a key; name its variable with --api-key-name",
-        };
-        let fault = match status {
-            200..300 if answer.progress == Progress::Done && !answer.failed => return Ok(()),
-            // A provider that rejects the probe as a bad request is still up.
-            400 | 422 => return Ok(()),
-            401..=403 => Fault::WrongKey(format!("{model} {key_problem} ({reply})")),
-            _ => Fault::Outage(format!("{model} is unavailable ({reply})")),
-        };
-        let wait = Duration::from_secs(retry_after.unwrap_or(1)).min(MAX_PROBE_WAIT);
-        Err((fault, (status == 429).then_some(wait)))
-    }
-
-    /// Returns the status, the `Retry-After` seconds and the body of the reply to a probe.
-    async fn send_probe(&self) -> Result<(u16, Option<u64>, String), String> {
-        let format = self.format;
-        // OpenAI's own models want the newest name for the limit, and other servers the oldest.
-        let is_openai = self.config.provider == Some(KnownProvider::OpenAi);
-        let names = format.length_fields;
-        let length_field = if is_openai { names[names.len() - 1] } else { names[0] };
-        let messages = json!([{"role": "user", "content": "Say OK."}]);
-        let body = json!({format.conversation_field: messages, length_field: 16}).to_string();
-        let request = Request::new(format, &HeaderMap::new(), body.as_bytes(), &self.config.name);
-        let response = self.send(&request.map_err(|error| error.to_string())?).await?;
-        let status = response.status().as_u16();
-        let retry_after = retry_after(&response);
-        let body = Limited::new(reqwest::Body::from(response), MAX_PROBE_BYTES).collect().await;
-        let body = body.or_log("reading a probe's reply").ok_or("its reply broke off")?.to_bytes();
-        Ok((status, retry_after, self.redact(String::from_utf8_lossy(&body).into_owned())))
+        let message = format!("the connection to the provider failed: {}", error.root_cause());
+        ProviderError::new(kind, self.redact(message))
     }
 }
 
-/// The seconds that the provider asks its clients to wait.
-pub fn retry_after(response: &Response) -> Option<u64> {
-    response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()
+pub fn configured_patience() -> Result<Duration> {
+    let Some(text) = std::env::var_os(PATIENCE_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_PATIENCE);
+    };
+    let seconds = text.to_str().and_then(|text| text.parse().ok());
+    let seconds = seconds.filter(|seconds| (1..=3600).contains(seconds));
+    let rule = || format!("{PATIENCE_VARIABLE} must be a whole number of seconds from 1 to 3600");
+    seconds.map(Duration::from_secs).with_context(rule)
 }
 
-/// The message of an error body, as one short line fit for a terminal.
-fn error_summary(body: &str) -> String {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let message = json["error"]["message"].as_str().unwrap_or(body);
-    text::printable(&text::shorten(message.trim(), 300)).replace('\n', " ")
+/// How long the provider asks its clients to wait. The header holds seconds or a date.
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let until = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+    until.duration_since(Timestamp::now()).try_into().ok()
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -10,14 +10,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use drydock_core::Usage;
+use drydock_core::transcript::CallError;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::format::Format;
 use crate::request::Request;
 
 /// Once the record has passed this size, further calls are metered but not recorded.
-const MAX_RECORD_BYTES: usize = 128 << 20;
+pub const MAX_RECORD_BYTES: usize = if cfg!(test) { 1 << 20 } else { 128 << 20 };
 /// Limits the memory that an agent can use up by sending many different conversations.
 const MAX_PREFIXES: usize = 100_000;
 
@@ -35,6 +37,8 @@ pub struct Call {
     pub continues: Option<Prefix>,
     pub messages: Vec<Box<RawValue>>,
     pub reply: Reply,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<CallError>,
 }
 
 /// The first `messages` messages of the call on `line`, counting lines from 1.
@@ -63,6 +67,8 @@ pub enum Ending {
     Complete,
     /// The provider refused, reported an error or broke off.
     Failed,
+    /// The gateway refused the request, which is left out of the line.
+    Refused,
     /// The trial ended first.
     #[default]
     Abandoned,
@@ -85,6 +91,8 @@ pub struct Recorder {
     path: PathBuf,
     lines: usize,
     bytes: usize,
+    /// A call has been left out, because of the record's size.
+    pub is_full: bool,
     hasher: RandomState,
     last_settings: Option<u64>,
     /// Every prefix of a conversation so far, by its hash.
@@ -102,9 +110,11 @@ impl Recorder {
         duration_ms: u64,
         request: &Request,
         reply: Reply,
+        errors: Vec<CallError>,
     ) -> Result<()> {
         if self.bytes > MAX_RECORD_BYTES {
             tracing::warn!("the record of model calls is full, so a call is left out");
+            self.is_full = true;
             return Ok(());
         }
         self.lines += 1;
@@ -115,9 +125,42 @@ impl Recorder {
         let known = continues.map_or(0, |prefix| prefix.messages);
         let messages = messages.into_iter().skip(known).map(ToOwned::to_owned).collect();
         let format = request.format.name.to_owned();
-        let call = Call { started_at, duration_ms, format, settings, continues, messages, reply };
+        self.write(&Call {
+            started_at,
+            duration_ms,
+            format,
+            settings,
+            continues,
+            messages,
+            reply,
+            errors,
+        })
+    }
+
+    /// Adds a line for a request that the gateway itself refused.
+    pub fn append_refusal(
+        &mut self,
+        format: &Format,
+        reply: Reply,
+        error: CallError,
+    ) -> Result<()> {
+        self.lines += 1;
+        self.last_settings = None;
+        self.write(&Call {
+            started_at: error.at,
+            duration_ms: 0,
+            format: format.name.to_owned(),
+            settings: Some(RawValue::from_string("{}".to_owned())?),
+            continues: None,
+            messages: Vec::new(),
+            reply,
+            errors: vec![error],
+        })
+    }
+
+    fn write(&mut self, call: &Call) -> Result<()> {
         // The agent's own JSON may hold line breaks between its values.
-        let line = serde_json::to_string(&call)?.replace(['\n', '\r'], " ") + "\n";
+        let line = serde_json::to_string(call)?.replace(['\n', '\r'], " ") + "\n";
         self.bytes += line.len();
         let mut file = fs_err::OpenOptions::new();
         file.create(true).write(true).truncate(self.lines == 1).append(self.lines > 1);

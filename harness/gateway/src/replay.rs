@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use drydock_core::text;
 use drydock_core::transcript::read_lines;
+use drydock_core::{Cause, Failure, text};
 use hyper::StatusCode;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -20,6 +20,8 @@ use crate::{format, json};
 /// The recorded calls that the agent has not made again yet.
 pub struct Replay {
     recorded: usize,
+    /// The record reached its size limit, so it may lack the trial's later calls.
+    is_full: bool,
     unused: Mutex<Vec<(ParsedRequest, Reply)>>,
 }
 
@@ -39,25 +41,36 @@ impl Replay {
             let damaged = || format!("{}:{} is damaged", path.display(), calls.len() + 1);
             calls.push((ParsedRequest::recorded(&call, &calls).with_context(damaged)?, call.reply));
         }
-        Ok(Self { recorded: calls.len(), unused: Mutex::new(calls) })
+        // The gateway refuses the same requests again, without the record's help.
+        calls.retain(|(_, reply)| reply.ending != Ending::Refused);
+        let is_full =
+            path.metadata().is_ok_and(|file| file.len() > record::MAX_RECORD_BYTES as u64);
+        Ok(Self { recorded: calls.len(), is_full, unused: Mutex::new(calls) })
     }
 
     /// Takes the reply of the first unused call with the same request. That need not be the next
     /// call, since concurrent calls may come in any order. An error says where the request differs
     /// from the next call.
-    pub fn take(&self, request: &Request) -> Result<Reply, String> {
+    pub fn take(&self, request: &Request) -> Result<Reply, Failure> {
         let sent = ParsedRequest::sent(request);
-        let sent = sent.ok_or("the request cannot be compared with the record")?;
+        let sent = sent.ok_or_else(|| {
+            Cause::ReplayMismatch.because("the request cannot be compared with the record")
+        })?;
         let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == sent) {
             return Ok(unused.remove(index).1);
         }
         let mismatch = match unused.first() {
             Some((recorded, _)) => sent.describe_mismatch(recorded, request.format),
+            None if self.is_full => {
+                let why = "the record being replayed reached its size limit before this call";
+                return Err(Cause::Unclassified.because(why));
+            }
             None => format!("it holds only {}", text::count(self.recorded, "call")),
         };
         let number = self.recorded - unused.len() + 1;
-        Err(text::printable(&format!("model call {number} departs from the record: {mismatch}")))
+        let message = format!("model call {number} departs from the record: {mismatch}");
+        Err(Cause::ReplayMismatch.because(text::printable(&message)))
     }
 }
 

@@ -48,6 +48,7 @@ const MAX_OUTPUT_TOKENS: u64 = 128_000;
 const MAX_CHOICES: u64 = 16;
 
 /// A request that has been checked, and may go to the provider.
+#[derive(Clone)]
 pub struct Request {
     pub format: &'static Format,
     /// The JSON to send. Values keep the agent's own bytes, since the order of a schema's keys
@@ -57,6 +58,9 @@ pub struct Request {
     pub headers: Vec<(&'static str, String)>,
     /// The gateway asked for an extra event with the usage, which the agent does not expect.
     pub hides_usage: bool,
+    pub streamed: bool,
+    /// The agent's limit on the answer's length, in tokens.
+    pub length_limit: Option<u64>,
     max_output_tokens: u64,
 }
 
@@ -88,14 +92,16 @@ impl Request {
         serde_json::to_writer(&mut body, &fields).map_err(malformed)?;
 
         let length_fields = FORMATS.iter().flat_map(|format| format.length_fields);
-        let length = length_fields.filter_map(|name| request[name].as_u64()).max();
-        let length = length.filter(|length| (1..MAX_OUTPUT_TOKENS).contains(length));
+        let length_limit = length_fields.filter_map(|name| request[name].as_u64()).max();
+        let length = length_limit.filter(|length| (1..MAX_OUTPUT_TOKENS).contains(length));
         let choices = request["n"].as_u64().unwrap_or(1);
         Ok(Self {
             format,
             body: body.into(),
             headers: format.codec.headers(headers),
             hides_usage: usage_option.is_some_and(|(field, flag)| request[field][flag] != true),
+            streamed: request["stream"] == true,
+            length_limit,
             max_output_tokens: length.unwrap_or(MAX_OUTPUT_TOKENS) * choices,
         })
     }

@@ -41,15 +41,10 @@ impl GatewaySession {
 
 async fn respond(session: &GatewaySession, request: HttpRequest) -> Result<Response, Infallible> {
     let format = format_at(&request).unwrap_or_else(|| format::guess(request.headers()));
-    Ok(route(session, request).await.unwrap_or_else(|error| {
-        let (status, body) = error.render(format);
-        // The error's message may quote the request, so it is not logged.
-        debug!(status = status.as_u16(), "the gateway refused a request");
-        let mut response = json_response(status, body);
-        // Without this header, the official SDKs would send a request again after a 409.
-        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
-        response
-    }))
+    Ok(match route(session, request).await {
+        Ok(response) => response,
+        Err(error) => session.refuse(format, &error).await,
+    })
 }
 
 async fn route(session: &GatewaySession, request: HttpRequest) -> Result<Response, ApiError> {

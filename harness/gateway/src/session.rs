@@ -3,35 +3,41 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use drydock_core::{ModelConfig, OrLog};
+use anyhow::Result;
+use drydock_core::transcript::{CallError, Handling};
+use drydock_core::{Cause, Failure, ModelConfig, OrLog, Usage, text};
 use jiff::Timestamp;
 use subtle::ConstantTimeEq;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
 use crate::budget::{Budget, Reservation};
+use crate::call::{Call, CallContext, End, Report};
 use crate::error::ApiError;
 use crate::format::Format;
-use crate::outcome::{Fault, Metered};
+use crate::last_call::LastCall;
+use crate::meter::{Meter, Metered};
 use crate::provider::Provider;
+use crate::provider_error::{Kind, ProviderError};
 use crate::record::{Ending, Recorder, Reply};
-use crate::relay::Relay;
 use crate::replay::{self, Replay};
 use crate::request::Request;
-use crate::sink::{Response, ResponseSink};
+use crate::sink::{Response, ResponseSink, json_response};
 
 const MAX_CONNECTIONS: usize = 256;
 /// Further calls wait, and their bodies are not read until it is their turn.
 const MAX_CALLS_AT_ONCE: usize = 16;
 /// When a trial ends, its running calls get this long to finish and report their real usage.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// Further refusals are counted, and not recorded.
+const MAX_RECORDED_REFUSALS: u64 = 100;
 /// The prefix of each SDK's variables, and the path that its base URL ends in.
 const SDKS: [(&str, &str); 4] =
     [("OPENAI", "/v1"), ("OPENROUTER", "/v1"), ("DEEPSEEK", "/v1"), ("ANTHROPIC", "")];
@@ -61,26 +67,13 @@ struct State {
     calls: TaskTracker,
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
     meter: Mutex<Meter>,
-    key_check: OnceCell<()>,
-    /// Cancelled when a fault is found.
+    context: CallContext,
+    /// The size of the job's answered requests when the trial began.
+    earlier_job_bytes: u64,
+    /// Cancelled when a failure is found.
     halted: CancellationToken,
-    /// Cancelled when `close` starts. No call may start after that.
-    closing: CancellationToken,
     /// Cancelled after the grace period. All calls and connections end then.
     closed: CancellationToken,
-}
-
-#[derive(Default)]
-struct Meter {
-    metered: Metered,
-    /// A call has failed, perhaps by the provider's fault, and none has succeeded since.
-    needs_probe: bool,
-}
-
-/// What one call has reserved under the trial's and the job's limits.
-struct Reservations {
-    call: Reservation,
-    costs: [Reservation; 2],
 }
 
 impl GatewaySession {
@@ -90,7 +83,12 @@ impl GatewaySession {
         source: Source,
         job_budget: Budget,
         record: PathBuf,
+        agent_time: Duration,
     ) -> Self {
+        let (patience, earlier_job_bytes) = match &source {
+            Source::Provider(provider) => (provider.patience, provider.health.answered_bytes()),
+            Source::Replay(_) => (Duration::ZERO, 0),
+        };
         Self(Arc::new(State {
             format,
             source,
@@ -103,9 +101,9 @@ impl GatewaySession {
             calls: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(record).into()),
             meter: Mutex::default(),
-            key_check: OnceCell::new(),
+            context: CallContext::new(agent_time.max(patience * 3)),
+            earlier_job_bytes,
             halted: CancellationToken::new(),
-            closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             config,
         }))
@@ -135,31 +133,65 @@ impl GatewaySession {
         variables
     }
 
-    /// Completes when a [`Fault`] makes it pointless for the agent to go on.
+    /// Says that the agent's clock has started, and that it runs for `timeout`.
+    pub fn begin_turn(&self, timeout: Duration) {
+        self.0.context.clock.begin_turn(timeout);
+    }
+
+    /// The waiting that is to be added to the agent's time. It falls again if the agent's own
+    /// request turns out to be the cause.
+    pub fn time_added(&self) -> watch::Receiver<Duration> {
+        self.0.context.clock.added()
+    }
+
+    /// Completes when a [`Failure`] makes it pointless for the agent to go on.
     pub async fn halted(&self) {
         self.0.halted.cancelled().await;
     }
 
-    /// Revokes the token, and ends and meters the calls that are still running. If the last calls
-    /// failed, it probes the provider to find out whose fault that was.
+    /// Revokes the token, and ends and meters the calls that are still running.
     pub async fn close(&self) -> Metered {
         let state = &*self.0;
-        state.closing.cancel();
+        state.context.closing.cancel();
         state.calls.close();
         // A call that outlasts this is abandoned, and logs that itself.
         timeout(GRACE_PERIOD, state.calls.wait()).await.ok();
         state.closed.cancel();
         state.calls.wait().await;
-        let needs_probe = std::mem::take(&mut state.meter().needs_probe);
+        self.metered().await
+    }
+
+    /// What the trial has used so far.
+    async fn metered(&self) -> Metered {
+        let state = &*self.0;
+        let record_is_full = state.recorder.lock().await.is_full;
+        let mut metered = state.meter().metered.clone();
+        metered.call_failures.waited_seconds = state.context.clock.added().borrow().as_secs_f64();
+        Metered { usage: metered.usage.priced(state.config.price()), record_is_full, ..metered }
+    }
+
+    /// Call this as soon as the agent has stopped. If its last call failed, or waiting cost it its
+    /// turn, this finds out whose fault that was.
+    pub async fn judge(&self) -> Metered {
+        let state = &*self.0;
         if let Source::Provider(provider) = &state.source
-            && needs_probe
             && !state.halted.is_cancelled()
-            && let Some(fault) = provider.probe().await
         {
-            state.halt(fault);
+            let job_bytes = provider.health.answered_bytes() - state.earlier_job_bytes;
+            let caused_rate_limit = state.meter().caused_rate_limit(job_bytes);
+            let last_call = state.meter().last_call.take();
+            if state.context.clock.has_cost_the_turn() && !caused_rate_limit {
+                let seconds = state.context.clock.allowance.as_secs();
+                let message =
+                    format!("the agent ran out of time, after over {seconds} s of provider errors");
+                state.halt(Cause::ProviderCrowded.because(message));
+            } else if let Some((_, call)) = last_call
+                && let Err(failure) = call.judge(provider, caused_rate_limit).await
+            {
+                state.halt(failure);
+            }
         }
-        let metered = state.meter().metered.clone();
-        Metered { usage: metered.usage.priced(state.config.price()), ..metered }
+        self.metered().await
     }
 
     pub(crate) fn model(&self) -> &str {
@@ -174,7 +206,7 @@ impl GatewaySession {
 
     /// Whether `token` is this trial's and still valid. The comparison takes constant time.
     pub(crate) fn accepts(&self, token: &[u8]) -> bool {
-        bool::from(self.0.token.as_bytes().ct_eq(token)) && !self.0.closing.is_cancelled()
+        bool::from(self.0.token.as_bytes().ct_eq(token)) && !self.0.context.closing.is_cancelled()
     }
 
     /// Waits until the trial may have one more request in memory.
@@ -193,17 +225,44 @@ impl GatewaySession {
         let (sink, response) = ResponseSink::new();
         let call = async move {
             // This is checked inside the tracked task, so that `close` cannot miss a call.
-            if !state.closing.is_cancelled() {
+            if !state.context.closing.is_cancelled() {
                 state.answer(request, reservations, sink).await;
             }
             drop(slot);
         };
         self.0.calls.spawn(call.in_current_span());
         // A call that ends without a response was not in the record, or came too late.
-        response.await.map_err(|_| match &self.0.meter().metered.fault {
-            Some(Fault::ReplayMismatch(message)) => ApiError::ReplayMismatch(message.clone()),
+        response.await.map_err(|_| match &self.0.meter().metered.failure {
+            Some(Failure { cause: Cause::ReplayMismatch, message }) => {
+                ApiError::ReplayMismatch(message.clone())
+            }
             _ => ApiError::Unauthorized,
         })
+    }
+
+    /// Counts and records a request that the gateway itself refuses, and returns the response.
+    pub(crate) async fn refuse(&self, format: &'static Format, error: &ApiError) -> Response {
+        let (status, body) = error.render(format);
+        // The error's message may quote the request, so it is not logged.
+        debug!(status = status.as_u16(), "the gateway refused a request");
+        let state = &*self.0;
+        if !state.context.closing.is_cancelled() {
+            let cause = text::printable(&text::shorten(&error.to_string(), 300));
+            let message = format!("HTTP {} from drydock: {cause}", status.as_u16());
+            let error = CallError { at: Timestamp::now(), message, handling: Handling::Refused };
+            state.meter().count_error(std::slice::from_ref(&error));
+            if state.meter().metered.call_failures.refused <= MAX_RECORDED_REFUSALS {
+                let status = Some(status.as_u16());
+                let reply = Reply {
+                    ending: Ending::Refused,
+                    status,
+                    body: body.clone(),
+                    ..Reply::default()
+                };
+                state.record(move |recorder| recorder.append_refusal(format, reply, error)).await;
+            }
+        }
+        json_response(status, body)
     }
 }
 
@@ -212,105 +271,127 @@ impl State {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn halt(&self, fault: Fault) {
-        match &fault {
+    fn halt(&self, failure: Failure) {
+        match failure.cause {
             // This message quotes the agent's prompt, so it stays out of the log.
-            Fault::ReplayMismatch(_) => warn!("a model call is not in the record being replayed"),
-            Fault::Outage(why) | Fault::WrongKey(why) | Fault::JobBudget(why) => {
-                warn!("the gateway halts the trial: {why}")
-            }
+            Cause::ReplayMismatch => warn!("a model call is not in the record being replayed"),
+            _ => warn!("the gateway halts the trial: {failure}"),
         }
-        self.meter().metered.fault.get_or_insert(fault);
+        self.meter().metered.failure.get_or_insert(failure);
         self.halted.cancel();
     }
 
-    /// Waits for room under each limit.
-    async fn admit(&self, request: &Request) -> Result<Reservations, ApiError> {
-        let limit_error = |limit: String| {
-            self.meter().metered.limit_reached = true;
+    /// Waits for room under the trial's limits and the job's.
+    async fn admit(&self, request: &Request) -> Result<[Reservation; 3], ApiError> {
+        let limit_error = |limit: String, setting: &str| {
+            let advice = format!("the trial reached its {limit}; raise it with {setting}");
+            self.meter().metered.limit_reached = Some(advice);
             ApiError::Budget(format!("this trial has reached its {limit}"))
         };
         let cost = request.worst_case().priced(self.config.price()).cost_usd.unwrap_or(0.0);
         let Some(call) = self.call_budget.reserve(1.0).await else {
-            return Err(limit_error(format!("call limit of {}", self.call_budget.limit())));
+            let limit = format!("call limit of {}", self.call_budget.limit());
+            return Err(limit_error(limit, "--call-limit (`call_limit`)"));
         };
         let Some(own) = self.trial_budget.reserve(cost).await else {
-            return Err(limit_error(format!("cost limit of ${}", self.trial_budget.limit())));
+            let limit = format!("cost limit of ${}", self.trial_budget.limit());
+            return Err(limit_error(limit, "--cost-limit (`cost_limit_usd`)"));
         };
         let Some(job) = self.job_budget.reserve(cost).await else {
-            let limit = self.job_budget.limit();
-            let message = format!("the job has reached its cost limit of ${limit}");
-            self.halt(Fault::JobBudget(message.clone()));
+            let message =
+                format!("the job has reached its cost limit of ${}", self.job_budget.limit());
+            let advice = "raise it with `drydock resume --job-cost-limit`";
+            self.halt(Cause::JobBudget.because(format!("{message}; {advice}")));
             return Err(ApiError::Budget(message));
         };
-        Ok(Reservations { call, costs: [own, job] })
+        Ok([call, own, job])
     }
 
     /// Gets the reply, meters it and records it.
-    async fn answer(&self, request: Request, reservations: Reservations, sink: ResponseSink) {
+    async fn answer(&self, request: Request, reservations: [Reservation; 3], sink: ResponseSink) {
         let started_at = Timestamp::now();
         let start = Instant::now();
-        let mut reply = match &self.source {
-            Source::Provider(provider) => {
-                Relay::new(provider, &request, sink).run(&self.closed).await
-            }
+        let report = match &self.source {
+            Source::Provider(provider) => self.ask_provider(provider, &request, sink).await,
             Source::Replay(replay) => match replay.take(&request) {
                 Ok(reply) => {
-                    replay::play(&reply, sink, &self.closing).await;
-                    reply
+                    replay::play(&reply, sink, &self.context.closing).await;
+                    Report { reply, ..Report::default() }
                 }
-                Err(message) => return self.halt(Fault::ReplayMismatch(message)),
+                Err(failure) => return self.halt(failure),
             },
         };
         let duration_ms = start.elapsed().as_millis() as u64;
+        let Report { mut reply, other_usage, errors, .. } = report;
+        // However many attempts it took, it is one call.
+        reply.usage += Usage { calls: 0, ..other_usage };
         reply.usage = reply.usage.priced(self.config.price());
-        let Reply { status, ending, .. } = reply;
-        match ending {
-            // The record has every call. A log line as well would add 4% to the gateway's time.
-            Ending::Complete => {}
-            Ending::Failed => warn!(status, duration_ms, "model call failed"),
-            Ending::Abandoned => debug!(status, duration_ms, "model call abandoned"),
+        self.meter().metered.usage += reply.usage;
+        self.call_budget.charge(reply.usage.calls as f64);
+        self.trial_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));
+        drop(reservations);
+        self.record(move |recorder| {
+            recorder.append(started_at, duration_ms, &request, reply, errors)
+        })
+        .await;
+    }
+
+    async fn ask_provider(
+        &self,
+        provider: &Provider,
+        request: &Request,
+        sink: ResponseSink,
+    ) -> Report {
+        let began = Instant::now();
+        let at_once = MAX_CALLS_AT_ONCE - self.call_slots.available_permits();
+        let call = Call::new(provider, &self.context, request, sink);
+        let (end, report) = call.run(self.closed.cancelled()).await;
+        let duration = began.elapsed();
+        let is_answered = matches!(end, End::Answered);
+        let (failed, end) = match end {
+            End::Failure(failure) => {
+                self.halt(failure);
+                (began, None)
+            }
+            // The agent's own timeout ran out while the gateway was retrying.
+            End::Answered if report.agent_left => {
+                let error =
+                    report.errors.last().map(|it| ProviderError::new(Kind::Passing, &it.message));
+                (began, error.map(End::GivenUp))
+            }
+            End::Answered => {
+                self.meter().answered(began);
+                (began, None)
+            }
+            End::Silent(_) | End::Abandoned => (began, Some(end)),
+            End::Refused(_) | End::RequestFails | End::Cut(_) | End::GivenUp(_) => {
+                (Instant::now(), Some(end))
+            }
+        };
+        let mut meter = self.meter();
+        meter.count_error(&report.errors);
+        meter.metered.call_failures.retried += report.retries;
+        meter.met_rate_limit |= report.met_rate_limit;
+        meter.most_at_once = meter.most_at_once.max(at_once);
+        meter.answered_bytes += if is_answered { request.body.len() as u64 } else { 0 };
+        if let Some(end) = end {
+            // An agent that reacts at once may begin its next call before this line runs.
+            let failed = failed.min(report.failed_at.unwrap_or(failed));
+            meter.unanswered(
+                failed,
+                LastCall { request: request.clone(), end, duration, held_up: report.held_up },
+            );
         }
-        self.settle(&reply, reservations);
+        report
+    }
+
+    async fn record(&self, append: impl FnOnce(&mut Recorder) -> Result<()> + Send + 'static) {
         // The lock is taken before the thread starts, so calls are recorded in the order they end.
         let mut recorder = self.recorder.clone().lock_owned().await;
         let span = Span::current();
-        let append = move || recorder.append(started_at, duration_ms, &request, reply);
-        let appended = spawn_blocking(move || span.in_scope(append)).await;
+        let appended = spawn_blocking(move || span.in_scope(|| append(&mut recorder))).await;
         if let Some(Err(error)) = appended.or_log("recording a model call") {
-            self.halt(Fault::Outage(format!("cannot record a model call: {error:#}")));
+            self.halt(error.context("cannot record a model call").into());
         }
-        if matches!(status, Some(401..=403)) {
-            self.closed.run_until_cancelled(self.check_key()).await;
-        }
-    }
-
-    /// Charges a finished call to the meter and to the budgets.
-    fn settle(&self, reply: &Reply, reservations: Reservations) {
-        let mut meter = self.meter();
-        meter.metered.usage += reply.usage;
-        match (reply.ending, reply.status) {
-            (Ending::Complete, _) => meter.needs_probe = false,
-            // These statuses mean that the agent's request was bad.
-            (Ending::Failed, Some(400 | 413 | 422)) => {}
-            (Ending::Failed | Ending::Abandoned, _) => meter.needs_probe = true,
-        }
-        reservations.call.settle(reply.usage.calls as f64);
-        for reservation in reservations.costs {
-            reservation.settle(reply.usage.cost_usd.unwrap_or(0.0));
-        }
-    }
-
-    /// Halts the trial if the key is wrong. Probes are not metered, so this runs only once: an
-    /// agent could otherwise cause any number of them.
-    async fn check_key(&self) {
-        let check = || async {
-            if let Source::Provider(provider) = &self.source
-                && let Some(fault @ Fault::WrongKey(_)) = provider.probe().await
-            {
-                self.halt(fault);
-            }
-        };
-        self.key_check.get_or_init(check).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Responses on their way to the agent.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
@@ -17,6 +18,10 @@ pub fn json_response(status: StatusCode, body: String) -> Response {
 fn response(status: StatusCode, content_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = status;
+    if !status.is_success() {
+        // The gateway has done any retrying that could help. The official SDKs obey this header.
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
@@ -28,17 +33,46 @@ fn response(status: StatusCode, content_type: &'static str, body: Body) -> Respo
 pub struct ResponseSink {
     response: Option<oneshot::Sender<Response>>,
     events: Option<mpsc::UnboundedSender<String>>,
+    is_discarding: bool,
+    was_missed: bool,
 }
 
 impl ResponseSink {
     pub fn new() -> (Self, oneshot::Receiver<Response>) {
         let (sender, receiver) = oneshot::channel();
-        (Self { response: Some(sender), events: None }, receiver)
+        (Self { response: Some(sender), is_discarding: false, ..Self::discarding() }, receiver)
     }
 
-    pub fn send_json(&mut self, status: StatusCode, body: &str, retry_after: Option<u64>) {
+    /// A sink for a request of drydock's own, which no agent waits for.
+    pub fn discarding() -> Self {
+        Self { response: None, events: None, is_discarding: true, was_missed: false }
+    }
+
+    pub fn is_discarding(&self) -> bool {
+        self.is_discarding
+    }
+
+    /// Whether the agent has disconnected, and no response has begun.
+    pub fn is_closed(&self) -> bool {
+        self.response.as_ref().is_some_and(oneshot::Sender::is_closed)
+    }
+
+    /// Completes once [`Self::is_closed`].
+    pub async fn closed(&mut self) {
+        match &mut self.response {
+            Some(response) => response.closed().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Whether the agent disconnected before a response began.
+    pub fn was_missed(&self) -> bool {
+        self.was_missed || self.is_closed()
+    }
+
+    pub fn send_json(&mut self, status: StatusCode, body: &str, retry_after: Option<Duration>) {
         let mut response = json_response(status, body.to_owned());
-        response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
         self.respond(response);
     }
 
@@ -61,8 +95,7 @@ impl ResponseSink {
 
     fn respond(&mut self, response: Response) {
         if let Some(sender) = self.response.take() {
-            // This too fails only if the agent has disconnected.
-            sender.send(response).ok();
+            self.was_missed = sender.send(response).is_err();
         }
     }
 }

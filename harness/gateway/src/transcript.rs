@@ -8,6 +8,7 @@ use drydock_core::transcript::{Exchange, Prompt, read_lines};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::answer::Answer;
 use crate::format::{self, FORMATS, Format};
 use crate::json::{string, text_of};
 use crate::record::Call;
@@ -21,9 +22,12 @@ pub fn read_exchanges(path: &Path) -> Result<Vec<Exchange>> {
     for call in read_lines::<Call>(path)? {
         let unseen = numbered_prompts(&call).filter(|numbered| seen.insert(numbered.clone()));
         prompts.extend(unseen.map(|(_, prompt)| prompt));
-        if call.reply.usage.calls > 0 {
+        let is_answered = call.reply.usage.calls > 0;
+        if is_answered || !call.errors.is_empty() {
             let read = if call.reply.streamed { Format::read_stream } else { Format::read_body };
-            let answer = read(format::named(&call.format)?, &call.reply.body);
+            let format = format::named(&call.format)?;
+            let answer =
+                if is_answered { read(format, &call.reply.body) } else { Answer::default() };
             exchanges.push(Exchange {
                 started_at: call.started_at,
                 prompts: std::mem::take(&mut prompts),
@@ -31,6 +35,7 @@ pub fn read_exchanges(path: &Path) -> Result<Vec<Exchange>> {
                 reasoning: answer.reasoning,
                 tool_calls: answer.tool_calls.into_values().collect(),
                 usage: call.reply.usage,
+                errors: call.errors,
             });
         }
     }

@@ -4,6 +4,9 @@
 //! drydock first sends [`Configure`]. It then brackets each *turn*, the time during which an agent
 //! works in the container, with [`BeginTurn`] and [`EndTurn`].
 
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
 use drydock_bridge::{Data, Defaults};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,6 +31,7 @@ macro_rules! guest_methods {
 guest_methods! {
     "guest.interfaces": Interfaces -> Vec<String>,
     "guest.configure": Configure -> (),
+    "guest.entrypoint": AwaitEntrypoint -> Option<EntrypointExit>,
     "guest.admit": BeginTurn -> (),
     "guest.halt": StopCommands -> (),
     "guest.settle": EndTurn -> Findings,
@@ -53,6 +57,24 @@ pub struct Configure {
     pub entrypoint: Vec<String>,
     /// Empty the capability bounding set, so that the guest's children cannot gain any capability.
     pub drop_capabilities: bool,
+}
+
+/// Waits for the entrypoint to exit.
+#[derive(Serialize, Deserialize)]
+pub struct AwaitEntrypoint {
+    /// Answer with nothing if it is still running after this long.
+    pub limit: Option<Duration>,
+}
+
+/// How the entrypoint ended.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct EntrypointExit {
+    /// Its exit code, or 127 if it could not start.
+    pub code: i32,
+    /// The start and the end of what it printed.
+    pub output: String,
+    /// How long it ran.
+    pub lifetime: Duration,
 }
 
 /// Begins the agent's turn. Processes that start and files that change from now on are attributed
@@ -89,10 +111,8 @@ pub struct Findings {
     pub reward_writes: Vec<String>,
     /// Executables of the image that it replaced, hid or removed.
     pub executables: Vec<String>,
-    /// The container's peak memory so far, if the kernel reports it.
-    pub peak_memory_bytes: Option<u64>,
-    /// The container's CPU time so far, if the kernel reports it.
-    pub cpu_seconds: Option<f64>,
+    /// The container's resources by then.
+    pub reading: ResourceReading,
 }
 
 /// Waits until the disk that holds the container's files is nearly full.
@@ -102,11 +122,12 @@ pub struct WatchDisk {
     pub below: u64,
     /// Answer after this long in any case.
     pub within_ms: u32,
+    /// The CPUs that the container is due, for [`CpuShare`].
+    pub due_cpus: f64,
 }
 
-/// The container's resources when a [`WatchDisk`] ended. It repeats the usage figures of
-/// [`Findings`], because a container that dies during a turn never returns those.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// The container's resources at one moment.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ResourceReading {
     /// The free space on the disk that holds the container's files.
     pub free_bytes: u64,
@@ -114,6 +135,53 @@ pub struct ResourceReading {
     pub peak_memory_bytes: Option<u64>,
     /// The container's CPU time so far, if the kernel reports it.
     pub cpu_seconds: Option<f64>,
+    /// The CPU time that it has wanted and got.
+    pub cpu_share: CpuShare,
+    /// The kernel has killed one of its processes for lack of memory.
+    pub killed_for_memory: bool,
+    /// A process or a thread has failed to start, because of the limit on them.
+    pub refused_a_process: bool,
+    /// `/dev/shm` has been seen full.
+    pub shm_was_full: bool,
+}
+
+/// Totals over the time in which a [`WatchDisk`] was running.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CpuShare {
+    /// The CPU time that its processes were ready to use, up to what the container is due.
+    pub wanted_seconds: f64,
+    /// The CPU time that they used.
+    pub given_seconds: f64,
+    /// The whole machine's idle CPU time while they wanted some.
+    pub machine_idle_ticks: u64,
+    /// The whole machine's CPU time, idle or not, while they wanted some.
+    pub machine_ticks: u64,
+}
+
+impl Add for CpuShare {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            wanted_seconds: self.wanted_seconds + other.wanted_seconds,
+            given_seconds: self.given_seconds + other.given_seconds,
+            machine_idle_ticks: self.machine_idle_ticks.saturating_add(other.machine_idle_ticks),
+            machine_ticks: self.machine_ticks.saturating_add(other.machine_ticks),
+        }
+    }
+}
+
+impl Sub for CpuShare {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            wanted_seconds: self.wanted_seconds - earlier.wanted_seconds,
+            given_seconds: self.given_seconds - earlier.given_seconds,
+            machine_idle_ticks: self.machine_idle_ticks.saturating_sub(earlier.machine_idle_ticks),
+            machine_ticks: self.machine_ticks.saturating_sub(earlier.machine_ticks),
+        }
+    }
 }
 
 /// Listens on the container's loopback interface, and returns the port.

@@ -13,6 +13,8 @@ struct Job<'a> {
     job: String,
     complete: bool,
     score: Option<f64>,
+    spent_usd: Option<f64>,
+    estimated_usd: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,6 +51,8 @@ pub fn json(results: &JobResults) -> Result<String> {
         job: results.path.display().to_string(),
         complete: results.is_complete(),
         score: results.score(),
+        spent_usd: results.spending().map(|it| it.spent_usd),
+        estimated_usd: results.spending().map(|it| it.estimated_usd),
         summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
         leaderboard: is_challenge.then(|| standings(results)),
         trials: trial_rows(results).collect(),

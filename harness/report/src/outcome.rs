@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{AgentStop, JobResults, Status, StoredTrial};
+use drydock_core::{AgentStop, Blame, JobResults, Status, StoredTrial};
 
 /// A pass, the cause of a failure, or a trial that has not ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +14,7 @@ pub enum Outcome {
     Stopped(AgentStop),
     NoReward,
     SandboxLost,
+    TaskFault,
     InfraError,
     Unfinished,
 }
@@ -24,6 +25,7 @@ impl Outcome {
         let [lowest, full] = reward_range(results);
         match (record.status, record.agent_stop) {
             (Status::Cancelled, _) => Self::Unfinished,
+            _ if record.blame == Some(Blame::Task) => Self::TaskFault,
             (Status::InfraError, _) => Self::InfraError,
             (Status::SandboxLost, _) => Self::SandboxLost,
             (Status::Graded, _) if record.reward >= Some(full) => Self::Passed,
@@ -50,6 +52,7 @@ impl Outcome {
             Self::Stopped(AgentStop::Budget) => "budget spent",
             Self::NoReward => "no reward",
             Self::SandboxLost => "sandbox lost",
+            Self::TaskFault => "task cannot run",
             Self::InfraError => "infrastructure fault",
             Self::Unfinished => "unfinished",
         }

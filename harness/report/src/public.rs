@@ -10,6 +10,8 @@ pub fn redact(results: &mut JobResults) {
     results.path = job_name(results).into();
     for record in results.trials.iter_mut().filter_map(|trial| trial.record.as_mut()) {
         (record.reason, record.agent_message, record.agent_metadata) = (None, None, None);
+        record.call_failures.last_error = None;
+        record.limits_reached.clear();
         record.rewards.clear();
         record.flags.values_mut().for_each(Vec::clear);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drydock_core::text::count;
-use drydock_core::{JobResults, StoredTrial};
+use drydock_core::{JobResults, Spending, StoredTrial};
 
 use crate::outcome::{Outcome, failures};
 use crate::summary::{LeaderboardRow, Summary, by_task};
@@ -116,11 +116,46 @@ pub fn causes(results: &JobResults) -> Sheet {
         .text("in", &causes, |(_, trials)| Some(list_names(trials.iter().map(name), 3)))
 }
 
-/// Sums up the job in a sentence or two.
+/// Sums up the job in a few sentences.
 pub fn headline(results: &JobResults) -> String {
+    let retries = results.records().filter(|record| record.retries > 0).count();
+    let retries =
+        (retries > 0).then(|| format!("{} ran again after a fault.", count(retries, "trial")));
+    Vec::from_iter([verdict(results)].into_iter().chain(call_failures(results)).chain(retries))
+        .join(" ")
+}
+
+/// Such as "Model calls: 12 retried, 1 failed; 34 s of waiting was not charged."
+fn call_failures(results: &JobResults) -> Option<String> {
+    let all = || results.records().map(|record| &record.call_failures);
+    let counts = [
+        (all().map(|it| it.retried).sum::<u64>(), "retried"),
+        (all().map(|it| it.failed).sum(), "failed"),
+        (all().map(|it| it.refused).sum(), "refused by drydock"),
+    ];
+    let counts = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"));
+    let counts = counts.reduce(|a, b| format!("{a}, {b}"))?;
+    let waited: f64 = all().map(|it| it.waited_seconds).sum();
+    let waited =
+        (waited > 0.0).then(|| format!("; {} of waiting was not charged", duration(waited)));
+    Some(format!("Model calls: {counts}{}.", waited.unwrap_or_default()))
+}
+
+fn cost(results: &JobResults) -> Option<String> {
+    let Some(Spending { spent_usd, estimated_usd }) = results.spending() else {
+        return results.cost_usd().map(|cost| format!(", {} spent when recorded", dollars(cost)));
+    };
+    let estimated =
+        (estimated_usd > 0.0).then(|| format!(" ({} of it estimated)", dollars(estimated_usd)));
+    Some(format!(", {} spent{}", dollars(spent_usd), estimated.unwrap_or_default()))
+}
+
+fn verdict(results: &JobResults) -> String {
     let trials = count(results.trials.len(), "trial");
-    let cost =
-        results.cost_usd().map_or(String::new(), |cost| format!(", {} spent", dollars(cost)));
+    let cost = cost(results).unwrap_or_default();
     let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {

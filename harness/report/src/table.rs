@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use drydock_core::text::{count, shorten};
-use drydock_core::{AgentStop, JobResults, Standing, Status, StoredTrial, why};
+use drydock_core::{AgentStop, Blame, JobResults, Standing, Status, StoredTrial, why};
 
 use crate::html::PAGE_FILE;
 use crate::outcome::Outcome;
@@ -83,7 +83,13 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
     let mut steps = Vec::new();
     if !results.is_complete() {
         let resume = format!("drydock resume {}", results.path.display());
-        steps.push(format!("Unless the job is still running, finish it with: {resume}"));
+        let has_broken_task = results.records().any(|record| record.blame == Some(Blame::Task));
+        steps.push(match has_broken_task {
+            true => format!(
+                "Mend the task and start a new job or, if this machine was the cause: {resume}"
+            ),
+            false => format!("Unless the job is still running, finish it with: {resume}"),
+        });
     }
     let held = standings.iter().filter(|it| it.row.status == Standing::Held).count();
     if let Some(roster) = results.plan.challenge.as_ref().filter(|_| held > 0) {

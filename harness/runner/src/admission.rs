@@ -14,6 +14,7 @@ const CLUSTER_CONCURRENCY: u32 = 32;
 /// Admits trials in the order that they ask, so that small ones never starve a large one.
 pub struct Admission {
     capacity: Capacity,
+    machine: Option<Machine>,
     /// Held by the trial that is next in line.
     next_in_line: Mutex<()>,
 }
@@ -23,6 +24,14 @@ enum Capacity {
     Trials(Pool),
     /// As many trials as the machine has their declared CPUs and memory for.
     Resources { centicpus: Pool, memory_mb: Pool },
+}
+
+/// How much room a trial gets when it runs again after it was crowded.
+#[derive(Clone, Copy)]
+pub enum Room {
+    Double,
+    /// It runs alone.
+    All,
 }
 
 /// A trial's share of the capacity. Dropping it lets the next trial in.
@@ -39,7 +48,7 @@ impl Admission {
                 memory_mb: Pool::new(machine.memory_mb),
             },
         };
-        Self { capacity, next_in_line: Mutex::default() }
+        Self { capacity, machine, next_in_line: Mutex::default() }
     }
 
     /// The fixed number of trials that may run at once, or 0 if their resources decide.
@@ -57,6 +66,27 @@ impl Admission {
         }
         prewarm();
         acquire.await
+    }
+
+    /// Admits a trial that was crowded. With `Room::Double`, it takes the place of as many trials as
+    /// would use twice its share of the machine.
+    pub async fn admit_with(&self, limits: Limits, room: Room) -> Permits<'_> {
+        let share = match (room, self.machine) {
+            (Room::Double, Some(machine)) => {
+                let of_memory = limits.memory_mb as f64 / machine.memory_mb as f64;
+                2.0 * of_memory.max(limits.cpus / f64::from(machine.cpus))
+            }
+            (Room::Double, None) => 0.25,
+            (Room::All, _) => 1.0,
+        };
+        let part = |pool: &Pool| (share * f64::from(pool.total)).ceil() as u64;
+        let _next_in_line = self.next_in_line.lock().await;
+        match &self.capacity {
+            Capacity::Trials(trials) => [trials.acquire(part(trials)).await, None],
+            Capacity::Resources { centicpus, memory_mb } => {
+                [centicpus.acquire(part(centicpus)).await, memory_mb.acquire(part(memory_mb)).await]
+            }
+        }
     }
 
     async fn acquire(&self, limits: Limits) -> Permits<'_> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drydock_core::host::{self, Command};
-use drydock_core::{Event, JobFolder, JobResults, Placement};
+use drydock_core::{Event, JobFolder, JobResults, Placement, Spending};
 
 use drydock_inputs::task::Filter;
 use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
@@ -58,7 +58,8 @@ impl Harness {
         let target = load::job_folder(&request);
         let existing = target.existing().map(JobFolder::open).transpose()?;
         let inputs = load(&request, &options).await?;
-        let mut job = Job::new(inputs, existing.as_ref().map_or(0.0, JobFolder::spent_usd))?;
+        let spending = target.existing().map(Spending::read).transpose()?.flatten();
+        let mut job = Job::new(inputs, spending.unwrap_or_default().spent_usd)?;
         let connection = self.connections.get(&job.tasks, &job.plan.cluster, options).await?;
         if let Request::Batch(batch) = &request {
             check_for_challenge(&mut job, &batch.destination.jobs_dir, &connection).await?;

@@ -1,27 +1,31 @@
 //! Runs a job's trials: queues them, retries those that the infrastructure failed, and stores their
 //! results.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
 use drydock_core::text::count;
 use drydock_core::{
-    DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Status, TrialRecord, VERSION,
+    Cause, DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Remedy, TrialRecord,
+    VERSION, awake,
 };
 use drydock_sandbox::engine_timeout;
 use drydock_sandbox::images::Images;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{Instrument, info, info_span, warn};
 
-use crate::admission::Permits;
+use crate::admission::{Permits, Room};
 use crate::agent::ProbeGuard;
 use crate::connection::Connection;
 use crate::job::Job;
 use crate::log;
 use crate::request::RunOptions;
-use crate::trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images};
+use crate::trial::{
+    self, Allotment, Trial, TrialImages, record_of_unloadable, record_without_images,
+};
 
 /// The pause before each retry. So a trial gets three tries in all.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
@@ -50,6 +54,8 @@ pub async fn run_job(
     folder.write_plan(&job.plan)?;
     log::write_to(&folder.path).or_log("opening the job's log");
     folder.set_aside_killed_tries()?;
+    job.gateway.iter().try_for_each(|gateway| gateway.record_spending_in(&folder.path))?;
+    warn_of_shortfalls(&job, &connection);
     let missing = {
         let so_far = JobResults::load(&folder.path)?;
         folder.write_summary(&so_far)?;
@@ -77,6 +83,29 @@ pub async fn run_job(
         if scheduler.connection.options.cancel.is_cancelled() { "was stopped" } else { "ended" };
     info!("the job {how} with {} left to run", count(results.missing().len(), "trial"));
     Ok(JobOutcome { results, stop_reason: scheduler.stop_reason.get().cloned() })
+}
+
+/// Warns of the tasks that ask for more than the machine has. They get what there is.
+fn warn_of_shortfalls(job: &Job, connection: &Connection) {
+    let Some(machine) = connection.engine.capabilities().machine else { return };
+    let mut tasks_by_shortfall = BTreeMap::<_, Vec<_>>::new();
+    for task in &job.tasks {
+        let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
+        let mut environments = [&task.environment].into_iter().chain(verifiers);
+        if let Some(shortfall) =
+            environments.find_map(|it| Allotment::shortfall(it, &job.plan.settings, machine))
+        {
+            tasks_by_shortfall.entry(shortfall).or_default().push(task.name.as_str());
+        }
+    }
+    for (shortfall, tasks) in tasks_by_shortfall {
+        let verb = if tasks.len() == 1 { "asks" } else { "ask" };
+        let tasks = tasks.join(", ");
+        connection
+            .options
+            .events
+            .warn(format!("{tasks} {verb} for {shortfall}, which can change scores"));
+    }
 }
 
 struct Scheduler {
@@ -137,9 +166,9 @@ impl Scheduler {
                 self.folder.begin_trial(&planned.name)?;
                 record
             }
-            Some(Queued::Ready(trial, _permits, _probe)) if !cancel.is_cancelled() => {
+            Some(Queued::Ready(trial, mut permits, _probe)) if !cancel.is_cancelled() => {
                 // The future is large, and this keeps it out of the trials that are only queued.
-                let record = Box::pin(self.run_with_retries(&trial)).await?;
+                let record = Box::pin(self.run_with_retries(&trial, &mut permits)).await?;
                 if let Some(agent) = self.job.agent(planned) {
                     agent.load_probe.learn_from(&record);
                 }
@@ -173,48 +202,62 @@ impl Scheduler {
             }
         }
         let mut trial = Trial::new(job, planned, images, &self.connection);
-        let limits = trial.peak_limits();
+        let limits = trial.due();
         let permits = self.connection.admission.admit(limits, || trial::prewarm(&mut trial)).await;
         Queued::Ready(trial, permits, probe)
     }
 
-    /// Tries a trial again, in new containers, each time that the infrastructure fails it.
-    async fn run_with_retries(&self, trial: &Trial<'_>) -> Result<TrialRecord> {
+    /// Tries a trial until it ends in a way whose [`Remedy`] is not another try, or has no try left.
+    async fn run_with_retries<'a>(
+        &'a self,
+        trial: &Trial<'_>,
+        permits: &mut Permits<'a>,
+    ) -> Result<TrialRecord> {
         let RunOptions { cancel, events, .. } = &self.connection.options;
-        let mut record = self.try_once(trial, 0).await?;
-        for (retries, pause) in (1..).zip(RETRY_PAUSES) {
-            if record.status != Status::InfraError || cancel.is_cancelled() {
-                break;
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut room = Room::Double;
+        let mut retries = 0;
+        loop {
+            let folder = self.folder.begin_trial(&trial.planned.name)?;
+            let mut record = trial::run(trial, &folder, retries).await?;
+            let Some(cause) = record.cause else { return Ok(record) };
+            if let (Cause::Interrupted, Some(reason)) = (cause, self.stop_reason.get()) {
+                record.reason = Some(reason.clone());
             }
-            let cause = record.reason.clone().unwrap_or_default();
-            warn!("trying again after: {cause}");
-            events.send(Event::Retrying { trial: trial.planned.name.clone(), cause });
-            cancel.run_until_cancelled(self.wait_for_engine(pause)).await;
+            let reason = record.reason.clone().unwrap_or_default();
+            let remedy = cause.policy().remedy;
+            // Only the user suspends drydock, so that uses up no try.
+            let pause =
+                if cause == Cause::Suspended { Some(Duration::ZERO) } else { pauses.next() };
+            let pause = match (remedy, pause) {
+                (Remedy::StopJob, _) | (Remedy::RetryThenStopJob, None) => {
+                    self.stop(reason);
+                    return Ok(record);
+                }
+                (Remedy::None, _) | (_, None) => return Ok(record),
+                _ if cancel.is_cancelled() => return Ok(record),
+                (Remedy::Retry | Remedy::RetryWithRoom | Remedy::RetryThenStopJob, Some(pause)) => {
+                    pause
+                }
+            };
+            warn!("trying again after: {reason}");
+            events.send(Event::Retrying { trial: trial.planned.name.clone(), cause: reason });
+            let get_ready = async {
+                if remedy == Remedy::RetryWithRoom {
+                    *permits = [None, None];
+                    let room = std::mem::replace(&mut room, Room::All);
+                    *permits = self.connection.admission.admit_with(trial.due(), room).await;
+                }
+                self.wait_for_engine(pause).await;
+            };
+            cancel.run_until_cancelled(get_ready).await;
             if cancel.is_cancelled() {
-                break;
+                return Ok(record);
             }
             self.folder.write_try(&self.job.plan, trial.planned, &record)?;
             self.folder.set_aside_try(&trial.planned.name)?;
-            record = self.try_once(trial, retries).await?;
+            retries += 1;
         }
-        Ok(record)
-    }
-
-    async fn try_once(&self, trial: &Trial<'_>, retries: u32) -> Result<TrialRecord> {
-        let folder = self.folder.begin_trial(&trial.planned.name)?;
-        let outcome = trial::run(trial, &folder, retries).await?;
-        if let Some(cost) = outcome.spent_usd {
-            self.folder.note_spending(cost)?;
-        }
-        if let Some(reason) = outcome.stop_job {
-            self.stop(reason);
-        }
-        let mut record = outcome.record;
-        if record.status == Status::Cancelled {
-            record.reason =
-                Some(self.stop_reason.get().map_or("interrupted", String::as_str).into());
-        }
-        Ok(record)
     }
 
     /// Waits for `pause`, and then until the engine answers, since a trial's few retries would not
@@ -226,7 +269,7 @@ impl Scheduler {
                 sleep(Duration::from_millis(500)).await;
             }
         };
-        if timeout(engine_timeout(), answering).await.is_err() {
+        if awake::timeout(engine_timeout(), answering).await.is_none() {
             self.stop(format!(
                 "the engine has not answered for {} s; once it does, run `drydock resume {}`",
                 engine_timeout().as_secs(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use drydock_core::{JobResults, NetworkPolicy, TrialRecord};
+use drydock_core::{JobResults, NetworkPolicy, Settings, TrialRecord};
 use drydock_inputs::task::{Environment, Filter, Task, discover_one};
 use drydock_sandbox::images::{self, Images};
 use drydock_sandbox::{Image, Sandbox, Shell, open_proxy};
@@ -11,7 +11,7 @@ use drydock_sandbox::{Image, Sandbox, Shell, open_proxy};
 use crate::connection::Connections;
 use crate::load::load_tasks;
 use crate::request::RunOptions;
-use crate::trial::{EnvironmentImages, prepare_step, start_environment};
+use crate::trial::{Allotment, EnvironmentImages, prepare_step, start_environment};
 
 pub async fn open(
     path: &Path,
@@ -57,8 +57,9 @@ fn trial_at(path: &Path) -> Result<Option<(PathBuf, TrialRecord)>> {
 async fn start_fresh(images: &Images, task: &Task) -> Result<Sandbox> {
     let network = &task.steps[0].agent.network;
     let ready = EnvironmentImages::get(images, &task.environment, &task.name).await?;
-    let sandbox =
-        start_environment(&*images.engine, &ready, network, task.environment.limits).await?;
+    let machine = images.engine.capabilities().machine;
+    let allotment = Allotment::of(&task.environment, &Settings::default(), machine);
+    let sandbox = start_environment(&*images.engine, &ready, network, allotment).await?;
     prepare_step(&sandbox, &task.steps[0], network, tempfile::tempdir()?.path()).await?;
     Ok(sandbox)
 }
@@ -77,7 +78,9 @@ async fn start_as_left(images: &Images, task: &Task, record: &TrialRecord) -> Re
     let environment =
         &Environment { files: None, healthcheck: None, compose: None, ..task.environment.clone() };
     let ready = EnvironmentImages { environment, main, services: Default::default() };
-    start_environment(engine, &ready, &record.agent_network, record.limits).await
+    let allotment = Allotment::of(environment, &Settings::default(), engine.capabilities().machine);
+    let allotment = Allotment { limits: record.limits, ..allotment };
+    start_environment(engine, &ready, &record.agent_network, allotment).await
 }
 
 /// Runs the shell as the agent's user, with the agent's network.

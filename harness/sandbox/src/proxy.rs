@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::{Host, NetworkPolicy, Variables};
+use drydock_core::{Failure, Host, NetworkPolicy, Variables};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
@@ -17,7 +17,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::sandbox::{Sandbox, SandboxError};
+use crate::sandbox::Sandbox;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -26,10 +26,7 @@ type Response = hyper::Response<Either<Incoming, String>>;
 
 /// Serves a proxy in `sandbox` until the phase ends, if `policy` needs one. Returns the variables
 /// that lead programs to it.
-pub async fn open_proxy(
-    sandbox: &Sandbox,
-    policy: &NetworkPolicy,
-) -> Result<Variables, SandboxError> {
+pub async fn open_proxy(sandbox: &Sandbox, policy: &NetworkPolicy) -> Result<Variables, Failure> {
     let allowlist: Option<Arc<[Host]>> = match policy {
         NetworkPolicy::Allowlist(hosts) => Some(hosts.as_slice().into()),
         NetworkPolicy::Public if !sandbox.is_online() => None,

@@ -3,11 +3,14 @@
 
 mod agents;
 mod engine;
+mod images;
 #[cfg(target_os = "linux")]
 mod machine;
 mod process;
+mod providers;
 mod proxy;
-mod servers;
+mod registries;
+mod time;
 
 use std::fs::File;
 use std::process::{Child, Command};

@@ -17,6 +17,7 @@ mod faults;
 mod harbor_models;
 mod jobs;
 mod kubernetes;
+mod limits;
 mod log;
 mod misbehaving;
 mod models;

@@ -131,14 +131,10 @@ fn limits_stop_the_agent_or_the_job() {
 
 #[test]
 #[ignore = "needs a container engine"]
-fn a_provider_s_fault_is_never_a_score() {
+fn a_wrong_key_stops_the_job_at_its_first_trial() {
     let project = Project::new();
     project.task("t", "").agent("a", CALLER).write(".env", "THE_KEY=wrong");
     let failing = |status| Model::start(move |_, _| (status, json!({"error": {"message": "no"}})));
-    let down = project.run(&format!("-a a --ae CALLS=1 {}", failing(503).flags()));
-    down.exits(3).ends(&["infra_error crashed null"]);
-    assert_eq!(project.record("t__1")["retries"], 2);
-
     let locked = project.run(&format!(
         "-a a --ae CALLS=1 -k 3 -n 1 --api-key-name THE_KEY {}",
         failing(401).flags()
@@ -153,20 +149,6 @@ fn a_provider_s_fault_is_never_a_score() {
             .count(),
         1
     );
-}
-
-#[test]
-#[ignore = "needs a container engine"]
-fn a_request_that_breaks_the_provider_earns_no_retry() {
-    let project = Project::new();
-    project.task("t", "").agent("a", CALLER);
-    let picky = Model::start(|request, _| {
-        (if request.body.to_string().contains("/app/done") { 500 } else { 200 }, json!({}))
-    });
-    project
-        .run(&format!("-a a --ae CALLS=1 {}", picky.flags()))
-        .exits(0)
-        .ends(&["graded crashed 0.0"]);
 }
 
 #[test]

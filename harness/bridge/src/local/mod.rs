@@ -77,6 +77,22 @@ impl Local {
         drop(self.0.file_operations.write().await);
     }
 
+    /// Starts a process that has no handle, so that [`Self::settle`] leaves it running. The future
+    /// gives its exit, with the start and the end of its output in `max_output_bytes`.
+    pub fn start_unlisted(
+        &self,
+        exec: Exec,
+        max_output_bytes: usize,
+    ) -> Result<impl Future<Output = Output> + use<>> {
+        let (handle, process) = self.start(exec, IoMode::Streamed)?;
+        lock(&self.0.processes).remove(&handle);
+        process.capture_output(max_output_bytes);
+        Ok(async move {
+            process.wait(true, None).await;
+            process.take_output()
+        })
+    }
+
     fn start(&self, exec: Exec, mode: IoMode) -> Result<(Handle, Arc<Process>)> {
         if lock(&self.0.processes).len() >= MAX_HANDLES {
             let message = format!("{MAX_HANDLES} handles are held; read, kill or detach some");
@@ -127,7 +143,7 @@ impl Local {
     }
 
     fn detach(&self, Detach { handle }: Detach) -> Result<()> {
-        self.process(handle)?.discard_output();
+        self.process(handle)?.capture_output(0);
         lock(&self.0.processes).remove(&handle);
         Ok(())
     }

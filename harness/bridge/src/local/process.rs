@@ -156,10 +156,11 @@ impl Process {
         output
     }
 
-    pub(super) fn discard_output(&self) {
+    /// Drops the unread output. From now on the process never pauses, and `limit` bytes are kept.
+    pub(super) fn capture_output(&self, limit: usize) {
         self.state.send_modify(|state| {
             state.mode = IoMode::Captured;
-            state.streams = [Capture::new(0), Capture::new(0)];
+            state.streams = [Capture::new(limit), Capture::new(limit)];
         });
     }
 

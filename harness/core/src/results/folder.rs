@@ -1,7 +1,7 @@
 //! Writes a job's folder, so that a reader or a crash never finds half of a trial.
 
 use std::fs::TryLockError;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,12 +11,9 @@ use super::harbor;
 use super::job::{JobResults, ensure_is_job};
 use super::plan::{Plan, PlannedTrial};
 use super::record::TrialRecord;
-use crate::log::OrLog;
 
 /// In a trial's folder: its earlier tries, in folders named 1, 2 and so on.
 pub const FAILED_TRIES: &str = "failed-tries";
-/// The cost of every try, one on each line. A trial's result only has the cost of its last try.
-const SPENDING: &str = "spending.txt";
 const LOCK: &str = ".lock";
 /// Holds the folders of trials until they end.
 const RUNNING: &str = ".running";
@@ -138,21 +135,6 @@ impl JobFolder {
             }
         }
         Ok(names)
-    }
-
-    /// Adds the cost of one try to what the job has spent.
-    pub fn note_spending(&self, cost_usd: f64) -> Result<()> {
-        let path = self.path.join(SPENDING);
-        let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
-        Ok(file.write_all(format!("{cost_usd}\n").as_bytes())?)
-    }
-
-    /// What counts against the job's cost limit so far.
-    pub fn spent_usd(&self) -> f64 {
-        let path = self.path.join(SPENDING);
-        let spending = if path.exists() { fs_err::read_to_string(path) } else { Ok(String::new()) };
-        let spending = spending.or_log("reading what the job has spent").unwrap_or_default();
-        spending.lines().filter_map(|line| line.parse::<f64>().or_log("reading a cost")).sum()
     }
 
     /// Writes the job's own `result.json`.

@@ -118,6 +118,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
         let records: Vec<_> = trials.iter().filter_map(|trial| trial.record.as_ref()).collect();
         (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, score))
     });
+    let spending = results.spending();
     let finished_at = records().map(|record| record.time.finished_at).max();
     json!({
         "id": results.plan.id,
@@ -133,13 +134,15 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "n_input_tokens": total(|record| record.usage.input_tokens),
             "n_cache_tokens": total(|record| record.usage.cached_tokens),
             "n_output_tokens": total(|record| record.usage.output_tokens),
-            "cost_usd": results.cost_usd(),
+            "cost_usd": spending.map(|it| it.spent_usd).or(results.cost_usd()),
             "evals": evals.collect::<serde_json::Map<_, _>>(),
         },
         "drydock": {
             "format": FORMAT,
             "complete": results.is_complete(),
             "score": results.score(),
+            "spent_usd": spending.map(|it| it.spent_usd),
+            "estimated_usd": spending.map(|it| it.estimated_usd),
         },
     })
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::files::{CONFIG, RESULT, read_json};
 use super::plan::{Plan, PlannedTrial};
 use super::record::TrialRecord;
+use super::spending::Spending;
 use crate::log::OrLog;
 use crate::score;
 
@@ -18,6 +19,8 @@ pub struct JobResults {
     pub plan: Plan,
     /// Every planned trial, sorted by entry, task and attempt.
     pub trials: Vec<StoredTrial>,
+    /// What the gateway counted, if the job has a priced model.
+    ledger: Option<Spending>,
 }
 
 /// A planned trial, and its result if it has one.
@@ -76,7 +79,9 @@ impl JobResults {
         };
         let mut planned = plan.trials();
         planned.sort_by_key(sort_key);
-        Self { path: path.to_owned(), trials: planned.into_iter().map(read).collect(), plan }
+        let trials = planned.into_iter().map(read).collect();
+        let ledger = Spending::read(path).or_log("reading what the job has spent").flatten();
+        Self { path: path.to_owned(), trials, plan, ledger }
     }
 
     /// The results of the trials that have one.
@@ -124,7 +129,16 @@ impl JobResults {
         self.plan.trials().into_iter().filter(is_missing).collect()
     }
 
-    /// The dollars that its trials spent, if the cost of any is known.
+    /// All that the job has spent, in tries that were retried or killed too. It is `None` if no
+    /// cost is known, and for a replay or a regrade, which call no provider.
+    pub fn spending(&self) -> Option<Spending> {
+        if self.plan.replay_of.is_some() || self.plan.regrade_of.is_some() {
+            return None;
+        }
+        self.ledger.or_else(|| Some(Spending { spent_usd: self.cost_usd()?, estimated_usd: 0.0 }))
+    }
+
+    /// The cost of the tries whose results it holds, if the cost of any is known.
     pub fn cost_usd(&self) -> Option<f64> {
         self.records().filter_map(|record| record.usage.cost_usd).reduce(|sum, cost| sum + cost)
     }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::files::FORMAT;
 use super::roster::{Listing, Roster};
-use crate::container::Limits;
+use crate::container::{Limits, StatedLimits};
 use crate::model::ModelConfig;
 use crate::network::NetworkOverride;
 use crate::placement::Placement;
@@ -71,6 +71,14 @@ pub struct Settings {
     pub agent_limits: Limits,
     /// The model that the gateway offers, if any.
     pub model: Option<ModelConfig>,
+    /// Limits that replace every task's own.
+    #[serde(default, skip_serializing_if = "StatedLimits::is_empty")]
+    pub overrides: StatedLimits,
+    /// Where a task states no limit, it gets what the machine can spare. Otherwise it gets fixed
+    /// defaults, which are the same on every machine.
+    #[default(true)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spare_limits: bool,
 }
 
 impl Settings {
@@ -85,11 +93,6 @@ impl Settings {
             model.remove("job_cost_limit_usd");
         }
         digest::of_bytes(settings.to_string())
-    }
-
-    /// The limits to enforce on a task container, given those that the task declares.
-    pub fn limits(&self, declared: Limits) -> Limits {
-        Limits { memory_mb: (declared.memory_mb as f64 * self.memory_headroom) as u64, ..declared }
     }
 }
 

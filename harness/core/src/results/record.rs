@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::blame::{Blame, Cause, Failure};
 use crate::container::Limits;
 use crate::network::NetworkPolicy;
 use crate::score::{AgentStop, Status};
@@ -34,6 +35,15 @@ pub struct TrialRecord {
     /// For a graded trial, the last line that the tests printed. For any other, why it was not
     /// graded.
     pub reason: Option<String>,
+    /// What cut the trial short, if anything did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// Whose fault that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Blame>,
+    /// Each limit that the trial reached, and how to raise it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits_reached: Vec<String>,
     /// The overall reward.
     pub reward: Option<f64>,
     /// Every reward that the verifier wrote, by name.
@@ -52,6 +62,9 @@ pub struct TrialRecord {
     pub usage: Usage,
     /// The agent made no call through the gateway, so `usage` is what the agent itself reported.
     pub usage_is_self_reported: bool,
+    /// The model calls that went wrong.
+    #[serde(default, skip_serializing_if = "CallFailures::is_empty")]
+    pub call_failures: CallFailures,
 
     /// What identifies the agent, the task and the settings.
     pub hashes: Hashes,
@@ -69,9 +82,9 @@ pub struct TrialRecord {
     pub verifier_mode: VerifierMode,
     /// The agent ran on the host, and not in a container.
     pub agent_on_host: bool,
-    /// The most memory that the task container had used when the agent ended.
+    /// The most memory that the task's container or a separate verifier used.
     pub peak_memory_bytes: Option<u64>,
-    /// The CPU time that the task container had used when the agent ended.
+    /// The CPU time that they used together, for the agent's commands and the tests.
     pub cpu_seconds: Option<f64>,
 
     /// The image in which `--keep` saved the task container.
@@ -83,6 +96,28 @@ pub struct TrialRecord {
     pub time: TimeSpan,
     /// When each of its phases did.
     pub phases: Phases,
+}
+
+/// The model calls of one trial that went wrong.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallFailures {
+    /// How many times the gateway sent a request again.
+    pub retried: u64,
+    /// The calls for which the agent got the provider's error.
+    pub failed: u64,
+    /// The calls that the gateway itself refused.
+    pub refused: u64,
+    /// The waiting that was added to the agent's time.
+    pub waited_seconds: f64,
+    /// The error of the agent's last call, if that call failed or was refused.
+    pub last_error: Option<String>,
+}
+
+impl CallFailures {
+    /// Whether no call went wrong.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The result of one step of a task that has several.
@@ -98,6 +133,20 @@ impl TrialRecord {
     /// What the trial adds to a score, or `None` if it must run again.
     pub fn points(&self) -> Option<f64> {
         self.status.points(self.reward)
+    }
+
+    /// Ends the trial as the policy for `failure` says. The fault of a task names the task.
+    pub fn fail(&mut self, Failure { cause, message }: Failure) {
+        let policy = cause.policy();
+        self.status = policy.status;
+        self.cause = Some(cause);
+        self.blame = Some(policy.blame);
+        self.reward = None;
+        self.rewards.clear();
+        self.reason = Some(match policy.blame {
+            Blame::Task => format!("the task {} cannot run: {message}", self.task),
+            Blame::Agent | Blame::Infrastructure => message,
+        });
     }
 
     /// Raises `flag` with up to 20 of the `examples`. Does nothing if there are none.
@@ -135,6 +184,8 @@ pub enum Flag {
     ArtifactsLeftOut,
     /// A request to the model differed from the record being replayed.
     ReplayMismatch,
+    /// The record of model calls reached its size limit, and later calls are not in it.
+    RecordIncomplete,
     /// `regrade` kept the old result, since the trial had no artifacts to grade.
     NotRegraded,
 }
@@ -186,11 +237,29 @@ impl TimeSpan {
 
 /// Says in about a line why a trial did not get the full reward.
 pub fn why(record: &TrialRecord) -> Option<String> {
+    let why = ending(record)?;
+    if record.points().is_none() {
+        return Some(why);
+    }
+    let call = record.call_failures.last_error.as_ref();
+    let call = call.map(|error| format!("its last model call got {}", summarize(error)));
+    let parts = [why].into_iter().chain(call).chain(record.limits_reached.iter().cloned());
+    Some(Vec::from_iter(parts).join("; "))
+}
+
+/// How the agent and the tests ended, unless the trial passed cleanly.
+fn ending(record: &TrialRecord) -> Option<String> {
     let agent = record.agent_stop.filter(|stop| *stop != AgentStop::Finished).map(|stop| {
         let message = record.agent_message.as_deref().map(|text| format!(": {}", summarize(text)));
         format!("agent {}{}", stop.to_string().replace('_', " "), message.unwrap_or_default())
     });
-    let reason = record.reason.as_deref().map(summarize);
+    // The reason ends with the limits that were reached, which `why` shows whole.
+    let limits = record.limits_reached.join("; ");
+    let reason = record.reason.as_deref().map(|reason| match reason.strip_suffix(&limits) {
+        Some(start) if !limits.is_empty() => start.trim_end_matches("; "),
+        _ => reason,
+    });
+    let reason = reason.filter(|reason| !reason.is_empty()).map(summarize);
     match record.status {
         Status::Graded if agent.is_some() || record.reward >= Some(1.0) => agent,
         Status::Graded => {

@@ -16,6 +16,7 @@ pub const FORMAT: Format = Format {
     conversation_field: "messages",
     system_field: None,
     length_fields: &["max_tokens", "max_completion_tokens"],
+    requires_length: false,
     setting_fields: &["functions", "function_call", "response_format", "reasoning_effort"],
     usage_option: Some(("stream_options", "include_usage")),
     codec: &Chat,

@@ -17,6 +17,7 @@ pub const FORMAT: Format = Format {
     conversation_field: "messages",
     system_field: Some("system"),
     length_fields: &["max_tokens"],
+    requires_length: true,
     setting_fields: &["output_config", "output_format", "stop_sequences", "thinking"],
     usage_option: None,
     codec: &Messages,

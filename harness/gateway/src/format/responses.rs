@@ -16,6 +16,7 @@ pub const FORMAT: Format = Format {
     conversation_field: "input",
     system_field: Some("instructions"),
     length_fields: &["max_output_tokens"],
+    requires_length: false,
     setting_fields: &["max_tool_calls", "text", "include", "truncation"],
     usage_option: None,
     codec: &Responses,

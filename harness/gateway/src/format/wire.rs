@@ -28,6 +28,8 @@ pub struct Format {
     pub system_field: Option<&'static str>,
     /// The request fields that limit the output's length, with the newest name last.
     pub length_fields: &'static [&'static str],
+    /// A request must have one of those fields.
+    pub requires_length: bool,
     /// The format's own settings, which are forwarded unchecked. None of them may let an agent
     /// reach the web, another model or a higher price.
     pub setting_fields: &'static [&'static str],

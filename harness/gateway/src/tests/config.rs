@@ -79,8 +79,9 @@ fn a_missing_broken_or_misplaced_key_is_refused() {
 #[test]
 fn variables_tell_the_agent_the_model_and_its_limits() {
     let config = resolve("anthropic/c", &format!("{PRICE}cost_limit_usd = 2.5\ncall_limit = 9"));
-    let session =
-        Gateway::replaying(config.unwrap()).open("".into(), Some("absent".into())).unwrap();
+    let session = Gateway::replaying(config.unwrap())
+        .open("".into(), Some("absent".into()), Default::default())
+        .unwrap();
     let variables = session.variables(81);
     for (name, value) in [
         ("OPENAI_BASE_URL", "http://127.0.0.1:81/v1"),

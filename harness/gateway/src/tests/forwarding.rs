@@ -35,10 +35,10 @@ async fn a_chat_stream_is_metered_without_the_agent_asking_or_seeing() {
 
 #[tokio::test]
 async fn events_pass_as_they_come_and_a_call_is_metered_after_the_agent_disconnects() {
-    let provider = Provider::start(|_| paused_stream(1)).await;
+    let provider = Provider::start(|_| paused_stream(2)).await;
     let agent = provider.agent("").await;
     let mut response = agent.open_stream().await;
-    assert_eq!(response.chunk().await.unwrap().unwrap(), split_stream(1).0);
+    assert_eq!(response.chunk().await.unwrap().unwrap(), split_stream(2).0);
     drop(response);
     tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     provider.proceed();
@@ -48,7 +48,11 @@ async fn events_pass_as_they_come_and_a_call_is_metered_after_the_agent_disconne
 #[tokio::test]
 async fn only_listed_headers_are_passed_in_either_direction() {
     let headers = "set-cookie: a=b\r\nretry-after: 7\r\n";
-    let provider = Provider::start(move |_| reply_with(429, headers, "{}")).await;
+    let provider = Provider::start(move |received| match received.is_control() {
+        true => reply(200, CHAT_BODY),
+        false => reply_with(400, headers, "{}"),
+    })
+    .await;
     let agent = provider.agent("").await;
     let request = agent.client.post(format!("{}/messages?beta=true", agent.url)).body("{}");
     let request = request.header("x-api-key", &agent.token).header("openai-project", "other");

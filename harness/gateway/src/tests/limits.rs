@@ -1,8 +1,9 @@
+use drydock_core::Cause;
 use futures_util::future::join_all;
 use serde_json::json;
 
 use super::support::*;
-use crate::{Fault, Gateway};
+use crate::Gateway;
 
 /// Makes each of the samples cost $0.031.
 const PRICE: &str = "input_usd_per_mtok = 0\noutput_usd_per_mtok = 1000\n";
@@ -31,7 +32,7 @@ async fn a_trials_limits_hold_under_concurrent_calls() {
         let agent = provider.agent(&format!("{PRICE}{limit}")).await;
         assert_eq!(answered(&agent, max_tokens).await, 4, "{limit}");
         let metered = agent.session.close().await;
-        assert_eq!((metered.limit_reached, metered.fault), (true, None));
+        assert_eq!((metered.limit_reached.is_some(), cause(&metered)), (true, None));
         assert_eq!((metered.usage.cost_usd, provider.received().len()), (Some(0.124), 4));
     }
 }
@@ -50,7 +51,7 @@ async fn calls_run_side_by_side_while_there_is_room() {
         provider.proceed();
     };
     assert_eq!(tokio::join!(answered(&agent, 31), release).0, 40);
-    assert!(!agent.session.close().await.limit_reached);
+    assert!(agent.session.close().await.limit_reached.is_none());
 }
 
 #[tokio::test]
@@ -64,16 +65,16 @@ async fn trials_share_the_jobs_limit_with_what_was_spent_before() {
     for agent in agents {
         agent.session.halted().await;
         let metered = agent.session.close().await;
-        assert!(matches!(metered.fault, Some(Fault::JobBudget(_))) && !metered.limit_reached);
+        assert_eq!((cause(&metered), metered.limit_reached), (Some(Cause::JobBudget), None));
     }
 }
 
 #[tokio::test]
 async fn a_call_that_the_provider_refuses_uses_up_nothing() {
-    let status = |received: &Received| if received.body.contains("unlucky") { 429 } else { 200 };
+    let status = |received: &Received| if received.body.contains("unlucky") { 400 } else { 200 };
     let provider = Provider::start(move |received| reply(status(received), CHAT_BODY)).await;
     let agent = provider.agent("call_limit = 1").await;
-    for (text, status) in [("unlucky", 429), ("unlucky", 429), ("hi", 200), ("hi", 402)] {
+    for (text, status) in [("unlucky", 400), ("unlucky", 400), ("hi", 200), ("hi", 402)] {
         assert_eq!(agent.chat(text).await.0, status);
     }
     assert_eq!(agent.session.close().await.usage, USED);

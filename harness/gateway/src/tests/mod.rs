@@ -8,4 +8,6 @@ mod logging;
 mod metering;
 mod replaying;
 mod request_checks;
+mod retrying;
+mod spending;
 mod support;

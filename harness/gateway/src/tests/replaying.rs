@@ -1,8 +1,9 @@
 use serde_json::json;
 
 use super::support::*;
-use crate::{Fault, Gateway, read_exchanges};
-use drydock_core::transcript::Prompt;
+use crate::{Gateway, read_exchanges};
+use drydock_core::Cause;
+use drydock_core::transcript::{Handling, Prompt};
 
 async fn replay_of(provider: &Provider, recorded: &Agent) -> Agent {
     Agent::start(&Gateway::replaying(provider.config("")), Some(recorded.record_path())).await
@@ -54,8 +55,8 @@ async fn a_mismatch_with_the_record_says_where() {
         }
         assert_eq!((last.0, &parse(&last.1)["error"]["type"]), (409, &json!("replay_mismatch")));
         again.session.halted().await;
-        let fault = Fault::ReplayMismatch(format!("model call {expected}"));
-        assert_eq!(again.session.close().await.fault, Some(fault));
+        let failure = Cause::ReplayMismatch.because(format!("model call {expected}"));
+        assert_eq!(again.session.close().await.failure, Some(failure));
     }
 }
 
@@ -69,7 +70,11 @@ async fn a_damaged_record_is_refused_with_its_line() {
     let dangling = line.replacen('{', r#"{"continues":{"line":1,"messages":7},"#, 1);
     for damage in [&line[..40], &dangling] {
         fs_err::write(agent.record_path(), [&line, damage].concat()).unwrap();
-        let error = provider.gateway("").open("".into(), Some(agent.record_path())).err().unwrap();
+        let error = provider
+            .gateway("")
+            .open("".into(), Some(agent.record_path()), PATIENCE)
+            .err()
+            .unwrap();
         assert!(error.to_string().ends_with(":2 is damaged"), "{error}");
     }
 }
@@ -107,4 +112,45 @@ async fn a_record_in_any_format_gives_the_same_exchanges() {
         assert!(second.prompts == [result], "{}", format.name);
         assert_eq!([first.usage, second.usage], [USED; 2]);
     }
+}
+
+#[tokio::test]
+async fn a_refusal_by_the_gateway_is_recorded_and_does_not_disturb_a_replay() {
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
+    let calls = async |agent: &Agent| {
+        assert_eq!(agent.call(CHAT, json!({"web_search_options": {}})).await.0, 400);
+        assert_eq!(agent.chat("one").await.0, 200);
+        assert_eq!(agent.post("/v1/embeddings", "{}").send().await.unwrap().status(), 404);
+        agent.stop().await
+    };
+    let agent = provider.agent("").await;
+    let metered = calls(&agent).await;
+    assert_eq!((metered.call_failures.refused, cause(&metered)), (2, None));
+    assert!(
+        metered.call_failures.last_error.as_ref().unwrap().starts_with("HTTP 404 from drydock")
+    );
+
+    let exchanges = read_exchanges(&agent.record_path()).unwrap();
+    let [refused] = &exchanges[0].errors[..] else { panic!("{:?}", exchanges[0].errors) };
+    assert!(
+        refused.handling == Handling::Refused && refused.message.contains("web_search_options")
+    );
+    assert_eq!(calls(&replay_of(&provider, &agent).await).await, metered);
+}
+
+#[tokio::test]
+async fn a_full_record_is_flagged_and_its_end_is_not_the_agent_s_fault() {
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
+    let agent = provider.agent("").await;
+    let prompt = |turn: usize| turn.to_string().repeat(crate::record::MAX_RECORD_BYTES / 2);
+    for turn in 0..3 {
+        agent.chat(&prompt(turn)).await;
+    }
+    assert!(agent.stop().await.record_is_full);
+
+    let again = replay_of(&provider, &agent).await;
+    for turn in 0..3 {
+        again.chat(&prompt(turn)).await;
+    }
+    assert_eq!(cause(&again.stop().await), Some(Cause::Unclassified));
 }

@@ -12,11 +12,14 @@ use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use crate::format::{FORMATS, Format};
-use crate::{Gateway, GatewaySession};
+use crate::{Gateway, GatewaySession, Metered};
 use drydock_core::transcript::MODEL_CALLS_FILE;
-use drydock_core::{ModelConfig, Usage};
+use drydock_core::{Cause, ModelConfig, Usage};
 
 pub const KEY: &str = "sk-real/key+0123456789";
+
+/// How long the gateway retries a call.
+pub const PATIENCE: Duration = Duration::from_millis(500);
 
 pub const CHAT: &Format = FORMATS[0];
 pub const RESPONSES: &Format = FORMATS[1];
@@ -73,8 +76,8 @@ pub struct Received {
 }
 
 impl Received {
-    pub fn is_probe(&self) -> bool {
-        self.body.contains("Say OK.")
+    pub fn is_control(&self) -> bool {
+        self.body.contains("a test of the connection")
     }
 }
 
@@ -112,6 +115,10 @@ impl Provider {
         self.received.lock().unwrap().clone()
     }
 
+    pub fn controls(&self) -> Vec<Received> {
+        self.received().into_iter().filter(Received::is_control).collect()
+    }
+
     pub async fn until_received(&self, requests: usize) {
         while self.received().len() < requests {
             tokio::time::sleep(Duration::from_millis(2)).await;
@@ -133,7 +140,7 @@ impl Provider {
     }
 
     pub fn gateway(&self, more: &str) -> Gateway {
-        Gateway::new(self.config(more), Some(KEY.into()), 0.0).unwrap()
+        Gateway::with_patience(self.config(more), Some(KEY.into()), 0.0, PATIENCE).unwrap()
     }
 
     pub async fn agent(&self, more: &str) -> Agent {
@@ -162,7 +169,8 @@ pub struct Agent {
 impl Agent {
     pub async fn start(gateway: &Gateway, replay_from: Option<PathBuf>) -> Self {
         let dir = TempDir::new().unwrap();
-        let session = gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from).unwrap();
+        let session =
+            gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from, Duration::ZERO).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let variables = session.variables(listener.local_addr().unwrap().port());
         let served = session.clone();
@@ -199,6 +207,12 @@ impl Agent {
         self.post("/v1/chat/completions", body).send().await.unwrap()
     }
 
+    /// Does what a trial does once its agent has stopped.
+    pub async fn stop(&self) -> Metered {
+        self.session.close().await;
+        self.session.judge().await
+    }
+
     pub fn record_path(&self) -> PathBuf {
         self.dir.path().join(MODEL_CALLS_FILE)
     }
@@ -206,6 +220,14 @@ impl Agent {
     pub fn record(&self) -> String {
         fs_err::read_to_string(self.record_path()).unwrap()
     }
+}
+
+pub fn cause(metered: &Metered) -> Option<Cause> {
+    metered.failure.as_ref().map(|failure| failure.cause)
+}
+
+pub fn error(status: u16, message: &str) -> Vec<Step> {
+    reply(status, &json!({"error": {"message": message}}).to_string())
 }
 
 pub fn user(text: &str) -> Value {

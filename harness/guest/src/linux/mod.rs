@@ -1,5 +1,8 @@
 //! The guest's entry point, and its handlers for drydock's calls.
 
+mod cgroup;
+mod cpu_share;
+mod entrypoint;
 mod interfaces;
 mod leftovers;
 mod pod;
@@ -13,8 +16,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use drydock_bridge::{
-    Backend, Defaults, Detach, Environment, Error, ErrorKind, Exec, Local, MakeDir, Reply, Request,
-    Result, Spawn, rpc,
+    Backend, Defaults, Environment, Error, ErrorKind, Local, MakeDir, Reply, Request, Result, rpc,
 };
 use drydock_guest::*;
 use futures_util::future::BoxFuture;
@@ -24,6 +26,8 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Mutex;
 
+use self::entrypoint::Entrypoint;
+use self::resources::Resources;
 use self::tampering::Baseline;
 use self::tunnel::Tunnel;
 
@@ -68,6 +72,8 @@ struct Guest {
     /// Set by [`Configure`]: the environment, and the defaults to restore when a turn ends.
     local: OnceLock<(Local, Defaults)>,
     baseline: Mutex<Option<Baseline>>,
+    entrypoint: Entrypoint,
+    resources: Resources,
     tunnel: Tunnel,
 }
 
@@ -92,7 +98,8 @@ impl rpc::Service for Guest {
             BeginTurn::METHOD => handle(params, |begin| self.begin_turn(begin), as_json),
             StopCommands::METHOD => handle(params, |StopCommands {}| self.stop_commands(), as_json),
             EndTurn::METHOD => handle(params, |end| self.end_turn(end), as_json),
-            WatchDisk::METHOD => handle(params, resources::watch_disk, as_json),
+            WatchDisk::METHOD => handle(params, |watch| self.resources.watch_disk(watch), as_json),
+            AwaitEntrypoint::METHOD => handle(params, |wait| self.entrypoint.exit(wait), as_json),
             Listen::METHOD => handle(params, |Listen { port }| tunnel.listen(port), as_json),
             Accept::METHOD => handle(params, |Accept { port }| tunnel.accept(port), with_bytes),
             Receive::METHOD => handle(params, |receive| tunnel.receive(receive), with_bytes),
@@ -150,9 +157,7 @@ impl Guest {
             }
         }
         if !configure.entrypoint.is_empty() {
-            let entrypoint = Exec { argv: configure.entrypoint, ..Exec::default() };
-            let handle = environment.call(Spawn(entrypoint)).await?;
-            environment.call(Detach { handle }).await?;
+            self.entrypoint.start(local, configure.entrypoint);
         }
         Ok(())
     }
@@ -181,8 +186,6 @@ impl Guest {
             leftovers::kill_all().await?;
         }
         let changes = self.baseline.lock().await.take().map(Baseline::changes).unwrap_or_default();
-        let peak_memory_bytes = resources::peak_memory_bytes();
-        let cpu_seconds = resources::cpu_seconds();
-        Ok(Findings { processes, peak_memory_bytes, cpu_seconds, ..changes })
+        Ok(Findings { processes, reading: self.resources.reading(), ..changes })
     }
 }

@@ -1,5 +1,7 @@
-//! Measures free disk space, and the container's memory and CPU use.
+//! Watches free disk space, and what the container uses of its limits.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use drydock_bridge::{Error, Result};
@@ -7,39 +9,67 @@ use drydock_guest::{ResourceReading, WatchDisk};
 use rustix::fs::statvfs;
 use tokio::time::{Instant, sleep_until};
 
+use super::cgroup;
+use super::cpu_share::Sampler;
+
 /// The disk is next checked when a writer this fast would reach the threshold, within the two
 /// bounds below. For example, with 1 GiB to go, the next check is in 512 ms.
 const WRITE_BYTES_PER_MS: u64 = 2 << 20;
 const MIN_POLL_MS: u64 = 250;
 const MAX_POLL_MS: u64 = 1000;
 
-/// Polls the disk's free space, which costs far less than adding up the container's files.
-pub async fn watch_disk(WatchDisk { below, within_ms }: WatchDisk) -> Result<ResourceReading> {
-    let deadline = Instant::now() + Duration::from_millis(within_ms.into());
-    loop {
-        let disk = statvfs("/").map_err(|error| Error::io("the disk", &error.into()))?;
-        let free_bytes = disk.f_bfree.saturating_mul(disk.f_frsize);
-        if free_bytes <= below || Instant::now() >= deadline {
-            let peak_memory_bytes = peak_memory_bytes();
-            let cpu_seconds = cpu_seconds();
-            return Ok(ResourceReading { free_bytes, peak_memory_bytes, cpu_seconds });
+#[derive(Default)]
+pub struct Resources(Mutex<Seen>);
+
+/// What only shows at the moment when it happens.
+#[derive(Default)]
+struct Seen {
+    cpu: Sampler,
+    shm_was_full: bool,
+}
+
+impl Resources {
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Polls the disk's free space, which costs far less than adding up the container's files.
+    pub async fn watch_disk(&self, watch: WatchDisk) -> Result<ResourceReading> {
+        let deadline = Instant::now() + Duration::from_millis(watch.within_ms.into());
+        loop {
+            let free_bytes = free_bytes()?;
+            self.seen().cpu.sample(watch.due_cpus);
+            self.seen().shm_was_full |= shm_is_full();
+            if free_bytes <= watch.below || Instant::now() >= deadline {
+                return Ok(ResourceReading { free_bytes, ..self.reading() });
+            }
+            let pause = (free_bytes - watch.below) / WRITE_BYTES_PER_MS;
+            // The pause varies, so that no process can be runnable only when it is sampled.
+            let jitter = RandomState::new().hash_one(free_bytes) % MIN_POLL_MS;
+            let pause = Duration::from_millis(pause.clamp(MIN_POLL_MS, MAX_POLL_MS) - jitter / 2);
+            sleep_until(deadline.min(Instant::now() + pause)).await;
         }
-        let pause = ((free_bytes - below) / WRITE_BYTES_PER_MS).clamp(MIN_POLL_MS, MAX_POLL_MS);
-        sleep_until(deadline.min(Instant::now() + Duration::from_millis(pause))).await;
+    }
+
+    pub fn reading(&self) -> ResourceReading {
+        let seen = self.seen();
+        ResourceReading {
+            free_bytes: free_bytes().unwrap_or(0),
+            peak_memory_bytes: cgroup::peak_memory_bytes(),
+            cpu_seconds: cgroup::cpu_seconds(),
+            cpu_share: seen.cpu.total,
+            killed_for_memory: cgroup::has_killed_for_memory(),
+            refused_a_process: cgroup::has_refused_a_process(),
+            shm_was_full: seen.shm_was_full || shm_is_full(),
+        }
     }
 }
 
-/// The number that follows `prefix` in a cgroup file. Callers try the file of cgroup v2, then v1.
-fn cgroup_value(file: &str, prefix: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok())
+fn free_bytes() -> Result<u64> {
+    let disk = statvfs("/").map_err(|error| Error::io("the disk", &error.into()))?;
+    Ok(disk.f_bfree.saturating_mul(disk.f_frsize))
 }
 
-pub fn peak_memory_bytes() -> Option<u64> {
-    cgroup_value("memory.peak", "").or_else(|| cgroup_value("memory/memory.max_usage_in_bytes", ""))
-}
-
-pub fn cpu_seconds() -> Option<f64> {
-    let v2 = cgroup_value("cpu.stat", "usage_usec ").map(|micros| micros as f64 / 1e6);
-    v2.or_else(|| cgroup_value("cpuacct/cpuacct.usage", "").map(|nanos| nanos as f64 / 1e9))
+fn shm_is_full() -> bool {
+    statvfs("/dev/shm").is_ok_and(|shm| shm.f_blocks > 0 && shm.f_bfree <= shm.f_blocks / 50)
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{
-    Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Settings, text,
+    Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Settings, StatedLimits,
+    text,
 };
 use serde::Deserialize;
 
@@ -37,6 +38,8 @@ pub struct Challenge {
     timeout_multiplier: Option<f64>,
     memory_headroom: Option<f64>,
     reward_range: Option<[f64; 2]>,
+    #[serde(default)]
+    overrides: StatedLimits,
     /// A submission with one of these flags is not ranked until the organizer clears it.
     #[serde(default = "default_hold_on")]
     pub hold_on: Vec<Flag>,
@@ -99,6 +102,7 @@ impl Challenge {
         let Limits { cpus, memory_mb, processes } = agent_limits;
         let is_enough = (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16;
         ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
+        self.overrides.validate().context("[overrides]")?;
         for WrittenRuling { participant, reason, .. } in &self.rulings {
             ensure!(!reason.trim().is_empty(), "the ruling on {participant:?} gives no reason");
         }
@@ -129,6 +133,8 @@ impl Challenge {
                 processes: self.agent.processes.unwrap_or(standard.processes),
             },
             model: self.model.clone(),
+            overrides: self.overrides,
+            spare_limits: false,
             ..Settings::default()
         }
     }

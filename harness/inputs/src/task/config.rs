@@ -64,6 +64,8 @@ pub struct Environment {
     pub memory: Option<Size>,
     pub storage_mb: Option<u64>,
     pub storage: Option<Size>,
+    pub processes: Option<u32>,
+    pub shm_mb: Option<u64>,
     pub gpus: u32,
     #[serde(rename = "gpu_types")]
     pub _gpu_types: IgnoredAny,

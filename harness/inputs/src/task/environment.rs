@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use drydock_core::{Host, ImageSource, Limits, NetworkPolicy, Variables};
+use anyhow::{Result, anyhow, bail, ensure};
+use drydock_core::{Host, ImageSource, Limits, NetworkPolicy, StatedLimits, Variables};
 
 use super::compose::Compose;
 use super::config::{self, Healthcheck, NetworkMode};
@@ -17,10 +17,10 @@ const DEFAULT_BUILD_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Environment {
     /// Its image.
     pub image: ImageSource,
-    /// Its limits, as the task declares them.
+    /// The limits that the task states.
+    pub stated: StatedLimits,
+    /// Those limits, with fixed defaults for the rest.
     pub limits: Limits,
-    /// How much it may write to disk, in MiB.
-    pub storage_mb: Option<u64>,
     /// Its working directory, if that is not the image's.
     pub workdir: Option<String>,
     /// Its variables.
@@ -53,12 +53,14 @@ impl Environment {
             }
             _ => Ok(new.or(old.map(|old| old.0))),
         };
-        let cpus = declared.cpus.unwrap_or(DEFAULT_LIMITS.cpus);
-        let memory_mb = size("memory", declared.memory_mb, declared.memory)?;
-        let memory_mb = memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb);
-        ensure!(cpus >= 0.01 && cpus.is_finite(), "[{table}] cpus must be at least 0.01");
-        let is_in_range = (16..1 << 32).contains(&memory_mb);
-        ensure!(is_in_range, "[{table}] memory must be at least 16 MB, and in MB");
+        let stated = StatedLimits {
+            cpus: declared.cpus,
+            memory_mb: size("memory", declared.memory_mb, declared.memory)?,
+            storage_mb: size("storage", declared.storage_mb, declared.storage)?,
+            processes: declared.processes,
+            shm_mb: declared.shm_mb,
+        };
+        stated.validate().map_err(|error| anyhow!("[{table}] {error}"))?;
         let is_absolute = declared.workdir.as_ref().is_none_or(|path| path.starts_with('/'));
         ensure!(is_absolute, "[{table}] workdir must start with /");
 
@@ -73,8 +75,12 @@ impl Environment {
         let fallback = if is_online { NetworkPolicy::Public } else { NetworkPolicy::NoNetwork };
         Ok(Self {
             image: ImageSource { name, context, build_timeout, ..ImageSource::default() },
-            limits: Limits { cpus, memory_mb, ..DEFAULT_LIMITS },
-            storage_mb: size("storage", declared.storage_mb, declared.storage)?,
+            stated,
+            limits: Limits {
+                cpus: stated.cpus.unwrap_or(DEFAULT_LIMITS.cpus),
+                memory_mb: stated.memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb),
+                processes: stated.processes.unwrap_or(DEFAULT_LIMITS.processes),
+            },
             workdir: declared.workdir.clone(),
             env: declared.env.clone(),
             network: policy(declared.network_mode, &declared.allowed_hosts)?.unwrap_or(fallback),

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::text::count;
-use drydock_core::transcript::{self, Command, Exchange, Prompt, ReadExchanges, read_lines};
+use drydock_core::transcript::{
+    self, Command, Exchange, Handling, Prompt, ReadExchanges, read_lines,
+};
 use drydock_core::{TimeSpan, TrialRecord};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -55,6 +57,7 @@ enum Kind {
     Model,
     Command,
     FailedCommand,
+    FailedCall,
     /// Steps were left out here, or could not be read.
     Gap,
 }
@@ -99,12 +102,14 @@ fn facts(record: &TrialRecord) -> Vec<(&'static str, String)> {
     let TrialRecord { phases, usage, hashes, .. } = record;
     let claimed = if record.usage_is_self_reported { ", by the agent's own account" } else { "" };
     let tokens = format!("{} in, {} out{claimed}", usage.input_tokens, usage.output_tokens);
+    let waited = record.call_failures.waited_seconds;
     let facts = [
         ("setup", took(phases.environment_setup)),
         ("agent", took(phases.agent_execution)),
         ("verifier", took(phases.verifier)),
         ("tokens", (usage.input_tokens > 0 || usage.output_tokens > 0).then_some(tokens)),
         ("peak memory", record.peak_memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20))),
+        ("waited for the provider", (waited > 0.0).then(|| duration(waited))),
         ("retries", (record.retries > 0).then(|| record.retries.to_string())),
         ("agent hash", Some(format!("{:.12}", hashes.agent))),
         ("task hash", Some(format!("{:.12}", hashes.task))),
@@ -134,9 +139,8 @@ fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, Strin
 
 fn timeline(folder: &Path, start: Timestamp, read_calls: ReadExchanges) -> Vec<Step> {
     let since = |time: Timestamp| time.duration_since(start).as_millis() as f64 / 1e3;
-    let turns = read_calls(&folder.join(transcript::MODEL_CALLS_FILE)).map(|exchanges| {
-        exchanges.into_iter().flat_map(|it| model_steps(since(it.started_at), it)).collect()
-    });
+    let turns = read_calls(&folder.join(transcript::MODEL_CALLS_FILE))
+        .map(|exchanges| exchanges.into_iter().flat_map(|it| model_steps(it, since)).collect());
     let commands = read_lines::<Command>(&folder.join(transcript::COMMANDS_FILE)).map(|commands| {
         commands.into_iter().map(|it| command_step(since(it.started_at), it)).collect()
     });
@@ -154,12 +158,26 @@ impl Step {
     }
 }
 
-fn model_steps(at: f64, exchange: Exchange) -> impl Iterator<Item = Step> {
-    let Exchange { prompts, text, reasoning, tool_calls, usage, .. } = exchange;
+fn model_steps(exchange: Exchange, since: impl Fn(Timestamp) -> f64) -> impl Iterator<Item = Step> {
+    let Exchange { started_at, prompts, text, reasoning, tool_calls, usage, errors } = exchange;
+    let at = since(started_at);
     let prompts = prompts.into_iter().map(move |prompt| match prompt {
         Prompt::System(text) => Step::new(at, Kind::System, text),
         Prompt::User(text) => Step::new(at, Kind::User, text),
         Prompt::ToolResult(_, text) => Step::new(at, Kind::ToolResult, text),
+    });
+    // The answer comes after the errors that held it up.
+    let at = errors.last().map_or(at, |error| since(error.at));
+    let errors = errors.into_iter().map(move |error| {
+        let note = match error.handling {
+            Handling::Retried => "failed; the agent was kept waiting",
+            Handling::Failed => "failed",
+            Handling::Refused => "refused by drydock",
+        };
+        Step {
+            note: note.to_owned(),
+            ..Step::new(since(error.at), Kind::FailedCall, error.message)
+        }
     });
     let reasoning = (!reasoning.is_empty()).then(|| Step::new(at, Kind::Reasoning, reasoning));
     let calls = tool_calls.iter().map(|call| format!("{} {}\n", call.name, call.arguments));
@@ -168,7 +186,7 @@ fn model_steps(at: f64, exchange: Exchange) -> impl Iterator<Item = Step> {
         output: calls.collect(),
         ..Step::new(at, Kind::Model, text)
     };
-    prompts.chain(reasoning).chain([answer])
+    prompts.chain(errors).chain(reasoning).chain((usage.calls > 0).then_some(answer))
 }
 
 fn command_step(at: f64, command: Command) -> Step {

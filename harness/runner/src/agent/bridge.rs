@@ -8,18 +8,17 @@ use drydock_bridge::{
     Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
     Request, Result, rpc,
 };
-use drydock_core::{AgentStop, text};
+use drydock_core::{AgentStop, Failure, text};
 use drydock_gateway::json;
-use drydock_sandbox::SandboxError;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 
+use super::clock::AgentClock;
 use super::command_log::CommandLog;
 use super::turn::{Stopped, Turn};
 
@@ -42,8 +41,8 @@ pub struct Bridge<'a> {
 struct State {
     /// The agent has called `initialize`.
     initialized: bool,
-    /// When it called `start`.
-    started: Option<(Instant, Timestamp)>,
+    /// Its clock, once it has called `start`.
+    started: Option<AgentClock>,
     /// What it passed to `finish`.
     finish: Option<Finish>,
 }
@@ -75,11 +74,7 @@ pub struct Relayed {
 
 impl<'a> Bridge<'a> {
     /// `port` is where the agent finds the gateway on its loopback.
-    pub async fn new(
-        turn: &'a Turn<'a>,
-        logs_dir: String,
-        port: u16,
-    ) -> Result<Self, SandboxError> {
+    pub async fn new(turn: &'a Turn<'a>, logs_dir: String, port: u16) -> Result<Self, Failure> {
         let mut env = turn.agent.env.clone();
         if let Some(gateway) = turn.gateway.clone() {
             env.extend(gateway.variables(port));
@@ -136,9 +131,11 @@ impl<'a> Bridge<'a> {
             }
         };
         let state = self.state.send_replace(State::default());
-        let started_at = state.started.map(|(_, at)| at);
+        let started_at = state.started.map(|clock| clock.started_at);
         match state.finish {
-            Some(finish) => Stopped { stop: stop_of(finish.ending), finish, started_at },
+            Some(finish) => {
+                Stopped { stop: stop_of(finish.ending), finish, started_at, reading: None }
+            }
             None => Stopped { started_at, ..stopped },
         }
     }
@@ -147,24 +144,28 @@ impl<'a> Bridge<'a> {
     async fn wait_for_deadline(&self) -> Stopped {
         let limit = self.turn.timeout;
         let setup_limit = limit.clamp(Duration::from_secs(30), Duration::from_secs(360));
-        let setup_ends = Instant::now() + setup_limit;
+        let setup = AgentClock::start(setup_limit, self.turn.gateway.as_ref());
         let mut state = self.state.subscribe();
         loop {
-            let (ends, stopped) = match &*state.borrow_and_update() {
-                State { finish: Some(_), started, .. } => {
-                    let deadline = started.map_or(setup_ends, |(at, _)| at + limit);
-                    (deadline.min(Instant::now() + EXIT_GRACE), Stopped::finished())
-                }
-                State { started: Some((at, _)), .. } => (*at + limit, Stopped::timed_out(limit)),
-                _ => {
+            let (started, has_finished) = {
+                let state = state.borrow_and_update();
+                (state.started.clone(), state.finish.is_some())
+            };
+            let (clock, stopped) = match started {
+                Some(clock) => (clock, Stopped::timed_out(limit)),
+                None => {
                     let message =
                         format!("it was still setting up after {} s", setup_limit.as_secs());
-                    (setup_ends, Stopped::new(AgentStop::Timeout, message))
+                    (setup.clone(), Stopped::new(AgentStop::Timeout, message))
                 }
             };
+            if has_finished {
+                _ = timeout(EXIT_GRACE, clock.run_out()).await;
+                return Stopped::finished();
+            }
             tokio::select! {
                 biased;
-                () = sleep_until(ends) => return stopped,
+                () = clock.run_out() => return stopped,
                 _ = state.changed() => {}
             }
         }
@@ -191,12 +192,19 @@ impl<'a> Bridge<'a> {
         Ok(Answer::Handshake(Box::new(self.handshake.clone())))
     }
 
-    /// Starts the agent's timeout, and gives it the instruction. A second call gains it no time.
+    /// Starts the agent's timeout, and gives it the instruction. A later call gains it no time, and
+    /// tells it the deadline as that now stands.
     fn start(&self) -> Answer {
-        self.turn.agent.load_probe.loaded();
-        let mut at = Timestamp::now();
-        self.state.send_modify(|state| at = state.started.get_or_insert((Instant::now(), at)).1);
-        let deadline = at.as_duration().as_secs_f64() + self.turn.timeout.as_secs_f64();
+        let Turn { agent, gateway, timeout, .. } = self.turn;
+        agent.load_probe.loaded();
+        let start_clock = || {
+            gateway.iter().for_each(|gateway| gateway.begin_turn(*timeout));
+            AgentClock::start(*timeout, gateway.as_ref())
+        };
+        let mut deadline = 0.0;
+        self.state.send_modify(|state| {
+            deadline = state.started.get_or_insert_with(start_clock).deadline()
+        });
         Answer::Assignment(Assignment { instruction: self.turn.step.instruction.clone(), deadline })
     }
 

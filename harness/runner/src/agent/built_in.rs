@@ -1,8 +1,8 @@
 //! Runs `oracle` and `baseagent`. They are drydock's own code, so they need no container.
 
 use drydock_bridge::{Session, rpc};
-use drydock_core::{AgentStop, OrLog, text};
-use drydock_sandbox::{SandboxError, Script};
+use drydock_core::{AgentStop, Failure, OrLog, text};
+use drydock_sandbox::Script;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bridge::Exit;
@@ -10,7 +10,7 @@ use super::on_host;
 use super::turn::{Stopped, Turn};
 
 /// Runs the task's reference solution in the task's container.
-pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, Failure> {
     turn.sandbox.upload(&turn.step.solution, "/solution").await?;
     let mut env = turn.step.agent.env.clone();
     env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
@@ -33,10 +33,7 @@ pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
 }
 
 /// Runs baseagent in this process, through the same bridge and gateway as any other agent.
-pub async fn baseagent(
-    config: &baseagent::Config,
-    turn: &Turn<'_>,
-) -> Result<Stopped, SandboxError> {
+pub async fn baseagent(config: &baseagent::Config, turn: &Turn<'_>) -> Result<Stopped, Failure> {
     let (bridge, gateway) = on_host::open_bridge(turn).await?;
     let (our_end, agents_end) = tokio::io::duplex(256 << 10);
     let (from_agent, to_agent) = tokio::io::split(our_end);

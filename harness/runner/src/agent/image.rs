@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
-use drydock_core::{ImageSource, Settings};
+use drydock_core::{Cause, ImageSource, Settings};
 use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
 use drydock_sandbox::images::{BASE, Images};
-use drydock_sandbox::{Build, Image, Sandbox, SandboxSpec, is_engine_fault};
+use drydock_sandbox::{Build, Image, Sandbox, SandboxSpec};
 
 use super::definition::{Agent, AgentImage, Kind};
 use crate::blocking::blocking;
@@ -43,10 +43,6 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         Python { requirements: Some(requirements), .. } => {
             return with_requirements(images, base, requirements, label).await;
         }
-        // In a challenge, the organizer has allowed this image, so a failure is not the entrant's.
-        Program { image: Named(name), .. } if agent.is_entrant => {
-            return images.get(&ImageSource::named(name), label).await.map(AgentImage::Image);
-        }
         Program { image: Named(name), .. } => ImageSource::named(name),
         Program { image: Dockerfile, .. } => ImageSource {
             context: Some(submission.root().to_owned()),
@@ -58,37 +54,19 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         },
         _ => ImageSource::named(base),
     };
+    let is_own_dockerfile = source.context.is_some();
     match images.get(&source, label).await {
         Ok(image) => Ok(AgentImage::Image(image)),
-        // An entrant's build could print the words of an outage to earn a retry. Its parent images
-        // are pulled before the build, so a real outage has shown itself by then.
-        Err(error) if !agent.is_entrant && is_registry_outage(&error) => Err(error),
-        Err(error) if brings_its_image(submission) => blame(images, error).await,
+        Err(error) if is_own_dockerfile => unloadable_if_build_failed(error),
         Err(error) => Err(error),
     }
 }
 
-/// Whether a pull, alone or within a build, failed because of the registry and not the image.
-fn is_registry_outage(error: &anyhow::Error) -> bool {
-    const SYMPTOMS: [&str; 8] = [
-        "toomanyrequests",
-        "too many requests",
-        "http 429",
-        "unexpected http status: 5",
-        "connect: connection refused",
-        "connection reset by peer",
-        "i/o timeout",
-        "tls handshake timeout",
-    ];
-    let message = format!("{error:#}").to_lowercase();
-    SYMPTOMS.iter().any(|symptom| message.contains(symptom))
-}
-
-/// A failed build is the submission's fault, unless the engine has failed.
-async fn blame(images: &Images, error: anyhow::Error) -> Result<AgentImage> {
-    match is_engine_fault(&*images.engine, &error).await {
-        true => Err(error),
-        false => Ok(AgentImage::Unloadable(format!("{error:#}"))),
+/// A submission is at fault only for a build that failed while the builder worked.
+fn unloadable_if_build_failed(error: anyhow::Error) -> Result<AgentImage> {
+    match Cause::of(&error) {
+        Cause::Build => Ok(AgentImage::Unloadable(format!("{error:#}"))),
+        _ => Err(error),
     }
 }
 
@@ -134,9 +112,9 @@ async fn with_requirements(
         fresh: false,
         flags: &[],
     };
-    match builder.build(&build).await {
+    match images.run_build(builder, &build, &[]).await {
         Ok(()) => Ok(AgentImage::Image(images.publish_built(&tag).await?)),
-        Err(error) => blame(images, error.context("its requirements do not install")).await,
+        Err(error) => unloadable_if_build_failed(error.context("its requirements do not install")),
     }
 }
 

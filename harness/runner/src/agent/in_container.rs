@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
-use drydock_core::{AgentStop, Limits, OrLog};
+use drydock_core::{AgentStop, Blame, Cause, Failure, Limits, OrLog};
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::submission::{Kind, Submission};
-use drydock_sandbox::{Engine, Image, ROOT, Sandbox, SandboxError, SandboxSpec};
+use drydock_sandbox::{Engine, Image, ROOT, Sandbox, SandboxSpec};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
@@ -70,27 +70,31 @@ pub async fn run(
     submission: &Submission,
     container: &Sandbox,
     turn: &Turn<'_>,
-) -> Result<Stopped, SandboxError> {
+) -> Result<Stopped, Failure> {
     let mut log = AgentLog::create(turn.step_folder)?;
     let outcome = run_process(submission, container, turn, &mut log).await;
     let last_line = log.close()?;
     // If the agent's own container breaks, that counts as its crash, and the task is still graded.
     let mut stopped = match outcome {
-        Err(SandboxError::OutOfMemory) => {
+        Err(Failure { cause: Cause::OutOfMemory, .. }) => {
             return Ok(Stopped::new(AgentStop::OutOfMemory, "its container ran out of memory"));
         }
-        Err(SandboxError::Broken(why)) => return Ok(Stopped::new(AgentStop::Crashed, why)),
+        Err(failure) if failure.blame() == Blame::Agent => {
+            return Ok(Stopped::new(AgentStop::Crashed, failure.message));
+        }
         outcome => outcome?,
     };
     stopped.explain_with(last_line);
     // The agent's commands in the task container must not run on while its logs are fetched.
     let stop_commands = turn.sandbox.call_guest(StopCommands {});
     let save_logs = async {
-        container.call_guest(EndTurn { end_leftovers: true }).await?;
+        stopped.reading =
+            Some(container.call_guest(EndTurn { end_leftovers: true }).await?.reading);
         container.download_logs(AGENT_LOGS, &turn.step_folder.join("agent")).await
     };
     match tokio::join!(stop_commands, save_logs) {
-        (Err(error), _) | (_, Err(error @ SandboxError::Infrastructure(_))) => return Err(error),
+        (Err(failure), _) => return Err(failure),
+        (_, Err(failure)) if failure.blame() != Blame::Agent => return Err(failure),
         (_, saved) => saved.or_log("saving the agent's logs"),
     };
     Ok(stopped)
@@ -102,7 +106,7 @@ async fn run_process(
     container: &Sandbox,
     turn: &Turn<'_>,
     log: &mut AgentLog,
-) -> Result<Stopped, SandboxError> {
+) -> Result<Stopped, Failure> {
     let port = match turn.gateway.clone() {
         Some(gateway) => container.listen(0, move |stream| gateway.clone().serve(stream)).await?,
         None => 0,

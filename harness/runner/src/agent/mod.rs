@@ -2,6 +2,7 @@
 
 mod bridge;
 mod built_in;
+mod clock;
 mod command_log;
 mod definition;
 mod image;
@@ -12,8 +13,8 @@ mod on_host;
 mod turn;
 
 use anyhow::Result;
-use drydock_core::{AgentStop, Limits};
-use drydock_sandbox::{Engine, Sandbox, SandboxError, is_engine_fault};
+use drydock_core::{AgentStop, Cause, Failure, Limits};
+use drydock_sandbox::{Engine, Image, Sandbox};
 
 use self::definition::Kind;
 pub use self::definition::{Agent, AgentImage, BUILT_IN};
@@ -32,10 +33,12 @@ pub enum AgentRuntime {
     Unloadable(String),
 }
 
-/// Starts the agent's container, if it runs in one.
+/// Starts the agent's container, if it runs in one. `control` is an image that the agent did not
+/// choose.
 pub async fn start(
     agent: &Agent,
     image: &AgentImage,
+    control: &Image,
     engine: &dyn Engine,
     limits: Limits,
 ) -> Result<AgentRuntime> {
@@ -44,23 +47,29 @@ pub async fn start(
         (AgentImage::Unloadable(why), _) => return Ok(AgentRuntime::Unloadable(why.clone())),
         _ => return Ok(AgentRuntime::Host),
     };
-    let error = match in_container::start(engine, image, submission, limits).await {
-        Ok(sandbox) => return Ok(AgentRuntime::Container(Box::new(sandbox))),
-        Err(error) => error,
-    };
-    // A submission must not be able to earn a retry by bringing an image that does not start.
-    let is_infrastructure = matches!(error.downcast_ref(), Some(SandboxError::Infrastructure(_)));
-    if image::brings_its_image(submission)
-        && !is_infrastructure
-        && !is_engine_fault(engine, &error).await
-    {
-        return Ok(AgentRuntime::Unloadable(format!("its image does not start: {error:#}")));
+    let start = |image| in_container::start(engine, image, submission, limits);
+    let is_suspect =
+        |error: &_| image::brings_its_image(submission) && Cause::of(error) != Cause::Engine;
+    let mut started = start(image).await;
+    // A submission's own image is at fault if it fails before and after another image has started.
+    if started.as_ref().is_err_and(is_suspect) && start(control).await.is_ok() {
+        started = match start(image).await {
+            Err(error) if is_suspect(&error) => {
+                return Ok(AgentRuntime::Unloadable(format!(
+                    "its image does not start: {error:#}"
+                )));
+            }
+            started => started,
+        };
     }
-    Err(error.context("the agent's container did not start"))
+    let failed = |error: anyhow::Error| {
+        Cause::Engine.because(error.context("the agent's container did not start"))
+    };
+    Ok(AgentRuntime::Container(Box::new(started.map_err(failed)?)))
 }
 
 /// Runs the agent for one turn. Once this returns, the agent can send nothing more to the task.
-pub async fn run(runtime: AgentRuntime, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+pub async fn run(runtime: AgentRuntime, turn: &Turn<'_>) -> Result<Stopped, Failure> {
     match (&turn.agent.kind, runtime) {
         (_, AgentRuntime::Unloadable(why)) => {
             log::AgentLog::create(turn.step_folder)?.write(why.as_bytes())?;

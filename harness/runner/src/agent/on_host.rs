@@ -7,10 +7,9 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::Context;
-use drydock_core::{AgentStop, OrLog};
+use drydock_core::{AgentStop, Failure, OrLog};
 use drydock_gateway::GatewaySession;
 use drydock_inputs::submission::Submission;
-use drydock_sandbox::SandboxError;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::process::Command;
@@ -21,7 +20,7 @@ use super::definition::{DRIVER, command_line};
 use super::log::AgentLog;
 use super::turn::{Stopped, Turn};
 
-pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
+pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Failure> {
     let driver = tempfile::tempdir()?;
     DRIVER.extract(driver.path())?;
     let (bridge, gateway) = open_bridge(turn).await?;
@@ -72,7 +71,7 @@ pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Sa
 /// gateway on a loopback port.
 pub(super) async fn open_bridge<'a>(
     turn: &'a Turn<'a>,
-) -> Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>), SandboxError> {
+) -> Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>), Failure> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let logs_dir =
         std::path::absolute(turn.step_folder.join("agent"))?.to_string_lossy().into_owned();

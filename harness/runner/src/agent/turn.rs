@@ -6,6 +6,7 @@ use std::time::Duration;
 use drydock_bridge::{Ending, Finish};
 use drydock_core::{AgentStop, Settings};
 use drydock_gateway::GatewaySession;
+use drydock_guest::ResourceReading;
 use drydock_inputs::task::{Step, Task};
 use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
@@ -37,15 +38,22 @@ pub struct Stopped {
     pub finish: Finish,
     /// When the agent's set-up ended, and its timeout began to run.
     pub started_at: Option<Timestamp>,
+    /// What the agent's own container had used by then.
+    pub reading: Option<ResourceReading>,
 }
 
 impl Stopped {
     pub(super) fn new(stop: AgentStop, message: impl Into<String>) -> Self {
-        Self { stop, finish: Finish::with_summary(message), started_at: None }
+        Self { stop, finish: Finish::with_summary(message), ..Self::finished() }
     }
 
     pub(super) fn finished() -> Self {
-        Self { stop: AgentStop::Finished, finish: Finish::default(), started_at: None }
+        Self {
+            stop: AgentStop::Finished,
+            finish: Finish::default(),
+            started_at: None,
+            reading: None,
+        }
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {

@@ -16,6 +16,7 @@ use crate::request::{Run, RunOptions};
 pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     let is_in_range = (0.001..=1000.0).contains(&run.settings.timeout_multiplier);
     ensure!(is_in_range, "the timeout multiplier must be from 0.001 to 1000");
+    run.settings.overrides.validate()?;
     ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
     let (source, class) = locate(&run.agent.source)?;
     let class = class.or(run.agent.class.clone());

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use drydock_bridge::{Allowance, Stat};
+use drydock_core::Failure;
 use drydock_inputs::task::Artifact;
-use drydock_sandbox::{ROOT, Sandbox, SandboxError};
+use drydock_sandbox::{ROOT, Sandbox};
 use globset::{Glob, GlobSet};
 
 /// The limit on all the artifacts of one step together.
@@ -15,7 +16,7 @@ pub async fn collect(
     sandbox: &Sandbox,
     artifacts: &[Artifact],
     folder: &Path,
-) -> Result<Vec<String>, SandboxError> {
+) -> Result<Vec<String>, Failure> {
     let mut allowance = ALLOWANCE;
     let mut left_out = Vec::new();
     for artifact in artifacts {
@@ -40,7 +41,7 @@ pub async fn restore(
     sandbox: &Sandbox,
     artifacts: &[Artifact],
     folder: &Path,
-) -> Result<(), SandboxError> {
+) -> Result<(), Failure> {
     for artifact in artifacts {
         let saved = saved_at(artifact, folder);
         if saved.is_dir() {

@@ -1,14 +1,16 @@
 //! Starts a trial's containers: the task's, the agent's and a separate verifier's.
 
 use anyhow::Result;
-use drydock_core::{Limits, NetworkPolicy};
+use drydock_core::{Cause, Failure, NetworkPolicy};
 use drydock_inputs::task::Environment;
 use drydock_sandbox::{ComposeProject, Engine, Sandbox, SandboxSpec, SharedEngine, start_together};
 
 use tracing::{Instrument, Span};
 
 use super::context::{Trial, longest_lifetime};
+use super::control::run_a_command;
 use super::images::EnvironmentImages;
+use super::limits::Allotment;
 use super::setup::wait_until_healthy;
 use crate::agent::{self, Agent, AgentImage, AgentRuntime};
 
@@ -32,23 +34,42 @@ pub async fn start_task_and_agent(
 ) -> Result<(Sandbox, AgentRuntime)> {
     let start = |engine: SharedEngine| async move {
         let start_task = start_from_spec(&*engine, &trial.task.environment, task_spec(trial));
-        let start_agent = async {
+        let agent = async {
             for verifier in verifiers_beside_task(trial) {
                 engine.wait_for_room(verifier.into_container_spec()).await?;
             }
-            agent::start(agent, &trial.images.agent, &*engine, trial.settings.agent_limits).await
+            start_agent(trial, agent, &*engine).await
         };
-        tokio::try_join!(start_task.instrument(role("task")), start_agent.instrument(role("agent")))
+        tokio::try_join!(start_task.instrument(role("task")), agent.instrument(role("agent")))
     };
     start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
+}
+
+pub async fn start_agent(
+    trial: &Trial<'_>,
+    agent: &Agent,
+    engine: &dyn Engine,
+) -> Result<AgentRuntime> {
+    let images = &trial.images;
+    agent::start(agent, &images.agent, &images.task.main, engine, trial.settings.agent_limits).await
+}
+
+/// Starts a container that is only for drydock's own commands.
+pub async fn start_control(trial: &Trial<'_>, images: &EnvironmentImages<'_>) -> Result<Sandbox> {
+    let spec = match std::ptr::eq(images, &trial.images.task) {
+        true => task_spec(trial),
+        false => offline_spec(images, trial.allotment(images.environment)),
+    };
+    let start = Sandbox::start(&*trial.engine, spec).instrument(role("control"));
+    start.await.map_err(|error| Cause::Engine.because(error).into())
 }
 
 /// Starts the separate verifier of the step at `index`, if that step has one.
 pub async fn start_verifier(trial: &Trial<'_>, index: usize) -> Result<Option<Sandbox>> {
     let Some(images) = &trial.images.verifiers[index] else { return Ok(None) };
     let network = trial.settings.verifier_network.apply(&trial.task.steps[index].verifier.network);
-    let limits = trial.settings.limits(images.environment.limits);
-    let start = start_environment(&*trial.engine, images, &network, limits);
+    let start =
+        start_environment(&*trial.engine, images, &network, trial.allotment(images.environment));
     start.instrument(role("verifier")).await.map(Some)
 }
 
@@ -62,10 +83,10 @@ pub async fn start_environment(
     engine: &dyn Engine,
     images: &EnvironmentImages<'_>,
     network: &NetworkPolicy,
-    limits: Limits,
+    allotment: Allotment,
 ) -> Result<Sandbox> {
     let online = *network == NetworkPolicy::Public;
-    let spec = SandboxSpec { online, ..offline_spec(images, limits) };
+    let spec = SandboxSpec { online, ..offline_spec(images, allotment) };
     start_from_spec(engine, images.environment, spec).await
 }
 
@@ -74,13 +95,27 @@ async fn start_from_spec(
     environment: &Environment,
     spec: SandboxSpec<'_>,
 ) -> Result<Sandbox> {
-    let sandbox = Sandbox::start(engine, spec).await?;
-    if let Some(files) = &environment.files {
-        sandbox.upload(files, &sandbox.workdir).await?;
+    let architecture = spec.image.architecture.clone();
+    let native = &engine.capabilities().architecture;
+    let sandbox =
+        Sandbox::start(engine, spec).await.map_err(|error| Cause::Engine.because(error))?;
+    // The guest is the engine's own program, so it starts even where nothing in the image can.
+    if architecture != *native {
+        let prefix = format!(
+            "its image is {architecture} and the engine is {native}, which needs an emulator registered \
+             with binfmt_misc (sudo apt-get install qemu-user-static): "
+        );
+        let ran = run_a_command(&sandbox, None).await;
+        ran.map_err(|failure| failure.before_the_agent(Cause::ImageCannotRun, &prefix))?;
     }
-    if let Some(check) = &environment.healthcheck {
-        wait_until_healthy(&sandbox, check, None).await?;
-    }
+    let set_up = async {
+        if let Some(files) = &environment.files {
+            sandbox.upload(files, &sandbox.workdir).await?;
+        }
+        let Some(check) = &environment.healthcheck else { return Ok(()) };
+        wait_until_healthy(&sandbox, check, None).await
+    };
+    set_up.await.map_err(|failure: Failure| failure.before_the_agent(Cause::Setup, ""))?;
     Ok(sandbox)
 }
 
@@ -101,7 +136,7 @@ fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
     SandboxSpec {
         online: phases_online[0] && (can_disconnect || !phases_online.contains(&false)),
         online_later: phases_online.contains(&true),
-        ..offline_spec(&trial.images.task, settings.limits(trial.task.environment.limits))
+        ..offline_spec(&trial.images.task, trial.allotment(&trial.task.environment))
     }
 }
 
@@ -110,22 +145,24 @@ fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
 fn verifiers_beside_task<'a>(trial: &'a Trial<'_>) -> Vec<SandboxSpec<'a>> {
     let mut specs = Vec::new();
     for images in trial.images.verifiers.iter().rev().skip(1).flatten() {
-        specs.push(offline_spec(images, trial.settings.limits(images.environment.limits)));
+        specs.push(offline_spec(images, trial.allotment(images.environment)));
     }
     specs.dedup_by_key(|spec| (spec.limits, spec.storage_mb));
     specs
 }
 
-fn offline_spec<'a>(images: &'a EnvironmentImages<'_>, limits: Limits) -> SandboxSpec<'a> {
+fn offline_spec<'a>(images: &'a EnvironmentImages<'_>, allotment: Allotment) -> SandboxSpec<'a> {
     let environment = images.environment;
     SandboxSpec {
-        storage_mb: environment.storage_mb,
+        storage_mb: allotment.storage_mb,
+        shm_mb: allotment.shm_mb,
+        due_cpus: allotment.due.cpus,
         workdir: environment.workdir.as_deref(),
         env: environment.env.clone(),
         compose: environment.compose.as_ref().map(|compose| ComposeProject {
             model: compose.model.clone(),
             images: images.services.clone(),
         }),
-        ..SandboxSpec::offline(&images.main, limits)
+        ..SandboxSpec::offline(&images.main, allotment.limits)
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use drydock_core::{Event, Limits, Phase, PlannedTrial, Settings};
-use drydock_inputs::task::{Step, Task};
+use drydock_inputs::task::{Environment, Step, Task};
 use drydock_sandbox::SharedEngine;
 use tracing::Span;
 
 use super::images::TrialImages;
+use super::limits::{Advice, Allotment, Role};
 use crate::agent::AgentImage;
 use crate::connection::Connection;
 use crate::job::Job;
@@ -42,17 +43,32 @@ impl<'a> Trial<'a> {
         Self { planned, job, task, settings, images, engine, options }
     }
 
-    /// The most that the trial uses at one time: the task container's limits, plus the memory of
-    /// the largest container that runs beside it.
-    pub fn peak_limits(&self) -> Limits {
-        let settings = self.settings;
+    /// What the trial is due at one time: the task container's share, plus the memory of the largest
+    /// container that runs beside it.
+    pub fn due(&self) -> Limits {
         let verifiers = self.task.steps.iter().filter_map(|step| step.separate.as_ref());
-        let verifiers = verifiers.map(|verifier| settings.limits(verifier.limits));
-        let agent =
-            matches!(self.images.agent, AgentImage::Image(_)).then_some(settings.agent_limits);
+        let verifiers = verifiers.map(|verifier| self.allotment(verifier).due);
+        let agent = self.has_agent_container().then_some(self.settings.agent_limits);
         let beside = verifiers.chain(agent).map(|limits| limits.memory_mb).max().unwrap_or(0);
-        let task = settings.limits(self.task.environment.limits);
+        let task = self.allotment(&self.task.environment).due;
         Limits { memory_mb: task.memory_mb.saturating_add(beside), ..task }
+    }
+
+    pub(super) fn has_agent_container(&self) -> bool {
+        matches!(self.images.agent, AgentImage::Image(_))
+    }
+
+    pub(super) fn allotment(&self, environment: &Environment) -> Allotment {
+        Allotment::of(environment, self.settings, self.engine.capabilities().machine)
+    }
+
+    pub(super) fn advice(&self, container: Role) -> Advice {
+        Advice { container, is_challenge: !self.settings.spare_limits }
+    }
+
+    /// Whether `reward` is the highest that the job allows.
+    pub(super) fn is_pass(&self, reward: Option<f64>) -> bool {
+        reward >= Some(self.settings.reward_range.map_or(1.0, |[_, highest]| highest))
     }
 
     /// Announces a phase, and returns the span to run it in.
@@ -72,7 +88,8 @@ impl<'a> Trial<'a> {
 /// Longer than any try at `task` can take, whatever its agent does.
 pub fn longest_lifetime(task: &Task, settings: &Settings) -> Duration {
     let of_step = |step: &Step| {
-        let timed = step.agent.timeout.as_secs_f64() + step.verifier.timeout.as_secs_f64();
+        // Waiting for the provider can double the agent's time.
+        let timed = 2.0 * step.agent.timeout.as_secs_f64() + step.verifier.timeout.as_secs_f64();
         timed * settings.timeout_multiplier + UNTIMED_SECONDS
     };
     Duration::try_from_secs_f64(task.steps.iter().map(of_step).sum()).unwrap_or(Duration::MAX)

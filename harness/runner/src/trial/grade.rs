@@ -1,18 +1,18 @@
 //! Grades one step: saves the agent's work, and runs the tests in the right container.
 
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Result;
-use drydock_core::{Flag, NetworkPolicy, TimeSpan};
-use drydock_inputs::task::Step;
-use drydock_sandbox::{Sandbox, SandboxError};
+use drydock_core::{Blame, Cause, Failure, Flag, NetworkPolicy, TimeSpan};
+use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
 
 use super::context::Trial;
+use super::limits::Role;
 use super::recorder::Recorder;
 use super::setup::run_collect_hooks;
 use super::verifier::{Verdict, run_tests};
-use super::{artifacts, containers};
+use super::{artifacts, containers, control};
 use crate::agent::AGENT_LOGS;
 
 pub async fn grade(
@@ -21,7 +21,7 @@ pub async fn grade(
     sandbox: &mut Sandbox,
     folder: &Path,
     recorder: &mut Recorder,
-) -> Result<Verdict, SandboxError> {
+) -> Result<Verdict, Failure> {
     let began = Timestamp::now();
     let step = &trial.task.steps[index];
     let save_work = async {
@@ -37,11 +37,11 @@ pub async fn grade(
     let (left_out, separate) = tokio::join!(save_work, containers::start_verifier(trial, index));
     recorder.record.flag(Flag::ArtifactsLeftOut, left_out?);
     let verdict = match separate? {
-        Some(separate) => grade_artifacts(trial, step, &separate, folder).await?,
+        Some(separate) => grade_artifacts(trial, index, separate, folder, recorder).await?,
         None => {
             let network = trial.settings.verifier_network.apply(&step.verifier.network);
             sandbox.set_online(network == NetworkPolicy::Public).await?;
-            run_tests(trial, step, sandbox, folder).await?
+            run_tests(trial, step, sandbox, folder, recorder).await?
         }
     };
     recorder.record.phases.verifier = Some(TimeSpan::since(began));
@@ -50,21 +50,40 @@ pub async fn grade(
 
 /// Copies the artifacts saved in `folder` into a separate verifier, and runs the tests there.
 ///
-/// The artifacts are the agent's work. So if the verifier's container breaks, the trial gets no
-/// reward, and is not retried.
+/// The artifacts are the agent's work. So if the verifier's container breaks, and a fresh one does
+/// not, the trial gets no reward and is not retried.
 pub async fn grade_artifacts(
     trial: &Trial<'_>,
-    step: &Step,
-    verifier: &Sandbox,
+    index: usize,
+    verifier: Sandbox,
     folder: &Path,
-) -> Result<Verdict> {
-    let graded = async {
-        artifacts::restore(verifier, &step.artifacts, folder).await?;
-        run_tests(trial, step, verifier, folder).await
+    recorder: &mut Recorder,
+) -> Result<Verdict, Failure> {
+    let step = &trial.task.steps[index];
+    let Some(images) = &trial.images.verifiers[index] else {
+        return Err(Cause::Unclassified.because("the task has no separate verifier"));
     };
-    match graded.await {
-        Ok(verdict) => Ok(verdict),
-        Err(SandboxError::Infrastructure(error)) => Err(error),
-        Err(error) => Ok(Verdict::no_reward(format!("the verifier failed: {error}"))),
+    let graded = async {
+        artifacts::restore(&verifier, &step.artifacts, folder).await?;
+        run_tests(trial, step, &verifier, folder, recorder).await
+    };
+    let verdict = match graded.await {
+        Ok(verdict) => verdict,
+        Err(failure) if failure.blame() != Blame::Agent => return Err(failure),
+        Err(failure) => {
+            recorder.container_lost(trial, Role::Verifier, images.environment, &failure);
+            let did_not_start = failure.cause != Cause::OutOfStorage;
+            Verdict {
+                did_not_start,
+                ..Verdict::no_reward(format!("the verifier failed: {failure}"))
+            }
+        }
+    };
+    control::check_entrypoint(trial, images, &verifier.client, Some(Duration::ZERO), folder)
+        .await?;
+    drop(verifier);
+    if verdict.did_not_start {
+        control::check_image(trial, images, step).await?;
     }
+    Ok(Verdict { did_not_start: false, ..verdict })
 }

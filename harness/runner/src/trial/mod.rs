@@ -5,86 +5,114 @@
 mod artifacts;
 mod containers;
 mod context;
+mod control;
 mod grade;
 mod images;
+mod limits;
 mod recorder;
 mod regrade;
 mod setup;
+mod starvation;
 mod steps;
 mod trajectory;
 mod verifier;
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
+use drydock_core::awake::Stopwatch;
 use drydock_core::transcript::MODEL_CALLS_FILE;
-use drydock_core::{Status, TimeSpan, TrialRecord};
-use drydock_gateway::{Fault, GatewaySession};
+use drydock_core::{AgentStop, Blame, Cause, Failure, Flag, Remedy, Status, TimeSpan, TrialRecord};
+use drydock_gateway::GatewaySession;
 
 pub use self::containers::{prewarm, start_environment};
 pub use self::context::Trial;
 pub use self::images::{EnvironmentImages, TrialImages};
+pub use self::limits::Allotment;
 use self::recorder::{Recorder, new_record};
 pub use self::recorder::{record_of_unloadable, record_without_images};
 pub use self::setup::prepare_step;
 use crate::job::Work;
-
-/// How one try ended.
-pub struct Outcome {
-    /// The result. If the try was cut short, this still says how far it got.
-    pub record: TrialRecord,
-    /// What its model calls cost, as the gateway counted.
-    pub spent_usd: Option<f64>,
-    /// Why no other trial of the job can succeed either: the key is wrong, or the budget is spent.
-    pub stop_job: Option<String>,
-}
 
 /// Runs one try of `trial` in the empty `folder`. `retries` is the number of tries before it in
 /// this run of the job.
 ///
 /// Whatever goes wrong in the trial is in its record. An error means that the record of model calls
 /// could not be opened.
-pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<Outcome> {
+pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<TrialRecord> {
+    let stopwatch = Stopwatch::start();
     let gateway = open_gateway(trial, folder)?;
     let record = new_record(trial.job, trial.planned, Some(&trial.images));
-    let mut recorder = Recorder::new(TrialRecord { retries, ..record }, gateway.clone());
+    let limits = trial.allotment(&trial.task.environment).limits;
+    let mut recorder = Recorder::new(TrialRecord { retries, limits, ..record }, gateway.clone());
     let work = async {
         match &trial.job.work {
             Work::Run(agents) => {
                 steps::run(trial, &agents[trial.planned.entry], folder, &mut recorder).await
             }
-            Work::Regrade(earlier) => regrade::run(trial, earlier, folder, &mut recorder).await,
+            Work::Regrade(earlier) => {
+                Ok(regrade::run(trial, earlier, folder, &mut recorder).await?)
+            }
         }
     };
     // Cancelling drops `work`, and with it the containers.
-    let mut result = trial.options.cancel.run_until_cancelled(work).await;
-    if let Some(Ok(())) = result {
-        result = Some(trajectory::write_for(trial, folder).await);
-    }
-
-    let Recorder { mut record, gateway_fault, .. } = recorder;
-    let mut spent_usd = None;
+    let ended = trial.options.cancel.run_until_cancelled(work).await;
+    let mut failure = ended.map_or(Some(Cause::Interrupted.because("interrupted")), Result::err);
     if let Some(gateway) = gateway {
-        record.usage = gateway.close().await.usage;
-        spent_usd = record.usage.cost_usd;
+        let metered = gateway.close().await;
+        // A lost container does not hide that the job must stop.
+        let stops_job = |it: &Failure| it.cause.policy().remedy == Remedy::StopJob;
+        failure = metered.failure.clone().filter(stops_job).or(failure);
+        recorder.metered(metered);
     }
+    if failure.as_ref().is_none_or(|failure| failure.blame() == Blame::Agent) {
+        failure = trajectory::write_for(trial, folder).await.err().map(Failure::from).or(failure);
+    }
+    let mut record = conclude(trial, recorder, failure, stopwatch.suspended());
     // A regrade keeps the times of the trial that did the work.
     if let Work::Run(_) = trial.job.work {
         record.time = TimeSpan::since(record.time.started_at);
     }
-    match (result, &gateway_fault) {
-        (Some(Ok(())), _) => {}
-        (None, _) | (_, Some(Fault::JobBudget(_))) => record.status = Status::Cancelled,
-        (Some(Err(error)), _) => {
-            record.status = Status::InfraError;
-            record.reason = Some(format!("{error:#}"));
+    Ok(record)
+}
+
+/// Gives a try its final status. A pass stands, whatever the machine did. Any other score stands
+/// only if the try was not starved, and did not go wrong around a suspension.
+fn conclude(
+    trial: &Trial<'_>,
+    recorder: Recorder,
+    failure: Option<Failure>,
+    suspended: Duration,
+) -> TrialRecord {
+    let Recorder { mut record, starved, overran, .. } = recorder;
+    if let Some(failure) = failure {
+        if failure.blame() == Blame::Agent {
+            record.agent_stop.get_or_insert(AgentStop::Crashed);
         }
+        record.fail(failure);
     }
-    let stop_job = match gateway_fault {
-        Some(Fault::WrongKey(cause) | Fault::JobBudget(cause)) => Some(cause),
-        _ => None,
-    };
-    Ok(Outcome { record, spent_usd, stop_job })
+    if trial.is_pass(record.reward) || record.flags.contains_key(&Flag::NotRegraded) {
+        return record;
+    }
+    let is_scored = record.points().is_some();
+    let is_retried = record
+        .cause
+        .is_some_and(|it| !matches!(it.policy().remedy, Remedy::None | Remedy::StopJob));
+    let ended_calmly = record.status == Status::Graded
+        && matches!(record.agent_stop, Some(AgentStop::Finished | AgentStop::Budget))
+        && !overran;
+    if !suspended.is_zero() && (is_retried || is_scored && !ended_calmly) {
+        let seconds = suspended.as_secs();
+        record.fail(Cause::Suspended.because(format!("drydock was suspended for {seconds} s")));
+    } else if let Some(starved) = starved.filter(|_| is_scored) {
+        record.fail(starved);
+    } else if is_scored {
+        let limits = record.limits_reached.iter().cloned();
+        record.reason =
+            record.reason.take().into_iter().chain(limits).reduce(|a, b| format!("{a}; {b}"));
+    }
+    record
 }
 
 /// Opens the try's own session on the job's gateway, if the job has a model.
@@ -92,5 +120,7 @@ fn open_gateway(trial: &Trial<'_>, folder: &Path) -> Result<Option<GatewaySessio
     let Some(gateway) = &trial.job.gateway else { return Ok(None) };
     let replayed_job = trial.job.plan.replay_of.as_ref();
     let replay = replayed_job.map(|job| job.join(&trial.planned.name).join(MODEL_CALLS_FILE));
-    gateway.open(folder.join(MODEL_CALLS_FILE), replay).map(Some)
+    let timeouts = trial.task.steps.iter().map(|step| trial.scaled(step.agent.timeout));
+    let agent_time = timeouts.fold(Duration::ZERO, Duration::saturating_add);
+    gateway.open(folder.join(MODEL_CALLS_FILE), replay, agent_time).map(Some)
 }

@@ -1,68 +1,93 @@
 //! Writes what happens in a trial into its record.
 
-use anyhow::{Error, Result, bail};
+use std::time::Duration;
+
+use anyhow::Error;
 use drydock_bridge::Finish;
 use drydock_core::{
-    AgentStop, FORMAT, Flag, Hashes, PlannedTrial, Status, TimeSpan, TrialRecord, Usage, text,
+    AgentStop, Cause, FORMAT, Failure, Flag, Hashes, PlannedTrial, Status, TimeSpan, TrialRecord,
+    Usage, text,
 };
-use drydock_gateway::{Fault, GatewaySession};
-use drydock_guest::Findings;
-use drydock_inputs::task::Step;
-use drydock_sandbox::SandboxError;
+use drydock_gateway::{GatewaySession, Metered};
+use drydock_guest::{CpuShare, Findings, ResourceReading};
+use drydock_inputs::task::{Environment, Step};
+use drydock_sandbox::DEFAULT_STORAGE_MB;
 use jiff::Timestamp;
 
+use super::context::Trial;
 use super::images::TrialImages;
+use super::limits::{Allotment, Role};
+use super::starvation;
 use super::verifier::Verdict;
 use crate::agent::Stopped;
 use crate::job::Job;
 
+/// Work that got this share of its CPU limit was held back by it.
+const AT_CPU_LIMIT: f64 = 0.85;
+
 /// Fills a record in as the trial goes, so that a trial that is cut short still says how far it got.
 pub struct Recorder {
     pub record: TrialRecord,
-    /// The agent's way to the model, until [`Self::close_gateway`].
+    /// The agent's way to the model.
     pub gateway: Option<GatewaySession>,
-    /// What the gateway had found wrong when it was closed.
-    pub gateway_fault: Option<Fault>,
+    /// The machine starved the trial. So unless it passes anyway, it cannot be scored.
+    pub starved: Option<Failure>,
+    /// By the wall clock, a turn lasted for longer than its timeout.
+    pub overran: bool,
+    /// The CPU time of the task's container, and of the separate verifiers.
+    cpu_seconds: [Option<f64>; 2],
 }
 
 impl Recorder {
     pub fn new(record: TrialRecord, gateway: Option<GatewaySession>) -> Self {
-        Self { record, gateway, gateway_fault: None }
+        Self { record, gateway, starved: None, overran: false, cpu_seconds: [None; 2] }
     }
 
-    /// Closes the gateway to the agent. If the provider failed, the trial cannot be graded fairly,
-    /// and this returns the cause.
-    pub async fn close_gateway(&mut self) -> Result<()> {
-        let Some(gateway) = self.gateway.take() else { return Ok(()) };
-        let metered = gateway.close().await;
-        let record = &mut self.record;
-        if metered.limit_reached && record.agent_stop.is_some_and(|stop| stop != AgentStop::Timeout)
-        {
-            record.agent_stop = Some(AgentStop::Budget);
+    /// After a turn, fails if the provider has kept the trial from being graded fairly. After the
+    /// last turn, also closes the gateway to the agent.
+    pub async fn judge_model_calls(&mut self, is_last_turn: bool) -> Result<(), Failure> {
+        let Some(gateway) = self.gateway.clone() else { return Ok(()) };
+        if is_last_turn {
+            gateway.close().await;
         }
-        self.gateway_fault = metered.fault;
-        match &self.gateway_fault {
-            None => {}
-            Some(Fault::ReplayMismatch(how)) => {
-                record.agent_stop = Some(AgentStop::Crashed);
-                record.agent_message = Some(how.clone());
-                record.flag(Flag::ReplayMismatch, vec![how.clone()]);
-            }
-            Some(Fault::Outage(cause) | Fault::WrongKey(cause) | Fault::JobBudget(cause)) => {
-                bail!("{cause}")
+        let metered = gateway.judge().await;
+        if let Some(limit) = &metered.limit_reached {
+            self.limit_reached(limit.clone());
+            if let Some(stop) =
+                self.record.agent_stop.as_mut().filter(|it| **it != AgentStop::Timeout)
+            {
+                *stop = AgentStop::Budget;
             }
         }
-        Ok(())
+        match metered.failure {
+            Some(Failure { cause: Cause::ReplayMismatch, message }) => {
+                self.record.agent_stop = Some(AgentStop::Crashed);
+                self.record.agent_message = Some(message.clone());
+                self.record.flags.insert(Flag::ReplayMismatch, vec![message]);
+                Ok(())
+            }
+            failure => failure.map_or(Ok(()), Err),
+        }
+    }
+
+    /// Records what the gateway counted in the whole try.
+    pub fn metered(&mut self, metered: Metered) {
+        self.record.usage = metered.usage;
+        self.record.call_failures = metered.call_failures;
+        if metered.record_is_full {
+            let why = "the record of model calls reached 128 MiB, and later calls are not in it";
+            self.record.flag(Flag::RecordIncomplete, vec![why.to_owned()]);
+        }
     }
 
     /// Records the end of a turn that `began` then. `stopped` is `None` if the gateway ended it.
-    pub fn agent_stopped(&mut self, stopped: Option<Stopped>, began: Timestamp) {
+    pub fn agent_stopped(&mut self, trial: &Trial<'_>, stopped: Option<Stopped>, began: Timestamp) {
         let clock_started = stopped.as_ref().and_then(|stopped| stopped.started_at);
         let record = &mut self.record;
         record.phases.agent_setup =
             clock_started.map(|finished_at| TimeSpan { started_at: began, finished_at });
         record.phases.agent_execution = Some(TimeSpan::since(clock_started.unwrap_or(began)));
-        let Some(Stopped { stop, finish, .. }) = stopped else { return };
+        let Some(Stopped { stop, finish, reading, .. }) = stopped else { return };
         tracing::info!("the agent stopped: {stop}");
         // With several steps, the record keeps the first stop that was not a normal finish.
         if record.agent_stop.is_none_or(|earlier| earlier == AgentStop::Finished) {
@@ -75,6 +100,13 @@ impl Recorder {
             self.add_reported_usage(&finish);
         }
         self.record.agent_metadata = finish.metadata;
+        let limits = trial.settings.agent_limits;
+        let allotment = Allotment { due: limits, limits, storage_mb: None, shm_mb: None };
+        // The kernel's count is lost with a container that ran out of memory.
+        let killed_for_memory = stop == AgentStop::OutOfMemory && trial.has_agent_container();
+        let reading =
+            reading.unwrap_or(ResourceReading { killed_for_memory, ..Default::default() });
+        self.check_limits(trial, Role::Agent, &allotment, &reading);
     }
 
     /// Adds the usage that the agent claims, within limits that keep a job's totals in range.
@@ -92,7 +124,6 @@ impl Recorder {
 
     /// Records what the task container's guest found at the end of a turn.
     pub fn guest_found(&mut self, step: &Step, findings: Findings) {
-        self.resources_used(findings.peak_memory_bytes, findings.cpu_seconds);
         if step.separate.is_none() {
             self.record.flag(Flag::ProcessesLeftRunning, findings.processes);
         }
@@ -101,19 +132,91 @@ impl Recorder {
         self.record.flag(Flag::ExecutablesReplaced, findings.executables);
     }
 
-    pub fn resources_used(&mut self, peak_memory_bytes: Option<u64>, cpu_seconds: Option<f64>) {
-        self.record.peak_memory_bytes = peak_memory_bytes;
-        self.record.cpu_seconds = cpu_seconds;
+    /// Records what the task's container has used so far, or what a separate verifier used.
+    pub fn resources_used(
+        &mut self,
+        trial: &Trial<'_>,
+        role: Role,
+        environment: &Environment,
+        reading: &ResourceReading,
+    ) {
+        let add = |a: Option<f64>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
+        let [task, verifiers] = &mut self.cpu_seconds;
+        match role {
+            Role::Verifier => *verifiers = add(*verifiers, reading.cpu_seconds),
+            Role::Task | Role::Agent => *task = reading.cpu_seconds,
+        }
+        self.record.cpu_seconds = add(*task, *verifiers);
+        self.record.peak_memory_bytes =
+            self.record.peak_memory_bytes.max(reading.peak_memory_bytes);
+        self.check_limits(trial, role, &trial.allotment(environment), reading);
     }
 
-    /// Records that something inside the task container made it unusable.
-    pub fn sandbox_lost(&mut self, error: &SandboxError) {
-        self.record.agent_stop.get_or_insert(AgentStop::Crashed);
-        self.record.status = Status::SandboxLost;
-        self.record.reason = Some(error.to_string());
+    fn check_limits(
+        &mut self,
+        trial: &Trial<'_>,
+        role: Role,
+        allotment: &Allotment,
+        reading: &ResourceReading,
+    ) {
+        self.starved = self.starved.take().or(starvation::of_memory(reading, allotment));
+        for limit in allotment.reached(reading, trial.advice(role)) {
+            self.limit_reached(limit);
+        }
     }
 
-    pub fn graded(&mut self, Verdict { rewards, remark }: Verdict) {
+    /// Records that the agent or the tests ran out of time, after `elapsed` with this `share`.
+    pub fn ran_out_of_time(
+        &mut self,
+        trial: &Trial<'_>,
+        role: Role,
+        environment: &Environment,
+        share: CpuShare,
+        elapsed: Duration,
+    ) {
+        let Allotment { due, limits, .. } = trial.allotment(environment);
+        self.starved = self.starved.take().or(starvation::of_cpu(share, due.cpus, elapsed));
+        let has_more =
+            trial.engine.capabilities().machine.is_none_or(|it| limits.cpus < it.cpus.into());
+        if has_more && share.given_seconds >= AT_CPU_LIMIT * limits.cpus * elapsed.as_secs_f64() {
+            self.limit_reached(
+                trial.advice(role).on(&format!("CPU limit of {}", limits.cpus), "cpus"),
+            );
+        }
+    }
+
+    /// Names the limit, if one is why a container was lost.
+    pub fn container_lost(
+        &mut self,
+        trial: &Trial<'_>,
+        role: Role,
+        environment: &Environment,
+        failure: &Failure,
+    ) {
+        let allotment = trial.allotment(environment);
+        if failure.cause == Cause::OutOfStorage {
+            let limit = format!(
+                "storage limit of {} MB",
+                allotment.storage_mb.unwrap_or(DEFAULT_STORAGE_MB)
+            );
+            self.limit_reached(trial.advice(role).on(&limit, "storage_mb"));
+        }
+        let killed_for_memory = failure.cause == Cause::OutOfMemory;
+        self.check_limits(
+            trial,
+            role,
+            &allotment,
+            &ResourceReading { killed_for_memory, ..Default::default() },
+        );
+    }
+
+    pub fn limit_reached(&mut self, limit: String) {
+        if !self.record.limits_reached.contains(&limit) {
+            self.record.limits_reached.push(limit);
+        }
+    }
+
+    pub fn graded(&mut self, Verdict { rewards, remark, .. }: Verdict) {
         match rewards {
             Ok(rewards) => {
                 self.record.status = Status::Graded;
@@ -148,6 +251,9 @@ pub fn new_record(
         agent: entry.name.clone(),
         status: Status::Cancelled,
         reason: None,
+        cause: None,
+        blame: None,
+        limits_reached: Vec::new(),
         reward: None,
         rewards: Default::default(),
         steps: Vec::new(),
@@ -157,6 +263,7 @@ pub fn new_record(
         flags: Default::default(),
         usage: Default::default(),
         usage_is_self_reported: false,
+        call_failures: Default::default(),
         hashes: Hashes {
             agent: entry.hash.clone(),
             task: task.hash.clone(),
@@ -164,7 +271,7 @@ pub fn new_record(
         },
         image: images.map(|images| images.task.main.id.clone()),
         architecture: images.map(|images| images.task.main.architecture.clone()),
-        limits: settings.limits(task.environment.limits),
+        limits: Allotment::of(&task.environment, settings, None).limits,
         agent_network: settings.network.apply(&task.steps[0].agent.network),
         verifier_network: settings.verifier_network.apply(&task.steps[0].verifier.network),
         verifier_mode: task.verifier_mode(),
@@ -180,8 +287,9 @@ pub fn new_record(
 
 /// The record of a trial whose images could not be found, pulled or built.
 pub fn record_without_images(job: &Job, planned: &PlannedTrial, error: &Error) -> TrialRecord {
-    let reason = Some(format!("{error:#}"));
-    TrialRecord { status: Status::InfraError, reason, ..new_record(job, planned, None) }
+    let mut record = new_record(job, planned, None);
+    record.fail(Cause::of(error).because(error));
+    record
 }
 
 /// The record of a trial whose agent is known not to load. It earns what doing nothing earns.

@@ -42,7 +42,8 @@ pub async fn run(
         let began = Timestamp::now();
         let verifier =
             start_verifier(trial, 0).await?.context("the task has no separate verifier")?;
-        recorder.graded(grade_artifacts(trial, &trial.task.steps[0], &verifier, folder).await?);
+        let verdict = grade_artifacts(trial, 0, verifier, folder, recorder).await?;
+        recorder.graded(verdict);
         recorder.record.phases.verifier = Some(TimeSpan::since(began));
         Ok(())
     };

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::Exec;
-use drydock_core::{NetworkPolicy, OrLog, text};
+use drydock_core::{Cause, Failure, NetworkPolicy, OrLog, text};
 use drydock_inputs::task::{Healthcheck, Step};
-use drydock_sandbox::{Sandbox, SandboxError, Script, open_proxy};
+use drydock_sandbox::{Sandbox, Script, open_proxy};
 use tokio::time::{Instant, sleep};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
@@ -18,7 +18,7 @@ pub async fn prepare_step(
     step: &Step,
     network: &NetworkPolicy,
     folder: &Path,
-) -> Result<(), SandboxError> {
+) -> Result<(), Failure> {
     let user = &step.agent.user;
     if let Some(files) = &step.files {
         sandbox.upload(files, &sandbox.workdir).await?;
@@ -33,7 +33,7 @@ pub async fn prepare_step(
             let output = script.run(sandbox, &folder.join("setup.txt")).await?;
             if output.exit_code != Some(0) {
                 let last_line = text::last_lines(&output.stdout, 1).unwrap_or_default();
-                return Err(SandboxError::Broken(format!("setup.sh failed: {last_line}")));
+                return Err(Cause::ContainerBroken.because(format!("setup.sh failed: {last_line}")));
             }
         }
     }
@@ -47,7 +47,7 @@ pub async fn wait_until_healthy(
     sandbox: &Sandbox,
     check: &Healthcheck,
     user: Option<String>,
-) -> Result<(), SandboxError> {
+) -> Result<(), Failure> {
     let start_period_ends = Instant::now() + Duration::from_secs_f64(check.start_period_sec);
     let timeout = Duration::from_secs_f64(check.timeout_sec);
     let timeout_ms = Some(timeout.as_millis() as u64);
@@ -63,7 +63,7 @@ pub async fn wait_until_healthy(
         if counts && failures >= check.retries {
             let times = text::count(failures as usize, "time");
             let why = format!("the health check failed {times}: {}", check.command);
-            return Err(SandboxError::Broken(why));
+            return Err(Cause::ContainerBroken.because(why));
         }
         let pause = if counts { check.interval_sec } else { check.start_interval_sec };
         sleep(Duration::from_secs_f64(pause)).await;
@@ -72,7 +72,7 @@ pub async fn wait_until_healthy(
 
 /// Runs the hooks that prepare a step's artifacts. If one fails, its artifact is missing, and the
 /// tests judge that.
-pub async fn run_collect_hooks(sandbox: &Sandbox, step: &Step) -> Result<(), SandboxError> {
+pub async fn run_collect_hooks(sandbox: &Sandbox, step: &Step) -> Result<(), Failure> {
     for hook in &step.collect {
         let timeout = hook.timeout_sec.map_or(HOOK_TIMEOUT, |seconds| seconds.0);
         let exec = Exec {

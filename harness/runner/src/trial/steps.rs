@@ -2,54 +2,73 @@
 //! a turn and the tests grade it. Most tasks have one step.
 
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Result;
-use drydock_core::{NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan, make_step_folder};
+use drydock_core::awake::Stopwatch;
+use drydock_core::{
+    AgentStop, Blame, Cause, Failure, NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan,
+    make_step_folder,
+};
 use drydock_gateway::GatewaySession;
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::task::{RewardStrategy, Step};
 use drydock_sandbox::images::REPOSITORY;
-use drydock_sandbox::{Sandbox, SandboxError, open_proxy};
+use drydock_sandbox::{Sandbox, open_proxy};
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tracing::Instrument;
 
-use super::containers;
 use super::context::Trial;
 use super::grade::grade;
+use super::limits::Role;
 use super::recorder::Recorder;
 use super::setup::prepare_step;
 use super::verifier::Verdict;
+use super::{containers, control};
 use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Turn};
 
-/// Runs the trial. An error is the infrastructure's fault. Every other ending goes in the record.
+/// An agent that has used this share of its time may have stopped itself for lack of more.
+const NEARLY_ALL: f64 = 0.9;
+
+/// Runs the trial. A failure is the agent's only if the controls have found nothing else wrong.
 pub async fn run(
     trial: &Trial<'_>,
     agent: &Agent,
     folder: &Path,
     recorder: &mut Recorder,
-) -> Result<()> {
+) -> Result<(), Failure> {
     let began = Timestamp::now();
     let start = containers::start_task_and_agent(trial, agent);
     let (mut sandbox, runtime) = start.instrument(trial.enter(Phase::Starting)).await?;
     recorder.record.phases.environment_setup = Some(TimeSpan::since(began));
 
-    let mut steps = Steps { trial, agent, sandbox: &mut sandbox, trial_folder: folder, recorder };
-    let verdict = steps.run_all(runtime).await;
-    if verdict.is_err()
-        && let Some(reading) = sandbox.latest_reading().await
-    {
-        recorder.resources_used(reading.peak_memory_bytes, reading.cpu_seconds);
+    let images = &trial.images.task;
+    let client = sandbox.client.clone();
+    let mut steps =
+        Steps { trial, agent, sandbox: &mut sandbox, trial_folder: folder, recorder, index: 0 };
+    let verdict = tokio::select! {
+        verdict = steps.run_all(runtime) => verdict,
+        Err(failure) = control::check_entrypoint(trial, images, &client, None, folder) => return Err(failure),
+    };
+    let step = &trial.task.steps[steps.index];
+    if let Err(failure) = &verdict {
+        if let Some(reading) = sandbox.latest_reading().await {
+            recorder.resources_used(trial, Role::Task, images.environment, &reading);
+        }
+        recorder.container_lost(trial, Role::Task, images.environment, failure);
     }
-    drop(sandbox);
-    if let Err(SandboxError::Infrastructure(error)) = verdict {
-        return Err(error);
+    control::check_entrypoint(trial, images, &client, Some(Duration::ZERO), folder).await?;
+    drop((sandbox, client));
+    let needs_control = match &verdict {
+        Ok(verdict) => verdict.did_not_start,
+        Err(failure) if failure.blame() != Blame::Agent => return Err(failure.clone()),
+        // What the container has written was measured, and needs no more evidence.
+        Err(failure) => failure.cause != Cause::OutOfStorage,
+    };
+    if needs_control {
+        control::check_image(trial, images, step).await?;
     }
-    recorder.close_gateway().await?;
-    match verdict {
-        Ok(verdict) => recorder.graded(verdict),
-        Err(error) => recorder.sandbox_lost(&error),
-    }
+    recorder.graded(verdict?);
     Ok(())
 }
 
@@ -61,17 +80,19 @@ struct Steps<'a> {
     sandbox: &'a mut Sandbox,
     trial_folder: &'a Path,
     recorder: &'a mut Recorder,
+    /// The step that is running.
+    index: usize,
 }
 
 impl Steps<'_> {
     /// Runs the steps in order, until one earns no reward or less than its `min_reward`.
-    async fn run_all(&mut self, first_runtime: AgentRuntime) -> Result<Verdict, SandboxError> {
+    async fn run_all(&mut self, first_runtime: AgentRuntime) -> Result<Verdict, Failure> {
         let Self { trial, agent, .. } = *self;
-        let limits = trial.settings.agent_limits;
         let mut first_runtime = Some(first_runtime);
         let mut earned = Vec::new();
         let mut verdict = Verdict::no_reward("no step ran".to_owned());
         for (index, step) in trial.task.steps.iter().enumerate() {
+            self.index = index;
             let mut folder = self.trial_folder.to_owned();
             if let Some(name) = &step.name {
                 folder.extend(["steps", name]);
@@ -80,11 +101,12 @@ impl Steps<'_> {
             // The task's container lasts the whole trial, but the agent gets a new one for each step.
             let runtime = match first_runtime.take() {
                 Some(runtime) => runtime,
-                None => agent::start(agent, &trial.images.agent, &*trial.engine, limits).await?,
+                None => containers::start_agent(trial, agent, &*trial.engine).await?,
             };
             match self.begin_turn(index, &folder).await {
-                // Before its first turn, the agent cannot be the cause.
-                Err(error) if index == 0 => return Err(SandboxError::Infrastructure(error.into())),
+                Err(failure) if index == 0 => {
+                    return Err(failure.before_the_agent(Cause::Setup, ""));
+                }
                 begun => begun?,
             }
             self.take_turn(step, runtime, &folder).instrument(trial.enter(Phase::Agent)).await?;
@@ -115,7 +137,7 @@ impl Steps<'_> {
     }
 
     /// Gets the task container ready for a step, and tells its guest to accept the agent's commands.
-    async fn begin_turn(&mut self, index: usize, folder: &Path) -> Result<(), SandboxError> {
+    async fn begin_turn(&mut self, index: usize, folder: &Path) -> Result<(), Failure> {
         let Self { trial, agent, sandbox, .. } = self;
         let step = &trial.task.steps[index];
         let network = trial.settings.network.apply(&step.agent.network);
@@ -141,9 +163,11 @@ impl Steps<'_> {
         step: &Step,
         runtime: AgentRuntime,
         folder: &Path,
-    ) -> Result<(), SandboxError> {
-        let Self { trial, agent, sandbox, trial_folder, recorder } = self;
+    ) -> Result<(), Failure> {
+        let Self { trial, agent, sandbox, trial_folder, recorder, index } = self;
         let began = Timestamp::now();
+        let stopwatch = Stopwatch::start();
+        let before = sandbox.latest_reading().await.unwrap_or_default();
         let turn = &Turn {
             agent,
             task: trial.task,
@@ -164,13 +188,26 @@ impl Steps<'_> {
             error = sandbox.watch_disk() => return Err(error),
             stopped = agent::run(runtime, turn) => Some(stopped?),
         };
-        let was_halted = stopped.is_none();
-        recorder.agent_stopped(stopped, began);
+        let elapsed = stopwatch.elapsed();
+        let own = stopped.as_ref().and_then(|stopped| stopped.reading);
+        let timed_out = stopped.as_ref().is_some_and(|stopped| stopped.stop == AgentStop::Timeout);
+        let never_began = stopped.as_ref().is_some_and(|stopped| stopped.started_at.is_none());
+        recorder.agent_stopped(trial, stopped, began);
         let end_leftovers = ends_leftovers(trial, step);
-        recorder.guest_found(step, sandbox.call_guest(EndTurn { end_leftovers }).await?);
-        if was_halted {
-            recorder.close_gateway().await?;
+        let findings = sandbox.call_guest(EndTurn { end_leftovers }).await?;
+        let environment = &trial.task.environment;
+        recorder.resources_used(trial, Role::Task, environment, &findings.reading);
+        if timed_out && never_began || elapsed >= turn.timeout.mul_f64(NEARLY_ALL) {
+            let share =
+                findings.reading.cpu_share - before.cpu_share + own.unwrap_or_default().cpu_share;
+            recorder.ran_out_of_time(trial, Role::Task, environment, share, elapsed);
         }
+        if timed_out {
+            recorder.limit_reached(trial.advice(Role::Task).on_time("agent"));
+        }
+        recorder.overran |= elapsed + stopwatch.suspended() >= turn.timeout;
+        recorder.guest_found(step, findings);
+        recorder.judge_model_calls(*index + 1 == trial.task.steps.len()).await?;
         sandbox.check_storage().await
     }
 }

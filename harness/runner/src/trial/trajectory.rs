@@ -142,6 +142,9 @@ fn conversation(exchanges: Vec<Exchange>) -> Vec<Step> {
                 }
             }
         }
+        if exchange.usage.calls == 0 {
+            continue;
+        }
         unanswered.extend(exchange.tool_calls.iter().map(|call| (call.id.clone(), steps.len())));
         steps.push(Step {
             timestamp,
@@ -231,7 +234,8 @@ mod tests {
             text: String::new(),
             reasoning: String::new(),
             tool_calls,
-            usage: Usage { input_tokens: 100, ..Usage::default() },
+            usage: Usage { calls: 1, input_tokens: 100, ..Usage::default() },
+            errors: Vec::new(),
         };
         let arguments = r#"{"city": "Paris"}"#.into();
         let call = ToolCall { id: "1".into(), name: "weather".into(), arguments };

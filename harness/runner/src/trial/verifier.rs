@@ -4,11 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{ErrorKind, Kind, Output, ReadFile, Remove, Stat};
-use drydock_core::{NetworkPolicy, Rewards, text};
+use drydock_core::awake::Stopwatch;
+use drydock_core::{Failure, NetworkPolicy, Rewards, text};
 use drydock_inputs::task::Step;
-use drydock_sandbox::{ROOT, Sandbox, SandboxError, Script, open_proxy};
+use drydock_sandbox::{ROOT, Sandbox, Script, open_proxy};
 
 use super::context::Trial;
+use super::limits::Role;
+use super::recorder::Recorder;
 
 const LOGS: &str = "/logs/verifier";
 const MAX_REWARD_BYTES: usize = 64 << 10;
@@ -29,11 +32,13 @@ pub struct Verdict {
     pub rewards: Result<Rewards, String>,
     /// The last line that the tests printed, or a likelier cause of their failure.
     pub remark: Option<String>,
+    /// The shell could not start `test.sh`, or a program that it ended with.
+    pub did_not_start: bool,
 }
 
 impl Verdict {
     pub fn no_reward(why: String) -> Self {
-        Self { rewards: Err(why), remark: None }
+        Self { rewards: Err(why), remark: None, did_not_start: false }
     }
 
     pub fn passed(&self) -> bool {
@@ -47,7 +52,8 @@ pub async fn run_tests(
     step: &Step,
     sandbox: &Sandbox,
     folder: &Path,
-) -> Result<Verdict, SandboxError> {
+    recorder: &mut Recorder,
+) -> Result<Verdict, Failure> {
     install_tests(step, sandbox).await?;
     let network = trial.settings.verifier_network.apply(&step.verifier.network);
     let mut env = open_proxy(sandbox, &network).await?;
@@ -57,20 +63,35 @@ pub async fn run_tests(
     let timeout = trial.scaled(step.verifier.timeout);
     let script = Script { folder: "/tests", name: "test.sh", user, env, timeout };
     let log = folder.join("verifier/test-stdout.txt");
+    let before = sandbox.latest_reading().await.unwrap_or_default();
+    let stopwatch = Stopwatch::start();
     // What the agent left running, or wrote for the tests to run, can fill the disk too.
     let output = tokio::select! {
         output = script.run(sandbox, &log) => output?,
         error = sandbox.watch_disk() => return Err(error),
     };
     sandbox.check_storage().await?;
+    let printed = output.stdout.text();
+    let mut reading = sandbox.latest_reading().await.unwrap_or_default();
+    // A test that fills /dev/shm may empty it again before the guest has looked.
+    reading.shm_was_full |= printed.contains("No space left") && printed.contains("/dev/shm");
+    let role = if step.separate.is_some() { Role::Verifier } else { Role::Task };
+    let environment = step.separate.as_ref().unwrap_or(&trial.task.environment);
+    recorder.resources_used(trial, role, environment, &reading);
+    if output.timed_out {
+        let share = reading.cpu_share - before.cpu_share;
+        recorder.ran_out_of_time(trial, role, environment, share, stopwatch.elapsed());
+        recorder.limit_reached(trial.advice(role).on_time("verifier"));
+    }
     let rewards = match output.timed_out {
         true => Err(format!("the tests were stopped after {} s", timeout.as_secs_f64())),
         false => read_rewards(sandbox, &output).await?,
     };
     sandbox.download_logs(LOGS, &folder.join("verifier")).await?;
 
-    let mut verdict = Verdict { rewards, remark: text::last_lines(&output.stdout, 1) };
-    let printed = output.stdout.text();
+    let did_not_start = rewards.is_err() && matches!(output.exit_code, Some(126 | 127));
+    let mut verdict =
+        Verdict { rewards, remark: text::last_lines(&output.stdout, 1), did_not_start };
     let looks_offline = || OFFLINE_SYMPTOMS.iter().any(|symptom| printed.contains(symptom));
     if !verdict.passed() && network != NetworkPolicy::Public && looks_offline() {
         let hint =
@@ -87,7 +108,7 @@ pub async fn run_tests(
 }
 
 /// Removes whatever the agent put where the tests and the reward go, and copies the tests in.
-async fn install_tests(step: &Step, sandbox: &Sandbox) -> Result<(), SandboxError> {
+pub async fn install_tests(step: &Step, sandbox: &Sandbox) -> Result<(), Failure> {
     let root = || Some(ROOT.into());
     let logs = sandbox.call(Stat { no_follow: true, user: root(), ..Stat::new("/logs") }).await?;
     if logs.is_some_and(|found| found.kind != Kind::Dir) {
@@ -108,7 +129,7 @@ async fn install_tests(step: &Step, sandbox: &Sandbox) -> Result<(), SandboxErro
 async fn read_rewards(
     sandbox: &Sandbox,
     output: &Output,
-) -> Result<Result<Rewards, String>, SandboxError> {
+) -> Result<Result<Rewards, String>, Failure> {
     type Parser = fn(&[u8]) -> Result<Rewards, String>;
     for (name, parse) in
         [("reward.json", Rewards::from_json as Parser), ("reward.txt", Rewards::from_text)]

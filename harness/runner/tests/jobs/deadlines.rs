@@ -46,7 +46,11 @@ async fn tests_that_time_out_give_no_reward_even_if_they_wrote_one() {
 
     let record = only_record(&job);
     assert_eq!((record.status, record.reward), (Status::NoReward, None));
-    assert_eq!(record.reason.as_deref(), Some("the tests were stopped after 50 s"));
+    let reason = record.reason.as_deref().unwrap();
+    assert!(
+        reason.starts_with("the tests were stopped after 50 s; raise the verifier's time limit"),
+        "{reason}"
+    );
     assert_eq!(fixture.finish_times(), [60]);
 }
 

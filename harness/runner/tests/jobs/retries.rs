@@ -43,7 +43,17 @@ async fn a_container_that_the_agent_wrecks_earns_no_retry() {
 
     assert_eq!(only_record(&job).status, Status::SandboxLost);
     assert_eq!(job.results.score(), Some(0.0));
-    assert_eq!(fixture.engine.state().starts, 1);
+    // The second container is the control.
+    assert_eq!((only_record(&job).retries, fixture.engine.state().starts), (0, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrecked_container_is_not_the_agent_s_while_no_fresh_one_starts() {
+    let fixture = Fixture::with_concurrency(1);
+    fixture.engine.update(|state| state.failing_starts = vec![2, 4, 6]);
+    let job = fixture.run(fixture.request(Task { solution: "freeze", ..TASK }, 1)).await;
+
+    assert_eq!((only_record(&job).status, job.results.score()), (Status::InfraError, None));
 }
 
 #[tokio::test(start_paused = true)]

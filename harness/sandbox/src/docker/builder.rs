@@ -59,6 +59,10 @@ impl Builder for Daemon {
         host::run(command.arg(archive).arg(tag), TRANSFER_TIMEOUT).await
     }
 
+    async fn remove(&self, tag: &str) -> Result<()> {
+        host::run(command(self)?.args(["rmi", tag]), API_TIMEOUT).await
+    }
+
     fn program(&self) -> Result<&'static str> {
         let order = if self.is_podman { ["podman", "docker"] } else { ["docker"; 2] };
         let found = order.into_iter().find(|program| host::has(program));

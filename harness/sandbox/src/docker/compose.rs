@@ -78,6 +78,7 @@ fn confine(daemon: &Daemon, name: &str, project: &ComposeProject, spec: &Contain
         "pids_limit": spec.limits.processes, "deploy": {}, "volumes": volumes,
     });
     members(main).extend(overrides.as_object().cloned().unwrap_or_default());
+    members(main).extend(spec.shm_mb.map(|mb| ("shm_size".to_owned(), (mb << 20).into())));
     model
 }
 

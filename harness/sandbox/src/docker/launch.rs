@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bollard::container::LogOutput;
-use bollard::errors::Error as ApiError;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::AttachContainerOptions;
 use drydock_bridge::rpc;
@@ -16,16 +15,7 @@ use super::container::{BRIDGE, DockerContainer, NO_NETWORK};
 use super::daemon::{Daemon, call};
 use super::volume::GuestVolume;
 use super::{compose, network_disabled};
-use crate::engine::{ContainerSpec, Unavailable, guest};
-
-/// The engine's words for a machine that has run out of something. No image is to blame for that.
-const EXHAUSTION: [&str; 5] = [
-    "no space left",
-    "cannot allocate memory",
-    "too many open files",
-    "resource temporarily unavailable",
-    "input/output error",
-];
+use crate::engine::{ContainerSpec, guest};
 
 /// A running container, and the client for its guest.
 pub type Launched = (DockerContainer, rpc::Client);
@@ -49,16 +39,13 @@ impl Launcher {
             self.configure(&client, &spec).await?;
             anyhow::Ok((container, client))
         };
-        let start = async {
-            self.volume.ensure_exists(&spec.image).await?;
-            match attempt().await {
-                Ok(launched) => return Ok(launched),
-                Err(error) => tracing::warn!("retrying with the guest copied anew: {error:#}"),
-            }
-            self.volume.fill(&spec.image).await?;
-            attempt().await
-        };
-        start.await.map_err(|it| if is_exhaustion(&it) { Unavailable(it).into() } else { it })
+        self.volume.ensure_exists(&spec.image).await?;
+        match attempt().await {
+            Ok(launched) => return Ok(launched),
+            Err(error) => tracing::warn!("retrying with the guest copied anew: {error:#}"),
+        }
+        self.volume.fill(&spec.image).await?;
+        attempt().await
     }
 
     /// Starts a container in which only the guest runs, until [`Self::configure`] is called.
@@ -124,6 +111,7 @@ impl Launcher {
             memory,
             memory_swap: memory,
             nano_cpus: can_limit_cpus.then_some((cpus * 1e9) as i64),
+            shm_size: spec.shm_mb.map(|mb| (mb as i64).saturating_mul(1 << 20)),
             pids_limit: Some(spec.limits.processes.into()),
             ..HostConfig::default()
         };
@@ -147,11 +135,4 @@ impl Launcher {
             ..ContainerCreateBody::default()
         }
     }
-}
-
-fn is_exhaustion(error: &anyhow::Error) -> bool {
-    let Some(ApiError::DockerResponseServerError { message, .. }) = error.downcast_ref() else {
-        return false;
-    };
-    EXHAUSTION.iter().any(|words| message.contains(words))
 }

@@ -5,11 +5,11 @@
 //! its `/etc/hosts` is empty, it may have IPv6, and it can never be connected. A task's tests might
 //! notice those differences, so only confined containers are made this way.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use drydock_bridge::{Environment, WriteFile, rpc};
+use drydock_core::Cause;
 use drydock_guest::{GuestMethod, Interfaces};
 
-use crate::engine::Unavailable;
 use crate::engine::timeout::{engine_timeout, within};
 
 const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
@@ -29,7 +29,8 @@ pub async fn set_up(client: &rpc::Client) -> Result<()> {
         within(engine_timeout(), async { Ok(tokio::try_join!(interfaces, hosts)?) }).await?;
     ensure!(
         interfaces.is_empty(),
-        Unavailable(anyhow!("the engine gave an offline container {}", interfaces.join(", ")))
+        Cause::Engine
+            .because(format!("the engine gave an offline container {}", interfaces.join(", ")))
     );
     Ok(())
 }

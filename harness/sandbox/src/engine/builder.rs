@@ -8,6 +8,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::Deserialize;
 
+/// The label of a built image that holds its [`Image::parent_ids`].
+pub(crate) const PARENTS_LABEL: &str = "drydock.parents";
+
 /// Builds, pulls and stores images. Docker is its own builder. A cluster borrows a local Docker.
 #[async_trait]
 pub trait Builder: Send + Sync {
@@ -21,6 +24,8 @@ pub trait Builder: Send + Sync {
     async fn push(&self, id: &str, name: &str) -> Result<()>;
     /// Makes an image of a root filesystem's tar archive. `changes` are Dockerfile lines.
     async fn import(&self, archive: &Path, tag: &str, changes: &[&str]) -> Result<()>;
+    /// Removes the image that has this tag.
+    async fn remove(&self, tag: &str) -> Result<()>;
     /// The program that builds and pulls, or an error if it is not installed.
     fn program(&self) -> Result<&'static str>;
 }
@@ -56,6 +61,8 @@ pub struct Image {
     pub workdir: Option<String>,
     /// Its `ENTRYPOINT`.
     pub entrypoint: Vec<String>,
+    /// If drydock built it: the ids that its parents had then, of those that the builder held.
+    pub parent_ids: Vec<String>,
 }
 
 /// An image as Docker's API or a registry describes it.
@@ -77,6 +84,7 @@ struct ImageConfig {
     user: Option<String>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 impl ImageDescription {
@@ -84,7 +92,9 @@ impl ImageDescription {
     pub(crate) fn into_image(self, name: &str) -> Image {
         let config = self.config.unwrap_or_default();
         let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
+        let parents = config.labels.as_ref().and_then(|labels| labels.get(PARENTS_LABEL));
         Image {
+            parent_ids: parents.iter().flat_map(|ids| ids.split(',')).map(Into::into).collect(),
             id: self.id.unwrap_or_else(|| name.to_owned()),
             architecture: self.architecture.unwrap_or_default(),
             env: variables.map(|(name, value)| (name.into(), value.into())).collect(),

@@ -55,6 +55,8 @@ pub struct ContainerSpec {
     pub limits: Limits,
     /// How much it may write over its image, if not [`DEFAULT_STORAGE_MB`].
     pub storage_mb: Option<u64>,
+    /// The size of its `/dev/shm`, if not the engine's default.
+    pub shm_mb: Option<u64>,
     /// It starts with a network.
     pub online: bool,
     /// It may be put online later.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
 use drydock_bridge::rpc;
+use drydock_core::awake;
 use drydock_guest::{Configure, GuestMethod};
 
 use super::timeout::engine_timeout;
@@ -58,7 +59,7 @@ impl Program {
 /// Sets up the container at the other end of `client`.
 pub(crate) async fn configure(client: &rpc::Client, configure: &Configure) -> Result<()> {
     let configured =
-        tokio::time::timeout(engine_timeout(), client.call(Configure::METHOD, configure)).await;
+        awake::timeout(engine_timeout(), client.call(Configure::METHOD, configure)).await;
     configured
         .context("the container does not answer")?
         .context("the container could not be set up")

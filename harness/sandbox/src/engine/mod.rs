@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub(crate) use builder::ImageDescription;
 pub use builder::{Build, Builder, Image};
+pub(crate) use builder::{ImageDescription, PARENTS_LABEL};
 pub use container::{
     ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, Shell,
 };
 use drydock_bridge::rpc;
 use drydock_core::{Events, Placement};
-pub use error::{NoEngine, Unavailable};
+pub use error::NoEngine;
 use futures_util::future::BoxFuture;
 pub use registry::Registry;
 pub use timeout::{configured_timeout, engine_timeout};
@@ -77,11 +77,6 @@ pub trait Engine: Send + Sync {
 
     /// Whether it answers a request now.
     async fn is_answering(&self) -> bool;
-
-    /// Whether its builder answers now. A builder that was never needed counts as answering.
-    async fn builder_is_answering(&self) -> bool {
-        self.is_answering().await
-    }
 
     /// Starts to remove, in the background, what killed drydock processes left.
     fn sweep_in_background(&self);
@@ -154,11 +149,6 @@ pub async fn start_together<F: Future>(
         }
     }
     start(engine.clone()).await
-}
-
-/// Whether `error`, from building or starting an image, is the engine's fault and not the image's.
-pub async fn is_engine_fault(engine: &dyn Engine, error: &anyhow::Error) -> bool {
-    error.is::<Unavailable>() || !engine.builder_is_answering().await
 }
 
 /// One line of `drydock doctor`: how well something is, what it is, and what was found.

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, anyhow, ensure};
 use docker_credential::DockerCredential::UsernamePassword;
 use docker_credential::{get_credential, get_podman_credential};
-use drydock_core::digest;
+use drydock_core::{Cause, digest};
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::errors::{OciDistributionError as RegistryError, OciErrorCode};
 use oci_client::manifest::ImageIndexEntry;
@@ -16,7 +16,6 @@ use serde_json::json;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::builder::{Image, ImageDescription};
-use super::error::Unavailable;
 use super::guest::Program;
 use super::timeout::API_TIMEOUT;
 
@@ -68,7 +67,7 @@ impl Registry {
             Err(error) if error.is::<Denied>() => Box::pin(self.guest()).await.map(|_| None),
             found => found,
         };
-        found.map_err(|error| Unavailable(error).into())
+        found.map_err(|error| Cause::Engine.because(error).into())
     }
 
     /// The image `name` as its registry has it now.
@@ -200,7 +199,7 @@ fn explain(error: RegistryError, image: &Reference, verb: &str) -> anyhow::Error
     } else if lacks_platform {
         anyhow!(message)
     } else {
-        Unavailable(anyhow!(message)).into()
+        Cause::Engine.because(message).into()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use drydock_core::awake;
 
 const VARIABLE: &str = "DRYDOCK_ENGINE_TIMEOUT";
 
@@ -13,8 +14,8 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Returns the result of `call`, or an error once it has taken `limit`.
 pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    let answer = tokio::time::timeout(limit, call).await;
-    answer.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limit.as_secs())))
+    let answer = awake::timeout(limit, call).await;
+    answer.unwrap_or_else(|| Err(anyhow!("no answer within {} s", limit.as_secs())))
 }
 
 /// How long an engine gets to answer: `DRYDOCK_ENGINE_TIMEOUT` seconds, or else two minutes.

@@ -66,9 +66,12 @@ impl Guest {
         })
     }
 
-    /// Runs the script whose path is the command.
+    /// Runs the script whose path is the command, or else the command as one line of a script.
     async fn exec(&self, exec: Exec) -> Result<Output> {
-        let mut script = Script::load(&self.files, exec.command).await?;
+        let mut script = match exec.command.starts_with('/') {
+            true => Script::load(&self.files, exec.command).await?,
+            false => Script::of(&exec.command),
+        };
         let mut output = Output::default();
         let run = async {
             while output.exit_code.is_none() {
@@ -103,5 +106,5 @@ async fn watch_disk(watch: WatchDisk) -> ResourceReading {
     if watch.below < FREE_BYTES {
         sleep(Duration::from_millis(watch.within_ms.into())).await;
     }
-    ResourceReading { free_bytes: FREE_BYTES, peak_memory_bytes: None, cpu_seconds: None }
+    ResourceReading { free_bytes: FREE_BYTES, ..ResourceReading::default() }
 }

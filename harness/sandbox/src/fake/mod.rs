@@ -185,6 +185,10 @@ impl Builder for FakeEngine {
         bail!("the fake engine cannot import")
     }
 
+    async fn remove(&self, _tag: &str) -> Result<()> {
+        bail!("the fake engine cannot remove an image")
+    }
+
     fn program(&self) -> Result<&'static str> {
         bail!("the fake engine has no build program")
     }

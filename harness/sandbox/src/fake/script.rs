@@ -16,7 +16,11 @@ impl Script {
     pub(super) async fn load(files: &Files, path: String) -> Result<Self> {
         let read = files.request(ReadFile { path, ..ReadFile::default() }.into()).await?;
         let Reply::ReadFile(content) = read else { unreachable!("a reply matches its request") };
-        Ok(Self(content.data.text().lines().map(str::to_owned).collect()))
+        Ok(Self::of(&content.data.text()))
+    }
+
+    pub(super) fn of(lines: &str) -> Self {
+        Self(lines.lines().map(str::to_owned).collect())
     }
 
     /// Runs the next line. `freeze` cancels `frozen`.

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use drydock_core::Cause;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::engine::{Image, Unavailable};
+use crate::engine::Image;
 
 type Outcome = Result<Image>;
 
@@ -23,10 +24,7 @@ impl<K: Eq + Hash> Memo<K> {
         let cell = self.0.lock().await.entry(key).or_default().clone();
         match cell.get_or_init(|| work).await {
             Ok(image) => Ok(image.clone()),
-            Err(error) if error.is::<Unavailable>() => {
-                Err(Unavailable(anyhow!("{error:#}")).into())
-            }
-            Err(error) => Err(anyhow!("{error:#}")),
+            Err(error) => Err(Cause::of(error).because(error).into()),
         }
     }
 }

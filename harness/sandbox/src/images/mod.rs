@@ -1,6 +1,7 @@
 //! Gets each image once. An image is found, pulled, or built under a tag that is its content's hash.
 
 mod base;
+mod build;
 mod dockerfile;
 mod memo;
 mod pull;
@@ -13,13 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::{Events, ImageSource, OrLog, digest, host};
+use drydock_core::{Cause, Events, ImageSource, OrLog, digest, host};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 pub use self::base::{BASE, can_bootstrap};
 use self::memo::Memo;
 use self::pull::check_may_pull;
-use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine, Unavailable};
+use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine};
 use crate::retry::retry;
 
 /// Every image that drydock builds is a tag of this repository.
@@ -182,12 +183,15 @@ impl Images {
         let hashing = tokio::task::spawn_blocking(move || digest::of_context(&folder, mode_mask));
         let mut identity = hashing.await?? + &digest::of_bytes(text) + &source.flags.join("\n");
         if parents.iter().any(|parent| is_base(parent)) {
-            identity += &self.get_named(BASE).await.map_err(Unavailable)?.id;
+            identity += &self.get_named(BASE).await?.id;
         }
 
         let (tag, existing) = self.lock_and_find(&identity).await?;
         let build = async {
-            if let Some(image) = existing {
+            let others = Vec::from_iter(parents.iter().filter(|parent| !is_base(parent)).cloned());
+            if let Some(image) = existing
+                && !self.is_stale(&image, &others).await?
+            {
                 return Ok(image);
             }
             let is_vetted = |parent: &&str| source.parents_are_vetted || is_base(parent);
@@ -207,9 +211,7 @@ impl Images {
                 fresh: self.force_build,
                 flags: &[source.flags.as_slice(), &[format!("--file={}", file.display())]].concat(),
             };
-            // With no network, only a restart of the engine could make another try end otherwise.
-            let pauses = if source.offline { &[Duration::ZERO] } else { RETRY_PAUSES };
-            retry(pauses.iter().copied(), is_worth_retrying, || builder.build(&build)).await?;
+            self.run_build(builder, &build, &others).await?;
             self.publish_built(&tag).await
         };
         let built = self.runnable.once(tag.clone(), Box::pin(build)).await;
@@ -225,9 +227,9 @@ impl Images {
             for parent in parents {
                 self.get_in_builder(parent).await?;
             }
-            Ok(builder)
+            anyhow::Ok(builder)
         };
-        ready.await.map_err(|error| Unavailable(error).into())
+        ready.await.map_err(|error| Cause::Engine.because(error).into())
     }
 
     /// Waits for a turn to build, and announces it.
@@ -283,7 +285,7 @@ async fn push(builder: &dyn Builder, to: &Registry, image: &Image, tag: &str) ->
         to.own(tag).await?.context("the registry does not have it afterwards")
     };
     let pushed = push.await.with_context(|| format!("{name} could not be pushed"));
-    pushed.map_err(|error| Unavailable(error).into())
+    pushed.map_err(|error| Cause::Engine.because(error).into())
 }
 
 async fn just_made(builder: &dyn Builder, tag: &str) -> Result<Image> {

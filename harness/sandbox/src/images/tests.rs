@@ -53,6 +53,10 @@ impl Builder for BuildOnly {
         bail!("it cannot import")
     }
 
+    async fn remove(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     fn program(&self) -> Result<&'static str> {
         Ok("none")
     }
@@ -120,5 +124,6 @@ async fn two_jobs_build_one_image_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_whose_three_tries_fail_does_not_fail_the_other() {
-    assert_eq!(two_jobs(3).await, (1, 4));
+    // The fourth build is the control.
+    assert_eq!(two_jobs(4).await, (1, 5));
 }

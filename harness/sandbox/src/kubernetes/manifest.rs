@@ -45,6 +45,9 @@ impl Template<'_> {
             let operator = if taint.value.is_some() { "Equal" } else { "Exists" };
             json!({"key": taint.key, "operator": operator, "value": taint.value, "effect": taint.effect})
         });
+        let shm = spec.shm_mb.map(|mb| json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": format!("{mb}Mi")}}));
+        let volumes =
+            Value::from_iter([json!({"name": "guest", "emptyDir": {}})].into_iter().chain(shm));
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -63,7 +66,7 @@ impl Template<'_> {
             },
             "spec": {
                 "containers": [self.link_container(spec.online), main_container(spec)],
-                "volumes": [{"name": "guest", "emptyDir": {}}],
+                "volumes": volumes,
                 "restartPolicy": "Never",
                 "activeDeadlineSeconds": self.lifetime.as_secs().min(i32::MAX as u64),
                 "terminationGracePeriodSeconds": 1,
@@ -113,12 +116,14 @@ fn main_container(spec: &ContainerSpec) -> Value {
         "capabilities": {"drop": ["ALL"], "add": guest::CAPABILITIES},
         "allowPrivilegeEscalation": false,
     });
+    let guest = json!({"name": "guest", "mountPath": guest::FOLDER, "readOnly": true});
+    let shm = spec.shm_mb.map(|_| json!({"name": "shm", "mountPath": "/dev/shm"}));
     json!({
         "name": MAIN,
         "image": spec.image,
         "command": [guest::PROGRAM, "linked"],
         "workingDir": "/",
-        "volumeMounts": [{"name": "guest", "mountPath": guest::FOLDER, "readOnly": true}],
+        "volumeMounts": Value::from_iter([guest].into_iter().chain(shm)),
         "resources": {
             "requests": resources(spec.storage_mb.unwrap_or(STORAGE_REQUEST_MB)),
             "limits": resources(spec.storage_mb.unwrap_or(DEFAULT_STORAGE_MB)),

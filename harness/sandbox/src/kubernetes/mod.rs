@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drydock_bridge::rpc;
 use drydock_core::text::count;
-use drydock_core::{Events, OrLog, Placement};
+use drydock_core::{Cause, Events, OrLog, Placement};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -34,7 +34,7 @@ use crate::docker::Daemon;
 use crate::engine::Health::{Good, Limited};
 use crate::engine::{
     Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, EngineKind, Features,
-    NoEngine, Registry, SharedEngine, StartGroup, Unavailable, guest,
+    NoEngine, Registry, SharedEngine, StartGroup, guest,
 };
 
 /// The lifetime of a pod that belongs to no trial.
@@ -164,7 +164,8 @@ impl Engine for Cluster {
             }
             started => started,
         };
-        started.map_err(|it| if it.is::<BadImage>() { it } else { Unavailable(it).into() })
+        started
+            .map_err(|it| if it.is::<BadImage>() { it } else { Cause::Engine.because(it).into() })
     }
 
     /// No pod is started early, since it would take up room while it waited.
@@ -186,7 +187,7 @@ impl Engine for Cluster {
     async fn builder(&self) -> Result<&dyn Builder> {
         let builder = self.shared.builder.get_or_try_init(Daemon::connect).await;
         let why = "an image has to be built; --build-only does that on a machine with Docker";
-        Ok(builder.map_err(|error| Unavailable(error.context(why)))?)
+        Ok(builder.map_err(|error| Cause::Engine.because(error.context(why)))?)
     }
 
     fn registry(&self) -> Option<&Registry> {
@@ -195,11 +196,6 @@ impl Engine for Cluster {
 
     async fn is_answering(&self) -> bool {
         self.shared.api.ping().await.or_log("reaching the cluster").is_some()
-    }
-
-    async fn builder_is_answering(&self) -> bool {
-        let Some(builder) = self.shared.builder.get() else { return true };
-        builder.ping().await.or_log("reaching the builder").is_some()
     }
 
     fn sweep_in_background(&self) {

@@ -7,6 +7,6 @@ mod storage;
 mod tunnel;
 mod watch_disk;
 
-pub use running::{Sandbox, SandboxError};
+pub use running::Sandbox;
 pub use script::Script;
 pub use spec::{ROOT, SandboxSpec};

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use drydock_bridge::{
     Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
 };
+use drydock_core::{Cause, Failure, awake};
 use drydock_guest::{GuestMethod, Listen};
 use tokio::io::DuplexStream;
 use tokio::sync::Mutex;
@@ -38,27 +39,8 @@ pub struct Sandbox {
     pub container: Box<dyn Container>,
     can_switch_network: bool,
     online: bool,
+    pub(super) due_cpus: f64,
     pub(super) storage: Mutex<StorageBudget>,
-}
-
-/// Why work in a sandbox cannot go on.
-#[derive(Debug, thiserror::Error)]
-pub enum SandboxError {
-    /// The engine, an image, this machine's disk or the provider failed.
-    #[error("{0:#}")]
-    Infrastructure(#[from] anyhow::Error),
-    /// The container exceeded its memory limit.
-    #[error("the container ran out of memory")]
-    OutOfMemory,
-    /// What ran inside made the container useless.
-    #[error("{0}")]
-    Broken(String),
-}
-
-impl From<std::io::Error> for SandboxError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Infrastructure(error.into())
-    }
 }
 
 impl Sandbox {
@@ -67,7 +49,7 @@ impl Sandbox {
         let workdir = spec.workdir();
         let user = spec.user();
         let services = spec.compose.iter().flat_map(|it| it.images.keys().cloned()).collect();
-        let SandboxSpec { storage_mb, online, .. } = spec;
+        let SandboxSpec { storage_mb, online, due_cpus, .. } = spec;
         let (container, client) = engine.start(spec.into_container_spec()).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
@@ -77,6 +59,7 @@ impl Sandbox {
             client,
             container,
             online,
+            due_cpus,
             can_switch_network: engine.capabilities().features.switch_network,
             storage: Mutex::new(StorageBudget::new(storage_mb.unwrap_or(DEFAULT_STORAGE_MB))),
         })
@@ -98,12 +81,12 @@ impl Sandbox {
     }
 
     /// Calls one of the guest's own methods.
-    pub async fn call_guest<C: GuestMethod>(&self, method: C) -> Result<C::Output, SandboxError> {
+    pub async fn call_guest<C: GuestMethod>(&self, method: C) -> Result<C::Output, Failure> {
         self.must_succeed(CALL_TIMEOUT, self.client.call(C::METHOD, method)).await
     }
 
     /// Carries out a quick operation that a healthy container never refuses.
-    pub async fn call<O: Operation>(&self, operation: O) -> Result<O::Output, SandboxError> {
+    pub async fn call<O: Operation>(&self, operation: O) -> Result<O::Output, Failure> {
         self.must_succeed(CALL_TIMEOUT, self.environment.call(operation)).await
     }
 
@@ -112,13 +95,13 @@ impl Sandbox {
         &self,
         operation: O,
         limit: Duration,
-    ) -> Result<Result<O::Output, Error>, SandboxError> {
+    ) -> Result<Result<O::Output, Error>, Failure> {
         self.with_deadline(limit.saturating_add(CALL_TIMEOUT), self.environment.call(operation))
             .await
     }
 
     /// Copies a file, or a folder's content, in as root.
-    pub async fn upload(&self, local: &Path, remote: &str) -> Result<(), SandboxError> {
+    pub async fn upload(&self, local: &Path, remote: &str) -> Result<(), Failure> {
         self.must_succeed(TRANSFER_TIMEOUT, self.environment.upload(local, remote, Some(ROOT)))
             .await
     }
@@ -130,26 +113,26 @@ impl Sandbox {
         local: &Path,
         allowance: &mut Allowance,
         wanted: &(dyn Fn(&str) -> bool + Sync),
-    ) -> Result<Vec<Skipped>, SandboxError> {
+    ) -> Result<Vec<Skipped>, Failure> {
         let download = self.environment.download(remote, local, Some(ROOT), allowance, wanted);
         self.must_succeed(TRANSFER_TIMEOUT, download).await
     }
 
     /// Saves a folder of logs, up to 100 MiB and 2,000 entries.
-    pub async fn download_logs(&self, remote: &str, local: &Path) -> Result<(), SandboxError> {
+    pub async fn download_logs(&self, remote: &str, local: &Path) -> Result<(), Failure> {
         let mut allowance = Allowance { bytes: 100 << 20, entries: 2_000 };
         self.download(remote, local, &mut allowance, &|_| true).await.map(drop)
     }
 
     /// Leaves an empty folder at `path`, open to every user, whatever was there.
-    pub async fn reset_folder(&self, path: &str) -> Result<(), SandboxError> {
+    pub async fn reset_folder(&self, path: &str) -> Result<(), Failure> {
         let root = || Some(ROOT.to_owned());
         let remove = Remove { path: path.into(), recursive: true, user: root() };
         if let Err(refusal) = self.try_call(remove, TRANSFER_TIMEOUT).await? {
             // A volume's root cannot be removed, but by now it is empty.
             let rest = Walk { path: path.into(), limit: Some(1), user: root(), ..Walk::default() };
             if !self.call(rest).await?.entries.is_empty() {
-                return Err(SandboxError::Broken(refusal.message));
+                return Err(Cause::ContainerBroken.because(refusal.message));
             }
         }
         self.call(MakeDir { path: path.into(), mode: Some(0o777), user: root() }).await
@@ -161,7 +144,7 @@ impl Sandbox {
         &self,
         port: u16,
         serve: impl Fn(DuplexStream) -> F + Send + 'static,
-    ) -> Result<u16, SandboxError> {
+    ) -> Result<u16, Failure> {
         let port = self.call_guest(Listen { port }).await?;
         tokio::spawn(tunnel::accept_all(self.client.clone(), port, serve).in_current_span());
         Ok(port)
@@ -173,12 +156,14 @@ impl Sandbox {
     }
 
     /// Waits for the container's stream to end, and says whose fault that is.
-    pub async fn loss_cause(&self) -> SandboxError {
+    pub async fn loss_cause(&self) -> Failure {
         match self.client.closed().await {
             cause if cause.kind == ErrorKind::Closed => {
                 self.diagnose(true, "the container's PID 1 was killed").await
             }
-            cause => SandboxError::Broken(format!("the container broke the protocol: {cause}")),
+            cause => {
+                Cause::ContainerBroken.because(format!("the container broke the protocol: {cause}"))
+            }
         }
     }
 
@@ -186,10 +171,10 @@ impl Sandbox {
         &self,
         limit: Duration,
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, SandboxError> {
+    ) -> Result<T, Failure> {
         self.with_deadline(limit, call)
             .await?
-            .map_err(|refusal| SandboxError::Broken(refusal.message))
+            .map_err(|refusal| Cause::ContainerBroken.because(refusal.message))
     }
 
     /// The outer error means that the sandbox is lost. The inner one is the guest's refusal.
@@ -197,23 +182,25 @@ impl Sandbox {
         &self,
         limit: Duration,
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<Result<T, Error>, SandboxError> {
-        match tokio::time::timeout(limit, call).await {
-            Ok(Err(error)) if error.kind == ErrorKind::Closed => Err(self.loss_cause().await),
-            Ok(Err(error)) if error.kind == ErrorKind::Own => Err(anyhow!(error).into()),
-            Ok(answer) => Ok(answer),
-            Err(_) => Err(self.diagnose(false, "the container stopped answering").await),
+    ) -> Result<Result<T, Error>, Failure> {
+        match awake::timeout(limit, call).await {
+            Some(Err(error)) if error.kind == ErrorKind::Closed => Err(self.loss_cause().await),
+            Some(Err(error)) if error.kind == ErrorKind::Own => {
+                Err(Cause::Unclassified.because(error))
+            }
+            Some(answer) => Ok(answer),
+            None => Err(self.diagnose(false, "the container stopped answering").await),
         }
     }
 
-    async fn diagnose(&self, ended: bool, symptom: &str) -> SandboxError {
+    async fn diagnose(&self, ended: bool, symptom: &str) -> Failure {
         match self.container.exit_cause(ended).await {
-            ExitCause::Infrastructure(error) => SandboxError::Infrastructure(error),
-            ExitCause::OutOfMemory => SandboxError::OutOfMemory,
+            ExitCause::Infrastructure(error) => Cause::Engine.because(error),
+            ExitCause::OutOfMemory => Cause::OutOfMemory.because("the container ran out of memory"),
             ExitCause::OutOfStorage(how) => {
-                SandboxError::Broken(format!("the container outgrew its storage: {how}"))
+                Cause::OutOfStorage.because(format!("the container outgrew its storage: {how}"))
             }
-            ExitCause::Broken => SandboxError::Broken(symptom.to_owned()),
+            ExitCause::Broken => Cause::ContainerBroken.because(symptom),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{Exec, Kind, Output, ReadFile, Walk, WriteFile};
-use drydock_core::Variables;
+use drydock_core::{Cause, Failure, Variables};
 
-use super::running::{Sandbox, SandboxError};
+use super::running::Sandbox;
 use super::spec::ROOT;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -27,7 +27,7 @@ pub struct Script<'a> {
 
 impl Script<'_> {
     /// Runs it, and saves what it printed as `log`.
-    pub async fn run(self, sandbox: &Sandbox, log: &Path) -> Result<Output, SandboxError> {
+    pub async fn run(self, sandbox: &Sandbox, log: &Path) -> Result<Output, Failure> {
         let path = format!("{}/{}", self.folder, self.name);
         // If this script came from Windows, so did those that it calls.
         if make_runnable(sandbox, &path).await? {
@@ -47,14 +47,14 @@ impl Script<'_> {
             ..Exec::new(path)
         };
         let answer = sandbox.try_call(exec, self.timeout).await?;
-        let output = answer.map_err(|refusal| SandboxError::Broken(refusal.message))?;
+        let output = answer.map_err(|refusal| Cause::ContainerBroken.because(refusal.message))?;
         fs_err::write(log, &*output.stdout)?;
         Ok(output)
     }
 }
 
 /// Makes a script executable, and converts it with [`to_unix`]. Says whether its content changed.
-async fn make_runnable(sandbox: &Sandbox, path: &str) -> Result<bool, SandboxError> {
+async fn make_runnable(sandbox: &Sandbox, path: &str) -> Result<bool, Failure> {
     let user = Some(ROOT.to_owned());
     let read = ReadFile { path: path.into(), user: user.clone(), ..ReadFile::default() };
     let content = sandbox.call(read).await?;

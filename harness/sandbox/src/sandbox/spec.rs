@@ -19,6 +19,10 @@ pub struct SandboxSpec<'a> {
     pub limits: Limits,
     /// How much it may write over its image, if not the default.
     pub storage_mb: Option<u64>,
+    /// The size of its `/dev/shm`, if not the engine's default.
+    pub shm_mb: Option<u64>,
+    /// The CPUs that it can expect to get, which may be fewer than its limit.
+    pub due_cpus: f64,
     /// It starts with a network.
     pub online: bool,
     /// It may be put online later.
@@ -40,6 +44,8 @@ impl<'a> SandboxSpec<'a> {
             image,
             limits,
             storage_mb: None,
+            shm_mb: None,
+            due_cpus: limits.cpus,
             online: false,
             online_later: false,
             workdir: None,
@@ -78,6 +84,7 @@ impl<'a> SandboxSpec<'a> {
             image: self.image.id.clone(),
             limits: self.limits,
             storage_mb: self.storage_mb,
+            shm_mb: self.shm_mb,
             online: self.online,
             online_later: self.online_later,
             configure,

@@ -5,11 +5,11 @@ use std::future::pending;
 use std::time::Duration;
 
 use drydock_bridge::ErrorKind;
-use drydock_core::OrLog;
+use drydock_core::{Cause, Failure, OrLog};
 use drydock_guest::{GuestMethod, ResourceReading, WatchDisk};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::running::{CALL_TIMEOUT, Sandbox, SandboxError};
+use super::running::{CALL_TIMEOUT, Sandbox};
 use super::storage::StorageBudget;
 use crate::engine::ExitCause;
 
@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(2);
 impl Sandbox {
     /// Completes if the container outgrows its storage, or if it goes silent and the engine is to
     /// blame.
-    pub async fn watch_disk(&self) -> SandboxError {
+    pub async fn watch_disk(&self) -> Failure {
         let mut storage = self.storage.lock().await;
         loop {
             if let Err(error) = self.await_reading(&mut storage).await {
@@ -37,9 +37,12 @@ impl Sandbox {
     }
 
     /// Checks the storage once more after watched work, which may have ended between two readings.
-    pub async fn check_storage(&self) -> Result<(), SandboxError> {
+    pub async fn check_storage(&self) -> Result<(), Failure> {
         let mut storage = self.storage.lock().await;
-        let now = self.client.call(WatchDisk::METHOD, WatchDisk { below: u64::MAX, within_ms: 0 });
+        let now = self.client.call(
+            WatchDisk::METHOD,
+            WatchDisk { below: u64::MAX, within_ms: 0, due_cpus: self.due_cpus },
+        );
         let answer = self.with_deadline(CALL_TIMEOUT, now).await?;
         if let Some(reading) = answer.or_log("reading a container's disk") {
             storage.record_reading(reading);
@@ -56,12 +59,12 @@ impl Sandbox {
     }
 
     /// Fails if the container holds too much, and otherwise says how long measuring it took.
-    async fn measure(&self, storage: &mut StorageBudget) -> Result<Duration, SandboxError> {
+    async fn measure(&self, storage: &mut StorageBudget) -> Result<Duration, Failure> {
         let began = Instant::now();
         let written = self.container.written_bytes().await.unwrap_or(0);
         if written >= storage.limit_bytes() {
             let why = format!("the container outgrew its storage of {} MB", storage.limit_mb);
-            return Err(SandboxError::Broken(why));
+            return Err(Cause::OutOfStorage.because(why));
         }
         storage.record_measurement(written, began.elapsed());
         Ok(began.elapsed())
@@ -69,9 +72,12 @@ impl Sandbox {
 
     /// Records the guest's next report. It comes once the disk's free space is down to the
     /// threshold, or after a heartbeat.
-    async fn await_reading(&self, storage: &mut StorageBudget) -> Result<(), SandboxError> {
-        let watch =
-            WatchDisk { below: storage.threshold(), within_ms: HEARTBEAT.as_millis() as u32 };
+    async fn await_reading(&self, storage: &mut StorageBudget) -> Result<(), Failure> {
+        let watch = WatchDisk {
+            below: storage.threshold(),
+            within_ms: HEARTBEAT.as_millis() as u32,
+            due_cpus: self.due_cpus,
+        };
         match timeout(HEARTBEAT + GRACE, self.client.call(WatchDisk::METHOD, watch)).await {
             Ok(Ok(reading)) => {
                 storage.record_reading(reading);
@@ -90,7 +96,7 @@ impl Sandbox {
             // A guest that is only starved of CPU has until the work's own deadline.
             Err(_) => {
                 if let ExitCause::Infrastructure(error) = self.container.exit_cause(false).await {
-                    return Err(error.into());
+                    return Err(Cause::Engine.because(error));
                 }
             }
         }

@@ -3,7 +3,7 @@
 const TRIAL_LINK = "#trial=";
 const STEP_TITLES = {
   system: "System prompt", user: "Prompt", tool_result: "Tool result", reasoning: "Reasoning",
-  model: "Model", command: "Command", failed_command: "Command",
+  model: "Model", command: "Command", failed_command: "Command", failed_call: "Model call",
 };
 
 const dialog = html("dialog", {

@@ -47,7 +47,7 @@ const share = (score) =>
   Math.min(1, Math.max(0, (score / 2 - lowest / 2) / (highest / 2 - lowest / 2) || 0));
 
 function outcomeBadge({ outcome }) {
-  const tones = { passed: "good", unfinished: "", "partial reward": "warn", "infrastructure fault": "warn" };
+  const tones = { passed: "good", unfinished: "", "partial reward": "warn", "infrastructure fault": "warn", "task cannot run": "warn" };
   return html("span", { class: `badge ${tones[outcome] ?? "bad"}` }, outcome);
 }
 

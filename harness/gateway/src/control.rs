@@ -1,0 +1,141 @@
+//! The control: a request of drydock's own, which shows whether the provider works.
+//!
+//! A failed call does not show that the provider is at fault, since the agent may have sent a bad
+//! request. The control holds none of the agent's text. It has the shape of the failed request
+//! only as far as any honest request might, because a provider that is short of credit or capacity
+//! may still answer a tiny one.
+
+use std::time::Duration;
+
+use drydock_core::awake;
+use drydock_core::{Cause, Failure, KnownProvider};
+use hyper::HeaderMap;
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::attempt::Attempt;
+use crate::format::Format;
+use crate::provider::Provider;
+use crate::provider_error::{Kind, ProviderError};
+use crate::record::Ending;
+use crate::request::Request;
+use crate::sink::ResponseSink;
+
+const PROMPT: &str = "This is a test of the connection. Reply with the word OK.";
+const PADDING: &str = " This sentence only makes the test longer.";
+const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The size of a control.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Shape {
+    bytes: usize,
+    length_limit: Option<u64>,
+    streamed: bool,
+}
+
+impl Shape {
+    /// Every working model accepts this. A reasoning model may refuse any limit on length.
+    pub const SMALLEST: Self = Self { bytes: 0, length_limit: None, streamed: false };
+
+    /// The control for a `request` that met `error`.
+    pub fn after(request: &Request, error: &ProviderError) -> Self {
+        let Request { length_limit, streamed, .. } = *request;
+        let bytes = request.body.len();
+        let is_plausible = bytes <= 1 << 20 && length_limit.is_none_or(|limit| limit <= 64_000);
+        match (error.kind, error.status) {
+            // An account with little credit refuses only the requests that might cost more.
+            (_, Some(402)) if is_plausible => Self { bytes, length_limit, streamed },
+            (Kind::RateLimit | Kind::Passing, Some(_)) | (_, Some(402)) => {
+                let length_limit = length_limit.map(|limit| limit.min(4096));
+                Self { bytes: bytes.min(16 << 10), length_limit, streamed }
+            }
+            _ => Self { streamed, ..Self::SMALLEST },
+        }
+    }
+}
+
+/// What a control showed.
+#[derive(Clone)]
+pub enum Finding {
+    Works,
+    /// It failed in a way that may pass. This is the failure if it does not.
+    Failing(Failure),
+}
+
+/// A job's latest control: when it was sent, and what it showed.
+#[derive(Default)]
+pub struct Controls(Mutex<Option<(Instant, Shape, Result<Finding, Failure>)>>);
+
+impl Provider {
+    /// Sends a control. An error means that the provider refuses the key, the account or the model.
+    ///
+    /// Controls go one at a time, and calls that ask for the same one meanwhile share it.
+    pub async fn control(&self, shape: Shape) -> Result<Finding, Failure> {
+        let asked = Instant::now();
+        let mut latest = self.controls.0.lock().await;
+        if let Some((sent, latest_shape, finding)) = &*latest
+            && *sent >= asked
+            && *latest_shape == shape
+        {
+            return finding.clone();
+        }
+        let sent = Instant::now();
+        let mut outcome = self.send_control(shape).await;
+        // The model may have a short context, or want another name for the limit on length.
+        let is_bad_request = |error: &ProviderError| matches!(error.status, Some(400 | 413 | 422));
+        if shape != Shape::SMALLEST && outcome.as_ref().is_err_and(is_bad_request) {
+            outcome = self.send_control(Shape::SMALLEST).await;
+        }
+        let finding = outcome.map_or_else(|error| self.explain(&error), |()| Ok(Finding::Works));
+        *latest = Some((sent, shape, finding.clone()));
+        finding
+    }
+
+    async fn send_control(&self, shape: Shape) -> Result<(), ProviderError> {
+        let request = self.control_request(shape)?;
+        let limit = self.patience.clamp(Duration::from_secs(2), MAX_TIMEOUT);
+        let mut attempt = Attempt::new(self, &request);
+        let whole = async {
+            attempt.begin().await?;
+            attempt.pass_on(&mut ResponseSink::discarding()).await
+        };
+        let no_reply = || ProviderError::new(Kind::Passing, format!("no reply in {limit:?}"));
+        let outcome = awake::timeout(limit, whole).await.unwrap_or_else(|| Err(no_reply()));
+        attempt.finish(if outcome.is_ok() { Ending::Complete } else { Ending::Failed });
+        outcome
+    }
+
+    fn control_request(&self, shape: Shape) -> Result<Request, ProviderError> {
+        let format: &Format = self.health.working_format().unwrap_or(self.format);
+        let padding = PADDING.repeat(shape.bytes.div_ceil(PADDING.len()));
+        let messages = json!([{"role": "user", "content": format!("{PROMPT}{padding}")}]);
+        let mut body = json!({format.conversation_field: messages, "stream": shape.streamed});
+        if let Some(limit) = shape.length_limit.or(format.requires_length.then_some(1024)) {
+            // OpenAI's own models want the newest name for the limit, and other servers the oldest.
+            let is_openai = self.config.provider == Some(KnownProvider::OpenAi);
+            let names = format.length_fields;
+            body[if is_openai { names[names.len() - 1] } else { names[0] }] = limit.into();
+        }
+        Request::new(format, &HeaderMap::new(), body.to_string().as_bytes(), &self.config.name)
+            .map_err(|error| ProviderError::new(Kind::Passing, error.to_string()))
+    }
+
+    fn explain(&self, error: &ProviderError) -> Result<Finding, Failure> {
+        let model = format!("{} at {}", self.config.name, self.base);
+        let reply = &error.message;
+        if error.kind != Kind::Refusal && !error.names_account {
+            let message = format!("{model} is unavailable ({reply})");
+            return Ok(Finding::Failing(Cause::ProviderDown.because(message)));
+        }
+        let problem = match (error.status, self.config.key_name()) {
+            (Some(401 | 403), Some(name)) => &format!("refused the key in {name}"),
+            (Some(401 | 403), None) => "wants a key; name its variable with --api-key-name",
+            (Some(402 | 429), _) => "wants more credit",
+            _ => {
+                "refuses drydock's own request too; check the model's name, the key and the credit"
+            }
+        };
+        Err(Cause::ProviderRefused.because(format!("{model} {problem} ({reply})")))
+    }
+}

@@ -1,0 +1,89 @@
+//! Samples how much CPU time the container's processes want, and how much they get.
+//!
+//! A thread wants a CPU while it is runnable. The kernel keeps no such total for a container under
+//! cgroup v1, so the guest counts the runnable threads now and then.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drydock_guest::CpuShare;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity};
+use tokio::time::Instant;
+
+use super::cgroup;
+
+/// A sample says nothing about a time that is further from it than this.
+const MAX_INTERVAL: Duration = Duration::from_secs(3);
+/// Bounds the cost of a sample in a container with very many threads.
+const MAX_THREADS: usize = 1000;
+
+#[derive(Default)]
+pub struct Sampler {
+    pub total: CpuShare,
+    latest: Option<Sample>,
+}
+
+struct Sample {
+    at: Instant,
+    cpu_seconds: f64,
+    machine: (u64, u64),
+    wanted_cpus: f64,
+}
+
+impl Sampler {
+    /// Takes a sample. No more than `due_cpus` count as wanted.
+    pub fn sample(&mut self, due_cpus: f64) {
+        let (Some(cpu_seconds), Some(machine)) = (cgroup::cpu_seconds(), machine_ticks()) else {
+            return;
+        };
+        let at = Instant::now();
+        if let Some(earlier) = self.latest.as_ref().filter(|it| at - it.at < MAX_INTERVAL) {
+            self.total.wanted_seconds += earlier.wanted_cpus * (at - earlier.at).as_secs_f64();
+            self.total.given_seconds += cpu_seconds - earlier.cpu_seconds;
+            if earlier.wanted_cpus > 0.0 {
+                self.total.machine_idle_ticks += machine.0.saturating_sub(earlier.machine.0);
+                self.total.machine_ticks += machine.1.saturating_sub(earlier.machine.1);
+            }
+        }
+        self.latest = Some(Sample { at, cpu_seconds, machine, wanted_cpus: wanted_cpus(due_cpus) });
+    }
+}
+
+/// The whole machine's idle CPU time and total CPU time, in the kernel's ticks.
+fn machine_ticks() -> Option<(u64, u64)> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let fields = stat.lines().next()?.split_whitespace().skip(1).take(8);
+    let ticks: Vec<u64> = fields.flat_map(str::parse).collect();
+    Some((ticks.get(3)? + ticks.get(4)?, ticks.iter().sum()))
+}
+
+/// How many CPUs the runnable threads could use now. Threads that have pinned themselves to one
+/// CPU want only that one.
+fn wanted_cpus(due_cpus: f64) -> f64 {
+    let mut runnable = 0;
+    let mut allowed = CpuSet::new();
+    let processes = numbered("/proc".into()).filter(|(pid, _)| !pid.is_init());
+    let threads = processes.flat_map(|(_, process)| numbered(process.join("task")));
+    for (thread, folder) in threads.take(MAX_THREADS) {
+        // The state follows the thread's name, which is in parentheses and may hold some too.
+        let stat = fs::read(folder.join("stat")).unwrap_or_default();
+        let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+        if let (true, Ok(own)) = (after_name.starts_with(b" R"), sched_getaffinity(Some(thread))) {
+            runnable += 1;
+            (0..CpuSet::MAX_CPU).filter(|cpu| own.is_set(*cpu)).for_each(|cpu| allowed.set(cpu));
+            if f64::from(allowed.count().min(runnable)) >= due_cpus {
+                return due_cpus;
+            }
+        }
+    }
+    allowed.count().min(runnable).into()
+}
+
+/// The processes or threads that a folder of `/proc` lists.
+fn numbered(folder: PathBuf) -> impl Iterator<Item = (Pid, PathBuf)> {
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, entry.path()))
+    })
+}
