@@ -4,11 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Rules, text};
-use drydock_runner::inputs::submission::{self, Image, Kind, LoadError, Submission, Template};
+use drydock_runner::inputs::submission::{
+    self, Image, Kind, LeftOut, LoadError, Submission, Template,
+};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::output::{Exit, print, say, shell_word};
+
+/// The most paths that are listed under one heading.
+const MAX_LISTED: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub enum AgentCommand {
@@ -112,6 +117,9 @@ fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
         });
         print(format!("{verdict:#}"));
     } else {
+        if let Ok(submission) = &verdict {
+            list_left_out(submission.left_out());
+        }
         print(match &verdict {
             Ok(Submission { name, hash, kind, .. }) => {
                 format!("accepted: {name} is {}\nhash: {hash}", describe(kind))
@@ -137,6 +145,8 @@ fn describe(kind: &Kind) -> String {
 fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) -> Result<Exit> {
     match submission::pack(dir, output, target, rules) {
         Ok(packed) => {
+            list(&format!("Packed {}:", text::count(packed.files.len(), "file")), &packed.files);
+            list_left_out(&packed.left_out);
             say(format!("Wrote {}. {}", packed.path.display(), how_to_run(&packed.path)));
             print(packed.hash);
             Ok(Exit::DONE)
@@ -146,6 +156,21 @@ fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) 
             Ok(Exit::CHECK_FAILED)
         }
         Err(LoadError::Failed(error)) => Err(error),
+    }
+}
+
+fn list_left_out(left_out: &[LeftOut]) {
+    let lines = left_out.iter().map(|LeftOut { path, reason }| format!("{path} ({reason})"));
+    list("Left out:", &Vec::from_iter(lines));
+}
+
+fn list(heading: &str, lines: &[String]) {
+    if !lines.is_empty() {
+        say(heading);
+    }
+    lines.iter().take(MAX_LISTED).for_each(|line| say(format!("  {line}")));
+    if lines.len() > MAX_LISTED {
+        say(format!("  and {} more", lines.len() - MAX_LISTED));
     }
 }
 

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr};
 use serde::Deserialize;
-use tempfile::TempDir;
 
+use super::scratch::Scratch;
 use super::{dockerfile, program};
 
-/// The files that are packed along with the program.
-const SETTINGS_FILES: [&str; 2] = [program::MANIFEST, "baseagent.toml"];
+/// The settings of a copy of baseagent, which are packed along with the program.
+pub const SETTINGS: &str = "baseagent.toml";
 
 /// If `folder` is a cargo project whose `agent.toml` starts a program that does not exist yet,
 /// builds that program. Returns a folder with the files to submit. cargo's progress goes to
 /// standard error.
-pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<TempDir>> {
+pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<Scratch>> {
     let has = |path: &str| folder.join(path).exists();
     let is_source = has("Cargo.toml") && !has(dockerfile::FILE);
     let Some(program) = program::unbuilt(folder).filter(|_| is_source) else {
@@ -28,11 +28,11 @@ pub fn build(folder: &Path, target: Option<&str>) -> Result<Option<TempDir>> {
     ensure!(target.contains("-linux-"), "agents run on Linux, and {target} is not a Linux target");
     let binary = compile(folder, program.rsplit('/').next().unwrap_or(&program), &target)?;
 
-    let built = tempfile::tempdir()?;
+    let built = Scratch::new()?;
     let path = built.path().join(&program);
     fs_err::create_dir_all(path.parent().unwrap_or(built.path()))?;
     fs_err::copy(binary, path)?;
-    for file in SETTINGS_FILES.into_iter().filter(|file| has(file)) {
+    for file in [program::MANIFEST, SETTINGS].into_iter().filter(|file| has(file)) {
         fs_err::copy(folder.join(file), built.path().join(file))?;
     }
     Ok(Some(built))

@@ -2,6 +2,7 @@
 
 use drydock_core::{Rules, SizeLimits};
 
+use super::left_out::LeftOut;
 use super::program;
 use super::python::{self, Class};
 use super::refusal::{Code, LoadError};
@@ -26,8 +27,7 @@ impl EntryPoint<'_> {
     /// The refusal for a tree with no agent at its root. It names the one of `paths` that is most
     /// likely the misplaced agent.
     pub fn missing<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> LoadError {
-        let mut wanted = python::entry_files(self.class);
-        wanted.extend(self.class.is_none().then(|| program::MANIFEST.to_owned()));
+        let wanted = self.files();
         let is_near = |path: &&str| {
             let path = format!("/{}", path.to_lowercase());
             wanted.iter().any(|file| path.trim_end_matches(".txt").ends_with(&format!("/{file}")))
@@ -36,5 +36,23 @@ impl EntryPoint<'_> {
         let hint = near.map(|path| format!("; the nearest is {path}")).unwrap_or_default();
         Code::MissingEntrypoint
             .because(format!("there is no {} at the top level{hint}", wanted.join(" or ")))
+    }
+
+    /// The refusal for a folder whose agent is among the files that were `left_out`.
+    pub fn left_out(&self, left_out: &[LeftOut]) -> LoadError {
+        for file in self.files() {
+            if let Some(found) = left_out.iter().find(|it| it.covers(&file)) {
+                let why = found.explanation();
+                return Code::MissingEntrypoint.because(format!("{file} is left out: {why}"));
+            }
+        }
+        self.missing([])
+    }
+
+    /// The files at which an agent may start.
+    fn files(&self) -> Vec<String> {
+        let mut files = python::entry_files(self.class);
+        files.extend(self.class.is_none().then(|| program::MANIFEST.to_owned()));
+        files
     }
 }

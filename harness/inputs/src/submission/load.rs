@@ -6,9 +6,12 @@ use anyhow::{Context, anyhow};
 use drydock_core::{Rules, digest, host, text};
 
 use super::entry_point::EntryPoint;
+use super::folder::Origin;
 use super::kind::Kind;
+use super::left_out::LeftOut;
 use super::python::{self, Class};
-use super::refusal::LoadError;
+use super::refusal::{LoadError, refuse};
+use super::scratch::Scratch;
 use super::snapshot::Snapshot;
 use super::{archive, folder, program};
 use crate::git;
@@ -29,9 +32,44 @@ pub struct Submission {
 impl Submission {
     /// Loads a folder, a ZIP or a git URL. `class` is a `module:Class` to start in place of
     /// `agent:Agent`.
+    ///
+    /// Tasks, jobs and the files that git ignores are left out of a folder. The exception is a copy
+    /// of a snapshot at `HASH` or `HASH/NAME`, which loads as it is wherever that lies.
     pub fn load(source: &str, rules: &Rules, class: Option<&str>) -> Result<Self, LoadError> {
-        let class = class.map(Class::parse).transpose()?;
-        let (name, snapshot) = take_snapshot(source, &EntryPoint { rules, class })?;
+        let entry_point = EntryPoint { rules, class: class.map(Class::parse).transpose()? };
+        if let Some(hash) = hash_in_name(Path::new(source)) {
+            match Self::load_from(source, &entry_point, Origin::Chosen) {
+                Ok(copy) if copy.hash == hash => return Ok(copy),
+                Err(error @ LoadError::Failed(_)) => return Err(error),
+                Ok(_) | Err(LoadError::Refused(_)) => {}
+            }
+        }
+        Self::load_from(source, &entry_point, Origin::Own)
+    }
+
+    /// Loads what a participant handed in to a challenge. Whatever is wrong with its form is a
+    /// refusal, so [`LoadError::Failed`] is no evidence against the participant.
+    pub fn load_handed_in(path: &Path, rules: &Rules) -> Result<Self, LoadError> {
+        let metadata = fs_err::metadata(path)?;
+        // In a folder of ZIPs, the participant names the folder too.
+        if path.ancestors().take(2).any(has_garbled_name) {
+            refuse!(UnsafePath, "its name is not UTF-8");
+        } else if !metadata.is_dir() && !metadata.is_file() {
+            refuse!(SpecialFile, "it is a pipe, a socket or a device");
+        } else if metadata.is_file() && is_lone_file(path) {
+            refuse!(MissingEntrypoint, "it is one file of an agent; hand in a folder or a ZIP");
+        }
+        let source = path.to_str().context("the submissions folder's path is not UTF-8")?;
+        Self::load_from(source, &EntryPoint { rules, class: None }, Origin::HandedIn)
+    }
+
+    pub(super) fn load_from(
+        source: &str,
+        entry_point: &EntryPoint,
+        origin: Origin,
+    ) -> Result<Self, LoadError> {
+        let EntryPoint { rules, class } = *entry_point;
+        let (name, snapshot) = take_snapshot(source, entry_point, origin)?;
         let kind = if class.is_none() && snapshot.has(program::MANIFEST) {
             program::inspect(&snapshot, rules)?
         } else {
@@ -45,24 +83,51 @@ impl Submission {
     pub fn root(&self) -> &Path {
         self.snapshot.root()
     }
+
+    /// What was left out of its folder. The list is empty for a ZIP.
+    pub fn left_out(&self) -> &[LeftOut] {
+        &self.snapshot.left_out
+    }
+}
+
+/// The name of the folder at `path`, or else of its parent, if that looks like a hash.
+fn hash_in_name(path: &Path) -> Option<&str> {
+    let mut names = path.iter().rev().take(2).filter_map(|name| name.to_str());
+    let hash = names.find(|name| name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit()));
+    hash.filter(|_| path.is_dir())
+}
+
+fn has_garbled_name(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_str().is_none())
+}
+
+fn is_lone_file(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "py" || ending == "toml")
 }
 
 /// Copies the files that `source` names. Also returns the submission's name.
-fn take_snapshot(source: &str, entry_point: &EntryPoint) -> Result<(String, Snapshot), LoadError> {
+fn take_snapshot(
+    source: &str,
+    entry_point: &EntryPoint,
+    origin: Origin,
+) -> Result<(String, Snapshot), LoadError> {
     let path = Path::new(source);
     if !path.exists() && git::is_url(source) {
-        let checkout = tempfile::tempdir()?;
+        let checkout = Scratch::new()?;
         git::checkout(source, checkout.path())?;
         let name = git::name(source).unwrap_or_default();
-        return Ok((name.to_owned(), folder::copy(checkout.path(), entry_point)?));
+        return Ok((name.to_owned(), folder::copy(checkout.path(), entry_point, Origin::Chosen)?));
     }
     let shown = host::hosts_only(source);
     let metadata =
         path.metadata().with_context(|| format!("{shown} is not a folder, a ZIP or a git URL"))?;
     let (name, snapshot) = if metadata.is_dir() {
         let real = fs_err::canonicalize(path)?;
-        (path.file_name().or(real.file_name()).map(Into::into), folder::copy(path, entry_point)?)
-    } else if path.extension().is_some_and(|ending| ending == "py" || ending == "toml") {
+        (
+            path.file_name().or(real.file_name()).map(Into::into),
+            folder::copy(path, entry_point, origin)?,
+        )
+    } else if is_lone_file(path) {
         let error = anyhow!("{shown} is one file of an agent; name the folder that holds it");
         return Err(error.into());
     } else if metadata.is_file() {

@@ -2,7 +2,8 @@
 //!
 //! [`Submission::load`] goes through these stages:
 //!
-//! 1. `folder` or `archive` lists the files, and drops those that are `ignored`.
+//! 1. `folder` or `archive` lists the files, and drops those that are `ignored`. A folder also
+//!    loses its `tasks_and_jobs`, and what `gitignore` matches.
 //! 2. `entry_point` finds `agent.py` or `agent.toml`, which decides the limits that apply.
 //! 3. `snapshot` checks the list against the limits, and copies the files to a private folder.
 //! 4. `python` and `requirements`, or `program` and `dockerfile`, check how the agent starts.
@@ -14,23 +15,29 @@ mod cargo;
 mod dockerfile;
 mod entry_point;
 mod folder;
+mod gitignore;
 mod ignored;
 mod kind;
+mod left_out;
 mod load;
 mod pack;
 mod program;
 mod python;
 mod refusal;
 mod requirements;
+mod scratch;
 mod snapshot;
+mod tasks_and_jobs;
 mod template;
 #[cfg(test)]
 mod tests;
 mod wheels;
 
 pub use kind::{Image, Kind};
+pub use left_out::{LeftOut, Reason};
 pub use load::Submission;
 pub use pack::{Packed, pack};
 pub use refusal::{Code, LoadError, Refusal};
+pub use scratch::Scratch;
 pub use template::Template;
 pub use wheels::{WheelError, WheelTarget, fetch_wheels};

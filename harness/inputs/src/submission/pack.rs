@@ -12,7 +12,10 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
 use super::cargo;
+use super::entry_point::EntryPoint;
+use super::folder::{Origin, ignore_rules};
 use super::kind::Kind;
+use super::left_out::{LeftOut, Reason};
 use super::load::Submission;
 use super::refusal::LoadError;
 
@@ -26,6 +29,10 @@ pub struct Packed {
     pub path: PathBuf,
     /// The submission's hash. It is the hash of the files, and not of the ZIP's bytes.
     pub hash: String,
+    /// The paths of the files in the ZIP.
+    pub files: Vec<String>,
+    /// What was left out of the folder.
+    pub left_out: Vec<LeftOut>,
 }
 
 /// Packs `folder` into `output`. By default, `my-agent` becomes `my-agent.zip` beside it. A Rust
@@ -37,9 +44,21 @@ pub fn pack(
     rules: &Rules,
 ) -> Result<Packed, LoadError> {
     let path = destination(folder, output)?;
-    let built = cargo::build(folder, target)?;
-    let files = built.as_ref().map_or(folder, |built| built.path());
-    let submission = Submission::load(utf8(files)?, rules, None)?;
+    let mut left_out = Vec::new();
+    let submission = match cargo::build(folder, target)? {
+        Some(built) => {
+            let entry_point = EntryPoint { rules, class: None };
+            let real = fs_err::canonicalize(folder)?;
+            let settings = real.join(cargo::SETTINGS);
+            if settings.exists() && ignore_rules(&real, &entry_point)?.ignores(&settings, false) {
+                fs_err::remove_file(built.path().join(cargo::SETTINGS))?;
+                left_out.push(LeftOut { path: cargo::SETTINGS.into(), reason: Reason::GitIgnored });
+            }
+            Submission::load_from(utf8(built.path())?, &entry_point, Origin::Chosen)?
+        }
+        None => Submission::load(utf8(folder)?, rules, None)?,
+    };
+    left_out.extend_from_slice(submission.left_out());
     let limits = match submission.kind {
         Kind::Python { .. } => &rules.python,
         Kind::Program { .. } => &rules.program,
@@ -47,10 +66,11 @@ pub fn pack(
 
     let mode = Permissions::from_mode(0o666);
     let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(parent(&path))?;
-    draft.write_all(&zip_tree(submission.root(), limits)?)?;
+    let (bytes, files) = zip_tree(submission.root(), limits)?;
+    draft.write_all(&bytes)?;
     let hash = Submission::load(utf8(draft.path())?, rules, None)?.hash;
     draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(Packed { path, hash })
+    Ok(Packed { path, hash, files, left_out })
 }
 
 fn destination(folder: &Path, output: Option<&Path>) -> Result<PathBuf> {
@@ -89,7 +109,9 @@ fn utf8(path: &Path) -> Result<&str> {
     path.to_str().with_context(|| format!("the path {} is not UTF-8", path.display()))
 }
 
-fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
+/// Returns the bytes of the ZIP, and the paths of its files.
+fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<(Vec<u8>, Vec<String>)> {
+    let mut files = Vec::new();
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     zip.set_comment(ZIP_COMMENT);
     for found in WalkDir::new(root).sort_by_file_name() {
@@ -112,7 +134,8 @@ fn zip_tree(root: &Path, limits: &SizeLimits) -> Result<Vec<u8>> {
                 single = zip_alone(CompressionMethod::Stored)?;
             }
             zip.merge_archive(single)?;
+            files.push(name.to_owned());
         }
     }
-    Ok(zip.finish()?.into_inner())
+    Ok((zip.finish()?.into_inner(), files))
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::dockerfile::{self, check_image};
 use super::ignored;
 use super::kind::{Image, Kind};
+use super::left_out::Reason;
 use super::refusal::{Code, LoadError, excerpt, refuse};
 use super::snapshot::{self, Snapshot};
 
@@ -39,6 +40,7 @@ pub fn inspect(snapshot: &Snapshot, rules: &Rules) -> Result<Kind, LoadError> {
         return Err(invalid("`command` must list a program and its arguments, like [\"./run\"]"));
     }
     let image = image_of(snapshot, image, rules)?;
+    check_nothing_needed_is_left_out(snapshot, &command, &image)?;
     let paths = command.iter().filter_map(|word| submission_path(word));
     for path in paths.filter(|path| snapshot.has(path)) {
         repair_script(&snapshot.root().join(path))?;
@@ -66,6 +68,35 @@ pub fn unbuilt(folder: &Path) -> Option<String> {
     let Manifest { command, .. } = text::read_toml(&folder.join(MANIFEST)).ok()?;
     let path = submission_path(command.first().filter(|program| program.contains('/'))?)?;
     (!folder.join(&path).is_file()).then_some(path)
+}
+
+/// Refuses a command whose program is in the agent's folder but was left out, such as a binary that
+/// git ignores. If the program comes from the image, the same goes for the script that it is given.
+fn check_nothing_needed_is_left_out(
+    snapshot: &Snapshot,
+    command: &[String],
+    image: &Image,
+) -> Result<(), LoadError> {
+    let program = &command[0];
+    if submission_path(program).is_some_and(|path| snapshot.has(&path)) {
+        return Ok(());
+    }
+    let needed = if *image == Image::Dockerfile {
+        // The build may make the script, or put the program on the PATH.
+        [Some(program).filter(|program| program.contains('/')), None]
+    } else {
+        [Some(program), command[1..].iter().find(|word| !word.starts_with('-'))]
+    };
+    for path in needed.into_iter().flatten().filter_map(|word| submission_path(word)) {
+        let found = snapshot.left_out.iter().find(|it| it.covers(&path));
+        // Files of the other kind are missing from a ZIP too, and both must get one verdict.
+        if let Some(found) = found.filter(|it| it.reason != Reason::Always) {
+            let path = excerpt(&path);
+            let why = found.explanation();
+            refuse!(MissingProgram, "{MANIFEST} needs {path}, which is left out: {why}");
+        }
+    }
+    Ok(())
 }
 
 fn invalid(fault: &str) -> LoadError {

@@ -88,6 +88,8 @@ pub enum Code {
     InvalidDockerfile,
     /// The submission names an image that the rules do not list.
     ImageNotAllowed,
+    /// A `.gitignore` that applies to a folder is not text, or is too large.
+    InvalidGitignore,
 }
 
 impl Code {

@@ -7,9 +7,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use drydock_core::{SizeLimits, text};
-use tempfile::TempDir;
 
+use super::left_out::LeftOut;
 use super::refusal::{Code, LoadError, excerpt, refuse, size};
+use super::scratch::Scratch;
 
 const ARCHIVE_ENDINGS: [&str; 4] = [".zip", ".jar", ".whl", ".egg"];
 
@@ -18,7 +19,7 @@ const MAX_NAME_BYTES: usize = 255;
 pub const MAX_PATH_BYTES: usize = 800;
 
 /// The largest file that drydock itself parses, such as `agent.toml`.
-const MAX_TEXT_BYTES: u64 = 1 << 20;
+pub const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// A file of a submission that has yet to be copied.
 pub struct Entry {
@@ -118,18 +119,17 @@ pub fn duplicate(path: &str) -> LoadError {
 #[derive(Debug)]
 pub struct Snapshot {
     root: PathBuf,
-    _parent: TempDir,
+    /// What its source has and it does not, if the source is a folder.
+    pub left_out: Vec<LeftOut>,
+    _parent: Scratch,
 }
 
 impl Snapshot {
     pub fn new() -> io::Result<Self> {
-        let parent = tempfile::Builder::new()
-            .prefix("drydock-submission-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()?;
+        let parent = Scratch::new()?;
         let root = parent.path().join("agent");
         make_folders(&root)?;
-        Ok(Self { root, _parent: parent })
+        Ok(Self { root, left_out: Vec::new(), _parent: parent })
     }
 
     pub fn root(&self) -> &Path {

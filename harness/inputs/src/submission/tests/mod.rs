@@ -2,6 +2,7 @@
 
 mod archives;
 mod folders;
+mod leaving_out;
 mod packing;
 mod programs;
 mod properties;

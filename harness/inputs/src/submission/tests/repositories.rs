@@ -2,7 +2,7 @@ use std::process::Command;
 
 use super::*;
 
-fn git(repository: &Path, arguments: &str) -> String {
+pub fn git(repository: &Path, arguments: &str) -> String {
     let output = Command::new("git")
         .args(["-c", "user.name=Test", "-c", "user.email=test@example.invalid"])
         .args(arguments.split(' '))

@@ -9,6 +9,8 @@ use anyhow::anyhow;
 use drydock_core::host::{self, Command};
 use drydock_core::text;
 
+use super::scratch::Scratch;
+
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
 /// Starts pip, and reports whether a failure is the submission's fault or the host's.
@@ -89,10 +91,10 @@ fn download(
 ) -> Result<(), WheelError> {
     let version = format!("{}.{}", target.python.0, target.python.1);
     let mut run = || {
-        let scratch = tempfile::tempdir()?;
+        let scratch = Scratch::new()?;
         fs_err::write(scratch.path().join("requirements.txt"), requirements)?;
         python
-            .current_dir(&scratch)
+            .current_dir(scratch.path())
             .env("PIP_REQUIRE_VIRTUALENV", "0")
             .args(["-c", LAUNCHER, &version, &target.arch])
             .args(["download", "--quiet", "--no-input", "--no-color"])
