@@ -9,8 +9,11 @@ pub fn describe(job: &JobResults, as_json: bool) -> String {
     let plan = &job.plan;
     let missing = job.missing();
     let mut left_out = leaderboard(job);
-    left_out.retain(|row| {
-        matches!(row.status, Standing::Duplicate | Standing::Disqualified | Standing::Rejected)
+    left_out.retain(|row| match row.status {
+        Standing::Duplicate | Standing::Disqualified | Standing::Rejected => true,
+        // Only a submission that could not be checked has no entry.
+        Standing::Incomplete => row.entry.is_none(),
+        Standing::Scored | Standing::Held => false,
     });
     if as_json {
         let trial = |trial: &PlannedTrial| {

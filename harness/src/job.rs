@@ -88,17 +88,16 @@ pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Re
     if flags.dry_run {
         let planned = with_progress(flags, |options| harness.preview(request, options)).await?;
         print(dry_run::describe(&planned, flags.json));
-        return Ok(Exit::DONE);
+        return Ok(if planned.plan.unchecked() == 0 { Exit::DONE } else { Exit::INCOMPLETE });
     }
     if build_only {
         let built = with_progress(flags, |options| harness.build_images(request, options)).await?;
         return Ok(show_images(built));
     }
-    let results = match with_progress(flags, |options| harness.run(request, options)).await {
-        Ok(job) => show_results(job, flags.json)?,
-        Err(error) => return error.downcast().map(show_challenge_error),
-    };
-    Ok(if results.is_complete() { gate(&results, flags.min_score) } else { unfinished() })
+    match with_progress(flags, |options| harness.run(request, options)).await {
+        Ok(job) => show_results(job, flags),
+        Err(error) => error.downcast().map(show_challenge_error),
+    }
 }
 
 fn show_challenge_error(error: ChallengeError) -> Exit {
@@ -120,15 +119,23 @@ fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
     unfinished()
 }
 
-/// Writes the reports in the job's folder, and prints its summary.
-fn show_results(JobOutcome { results, stop_reason }: JobOutcome, json: bool) -> Result<JobResults> {
+/// Writes the reports in the job's folder, prints its summary, and chooses the exit code.
+fn show_results(JobOutcome { results, stop_reason }: JobOutcome, flags: &JobFlags) -> Result<Exit> {
     let written = JobFolder::open(&results.path)
         .and_then(|_lock| drydock_report::write_files(&results, false, read_exchanges));
-    print(if json { drydock_report::json(&results)? } else { drydock_report::table(&results) });
-    if let Some(reason) = stop_reason.or(written.err().map(|error| format!("{error:#}"))) {
+    print(if flags.json {
+        drydock_report::json(&results)?
+    } else {
+        drydock_report::table(&results)
+    });
+    if let Some(reason) = &stop_reason {
         say(format!("error: the job stopped: {reason}"));
     }
-    Ok(results)
+    if let Err(error) = &written {
+        say(format!("error: the reports cannot be written: {error:#}"));
+    }
+    let is_done = results.is_complete() && stop_reason.is_none() && written.is_ok();
+    Ok(if is_done { gate(&results, flags.min_score) } else { unfinished() })
 }
 
 /// The exit code of a complete job. It fails if a replay went astray, or the score is too low.

@@ -40,7 +40,7 @@ pub enum Standing {
     Scored,
     /// A trial raised a flag in the challenge's `hold_on`, and the organizer has yet to rule.
     Held,
-    /// Some of its trials have not finished.
+    /// Some of its trials have not finished, or it could not be checked.
     Incomplete,
     /// An earlier submission has the same code.
     Duplicate,
@@ -71,6 +71,8 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         (Standing::Disqualified, Some(reason.to_owned()))
     } else if let IntakeResult::Rejected(reason) = &listing.admission {
         (Standing::Rejected, Some(reason.clone()))
+    } else if let IntakeResult::Unchecked { reason, .. } = &listing.admission {
+        (Standing::Incomplete, Some(format!("it could not be checked: {reason}")))
     } else if let Some(original) = listing.hash().and_then(|hash| roster.original(hash))
         && original.submission != listing.submission
     {

@@ -61,7 +61,7 @@ fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a
     match (results.plan.entry_of(listing), &listing.admission) {
         (Some(entry), _) => Ok((&listing.submission, entry)),
         (None, IntakeResult::Rejected(why)) => bail!("{} was rejected: {why}", listing.submission),
-        (None, IntakeResult::Hash(_)) => bail!("{} was not run", listing.submission),
+        (None, _) => bail!("{} was not run", listing.submission),
     }
 }
 

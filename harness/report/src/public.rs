@@ -19,6 +19,9 @@ pub fn redact(results: &mut JobResults) {
         if let IntakeResult::Rejected(reason) = &mut listing.admission {
             reason.truncate(reason.find(':').unwrap_or(0));
         }
+        if let IntakeResult::Unchecked { reason, .. } = &mut listing.admission {
+            "a fault of the infrastructure".clone_into(reason);
+        }
         if let Some(ruling) = &mut listing.ruling {
             ruling.reason = "by the organizer's ruling".to_owned();
         }

@@ -124,6 +124,10 @@ pub fn headline(results: &JobResults) -> String {
     let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {
+            Some(_) if results.plan.unchecked() > 0 => {
+                let unchecked = count(results.plan.unchecked(), "submission");
+                format!("The ranking is not final: {unchecked} could not be checked{cost}.")
+            }
             Some(roster) if missing == 0 => {
                 let submissions = count(roster.submissions.len(), "submission");
                 format!("Judged {submissions} in {trials}{cost}.")

@@ -81,7 +81,10 @@ fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
 
 fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String> {
     let mut steps = Vec::new();
-    if !results.is_complete() {
+    if results.plan.unchecked() > 0 {
+        let unchecked = count(results.plan.unchecked(), "unchecked submission");
+        steps.push(format!("To score {unchecked}, run the batch again with this --job-name."));
+    } else if !results.is_complete() {
         let resume = format!("drydock resume {}", results.path.display());
         steps.push(format!("Unless the job is still running, finish it with: {resume}"));
     }

@@ -52,7 +52,7 @@ pub async fn run_job(
     folder.set_aside_killed_tries()?;
     let missing = {
         let so_far = JobResults::load(&folder.path)?;
-        folder.write_summary(&so_far)?;
+        folder.write_summary(&so_far).or_log("writing the job's summary");
         so_far.missing()
     };
     let agents = Vec::from_iter(job.plan.entries.iter().map(|entry| &*entry.name)).join(", ");

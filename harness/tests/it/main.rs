@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic, and so may its helpers")]
 
 mod agent_command;
+mod agent_files;
 mod authors;
 mod bad_input;
 mod baseagent_tools;

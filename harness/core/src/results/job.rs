@@ -96,9 +96,9 @@ impl JobResults {
         &self.plan.tasks[trial.planned.task].name
     }
 
-    /// Whether every trial has a result that counts towards a score.
+    /// Whether every trial has a result that counts towards a score, and no submission is unchecked.
     pub fn is_complete(&self) -> bool {
-        self.trials.iter().all(|trial| trial.points().is_some())
+        self.trials.iter().all(|trial| trial.points().is_some()) && self.plan.unchecked() == 0
     }
 
     /// The job's score, once it is complete. A challenge has none, though its submissions do.

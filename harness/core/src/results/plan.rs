@@ -196,6 +196,11 @@ impl Plan {
         beside_challenge.or(beside_config).unwrap_or(Path::new("."))
     }
 
+    /// How many of a challenge's submissions could not be checked.
+    pub fn unchecked(&self) -> usize {
+        self.challenge.iter().flat_map(Roster::unchecked).count()
+    }
+
     /// The index of the entry that runs a submission's code, if the plan has one.
     pub fn entry_of(&self, listing: &Listing) -> Option<usize> {
         self.entries.iter().position(|entry| Some(entry.hash.as_str()) == listing.hash())

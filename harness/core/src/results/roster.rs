@@ -45,6 +45,15 @@ pub enum IntakeResult {
     Hash(String),
     /// It was refused: a reason code, a colon and a message.
     Rejected(String),
+    /// It could not be checked, for a cause that says nothing about it, such as a full disk.
+    Unchecked {
+        /// The cause.
+        reason: String,
+        /// The hash that its code had when an earlier run last checked it.
+        last_hash: Option<String>,
+        /// Identifies its files, so that a later run can tell whether they were replaced.
+        fingerprint: String,
+    },
 }
 
 /// An organizer's decision about a submission.
@@ -72,17 +81,33 @@ impl Roster {
     /// The submission that gets the credit for the code with this hash: the earliest one that is
     /// not disqualified, or else the earliest one.
     pub fn original(&self, hash: &str) -> Option<&Listing> {
-        let identical = self.submissions.iter().filter(|listing| listing.hash() == Some(hash));
+        let identical = self.submissions.iter().filter(|listing| listing.last_hash() == Some(hash));
         identical.min_by_key(|listing| listing.ruled(Verdict::Disqualified).is_some())
+    }
+
+    /// The submissions that another batch has to check before the ranking is final.
+    pub fn unchecked(&self) -> impl Iterator<Item = &Listing> {
+        self.submissions.iter().filter(|listing| {
+            matches!(listing.admission, IntakeResult::Unchecked { .. })
+                && listing.ruled(Verdict::Disqualified).is_none()
+        })
     }
 }
 
 impl Listing {
-    /// The hash of its code, unless it was rejected.
+    /// The hash of its code, if it passed the rules.
     pub fn hash(&self) -> Option<&str> {
         match &self.admission {
             IntakeResult::Hash(hash) => Some(hash),
-            IntakeResult::Rejected(_) => None,
+            IntakeResult::Rejected(_) | IntakeResult::Unchecked { .. } => None,
+        }
+    }
+
+    /// Like [`Self::hash`], but a submission that could not be checked keeps its earlier hash.
+    pub fn last_hash(&self) -> Option<&str> {
+        match &self.admission {
+            IntakeResult::Unchecked { last_hash, .. } => last_hash.as_deref(),
+            _ => self.hash(),
         }
     }
 

@@ -1,5 +1,5 @@
-//! Finds and checks every submission to a challenge. One that is rejected is still listed, and does
-//! not stop the others.
+//! Finds and checks every submission to a challenge. One that is rejected, or cannot be checked, is
+//! still listed, and does not stop the others.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, Entry, IntakeResult, Listing, Roster, Verdict};
 
 use super::config::Challenge;
-use super::rulings;
+use super::{arrival, rulings};
 use crate::files::visible_entries;
 use crate::submission::{LoadError, Refusal, Submission};
 
@@ -27,38 +27,37 @@ pub fn intake(
     file: &Path,
     before: &[Listing],
 ) -> Result<(Roster, Vec<Entrant>)> {
-    let found = find_submissions(&challenge.submissions)?;
+    let found = find_submissions(&challenge.submissions, before)?;
     ensure!(!found.is_empty(), "there is no submission in {}", challenge.submissions.display());
     let mut checked = Vec::new();
     for (participant, path) in found {
-        let source = std::path::absolute(&path)?.to_string_lossy().into_owned();
-        let loaded = Submission::load(&source, &challenge.rules, None);
+        let absolute = std::path::absolute(&path)?;
+        let submission = path.strip_prefix(&challenge.submissions)?.to_string_lossy().into_owned();
+        let loaded = Submission::load_handed_in(&absolute, &challenge.rules);
         let admission = match &loaded {
             Ok(submission) => IntakeResult::Hash(submission.hash.clone()),
             Err(LoadError::Refused(Refusal { code, message })) => {
                 IntakeResult::Rejected(format!("{code}: {message}"))
             }
             Err(LoadError::Failed(error)) => {
-                IntakeResult::Rejected(format!("unreadable: {error:#}"))
+                let old = before.iter().find(|old| old.submission == submission);
+                IntakeResult::Unchecked {
+                    reason: format!("{error:#}"),
+                    last_hash: old.and_then(Listing::last_hash).map(str::to_owned),
+                    fingerprint: arrival::fingerprint(&path),
+                }
             }
         };
-        let submission = path.strip_prefix(&challenge.submissions)?.to_string_lossy().into_owned();
         let mut listing = Listing { participant, submission, admission, ruling: None };
         listing.ruling = rulings::find(&challenge.rulings, &listing, before);
-        checked.push((listing, source, loaded.ok()));
+        let place = arrival::place(&listing, &path, before);
+        checked.push((place, listing, absolute.to_string_lossy().into_owned(), loaded.ok()));
     }
-    // Submissions from the previous run stay first, so that a later copy cannot become the
-    // original.
-    checked.sort_by_key(|(listing, ..)| {
-        let unchanged = |old: &Listing| {
-            old.submission == listing.submission && old.admission == listing.admission
-        };
-        before.iter().position(unchanged).unwrap_or(usize::MAX)
-    });
+    checked.sort_by_key(|(place, ..)| *place);
 
     let mut submissions = Vec::new();
     let mut entrants = Vec::<Entrant>::new();
-    for (listing, source, loaded) in checked {
+    for (_, listing, source, loaded) in checked {
         if let Some(loaded) = loaded
             && listing.ruled(Verdict::Disqualified).is_none()
             && entrants.iter().all(|entrant| entrant.entry.hash != loaded.hash)
@@ -84,7 +83,7 @@ pub fn intake(
 
 /// Each submission's participant and path, sorted by path. An entry of `folder` is one submission,
 /// unless it is a folder of ZIPs: then each ZIP is one.
-fn find_submissions(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+fn find_submissions(folder: &Path, before: &[Listing]) -> Result<Vec<(String, PathBuf)>> {
     let is_zip = |path: &PathBuf| {
         path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("zip"))
     };
@@ -94,9 +93,18 @@ fn find_submissions(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
         let is_agent = ["agent.py", "agent.toml"].iter().any(|file| path.join(file).exists());
         let is_clutter = ["readme", "thumbs", "desktop"].contains(&name.to_lowercase().as_str());
-        // If `path` is a folder that cannot be read, loading it reports that.
-        let mut zips = visible_entries(&path).unwrap_or_default();
-        zips.retain(is_zip);
+        let zips: Vec<_> = match visible_entries(&path.join(".")) {
+            Ok(entries) => {
+                let names = entries.iter().filter(|it| is_zip(it)).filter_map(|it| it.file_name());
+                names.map(|name| path.join(name)).collect()
+            }
+            Err(_) if path.is_file() => Vec::new(),
+            // The ZIPs of a folder that cannot be read stay listed. Loading them reports the cause.
+            Err(_) => {
+                let earlier = before.iter().map(|old| folder.join(&old.submission));
+                earlier.filter(|zip| zip.parent() == Some(&path)).collect()
+            }
+        };
         if !is_agent && !zips.is_empty() {
             found.extend(zips.into_iter().map(|zip| (name.clone(), zip)));
         } else if path.is_dir() || is_zip(&path) || !is_clutter {

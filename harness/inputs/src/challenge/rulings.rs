@@ -30,7 +30,7 @@ impl WrittenRuling {
 /// are cleared.
 pub fn find(rulings: &[WrittenRuling], listing: &Listing, before: &[Listing]) -> Option<Ruling> {
     let written = rulings.iter().rfind(|ruling| ruling.covers(listing))?;
-    let mut hash = listing.hash().map(str::to_owned);
+    let mut hash = listing.last_hash().map(str::to_owned);
     for old in before.iter().filter(|old| written.covers(old)) {
         let Some(applied) = &old.ruling else { continue };
         if applied.verdict != written.verdict || applied.reason != written.reason {
