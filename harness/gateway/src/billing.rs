@@ -57,7 +57,8 @@ impl Estimate<'_> {
     pub fn settle(mut self, usage: Usage, is_estimated: bool) -> Usage {
         let billing = self.billing;
         let usage = usage.priced(billing.price);
-        let usd = usage.cost_usd.unwrap_or(0.0);
+        // A call that broke off may have gone on at the provider, so the higher estimate stands.
+        let usd = usage.cost_usd.unwrap_or(0.0).max(if is_estimated { self.usd } else { 0.0 });
         let estimate = std::mem::replace(&mut self.usd, usd);
         let add = if is_estimated { Ledger::add_estimate } else { Ledger::add_billed };
         billing.write(|ledger| add(ledger, usd).and_then(|()| ledger.add_estimate(-estimate)));

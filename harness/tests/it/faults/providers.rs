@@ -2,8 +2,7 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -190,11 +189,8 @@ fn a_trial_whose_stream_is_cut_runs_again_and_every_try_is_paid_for() {
 fn spending_and_its_limit_survive_kills_and_a_hangup() {
     let project = project("");
     let (third_call, calls) = mpsc::channel();
-    let served = Arc::new(AtomicUsize::new(0));
     let mut held = Vec::new();
-    let count = served.clone();
     let model = Model::raw(move |_, number, stream| {
-        count.fetch_add(1, Ordering::Relaxed);
         if number % 3 == 2 && number < 9 {
             held.push(stream);
             third_call.send(()).unwrap();
@@ -213,18 +209,14 @@ fn spending_and_its_limit_survive_kills_and_a_hangup() {
         assert_eq!(job.wait().unwrap().code(), exit_code);
         command = project.command("resume results/job --json");
     }
-    // The call that the hangup cut off is estimated by its size alone, at less than a dollar.
+    // Three calls were in flight at a signal, and seven were answered.
     let run = Run::of(&mut command);
     run.exits(3).says("cost limit of $10");
-    let report = run.json();
-    let [spent, estimated] =
-        ["spent_usd", "estimated_usd"].map(|key| report[key].as_f64().unwrap());
-    let answered = served.load(Ordering::Relaxed) - 3;
-    assert!(
-        (spent - estimated - answered as f64).abs() < 1e-9 && (2.0..=3.0).contains(&estimated),
-        "{report}"
+    assert_eq!(model.requests().len(), 10);
+    assert_eq!(
+        (&run.json()["spent_usd"], &run.json()["estimated_usd"]),
+        (&json!(10.0), &json!(3.0))
     );
-    assert!((10.0..11.0).contains(&spent), "{report}");
     let stored: Value = serde_json::from_str(&project.read("results/job/result.json")).unwrap();
-    assert_eq!(stored["drydock"]["spent_usd"], spent);
+    assert_eq!(stored["drydock"]["spent_usd"], 10.0);
 }
