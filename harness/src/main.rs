@@ -76,7 +76,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, verbose } = Cli::parse();
+    let Cli { command, verbose } =
+        Cli::try_parse().unwrap_or_else(|it| output::exit_with_usage(it));
     progress::HIDE_BAR.store(verbose, Ordering::Relaxed);
     let (echo, lines) = std::sync::mpsc::channel();
     drydock_runner::log::install(verbose.then(|| echo.clone()));

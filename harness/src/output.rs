@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
-use drydock_core::text;
+use drydock_core::{secret, text};
 use drydock_runner::NoEngine;
 
 /// The process's exit code.
@@ -32,14 +32,37 @@ impl Exit {
     }
 }
 
+/// Ends the process as clap would. Its message may quote an argument, so that is redacted first.
+pub fn exit_with_usage(error: clap::Error) -> ! {
+    let mut previous = String::new();
+    for argument in std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()) {
+        // `--ae TOKEN value` is a common slip for `--ae TOKEN=value`.
+        let is_name = previous.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        let name = if is_name && !argument.starts_with('-') { &previous } else { "" };
+        if secret::is_secret(name, &argument) {
+            secret::remember("ARGUMENT", &argument);
+        }
+        previous = argument;
+    }
+    let message = error.to_string();
+    if secret::redact(&message) == message {
+        error.exit();
+    }
+    say(message.trim_end());
+    std::process::exit(error.exit_code())
+}
+
 /// Writes data to standard output. A job does not fail because its reader has gone.
+///
+/// Data has scores, hashes and names, which must stay as they are. So it is not redacted here, but
+/// where its free text was recorded.
 pub fn print(data: impl Display) {
     _ = writeln!(io::stdout(), "{data}");
 }
 
-/// Writes a message to standard error, with any control characters spelled out.
+/// Writes a message to standard error, redacted, and with any control characters spelled out.
 pub fn say(message: impl Display) {
-    _ = writeln!(io::stderr(), "{}", text::printable(&message.to_string()));
+    _ = writeln!(io::stderr(), "{}", text::printable(&secret::redact(&message.to_string())));
 }
 
 /// `path` as it is typed in a shell. The `./` keeps it apart from a built-in agent's name.

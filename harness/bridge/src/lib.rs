@@ -38,4 +38,4 @@ pub use search_ops::*;
 pub use session::{
     Assignment, Ending, Finish, Handshake, Initialize, McpServer, PROTOCOL_VERSION, Session,
 };
-pub use transfer::{Allowance, Skipped};
+pub use transfer::{Allowance, Rewrite, Rewriter, Skipped};

@@ -18,6 +18,13 @@ const CONCURRENT_UPLOADS: usize = 4;
 /// Chooses what a download includes, by relative path.
 type Filter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
+/// Changes one file's content on its way. It gets each chunk and whether that is the last, and
+/// returns what to write.
+pub type Rewrite = Box<dyn FnMut(&[u8], bool) -> Vec<u8> + Send>;
+
+/// Gives the [`Rewrite`] for the file that has this path on this machine, if it needs one.
+pub type Rewriter<'a> = &'a (dyn Fn(&Path) -> Option<Rewrite> + Sync);
+
 /// How much more may be downloaded. Several downloads can share one allowance.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
@@ -40,6 +47,17 @@ impl Environment {
     /// Copies a file to `remote`, or a folder's content into `remote`, as `user`. Links inside a
     /// folder stay links. Files get mode 755 if they are executable, and 644 otherwise.
     pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
+        self.upload_through(local, remote, user, &|_| None).await
+    }
+
+    /// Like [`Self::upload`], but each file's content goes through `rewriter`.
+    pub async fn upload_through(
+        &self,
+        local: &Path,
+        remote: &str,
+        user: Option<&str>,
+        rewriter: Rewriter<'_>,
+    ) -> Result<()> {
         let entries = stream::iter(WalkDir::new(local).sort_by_file_name())
             .map_err(|error| local_error(local)(error.into()));
         let send = |entry: DirEntry| {
@@ -47,12 +65,18 @@ impl Environment {
                 (1.., Ok(rest)) => format!("{remote}/{}", path_encoding::encode(rest)),
                 _ => remote.to_owned(),
             };
-            self.upload_entry(entry, path, user)
+            self.upload_entry(entry, path, user, rewriter)
         };
         entries.try_for_each_concurrent(CONCURRENT_UPLOADS, send).await
     }
 
-    async fn upload_entry(&self, entry: DirEntry, path: String, user: Option<&str>) -> Result<()> {
+    async fn upload_entry(
+        &self,
+        entry: DirEntry,
+        path: String,
+        user: Option<&str>,
+        rewriter: Rewriter<'_>,
+    ) -> Result<()> {
         let source = entry.path();
         let user = user.map(str::to_owned);
         if entry.depth() > 0 && entry.path_is_symlink() {
@@ -61,19 +85,35 @@ impl Environment {
         } else if source.is_dir() {
             self.call(MakeDir { path, mode: None, user }).await
         } else if source.is_file() {
-            self.upload_file(source, WriteFile { path, user, ..WriteFile::default() }).await
+            let write = WriteFile { path, user, ..WriteFile::default() };
+            self.upload_file(source, write, rewriter(source)).await
         } else {
             Ok(())
         }
     }
 
-    async fn upload_file(&self, source: &Path, mut write: WriteFile) -> Result<()> {
+    async fn upload_file(
+        &self,
+        source: &Path,
+        mut write: WriteFile,
+        mut rewrite: Option<Rewrite>,
+    ) -> Result<()> {
         let file = File::open(source).map_err(local_error(source))?;
         write.mode = Some(safe_mode(file.metadata().map_err(local_error(source))?.mode()));
         loop {
             let mut data = Vec::new();
             let length = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data);
             let last = length.map_err(local_error(source))? < CHUNK_BYTES;
+            if let Some(rewrite) = &mut rewrite {
+                data = rewrite(&data, last);
+            }
+            // A rewritten chunk may be far larger than the one that was read.
+            while data.len() > CHUNK_BYTES {
+                let rest = data.split_off(CHUNK_BYTES);
+                self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
+                write.append = true;
+                data = rest;
+            }
             self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
             if last {
                 return Ok(());
@@ -96,8 +136,23 @@ impl Environment {
         allowance: &mut Allowance,
         wanted: Filter<'_>,
     ) -> Result<Vec<Skipped>> {
+        self.download_through(remote, local, user, allowance, wanted, &|_| None).await
+    }
+
+    /// Like [`Self::download`], but each file's content goes through `rewriter` before it is
+    /// written. The allowance counts the bytes as they were.
+    pub async fn download_through(
+        &self,
+        remote: &str,
+        local: &Path,
+        user: Option<&str>,
+        allowance: &mut Allowance,
+        wanted: Filter<'_>,
+        rewriter: Rewriter<'_>,
+    ) -> Result<Vec<Skipped>> {
         let user = user.map(str::to_owned);
-        let mut download = Download { environment: self, user, allowance, skipped: Vec::new() };
+        let mut download =
+            Download { environment: self, user, allowance, rewriter, skipped: Vec::new() };
         let stat = Stat { user: download.user.clone(), ..Stat::new(remote) };
         match download.call_or_skip(remote, stat).await? {
             Some(Some(root)) if root.kind == Kind::Dir => {
@@ -119,6 +174,7 @@ struct Download<'a> {
     environment: &'a Environment,
     user: Option<String>,
     allowance: &'a mut Allowance,
+    rewriter: Rewriter<'a>,
     skipped: Vec<Skipped>,
 }
 
@@ -213,11 +269,16 @@ impl Download<'_> {
         let mut options = File::options();
         let made = options.write(true).create_new(true).mode(safe_mode(entry.mode)).open(local);
         let Some(mut file) = self.check_created(path, local, made)? else { return Ok(()) };
+        let mut rewrite = (self.rewriter)(local);
+        let mut write = |chunk: &[u8], is_last| match &mut rewrite {
+            Some(rewrite) => file.write_all(&rewrite(chunk, is_last)),
+            None => file.write_all(chunk),
+        };
         let user = self.user.clone();
         let mut read = ReadFile { path: path.into(), offset: 0, length: Some(CHUNK_BYTES), user };
         while let Some(Chunk { data, eof }) = self.call_or_skip(path, read.clone()).await? {
             let kept = (data.len() as u64).min(self.allowance.bytes);
-            file.write_all(&data[..kept as usize]).map_err(local_error(local))?;
+            write(&data[..kept as usize], false).map_err(local_error(local))?;
             self.allowance.bytes -= kept;
             read.offset += kept;
             if kept < data.len() as u64 {
@@ -228,7 +289,7 @@ impl Download<'_> {
                 break;
             }
         }
-        Ok(())
+        write(&[], true).map_err(local_error(local))
     }
 }
 

@@ -72,9 +72,9 @@ impl Events {
         Self(Arc::new(listener))
     }
 
-    /// Sends an event.
+    /// Sends an event, without the credentials that it may quote.
     pub fn send(&self, event: Event) {
-        (self.0)(event);
+        (self.0)(event.redacted());
     }
 
     /// Logs and sends an [`Event::Preparing`].

@@ -9,6 +9,7 @@
 //! | `usage`, [`transcript`] | what an agent spent, and what it did |
 //! | `container`, `network`, `placement`, `model`, `rules` | a job's settings |
 //! | `event`, `log` | how the libraries report progress and errors without printing |
+//! | [`secret`] | finding credentials, and keeping them out of all output |
 //! | [`host`] | the one way to run a program on this machine |
 //! | [`digest`], [`text`] | hashes, and helpers for reading and showing text |
 
@@ -24,6 +25,7 @@ mod placement;
 mod results;
 mod rules;
 mod score;
+pub mod secret;
 pub mod stats;
 pub mod text;
 pub mod transcript;

@@ -1,9 +1,12 @@
 //! Reads text from users' files, and prepares text for a terminal.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
+
+use crate::secret;
 
 /// Reads a UTF-8 file. A byte order mark is dropped, and line endings become LF.
 pub fn read(path: &Path) -> Result<String> {
@@ -63,8 +66,10 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Cuts `text` to `limit` characters, and adds an ellipsis if it was longer.
+/// Cuts `text` to `limit` characters, and adds an ellipsis if it was longer. Text that is cut is
+/// redacted first, since half a credential could not be found later.
 pub fn shorten(text: &str, limit: usize) -> String {
+    let text = &*redacted_if_longer(text, limit);
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
@@ -74,11 +79,17 @@ pub fn shorten(text: &str, limit: usize) -> String {
 /// Cuts `text` to `limit` characters by replacing its middle with an ellipsis. Use this for an
 /// error, whose cause is usually at its end.
 pub fn abridge(text: &str, limit: usize) -> String {
+    let text = &*redacted_if_longer(text, limit);
     let Some(excess @ 1..) = text.chars().count().checked_sub(limit) else {
         return text.to_owned();
     };
     let end: String = text.chars().skip(limit / 2 + excess).collect();
-    shorten(text, limit / 2) + &end
+    let start: String = text.chars().take(limit / 2).collect();
+    format!("{start}…{end}")
+}
+
+fn redacted_if_longer(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.chars().nth(limit).is_some() { secret::redact(text) } else { text.into() }
 }
 
 /// A number with its noun, such as "1 task" or "2 tasks".
@@ -86,8 +97,9 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The last `lines` lines of `output` that are not blank, each cut to 300 characters.
+/// The last `lines` lines of `output` that are not blank, each redacted and cut to 300 characters.
 pub fn last_lines(output: &[u8], lines: usize) -> Option<String> {
+    let output = secret::redact_output(output);
     let end = String::from_utf8_lossy(&output[output.len().saturating_sub(16 << 10)..]);
     let non_blank = end.lines().rev().filter(|line| !line.trim().is_empty());
     let mut last: Vec<_> =

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use drydock_core::Usage;
+use drydock_core::{Usage, secret};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -79,6 +79,10 @@ pub fn split(request: &Request) -> serde_json::Result<(Box<RawValue>, Vec<&RawVa
     Ok((to_raw_value(&fields)?, messages))
 }
 
+fn redacted(json: &RawValue) -> Result<Box<RawValue>> {
+    Ok(RawValue::from_string(secret::redact_json(json.get()).into())?)
+}
+
 /// Appends to a record. It remembers hashes, not messages.
 #[derive(Default)]
 pub struct Recorder {
@@ -113,7 +117,9 @@ impl Recorder {
         let settings = (self.last_settings.replace(hash) != Some(hash)).then_some(settings);
         let continues = self.remember(&messages);
         let known = continues.map_or(0, |prefix| prefix.messages);
-        let messages = messages.into_iter().skip(known).map(ToOwned::to_owned).collect();
+        let messages = messages.into_iter().skip(known).map(redacted).collect::<Result<_>>()?;
+        let settings = settings.as_deref().map(redacted).transpose()?;
+        let reply = Reply { body: secret::seal_reply(&reply.body, reply.streamed).into(), ..reply };
         let format = request.format.name.to_owned();
         let call = Call { started_at, duration_ms, format, settings, continues, messages, reply };
         // The agent's own JSON may hold line breaks between its values.

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use drydock_core::text;
 use drydock_core::transcript::read_lines;
+use drydock_core::{secret, text};
 use hyper::StatusCode;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -50,7 +50,8 @@ impl Replay {
         let sent = sent.ok_or("the request cannot be compared with the record")?;
         let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == sent) {
-            return Ok(unused.remove(index).1);
+            let (_, reply) = unused.remove(index);
+            return Ok(Reply { body: secret::unseal_reply(&reply.body).into(), ..reply });
         }
         let mismatch = match unused.first() {
             Some((recorded, _)) => sent.describe_mismatch(recorded, request.format),
@@ -114,7 +115,7 @@ impl ParsedRequest {
 }
 
 fn parse(raw: &RawValue) -> Option<Arc<Value>> {
-    json::parse(raw.get().as_bytes()).ok().map(Arc::new)
+    json::parse(secret::comparable_json(raw.get()).as_bytes()).ok().map(Arc::new)
 }
 
 /// Describes the first place under `path` at which two unequal values differ.

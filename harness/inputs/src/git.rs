@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr};
-use drydock_core::{digest, text};
+use drydock_core::{digest, secret, text};
 
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -20,15 +20,23 @@ pub fn is_url(text: &str) -> bool {
     Address::parse(text).is_some()
 }
 
+/// If `url` has a password or a token, has that redacted from now on. The URL need not be valid.
+pub fn note_login(url: &str) {
+    if secret::without_login(url) != url {
+        secret::remember("GIT_URL", url);
+    }
+}
+
 /// The repository's own name: `repo` for `https://host/owner/repo.git@v1`.
 pub fn name(url: &str) -> Option<&str> {
-    let path = Address::parse(url)?.repository.trim_end_matches('/');
+    let path = Address::parse(url)?.repository.split('?').next()?.trim_end_matches('/');
     path.trim_end_matches(".git").trim_end_matches('/').rsplit(['/', ':']).next()
 }
 
 /// Writes the files of `url` into `dest`, with no `.git` folder. The URL may end in `@ref` or
 /// `#ref`, for a branch, a tag or a commit. Submodules are not fetched, and git never prompts.
 pub fn checkout(url: &str, dest: &Path) -> Result<()> {
+    note_login(url);
     let shown = host::hosts_only(url);
     let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
     let store = tempfile::tempdir()?;
@@ -41,9 +49,11 @@ pub fn checkout(url: &str, dest: &Path) -> Result<()> {
 /// branch or a tag is looked up on the server every time. A full hash that is already cached needs
 /// no server.
 pub fn cached(url: &str, cache: &Path) -> Result<PathBuf> {
+    note_login(url);
     let shown = host::hosts_only(url);
     let address = Address::parse(url).with_context(|| format!("{shown} is not a git URL"))?;
-    let home = cache.join(&digest::of_bytes(url)[..16]);
+    // Jobs store this path, and a hash of the login would let a reader test guesses at it.
+    let home = cache.join(&digest::of_bytes(secret::without_login(url))[..16]);
     let name = name(url).filter(|name| !name.trim_matches('.').is_empty()).unwrap_or("repository");
     let folder_of = |commit: &str| home.join(commit).join(name);
     let is_hash = address.reference.chars().all(|c| c.is_ascii_hexdigit());

@@ -8,6 +8,7 @@
 //! | [`submission`] | an agent's folder, ZIP or repository | [`submission::Submission::load`] |
 //! | [`challenge`] | `challenge.toml` and its folder of submissions | [`challenge::intake`] |
 //! | [`variables`] | the environment, `--env-file` and `.env` | [`variables::VariableSources`] |
+//! | [`withheld`] | the fingerprints that a job stores for its secrets | [`withheld::without_secrets`] |
 //! | [`git`] | one commit of a repository | [`git::checkout`] |
 
 pub mod challenge;
@@ -16,3 +17,4 @@ pub mod git;
 pub mod submission;
 pub mod task;
 pub mod variables;
+pub mod withheld;

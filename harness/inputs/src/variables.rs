@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use drydock_core::{Variables, digest, text};
+use anyhow::{Result, anyhow};
+use drydock_core::secret::{self, Secret, WITHHELD};
+use drydock_core::{Variables, text};
 
-/// In a stored job, a secret is replaced by this prefix and a short hash of the secret.
-const WITHHELD: &str = "withheld:";
-/// A variable may be a secret if one of these is a word of its name, as in `GITHUB_TOKEN`.
-const SECRET_WORDS: [&str; 8] =
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY"];
+use crate::withheld::fail_with;
+
+/// A provider's key that is shorter is a placeholder, such as `EMPTY` or `ollama`.
+const MIN_KEY_BYTES: usize = 8;
 
 /// Where values come from. `--env-file` is tried first, then drydock's own environment, and then
 /// the `.env` beside the settings file.
@@ -44,26 +44,84 @@ impl VariableSources {
         names.filter(is_local).map(str::to_owned).collect()
     }
 
-    /// Fills in each value that is `${NAME}` or `${NAME:-default}`, or that [`without_secrets`]
-    /// withheld.
-    pub fn fill(&self, variables: &Variables) -> Result<Variables> {
-        let filled = |key: &str, value: &String| {
-            if value.starts_with(WITHHELD) {
-                let same = self.get(key).filter(|found| fingerprint(key, found) == *value);
-                return same.with_context(|| {
-                    format!("the job did not store {key}; export it with the value that it had")
-                });
+    /// The provider's key, which is in the variable `name`. It is redacted from now on.
+    pub fn key(&self, name: &str) -> Option<String> {
+        let key = self.get(name)?;
+        if key.trim().len() >= MIN_KEY_BYTES {
+            secret::remember(name, &key);
+        }
+        Some(key)
+    }
+
+    /// Fills in each value that is `${NAME}` or `${NAME:-default}`, or that a job withheld. The
+    /// secrets among the values are redacted from now on. One error lists all that is missing.
+    pub fn fill(&self, variables: &Variables) -> Result<Secret<Variables>> {
+        let recover = |key: &str, written: &str| {
+            if written.starts_with(WITHHELD) {
+                return self.recover(key, written, key);
             }
-            let Some((name, default)) = parse_reference(value) else { return Ok(value.clone()) };
-            let found = self.get(name).or(default.map(str::to_owned));
-            found.context(format!("{name} is not set; export it, or put it in an --env-file"))
+            Ok(written.to_owned())
         };
-        variables.iter().map(|(key, value)| Ok((key.clone(), filled(key, value)?))).collect()
+        self.fill_with(variables, recover).map(Secret::new)
+    }
+
+    /// Like [`Self::fill`], for one of a task's tables. A task cannot ask for a withheld value.
+    pub fn fill_for_task(&self, variables: &Variables) -> Result<Variables> {
+        self.fill_with(variables, |_, written| Ok(written.to_owned()))
+    }
+
+    /// `literal` gives the value of what is written out: a plain value, or a default.
+    fn fill_with(
+        &self,
+        variables: &Variables,
+        literal: impl Fn(&str, &str) -> Result<String, String>,
+    ) -> Result<Variables> {
+        let fill = |key: &str, written: &str| {
+            let Some((name, default)) = parse_reference(written) else {
+                return literal(key, written).inspect(|value| drop(secret::note(key, value)));
+            };
+            let value = match (self.get(name), default) {
+                (Some(value), _) => value,
+                (None, Some(default)) => literal(key, default)?,
+                (None, None) => {
+                    return Err(format!(
+                        "{name} is not set; export it, or put it in an --env-file"
+                    ));
+                }
+            };
+            note_reference(key, name, &value);
+            Ok(value)
+        };
+        let mut filled = Variables::new();
+        let mut missing = Vec::new();
+        for (key, written) in variables {
+            match fill(key, written) {
+                Ok(value) => drop(filled.insert(key.clone(), value)),
+                Err(message) => missing.push(message),
+            }
+        }
+        fail_with(missing)?;
+        Ok(filled)
+    }
+}
+
+/// Notes the secret that is written out in a variable, as its value or as its default.
+pub(crate) fn note_written(key: &str, written: &str) {
+    match parse_reference(written) {
+        Some((name, default)) => note_reference(key, name, default.unwrap_or_default()),
+        None => drop(secret::note(key, written)),
+    }
+}
+
+/// Notes the value of `key=${name}`. Either name can show that it is a secret.
+fn note_reference(key: &str, name: &str, value: &str) {
+    if secret::is_secret(key, value) || secret::is_secret(name, value) {
+        secret::remember(name, value);
     }
 }
 
 /// Splits `${NAME}` or `${NAME:-default}` into the name and the default.
-fn parse_reference(value: &str) -> Option<(&str, Option<&str>)> {
+pub(crate) fn parse_reference(value: &str) -> Option<(&str, Option<&str>)> {
     let inside = value.strip_prefix("${")?.strip_suffix('}')?;
     let (name, default) = inside.split_once(":-").unzip();
     let name = name.unwrap_or(inside);
@@ -71,23 +129,8 @@ fn parse_reference(value: &str) -> Option<(&str, Option<&str>)> {
     is_name.then_some((name, default))
 }
 
-/// What is stored in place of a secret. A resumed job checks the value that it is given against
-/// this, so that it never passes on a different secret of the same name.
-fn fingerprint(name: &str, value: &str) -> String {
-    format!("{WITHHELD}{:.8}", digest::of_bytes([name, value].join("=")))
-}
-
-/// A copy of `variables` that is safe to store: each value that may be a secret is withheld.
-pub fn without_secrets(variables: &Variables) -> Variables {
-    let stored = |(name, value): (&String, &String)| {
-        let has_secret_name = name.to_uppercase().split('_').any(|it| SECRET_WORDS.contains(&it));
-        let secret = has_secret_name && parse_reference(value).is_none();
-        (name.clone(), if secret { fingerprint(name, value) } else { value.clone() })
-    };
-    variables.iter().map(stored).collect()
-}
-
-fn read_env_file(path: &Path) -> Result<Variables> {
+/// Reads a file of `NAME=value` lines.
+pub fn read_env_file(path: &Path) -> Result<Variables> {
     // The parser would treat the `$word` in `KEY=pa$word` as a variable, and drop it. To prevent
     // that, each `$` is replaced by NUL during parsing, except in `${NAME}` and `\$`.
     let content = text::read(path)?.replace('$', "\0").replace("\0{", "${").replace("\\\0", "\\$");
@@ -104,22 +147,4 @@ fn read_env_file(path: &Path) -> Result<Variables> {
         }
         anyhow!("{place}: expected NAME=value, with quotes round a value that has spaces")
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_withheld_value_comes_back_only_as_it_was() {
-        let with = |value: &str| Variables::from([("A_KEY".to_owned(), value.to_owned())]);
-        let stored = without_secrets(&with("dummy"));
-        assert!(!stored["A_KEY"].contains("dummy"));
-        let fill = |value| {
-            VariableSources { env_file: with(value), ..VariableSources::default() }
-                .fill(&stored)
-                .ok()
-        };
-        assert_eq!((fill("dummy"), fill("the real one")), (Some(with("dummy")), None));
-    }
 }

@@ -1,12 +1,15 @@
 //! A job that is ready to run: its plan, and everything that the plan names.
 
+use std::path::Path;
+
 use anyhow::Result;
+use drydock_core::secret::Secret;
 use drydock_core::{JobResults, Plan, PlannedTrial, Variables};
 use drydock_gateway::Gateway;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
-use crate::agent::Agent;
+use crate::agent::{self, Agent};
 
 /// What a job's trials do.
 pub enum Work {
@@ -37,7 +40,7 @@ pub struct Job {
     /// The agents' way to the model, if the job has one.
     pub gateway: Option<Gateway>,
     /// The variables for the tests, with their secrets filled in.
-    pub verifier_env: Variables,
+    pub verifier_env: Secret<Variables>,
     /// The hash of the plan's settings, which every trial's record repeats.
     pub settings_hash: String,
 }
@@ -50,13 +53,19 @@ impl Job {
             (Work::Regrade(_), _) | (_, None) => None,
             (_, Some(model)) if plan.replay_of.is_some() => Some(Gateway::replaying(model)),
             (_, Some(model)) => {
-                let key = model.key_name().and_then(|name| variables.get(name));
+                let key = model.key_name().and_then(|name| variables.key(name));
                 Some(Gateway::new(model, key.map(Into::into), spent_usd)?)
             }
         };
         let verifier_env = given_verifier_env.as_ref().unwrap_or(&plan.settings.verifier_env);
         let verifier_env = variables.fill(verifier_env)?;
         Ok(Self { settings_hash: plan.settings.hash(), plan, tasks, work, gateway, verifier_env })
+    }
+
+    /// Copies the code of the job's agents into its folder, for `resume`.
+    pub fn keep_agents(&self, folder: &Path) -> Result<()> {
+        let Work::Run(agents) = &self.work else { return Ok(()) };
+        agents.iter().try_for_each(|it| agent::keep(it, folder))
     }
 
     /// The agent that a trial runs. A regrade runs none.

@@ -19,6 +19,7 @@ mod agent;
 mod blocking;
 mod build_images;
 mod connection;
+mod copy;
 mod harness;
 mod job;
 mod load;

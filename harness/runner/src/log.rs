@@ -12,7 +12,7 @@ use std::sync::Once;
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context as _, Result};
-use drydock_core::text;
+use drydock_core::{secret, text};
 use tracing::field::Field;
 use tracing::{Event, Instrument, Level, Span, Subscriber, span};
 use tracing_subscriber::filter::Targets;
@@ -112,10 +112,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
         for span in &spans {
             line.extend(span.extensions().get::<SpanLog>().map(|log| log.label.as_str()));
         }
+        let mut fields = String::new();
         event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
-            "message" => _ = write!(line, " {value:?}"),
-            name => _ = write!(line, " {name}={value:?}"),
+            "message" => _ = write!(fields, " {value:?}"),
+            name => _ = write!(fields, " {name}={value:?}"),
         });
+        line += &secret::redact(&fields);
         // A message may quote an agent, which must not be able to forge a line.
         let line = text::printable(&line).replace('\n', "\\n");
         let line = text::abridge(&line, MAX_LINE_CHARS - 1);

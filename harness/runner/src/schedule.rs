@@ -48,6 +48,7 @@ pub async fn run_job(
     let placement = &connection.placement;
     job.plan.cluster = (placement.engine() != DEFAULT_ENGINE).then(|| placement.clone());
     folder.write_plan(&job.plan)?;
+    job.keep_agents(&folder.path)?;
     log::write_to(&folder.path).or_log("opening the job's log");
     folder.set_aside_killed_tries()?;
     let missing = {
@@ -124,7 +125,7 @@ impl Scheduler {
     /// Cancels every trial of the job. The first reason is the one that is reported.
     fn stop(&self, reason: String) {
         tracing::error!("the job is stopping: {reason}");
-        self.stop_reason.get_or_init(|| reason);
+        self.stop_reason.get_or_init(|| drydock_core::secret::redact(&reason).into());
         self.connection.options.cancel.cancel();
     }
 

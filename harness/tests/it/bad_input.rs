@@ -106,3 +106,20 @@ fn what_kubernetes_lacks_or_needs_is_named_before_it_is_asked() {
     refused("--env kubernetes --registry team", "is not a host and a path");
     refused("--env kubernetes --registry localhost/team --keep", "--keep is not supported");
 }
+
+#[test]
+fn a_job_of_too_many_trials_is_refused() {
+    let project = Project::new();
+    for number in 0..32 {
+        project.task(&format!("t{number}"), "");
+        project.agent(&format!("all/{number}"), &format!("print({number})"));
+    }
+    let challenge = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'all'\nattempts = 1000";
+    project.write("challenge.toml", challenge);
+    for flags in ["", "--dry-run"] {
+        let run = project.drydock(&format!("run tasks -a nop -k 100000 {flags}"));
+        run.exits(2).says("would have 3200000 trials").says("the limit is 1000000");
+        project.drydock(&format!("batch challenge.toml {flags}")).exits(2).says("1024000 trials");
+    }
+    assert!(!project.path("results").exists());
+}

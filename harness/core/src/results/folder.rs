@@ -83,7 +83,7 @@ impl JobFolder {
     pub fn write_try(&self, plan: &Plan, trial: &PlannedTrial, record: &TrialRecord) -> Result<()> {
         let working = self.working_folder(&trial.name);
         let finished = std::path::absolute(self.path.join(&trial.name))?;
-        let result = harbor::trial_result(plan, trial, record, &finished);
+        let result = harbor::trial_result(plan, trial, &record.clone().redacted(), &finished);
         write_json(&working.join(CONFIG), &result["config"])?;
         write_json(&working.join(RESULT), &result)
     }

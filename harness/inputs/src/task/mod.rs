@@ -9,6 +9,7 @@ mod discover;
 mod environment;
 pub mod lint;
 mod load;
+mod secrets;
 pub mod show;
 mod step;
 #[cfg(test)]

@@ -1,6 +1,6 @@
-//! A task's settings as they will be applied. `${NAME}` stays as written, so no secret is shown.
+//! A task's settings as they will be applied. `${NAME}` stays as written, and secrets are redacted.
 
-use drydock_core::{NetworkPolicy, VerifierMode, text};
+use drydock_core::{NetworkPolicy, VerifierMode, secret, text};
 use serde_json::{Value, json};
 
 use super::environment::Environment;
@@ -9,18 +9,21 @@ use super::step::{Phase, Step};
 
 /// The settings as JSON.
 pub fn json(task: &Task) -> Value {
-    json!({
-        "format": 1,
-        "name": task.name,
-        "path": task.path.to_string_lossy(),
-        "hash": task.hash,
+    task.note_secrets();
+    let mut settings = json!({
         "category": task.category,
         "environment": environment(&task.environment),
         "mcp_servers": task.mcp_servers,
         "skills_dir": task.skills_dir,
         "multi_step_reward_strategy": task.reward_strategy,
         "steps": task.steps.iter().map(step).collect::<Value>(),
-    })
+    });
+    secret::redact_value(&mut settings);
+    settings["format"] = json!(1);
+    settings["name"] = json!(task.name);
+    settings["path"] = json!(task.path.to_string_lossy());
+    settings["hash"] = json!(task.hash);
+    settings
 }
 
 /// The settings as text, one to a line. Those that are empty are left out.

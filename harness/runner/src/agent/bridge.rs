@@ -80,7 +80,7 @@ impl<'a> Bridge<'a> {
         logs_dir: String,
         port: u16,
     ) -> Result<Self, SandboxError> {
-        let mut env = turn.agent.env.clone();
+        let mut env = turn.agent.env.expose().clone();
         if let Some(gateway) = turn.gateway.clone() {
             env.extend(gateway.variables(port));
             if turn.settings.gateway_in_task {
@@ -96,7 +96,7 @@ impl<'a> Bridge<'a> {
             logs_dir,
             model: turn.settings.model.as_ref().map(|model| model.label()),
             env,
-            options: turn.agent.entry.agent.options.clone(),
+            options: turn.agent.options.expose().clone(),
             mcp_servers: turn.task.mcp_servers.clone(),
             skills_dir: turn.task.skills_dir.clone(),
         };

@@ -14,7 +14,7 @@ pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
     turn.sandbox.upload(&turn.step.solution, "/solution").await?;
     let mut env = turn.step.agent.env.clone();
     env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
-    env.extend(turn.agent.env.clone());
+    env.extend(turn.agent.env.expose().clone());
     let script =
         Script { folder: "/solution", name: "solve.sh", user: None, env, timeout: turn.timeout };
     let output = script.run(turn.sandbox, &turn.step_folder.join("agent/oracle.txt")).await?;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use drydock_bridge::{Exec, Output};
 use drydock_core::transcript::{COMMANDS_FILE, Command};
-use drydock_core::{OrLog, text};
+use drydock_core::{OrLog, secret, text};
 use jiff::Timestamp;
 
 const MAX_BYTES: usize = 16 << 20;
@@ -34,8 +34,7 @@ impl CommandLog {
     }
 
     pub fn begin(&self, exec: &Exec) -> PendingLine<'_> {
-        let argv = text::shorten(&exec.argv.join(" "), MAX_EXCERPT);
-        let command = text::shorten(&exec.command, MAX_EXCERPT) + &argv;
+        let command = excerpt(exec.command.as_bytes()) + &excerpt(exec.argv.join(" ").as_bytes());
         let command = Command { started_at: Timestamp::now(), command, ..Command::default() };
         PendingLine { log: self, command }
     }
@@ -46,10 +45,16 @@ impl PendingLine<'_> {
         self.command.exit_code = output.exit_code;
         self.command.timed_out = output.timed_out;
         for stream in [&output.stdout, &output.stderr] {
-            let start = String::from_utf8_lossy(&stream[..stream.len().min(4 * MAX_EXCERPT)]);
-            self.command.output += &text::shorten(&start, MAX_EXCERPT);
+            self.command.output += &excerpt(stream);
         }
     }
+}
+
+/// The start of `bytes`. They are redacted before they are cut.
+fn excerpt(bytes: &[u8]) -> String {
+    let redacted = secret::redact_output(bytes);
+    let start = &redacted[..redacted.len().min(4 * MAX_EXCERPT)];
+    text::shorten(&String::from_utf8_lossy(start), MAX_EXCERPT)
 }
 
 impl Drop for PendingLine<'_> {

@@ -1,18 +1,23 @@
 //! What an agent is, and how one is loaded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use drydock_core::secret::{self, Secret};
 use drydock_core::{AgentSpec, Entry, Rules, VERSION, Variables, digest, text};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::git;
 use drydock_inputs::submission::{self, Submission};
 use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
+use drydock_inputs::withheld::{Options, options_without_secrets, without_secrets};
 use drydock_sandbox::Image;
 use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;
 
+use super::kept::BASEAGENT_CONFIG;
 use super::load_probe::LoadProbe;
+use super::own_secrets;
 
 pub const BUILT_IN: [&str; 3] = ["oracle", "nop", "baseagent"];
 /// The Python program that loads a submission's `Agent` class and connects it to the bridge.
@@ -25,7 +30,14 @@ pub struct Agent {
     pub is_entrant: bool,
     pub load_probe: LoadProbe,
     /// Its variables, with their secrets filled in.
-    pub(super) env: Variables,
+    pub(super) env: Secret<Variables>,
+    /// Its options, likewise.
+    pub(super) options: Secret<Options>,
+    /// The text of baseagent's settings file, as it was loaded.
+    pub(super) config_text: Option<Secret<String>>,
+    /// With `--agent-on-host`, an agent that is a folder runs there and not in drydock's snapshot,
+    /// so that breakpoints match.
+    pub(super) host_folder: Option<PathBuf>,
     pub(super) kind: Kind,
     /// Set by the first trial that needs it.
     pub(super) image: OnceCell<Result<AgentImage, String>>,
@@ -50,26 +62,36 @@ pub enum AgentImage {
 }
 
 impl Agent {
-    /// Loads a built-in agent, or a participant's own submission.
-    pub fn load(spec: AgentSpec, env: Variables) -> Result<Self> {
+    /// Loads a built-in agent, or a participant's own submission. Its entry has no secret of `spec`.
+    pub fn load(spec: AgentSpec, variables: &VariableSources) -> Result<Self> {
+        Self::load_from(spec, None, variables)
+    }
+
+    /// Like [`Self::load`]. If there is a `copy` of the agent's files, they are read from there.
+    pub fn load_from(
+        spec: AgentSpec,
+        copy: Option<&Path>,
+        variables: &VariableSources,
+    ) -> Result<Self> {
+        let stored = AgentSpec {
+            source: secret::without_login(&spec.source),
+            env: without_secrets(&spec.env),
+            options: options_without_secrets(&spec.options),
+            ..spec.clone()
+        };
+        let env = variables.fill(&spec.env)?;
+        let options = variables.fill_options(&spec.options)?;
         let source = spec.source.as_str();
+        let mut config_text = None;
         let kind = match source {
             "oracle" => Kind::Oracle,
             "nop" => Kind::Nop,
-            "baseagent" => Kind::Baseagent(Box::new(baseagent_config(&spec)?)),
-            _ if Path::new(source).exists() || git::is_url(source) => {
-                let submission = Submission::load(source, &Rules::own(), spec.class.as_deref())?;
-                Kind::Submitted(Box::new(submission))
+            "baseagent" => {
+                let (config, text) = baseagent_config(&spec, copy)?;
+                config_text = text;
+                Kind::Baseagent(Box::new(config))
             }
-            _ => {
-                let names = BUILT_IN.join(", ");
-                let hint =
-                    text::closest(source, BUILT_IN).map(|name| format!("; did you mean `{name}`?"));
-                let hint = hint.unwrap_or_default();
-                bail!(
-                    "the agent {source:?} is not a folder, a ZIP, a git URL or one of {names}{hint}"
-                );
-            }
+            _ => Kind::Submitted(Box::new(own_submission(&spec, copy)?)),
         };
         let (name, hash) = if let Kind::Submitted(submission) = &kind {
             (submission.name.clone(), submission.hash.clone())
@@ -78,23 +100,37 @@ impl Agent {
                 !spec.on_host && spec.image.is_none(),
                 "{source} is built in, so it takes neither --agent-on-host nor --agent-image"
             );
-            let config = spec.config().map(fs_err::read_to_string).transpose()?.unwrap_or_default();
-            (source.to_owned(), digest::of_bytes([source, VERSION, &config].join("\n")))
+            let config = config_text.as_deref().unwrap_or_default();
+            (source.to_owned(), digest::of_bytes([source, VERSION, config].join("\n")))
         };
-        Ok(Self::new(Entry { name, hash, agent: spec, tasks: None }, env, kind, false))
+        if spec.on_host {
+            own_secrets::note_environment();
+        }
+        let folder = Path::new(source);
+        let is_folder = ["agent.py", "agent.toml"].iter().any(|file| folder.join(file).is_file());
+        Ok(Self {
+            env,
+            options,
+            config_text: config_text.map(Secret::new),
+            host_folder: (is_folder && copy.is_none()).then(|| folder.to_owned()),
+            ..Self::new(Entry { name, hash, agent: stored, tasks: None }, kind, false)
+        })
     }
 
     /// A challenge's submission, which has passed its rules.
     pub fn entrant(Entrant { entry, submission }: Entrant) -> Self {
-        Self::new(entry, Variables::new(), Kind::Submitted(Box::new(submission)), true)
+        Self::new(entry, Kind::Submitted(Box::new(submission)), true)
     }
 
-    fn new(entry: Entry, env: Variables, kind: Kind, is_entrant: bool) -> Self {
+    fn new(entry: Entry, kind: Kind, is_entrant: bool) -> Self {
         Self {
             entry,
             is_entrant,
-            env,
             kind,
+            env: Secret::default(),
+            options: Secret::default(),
+            config_text: None,
+            host_folder: None,
             load_probe: Default::default(),
             image: OnceCell::new(),
         }
@@ -125,14 +161,42 @@ impl Agent {
     }
 }
 
-fn baseagent_config(spec: &AgentSpec) -> Result<baseagent::Config> {
+fn own_submission(spec: &AgentSpec, copy: Option<&Path>) -> Result<Submission> {
+    let source = &*copy.map_or(spec.source.as_str().into(), Path::to_string_lossy);
+    if !Path::new(source).exists() && !git::is_url(source) {
+        let names = BUILT_IN.join(", ");
+        let hint = text::closest(source, BUILT_IN).map(|name| format!("; did you mean `{name}`?"));
+        let hint = hint.unwrap_or_default();
+        bail!("the agent {source:?} is not a folder, a ZIP, a git URL or one of {names}{hint}");
+    }
+    let submission = Submission::load(source, &Rules::own(), spec.class.as_deref())?;
+    own_secrets::note_keys_in_files(submission.root())?;
+    Ok(submission)
+}
+
+/// baseagent's settings, and the text of their file if they have one.
+fn baseagent_config(
+    spec: &AgentSpec,
+    copy: Option<&Path>,
+) -> Result<(baseagent::Config, Option<String>)> {
     if let Some(unknown) = spec.options.keys().find(|key| *key != "config") {
         bail!(
             "baseagent has no option {unknown:?}; its settings go in a file, named by --ak config=FILE"
         );
     }
-    let config = spec.config().map(baseagent::Config::load).transpose();
-    Ok(config.context("baseagent's configuration")?.unwrap_or_default())
+    let Some(original) = spec.config() else { return Ok(Default::default()) };
+    let dotenv = original.with_file_name(".env");
+    let file = copy.map_or(original.to_owned(), |copy| copy.join(BASEAGENT_CONFIG));
+    // baseagent reads the `.env` beside its settings, and a job keeps no copy of that.
+    if let Some(copy) = copy {
+        fs_err::os::unix::fs::symlink(std::path::absolute(&dotenv)?, copy.join(".env"))?;
+    }
+    let load = || {
+        let text = fs_err::read_to_string(&file)?;
+        own_secrets::note_baseagent_settings(&text, &dotenv);
+        anyhow::Ok((baseagent::Config::load(&file)?, Some(text)))
+    };
+    load().context("baseagent's configuration")
 }
 
 /// The command that runs a submission, given the folder that holds the Python driver.

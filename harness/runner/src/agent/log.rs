@@ -4,6 +4,7 @@ use std::io;
 use std::io::Write;
 use std::path::Path;
 
+use drydock_core::secret::LogRedactor;
 use drydock_core::text;
 
 /// A log that is too long keeps its start and its end, in less than 10 MiB.
@@ -12,6 +13,7 @@ const TAIL_BYTES: usize = 64 << 10;
 
 pub struct AgentLog {
     file: fs_err::File,
+    redactor: Option<LogRedactor>,
     total: usize,
     /// The latest bytes, which is where an agent that crashes says why.
     tail: Vec<u8>,
@@ -20,7 +22,8 @@ pub struct AgentLog {
 impl AgentLog {
     pub fn create(step_folder: &Path) -> io::Result<Self> {
         let file = fs_err::File::create(step_folder.join("agent/agent.log"))?;
-        Ok(Self { file, total: 0, tail: Vec::new() })
+        let redactor = LogRedactor::for_file(file.path());
+        Ok(Self { file, redactor, total: 0, tail: Vec::new() })
     }
 
     pub fn is_full(&self) -> bool {
@@ -28,6 +31,16 @@ impl AgentLog {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.redactor {
+            Some(redactor) => {
+                let redacted = redactor.push(bytes, false);
+                self.write_redacted(&redacted)
+            }
+            None => self.write_redacted(bytes),
+        }
+    }
+
+    fn write_redacted(&mut self, bytes: &[u8]) -> io::Result<()> {
         let room = HEAD_BYTES.saturating_sub(self.total);
         self.total += bytes.len();
         self.tail.extend_from_slice(bytes);
@@ -37,6 +50,9 @@ impl AgentLog {
 
     /// Closes the log, and returns its last line.
     pub fn close(mut self) -> io::Result<Option<String>> {
+        if let Some(mut redactor) = self.redactor.take() {
+            self.write_redacted(&redactor.push(&[], true))?;
+        }
         let unwritten = self.total.saturating_sub(HEAD_BYTES);
         if unwritten > self.tail.len() {
             writeln!(self.file, "\n[... {} bytes omitted ...]", unwritten - self.tail.len())?;

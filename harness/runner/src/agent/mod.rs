@@ -4,11 +4,14 @@ mod bridge;
 mod built_in;
 mod command_log;
 mod definition;
+mod host_logs;
 mod image;
 mod in_container;
+mod kept;
 mod load_probe;
 mod log;
 mod on_host;
+mod own_secrets;
 mod turn;
 
 use anyhow::Result;
@@ -19,6 +22,7 @@ use self::definition::Kind;
 pub use self::definition::{Agent, AgentImage, BUILT_IN};
 pub use self::image::image;
 pub use self::in_container::container_spec;
+pub use self::kept::{KeptAgent, keep};
 pub use self::load_probe::ProbeGuard;
 pub use self::turn::{AGENT_LOGS, Stopped, Turn};
 
@@ -63,7 +67,9 @@ pub async fn start(
 pub async fn run(runtime: AgentRuntime, turn: &Turn<'_>) -> Result<Stopped, SandboxError> {
     match (&turn.agent.kind, runtime) {
         (_, AgentRuntime::Unloadable(why)) => {
-            log::AgentLog::create(turn.step_folder)?.write(why.as_bytes())?;
+            let mut log = log::AgentLog::create(turn.step_folder)?;
+            log.write(why.as_bytes())?;
+            log.close()?;
             Ok(Stopped::new(AgentStop::LoadFailed, why))
         }
         (Kind::Oracle, _) => built_in::oracle(turn).await,

@@ -3,7 +3,6 @@
 use std::future::pending;
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::Context;
@@ -18,6 +17,7 @@ use tracing::Instrument;
 
 use super::bridge::{Bridge, Exit};
 use super::definition::{DRIVER, command_line};
+use super::host_logs::HostLogs;
 use super::log::AgentLog;
 use super::turn::{Stopped, Turn};
 
@@ -25,10 +25,7 @@ pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Sa
     let driver = tempfile::tempdir()?;
     DRIVER.extract(driver.path())?;
     let (bridge, gateway) = open_bridge(turn).await?;
-    // An agent that is a folder runs there and not in drydock's copy, so that breakpoints match.
-    let source = Path::new(&turn.agent.entry.agent.source);
-    let is_folder = ["agent.py", "agent.toml"].iter().any(|file| source.join(file).is_file());
-    let folder = if is_folder { source } else { submission.root() };
+    let folder = turn.agent.host_folder.as_deref().unwrap_or(submission.root());
 
     let argv = command_line(submission, driver.path());
     let mut command = Command::new(&argv[0]);
@@ -69,15 +66,19 @@ pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Sa
 }
 
 /// Opens a bridge for an agent on this machine. While the second value is polled, it serves the
-/// gateway on a loopback port.
+/// gateway on a loopback port. Dropping it saves the agent's own logs.
 pub(super) async fn open_bridge<'a>(
     turn: &'a Turn<'a>,
 ) -> Result<(Bridge<'a>, impl Future<Output = Stopped> + use<'a>), SandboxError> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let logs_dir =
-        std::path::absolute(turn.step_folder.join("agent"))?.to_string_lossy().into_owned();
+    let logs = HostLogs::new(turn.step_folder)?;
+    let logs_dir = logs.path().to_string_lossy().into_owned();
     let bridge = Bridge::new(turn, logs_dir, listener.local_addr()?.port()).await?;
-    Ok((bridge, serve_gateway(listener, turn.gateway.as_ref())))
+    let gateway = async move {
+        let _logs = logs;
+        serve_gateway(listener, turn.gateway.as_ref()).await
+    };
+    Ok((bridge, gateway))
 }
 
 /// Serves the gateway to each connection. It never returns.

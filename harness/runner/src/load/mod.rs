@@ -2,6 +2,7 @@
 
 mod batch;
 mod run;
+mod size;
 mod stored;
 mod tasks;
 

@@ -5,10 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, JobResults, Plan, Settings};
 use drydock_inputs::git;
-use drydock_inputs::task::{self, Task};
-use drydock_inputs::variables::{VariableSources, without_secrets};
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
+use drydock_inputs::withheld::without_secrets;
 
-use super::tasks::{load_tasks, planned};
+use super::size;
+use super::tasks::{discover, load_tasks, planned};
 use crate::agent::{self, Agent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Run, RunOptions};
@@ -17,11 +19,11 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     let is_in_range = (0.001..=1000.0).contains(&run.settings.timeout_multiplier);
     ensure!(is_in_range, "the timeout multiplier must be from 0.001 to 1000");
     ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
+    git::note_login(&run.agent.source);
     let (source, class) = locate(&run.agent.source)?;
     let class = class.or(run.agent.class.clone());
-    let spec =
-        AgentSpec { source, class, env: without_secrets(&run.agent.env), ..run.agent.clone() };
-    let folders = task::discover(&run.tasks, &run.filter)?;
+    let spec = AgentSpec { source, class, ..run.agent.clone() };
+    let folders = discover(&run.tasks, &run.filter)?;
     let (tasks, variables) = load_tasks(&folders, spec.config_folder(), options)?;
 
     let mut settings = run.settings.clone();
@@ -33,7 +35,7 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
             || format!("{} had no model, so there is nothing to replay", job.path.display());
         settings.model = Some(job.plan.settings.model.clone().with_context(no_model)?);
     }
-    let agent = Agent::load(spec, variables.fill(&run.agent.env)?)?;
+    let agent = Agent::load(spec, &variables)?;
     let mut inputs = plan_run(agent, tasks, run.attempts, settings, variables)?;
 
     if let Some(job) = replayed {
@@ -58,6 +60,7 @@ pub fn plan_run(
     let given_verifier_env = Some(settings.verifier_env.clone());
     settings.verifier_env = without_secrets(&settings.verifier_env);
     let plan = Plan::new(attempts, settings, planned(&tasks), vec![agent.entry.clone()]);
+    size::check(&plan)?;
     Ok(JobInputs { plan, tasks, work: Work::Run(vec![agent]), variables, given_verifier_env })
 }
 

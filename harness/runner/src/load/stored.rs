@@ -1,14 +1,17 @@
 //! The inputs of `resume` and `regrade`, which come from a stored job's plan.
 
-use anyhow::{Result, ensure};
-use drydock_core::{Entry, JobResults, Plan};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use drydock_core::secret::{self, Redactions};
+use drydock_core::{Entry, JobResults, OrLog, Plan};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::Submission;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
 use super::tasks::{load_tasks, planned};
-use crate::agent::Agent;
+use crate::agent::{Agent, KeptAgent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Regrade, Resume, RunOptions};
 
@@ -25,10 +28,11 @@ pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
         ensure!(task.hash == planned.hash, "the task {} {HAS_CHANGED}", task.path.display());
     }
     let work = match &plan.regrade_of {
-        Some(earlier) => Work::Regrade(Box::new(JobResults::load(earlier)?)),
+        Some(earlier) => regrade_work(JobResults::load(earlier)?, &tasks, &variables)?,
         None => {
-            let agents = plan.entries.iter().map(|entry| reload_agent(entry, &plan, &variables));
-            Work::Run(agents.collect::<Result<_>>()?)
+            check_withheld(&plan, &variables)?;
+            let reload = |entry| reload_agent(entry, &plan, &resume.job, &variables);
+            Work::Run(plan.entries.iter().map(reload).collect::<Result<_>>()?)
         }
     };
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
@@ -57,7 +61,7 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
     let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
     let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
     let plan = Plan { challenge, cluster, regrade_of, ..new_plan };
-    let work = Work::Regrade(Box::new(earlier));
+    let work = regrade_work(earlier, &tasks, &variables)?;
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
 }
 
@@ -72,16 +76,68 @@ fn reload_tasks(plan: &Plan, options: &RunOptions) -> Result<(Vec<Task>, Variabl
     Ok((tasks, variables))
 }
 
-fn reload_agent(entry: &Entry, plan: &Plan, variables: &VariableSources) -> Result<Agent> {
+/// Finds the secrets that were taken out of the artifacts, since the tests need their true bytes.
+fn regrade_work(earlier: JobResults, tasks: &[Task], variables: &VariableSources) -> Result<Work> {
+    let mut redactions = Vec::new();
+    for trial in earlier.trials.iter().filter(|trial| tasks[trial.planned.task].is_regradable()) {
+        redactions.extend(Redactions::load(&earlier.path.join(&trial.planned.name))?);
+    }
+    variables.recover_all(redactions.iter().flat_map(Redactions::needed), "its artifacts")?;
+    Ok(Work::Regrade(Box::new(earlier)))
+}
+
+/// If an agent lacks a secret, lists all that the job lacks, so that one more try is enough.
+fn check_withheld(plan: &Plan, variables: &VariableSources) -> Result<()> {
+    let mut errors = Vec::new();
+    for Entry { agent, .. } in &plan.entries {
+        errors.extend(variables.fill(&agent.env).err());
+        errors.extend(variables.fill_options(&agent.options).err());
+    }
+    if errors.is_empty() {
+        return Ok(());
+    }
+    errors.extend(variables.fill(&plan.settings.verifier_env).err());
+    Err(anyhow!(Vec::from_iter(errors.iter().map(ToString::to_string)).join("\nerror: ")))
+}
+
+/// Loads an agent from the job's copy of it or, if the job has none, from its source.
+fn reload_agent(
+    entry: &Entry,
+    plan: &Plan,
+    job: &Path,
+    variables: &VariableSources,
+) -> Result<Agent> {
     let spec = &entry.agent;
-    let agent = match &plan.challenge {
+    let load = |copy: Option<&Path>| match &plan.challenge {
         Some(roster) => {
-            let submission = Submission::load(&spec.source, &roster.rules, None)?;
+            let source = copy.map_or(spec.source.as_str().into(), Path::to_string_lossy);
+            let submission = Submission::load(&source, &roster.rules, None)?;
             let entry = Entry { hash: submission.hash.clone(), ..entry.clone() };
-            Agent::entrant(Entrant { entry, submission })
+            Ok(Agent::entrant(Entrant { entry, submission }))
         }
-        None => Agent::load(spec.clone(), variables.fill(&spec.env)?)?,
+        None => Agent::load_from(spec.clone(), copy, variables),
     };
-    ensure!(agent.entry.hash == entry.hash, "the agent {} {HAS_CHANGED}", spec.source);
+    let is_same = |agent: &Agent| agent.entry.hash == entry.hash;
+    let Some(kept) = KeptAgent::find(job, &entry.hash)? else {
+        let agent = load(None)?;
+        ensure!(is_same(&agent), "the agent {} {HAS_CHANGED}", spec.source);
+        return Ok(agent);
+    };
+
+    // The original may still hold the keys that were taken out of the copy, and loading it finds
+    // them. An agent on this machine also runs better in its own folder, beside its virtualenv.
+    let needed = || kept.redactions.iter().flat_map(Redactions::needed);
+    let lacks_a_key = needed().any(|(name, fingerprint)| secret::find(name, fingerprint).is_none());
+    if (lacks_a_key || spec.on_host)
+        && let Some(original) = load(None).or_log("reading the original agent")
+        && is_same(&original)
+    {
+        return Ok(original);
+    }
+    variables.recover_all(needed(), "the agent's files")?;
+    let changed = || format!("the agent in {} {HAS_CHANGED}", kept.folder.display());
+    let mut agent = load(Some(kept.unpack()?.path())).with_context(changed)?;
+    ensure!(is_same(&agent), changed());
+    agent.entry = entry.clone();
     Ok(agent)
 }

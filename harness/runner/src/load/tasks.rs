@@ -5,10 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::PlannedTask;
-use drydock_inputs::task::Task;
+use drydock_inputs::git;
+use drydock_inputs::task::{self, Filter, Task};
 use drydock_inputs::variables::VariableSources;
 
 use crate::request::{Consent, RunOptions};
+
+/// Finds the task folders at `paths`. An error shows no login, even of a URL that is mistyped.
+pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
+    paths.iter().for_each(|path| git::note_login(&path.to_string_lossy()));
+    task::discover(paths, filter)
+}
 
 /// Loads every task and fills in its variables. One error lists all the tasks that are wrong.
 /// Also returns where variables come from, which includes any `.env` in `config_folder`.
@@ -34,9 +41,10 @@ pub fn load_tasks(
         let file = task.path.join("task.toml");
         for table in task.variables_mut() {
             host_variables.extend(variables.wanted(table));
-            *table = variables.fill(table).with_context(|| file.display().to_string())?;
+            *table = variables.fill_for_task(table).with_context(|| file.display().to_string())?;
         }
         let hazards = task.read_compose_files()?;
+        task.note_secrets();
         demands.extend(hazards.iter().map(|hazard| format!("{} asks for {hazard}", task.name)));
     }
     if !host_variables.is_empty() {

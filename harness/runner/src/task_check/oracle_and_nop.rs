@@ -53,7 +53,7 @@ impl Check<'_> {
 
     async fn job(&self, agent: &str, tasks: &[Task], end_leftovers: bool) -> Result<JobResults> {
         let spec = AgentSpec { source: agent.to_owned(), ..AgentSpec::default() };
-        let agent = Agent::load(spec, Default::default())?;
+        let agent = Agent::load(spec, &Default::default())?;
         let settings = Settings { end_leftovers, ..self.settings.clone() };
         let inputs = plan_run(agent, tasks.to_vec(), self.attempts, settings, Default::default())?;
         let folder = JobFolder::create(self.jobs_dir, None)?;

@@ -1,11 +1,17 @@
 //! Artifacts: out of the task container, into the trial's folder, and on to a separate verifier.
+//!
+//! They are sealed as they are saved, so the folder never holds a credential, and unsealed as they
+//! are sent on, so the verifier gets their true bytes.
 
 use std::path::{Path, PathBuf};
 
 use drydock_bridge::{Allowance, Stat};
+use drydock_core::secret::{Redactions, Sealer};
 use drydock_inputs::task::Artifact;
 use drydock_sandbox::{ROOT, Sandbox, SandboxError};
 use globset::{Glob, GlobSet};
+
+use crate::copy::rewrite;
 
 /// The limit on all the artifacts of one step together.
 const ALLOWANCE: Allowance = Allowance { bytes: 1 << 30, entries: 50_000 };
@@ -17,6 +23,8 @@ pub async fn collect(
     folder: &Path,
 ) -> Result<Vec<String>, SandboxError> {
     let mut allowance = ALLOWANCE;
+    let sealer = Sealer::new();
+    let seal = |_: &Path| sealer.as_ref().map(|sealer| rewrite(sealer.file()));
     let mut left_out = Vec::new();
     for artifact in artifacts {
         let stat = Stat { user: Some(ROOT.into()), ..Stat::new(&artifact.source) };
@@ -29,9 +37,11 @@ pub async fn collect(
         let excluded = GlobSet::new(patterns).map_err(anyhow::Error::from)?;
         let wanted = |path: &str| !excluded.is_match(path);
         let local = saved_at(artifact, folder);
-        let skipped = sandbox.download(&artifact.source, &local, &mut allowance, &wanted).await?;
+        let skipped =
+            sandbox.download(&artifact.source, &local, &mut allowance, &wanted, &seal).await?;
         left_out.extend(skipped.iter().map(|it| format!("{}: {}", it.path, it.reason)));
     }
+    sealer.map_or(Ok(()), |sealer| sealer.finish(folder))?;
     Ok(left_out)
 }
 
@@ -41,13 +51,15 @@ pub async fn restore(
     artifacts: &[Artifact],
     folder: &Path,
 ) -> Result<(), SandboxError> {
+    let unsealer = Redactions::load(folder)?.as_ref().map(Redactions::unsealer).transpose()?;
+    let unseal = |_: &Path| unsealer.as_ref().map(|unsealer| rewrite(unsealer.file()));
     for artifact in artifacts {
         let saved = saved_at(artifact, folder);
         if saved.is_dir() {
             sandbox.reset_folder(&artifact.source).await?;
         }
         if saved.exists() {
-            sandbox.upload(&saved, &artifact.source).await?;
+            sandbox.upload_through(&saved, &artifact.source, &unseal).await?;
         }
     }
     Ok(())

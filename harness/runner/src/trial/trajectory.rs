@@ -6,10 +6,10 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::Usage;
 use drydock_core::transcript::{
     COMMANDS_FILE, Command, Exchange, MODEL_CALLS_FILE, Prompt, ToolCall, read_lines,
 };
+use drydock_core::{Usage, secret};
 use drydock_gateway::read_exchanges;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -27,7 +27,7 @@ pub async fn write_for(trial: &Trial<'_>, folder: &Path) -> Result<()> {
     let header = Header {
         session_id: trial.planned.name.clone(),
         agent: json!({"name": agent.entry.name, "version": agent.entry.hash, "model_name": model}),
-        instruction: trial.task.steps[0].instruction.clone(),
+        instruction: secret::redact(&trial.task.steps[0].instruction).into(),
     };
     let folder = folder.to_owned();
     blocking(move || write_if_missing(&folder, header)).await

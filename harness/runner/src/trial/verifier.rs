@@ -52,7 +52,7 @@ pub async fn run_tests(
     let network = trial.settings.verifier_network.apply(&step.verifier.network);
     let mut env = open_proxy(sandbox, &network).await?;
     env.extend(step.verifier.env.clone());
-    env.extend(trial.job.verifier_env.clone());
+    env.extend(trial.job.verifier_env.expose().clone());
     let user = Some(step.verifier.user.as_ref().unwrap_or(&sandbox.user).clone());
     let timeout = trial.scaled(step.verifier.timeout);
     let script = Script { folder: "/tests", name: "test.sh", user, env, timeout };

@@ -1,5 +1,6 @@
 //! A sandbox is a running container, reached through the guest inside it.
 
+mod logs;
 mod running;
 mod script;
 mod spec;
@@ -7,6 +8,7 @@ mod storage;
 mod tunnel;
 mod watch_disk;
 
+pub use logs::redact_log;
 pub use running::{Sandbox, SandboxError};
 pub use script::Script;
 pub use spec::{ROOT, SandboxSpec};

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use drydock_bridge::{
-    Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Skipped, Walk, rpc,
+    Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Rewriter, Skipped, Walk,
+    rpc,
 };
 use drydock_guest::{GuestMethod, Listen};
 use tokio::io::DuplexStream;
@@ -119,8 +120,18 @@ impl Sandbox {
 
     /// Copies a file, or a folder's content, in as root.
     pub async fn upload(&self, local: &Path, remote: &str) -> Result<(), SandboxError> {
-        self.must_succeed(TRANSFER_TIMEOUT, self.environment.upload(local, remote, Some(ROOT)))
-            .await
+        self.upload_through(local, remote, &|_| None).await
+    }
+
+    /// Like [`Self::upload`], but each file's content goes through `rewriter`.
+    pub async fn upload_through(
+        &self,
+        local: &Path,
+        remote: &str,
+        rewriter: Rewriter<'_>,
+    ) -> Result<(), SandboxError> {
+        let upload = self.environment.upload_through(local, remote, Some(ROOT), rewriter);
+        self.must_succeed(TRANSFER_TIMEOUT, upload).await
     }
 
     /// Copies a file, or a folder's content, out as root, and says what was left out.
@@ -130,15 +141,17 @@ impl Sandbox {
         local: &Path,
         allowance: &mut Allowance,
         wanted: &(dyn Fn(&str) -> bool + Sync),
+        rewriter: Rewriter<'_>,
     ) -> Result<Vec<Skipped>, SandboxError> {
-        let download = self.environment.download(remote, local, Some(ROOT), allowance, wanted);
+        let download = self.environment.download_through(
+            remote,
+            local,
+            Some(ROOT),
+            allowance,
+            wanted,
+            rewriter,
+        );
         self.must_succeed(TRANSFER_TIMEOUT, download).await
-    }
-
-    /// Saves a folder of logs, up to 100 MiB and 2,000 entries.
-    pub async fn download_logs(&self, remote: &str, local: &Path) -> Result<(), SandboxError> {
-        let mut allowance = Allowance { bytes: 100 << 20, entries: 2_000 };
-        self.download(remote, local, &mut allowance, &|_| true).await.map(drop)
     }
 
     /// Leaves an empty folder at `path`, open to every user, whatever was there.

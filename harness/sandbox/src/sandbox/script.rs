@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{Exec, Kind, Output, ReadFile, Walk, WriteFile};
-use drydock_core::Variables;
+use drydock_core::{Variables, secret};
 
 use super::running::{Sandbox, SandboxError};
 use super::spec::ROOT;
@@ -48,7 +48,7 @@ impl Script<'_> {
         };
         let answer = sandbox.try_call(exec, self.timeout).await?;
         let output = answer.map_err(|refusal| SandboxError::Broken(refusal.message))?;
-        fs_err::write(log, &*output.stdout)?;
+        fs_err::write(log, secret::redact_output(&output.stdout))?;
         Ok(output)
     }
 }
