@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::model::{Model, respond, said};
-use crate::support::{Project, Run, stdout_of};
+use crate::support::{Project, Run, stdout_of, wait_until};
 
 /// Every planted secret holds this, and nothing else in a project does.
 const MARK: &str = "Zq7";
-/// [`MARK`] in base64. Each secret begins with it or has it twice, so encoding one gives this.
+/// [`MARK`] in base64, which is how most of the secrets begin when they are encoded.
 const ENCODED_MARK: &str = "WnE3";
 
 /// The flags that give secrets, and the variables that give them again to `resume`.
@@ -71,8 +72,8 @@ def ask(env, content, stream):
     return "".join(choice["delta"]["content"] for event in events for choice in event["choices"])
 
 class Agent:
-    def __init__(self, api_key, db, **rest):
-        self.key, self.db = api_key, db
+    def __init__(self, logs_dir, api_key, db, **rest):
+        self.logs, self.key, self.db = logs_dir, api_key, db
 
     async def run(self, instruction, environment, context):
         env, nested = context.env, self.db["hosts"][0]["password"]
@@ -87,7 +88,7 @@ class Agent:
         for letter in self.key:
             os.write(2, letter.encode())
             time.sleep(0.01)
-        with open(os.path.join(context.logs_dir, "own.json"), "w") as file:
+        with open(os.path.join(self.logs, "own.json"), "w") as file:
             json.dump({"spill": spill, "db": self.db}, file)
         await environment.exec(f"echo {shlex.quote(spill)} | tee /logs/agent/of-task.txt >&2")
         await environment.exec("touch /logs/agent/$SERVICE_TOKEN; printf %9996s; echo $SERVICE_TOKEN")
@@ -140,11 +141,16 @@ fn assert_clean(place: &str, text: &str) {
     }
 }
 
-/// Checks the terminal, and every file of every job. JSON files must still be readable.
 #[track_caller]
 fn assert_nothing_spilled(project: &Project, run: &Run) {
     assert_clean("standard output", &run.stdout);
     assert_clean("standard error", &run.stderr);
+    assert_folder_is_clean(project);
+}
+
+/// Checks every file of every job. JSON files must still be readable.
+#[track_caller]
+fn assert_folder_is_clean(project: &Project) {
     for entry in walkdir::WalkDir::new(project.path("results")).into_iter().flatten() {
         let name = entry.path().strip_prefix(project.path("")).unwrap().to_str().unwrap();
         assert_clean("a name", name);
@@ -213,7 +219,7 @@ fn resume_regrade_and_replay_get_the_secrets_back() {
 
     let calls = model.requests().len();
     let replay = format!("run tasks -a ./agent --json --replay results/job {FLAGS}");
-    // The agent knows the provider's key only because the test wrote it into its code.
+    // A replay reads no provider's key, but this agent has that key in its code.
     let replay = project.drydock(&format!("{replay} --ae MODEL_KEY=Zq7provider"));
     assert_nothing_spilled(&project, replay.exits(0).ends(&["graded crashed 1.0"]));
     assert_eq!(model.requests().len(), calls);
@@ -239,6 +245,27 @@ fn resume_regrade_and_replay_get_the_secrets_back() {
     let key = "sk-proj-Zq7Zq7aB3dE5fG7hJ9kL1";
     let resumed = Run::of(resume().envs(EXPORTS).env("KEY_IN_AGENT_PY", key));
     assert_nothing_spilled(&project, resumed.exits(0).ends(&["graded crashed 1.0"]));
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_running_trial_s_folder_has_no_secret_for_a_kill_to_leave() {
+    let project = Project::new();
+    let body = r#"
+        await environment.exec("echo " + context.env["TOKEN"])
+        os.write(2, (context.env["TOKEN"] + " and half: " + context.env["TOKEN"][:5]).encode())
+        time.sleep(1000)
+    "#;
+    project.task("t", "").agent("agent", body);
+    let job = project.job("-a ./agent --ae TOKEN=Zq7running").spawn().unwrap();
+    let log = project.path("results/job/.running/t__1/agent/agent.log");
+    wait_until("the agent has printed", || {
+        std::fs::read_to_string(&log).is_ok_and(|log| log.contains("half"))
+    });
+    let meanwhile = std::panic::catch_unwind(|| assert_folder_is_clean(&project));
+    kill_process(Pid::from_child(&job), Signal::INT).unwrap();
+    Run::finish(job).exits(130);
+    meanwhile.unwrap();
 }
 
 #[test]

@@ -92,6 +92,7 @@ pub fn name_of(folder: &Path) -> Result<String> {
 
 /// Returns `path` itself or, if it is a git URL, a checkout in the user's cache.
 fn local_folder(path: &Path) -> Result<PathBuf> {
+    git::note_login(&path.to_string_lossy());
     let Some(url) = path.to_str().filter(|text| git::is_url(text)) else {
         return Ok(path.to_owned());
     };

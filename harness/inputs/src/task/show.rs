@@ -31,7 +31,7 @@ pub fn lines(task: &Task) -> String {
     let mut settings = json(task);
     let mut take = |key: &str| settings[key].take();
     let name = take("name");
-    take("steps");
+    let mut steps = take("steps");
     take("format");
     if task.steps.len() == 1 {
         take("multi_step_reward_strategy");
@@ -39,10 +39,10 @@ pub fn lines(task: &Task) -> String {
     let mut lines = Vec::new();
     flatten("name", &name, &mut lines);
     flatten("", &settings, &mut lines);
-    for mut step in task.steps.iter().map(step) {
+    for step in steps.as_array_mut().into_iter().flatten() {
         lines.push(String::new());
         flatten("step", &step["name"].take(), &mut lines);
-        flatten("", &step, &mut lines);
+        flatten("", step, &mut lines);
     }
     text::printable(&lines.join("\n").replace(&format!("{}/", task.path.display()), ""))
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{JobResults, Plan, text};
 use drydock_gateway::check_api_format;
 use drydock_inputs::challenge::{self, Challenge, Entrant};
-use drydock_inputs::task::{Filter, Task};
+use drydock_inputs::task::{self, Filter, Task};
 
 use super::size;
-use super::tasks::{discover, load_tasks, planned};
+use super::tasks::{load_tasks, planned};
 use crate::agent::Agent;
 use crate::job::{JobInputs, Work};
 use crate::request::{Batch, RunOptions};
@@ -27,7 +27,7 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let earlier_roster = earlier.as_ref().and_then(|job| job.plan.challenge.as_ref());
     let earlier_submissions = earlier_roster.map_or(&[][..], |roster| &roster.submissions);
     let (roster, mut entrants) = challenge::intake(&challenge, file, earlier_submissions)?;
-    let folders = discover(&challenge.tasks, &Filter::default()).with_context(in_file)?;
+    let folders = task::discover(&challenge.tasks, &Filter::default()).with_context(in_file)?;
     let config_folder = file.parent().unwrap_or(Path::new("."));
     let (tasks, variables) = load_tasks(&folders, config_folder, options).with_context(in_file)?;
     let tasks = select_tasks(&challenge, tasks, &mut entrants).with_context(in_file)?;

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, JobResults, Plan, Settings};
 use drydock_inputs::git;
-use drydock_inputs::task::Task;
+use drydock_inputs::task::{self, Task};
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::without_secrets;
 
 use super::size;
-use super::tasks::{discover, load_tasks, planned};
+use super::tasks::{load_tasks, planned};
 use crate::agent::{self, Agent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Run, RunOptions};
@@ -23,7 +23,7 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     let (source, class) = locate(&run.agent.source)?;
     let class = class.or(run.agent.class.clone());
     let spec = AgentSpec { source, class, ..run.agent.clone() };
-    let folders = discover(&run.tasks, &run.filter)?;
+    let folders = task::discover(&run.tasks, &run.filter)?;
     let (tasks, variables) = load_tasks(&folders, spec.config_folder(), options)?;
 
     let mut settings = run.settings.clone();

@@ -128,7 +128,8 @@ fn reload_agent(
     // them. An agent on this machine also runs better in its own folder, beside its virtualenv.
     let needed = || kept.redactions.iter().flat_map(Redactions::needed);
     let lacks_a_key = needed().any(|(name, fingerprint)| secret::find(name, fingerprint).is_none());
-    if (lacks_a_key || spec.on_host)
+    let has_own_folder = spec.on_host && Path::new(&spec.source).is_dir();
+    if (lacks_a_key || has_own_folder)
         && let Some(original) = load(None).or_log("reading the original agent")
         && is_same(&original)
     {

@@ -5,17 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::PlannedTask;
-use drydock_inputs::git;
-use drydock_inputs::task::{self, Filter, Task};
+use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
 use crate::request::{Consent, RunOptions};
-
-/// Finds the task folders at `paths`. An error shows no login, even of a URL that is mistyped.
-pub fn discover(paths: &[PathBuf], filter: &Filter) -> Result<Vec<PathBuf>> {
-    paths.iter().for_each(|path| git::note_login(&path.to_string_lossy()));
-    task::discover(paths, filter)
-}
 
 /// Loads every task and fills in its variables. One error lists all the tasks that are wrong.
 /// Also returns where variables come from, which includes any `.env` in `config_folder`.
