@@ -195,7 +195,7 @@ fn no_secret_reaches_the_folder_a_report_or_the_terminal() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine and Compose"]
 fn a_solution_a_setup_script_and_a_compose_file_spill_nothing() {
     let project = Project::new();
     let toml = "[environment.env]\nA_TOKEN = \"Zq7task\"\n[solution.env]\nB_KEY = \"Zq7solution\"\n\
