@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use drydock_core::text;
+use drydock_core::{secret, text};
 use serde_json::Value;
 
 use crate::json::string;
@@ -59,7 +59,8 @@ impl ProviderError {
         let status = if http_status < 300 { status_within(error) } else { Some(http_status) };
         let words = text::shorten(body, 4000).to_lowercase().replace('_', " ");
         let summary = error["message"].as_str().or(error.as_str()).unwrap_or(body);
-        let summary = text::printable(&text::shorten(summary.trim(), 300)).replace('\n', " ");
+        let summary = text::printable(&text::shorten(&secret::redact(summary.trim()), 300))
+            .replace('\n', " ");
         Self {
             kind: match status {
                 Some(429) => Kind::RateLimit,

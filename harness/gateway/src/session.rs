@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drydock_core::transcript::{CallError, Handling};
-use drydock_core::{Cause, Failure, ModelConfig, OrLog, Usage, text};
+use drydock_core::{Cause, Failure, ModelConfig, OrLog, Usage, secret, text};
 use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -247,7 +247,7 @@ impl GatewaySession {
         debug!(status = status.as_u16(), "the gateway refused a request");
         let state = &*self.0;
         if !state.context.closing.is_cancelled() {
-            let cause = text::printable(&text::shorten(&error.to_string(), 300));
+            let cause = text::printable(&text::shorten(&secret::redact(&error.to_string()), 300));
             let message = format!("HTTP {} from drydock: {cause}", status.as_u16());
             let error = CallError { at: Timestamp::now(), message, handling: Handling::Refused };
             state.meter().count_error(std::slice::from_ref(&error));

@@ -1,6 +1,6 @@
-//! A task's settings as they will be applied. `${NAME}` stays as written, so no secret is shown.
+//! A task's settings as they will be applied. `${NAME}` stays as written, and secrets are redacted.
 
-use drydock_core::{NetworkPolicy, VerifierMode, text};
+use drydock_core::{NetworkPolicy, VerifierMode, secret, text};
 use serde_json::{Value, json};
 
 use super::environment::Environment;
@@ -9,18 +9,21 @@ use super::step::{Phase, Step};
 
 /// The settings as JSON.
 pub fn json(task: &Task) -> Value {
-    json!({
-        "format": 1,
-        "name": task.name,
-        "path": task.path.to_string_lossy(),
-        "hash": task.hash,
+    task.note_secrets();
+    let mut settings = json!({
         "category": task.category,
         "environment": environment(&task.environment),
         "mcp_servers": task.mcp_servers,
         "skills_dir": task.skills_dir,
         "multi_step_reward_strategy": task.reward_strategy,
         "steps": task.steps.iter().map(step).collect::<Value>(),
-    })
+    });
+    secret::redact_value(&mut settings);
+    settings["format"] = json!(1);
+    settings["name"] = json!(task.name);
+    settings["path"] = json!(task.path.to_string_lossy());
+    settings["hash"] = json!(task.hash);
+    settings
 }
 
 /// The settings as text, one to a line. Those that are empty are left out.
@@ -28,7 +31,7 @@ pub fn lines(task: &Task) -> String {
     let mut settings = json(task);
     let mut take = |key: &str| settings[key].take();
     let name = take("name");
-    take("steps");
+    let mut steps = take("steps");
     take("format");
     if task.steps.len() == 1 {
         take("multi_step_reward_strategy");
@@ -36,10 +39,10 @@ pub fn lines(task: &Task) -> String {
     let mut lines = Vec::new();
     flatten("name", &name, &mut lines);
     flatten("", &settings, &mut lines);
-    for mut step in task.steps.iter().map(step) {
+    for step in steps.as_array_mut().into_iter().flatten() {
         lines.push(String::new());
         flatten("step", &step["name"].take(), &mut lines);
-        flatten("", &step, &mut lines);
+        flatten("", step, &mut lines);
     }
     text::printable(&lines.join("\n").replace(&format!("{}/", task.path.display()), ""))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use drydock_bridge::Exec;
 use drydock_core::{Cause, ImageSource, Settings};
-use drydock_inputs::submission::{self, Submission, WheelError, WheelTarget};
+use drydock_inputs::submission::{self, Scratch, Submission, WheelError, WheelTarget};
 use drydock_sandbox::images::{BASE, Images};
 use drydock_sandbox::{Build, Image, Sandbox, SandboxSpec};
 
@@ -88,7 +88,7 @@ async fn with_requirements(
     let _permit = images.begin_build(format!("installing the requirements of {label}")).await?;
     let target = wheel_target(images, &parent_image).await;
     let target = target.with_context(|| format!("the image {parent} has no working python3"))?;
-    let context = tempfile::tempdir()?;
+    let context = Scratch::new()?;
     let wanted = requirements.to_owned();
     let wheels = context.path().to_owned();
     match blocking(move || Ok(submission::fetch_wheels(&wanted, &target, &wheels))).await? {

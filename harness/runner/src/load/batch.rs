@@ -8,6 +8,7 @@ use drydock_gateway::check_api_format;
 use drydock_inputs::challenge::{self, Challenge, Entrant};
 use drydock_inputs::task::{self, Filter, Task};
 
+use super::size;
 use super::tasks::{load_tasks, planned};
 use crate::agent::Agent;
 use crate::job::{JobInputs, Work};
@@ -34,6 +35,7 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
     let mut plan = Plan::new(challenge.attempts, settings, planned(&tasks), entries);
     plan.challenge = Some(roster);
+    size::check(&plan)?;
     if let Some(earlier) = &earlier {
         continue_from(&mut plan, earlier)?;
     }

@@ -34,9 +34,10 @@ pub fn load_tasks(
         let file = task.path.join("task.toml");
         for table in task.variables_mut() {
             host_variables.extend(variables.wanted(table));
-            *table = variables.fill(table).with_context(|| file.display().to_string())?;
+            *table = variables.fill_for_task(table).with_context(|| file.display().to_string())?;
         }
         let hazards = task.read_compose_files()?;
+        task.note_secrets();
         demands.extend(hazards.iter().map(|hazard| format!("{} asks for {hazard}", task.name)));
     }
     if !host_variables.is_empty() {

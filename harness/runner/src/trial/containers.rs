@@ -101,10 +101,7 @@ async fn start_from_spec(
         Sandbox::start(engine, spec).await.map_err(|error| Cause::Engine.because(error))?;
     // The guest is the engine's own program, so it starts even where nothing in the image can.
     if architecture != *native {
-        let prefix = format!(
-            "its image is {architecture} and the engine is {native}, which needs an emulator registered \
-             with binfmt_misc (sudo apt-get install qemu-user-static): "
-        );
+        let prefix = format!("its image is {architecture} and the engine is {native}: ");
         let ran = run_a_command(&sandbox, None).await;
         ran.map_err(|failure| failure.before_the_agent(Cause::ImageCannotRun, &prefix))?;
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{Exec, ReadFile, Stat, rpc};
-use drydock_core::{Cause, Failure, text};
+use drydock_core::{Cause, Failure, secret, text};
 use drydock_guest::{AwaitEntrypoint, EntrypointExit, GuestMethod};
 use drydock_inputs::task::Step;
 use drydock_sandbox::{ROOT, Sandbox};
@@ -44,7 +44,14 @@ pub async fn check_image(
 
 /// Runs a command that does nothing.
 pub async fn run_a_command(sandbox: &Sandbox, user: Option<String>) -> Result<(), Failure> {
-    let output = sandbox.call(Exec { user, merge_stderr: true, ..Exec::new("exit 0") }).await?;
+    let exec = Exec { user, merge_stderr: true, ..Exec::new("exit 0") };
+    let output = sandbox.call(exec).await.map_err(|mut failure| {
+        if failure.message.contains("Exec format error") {
+            failure.message += "; a program for another processor needs an emulator in binfmt_misc: \
+                                sudo apt-get install qemu-user-static";
+        }
+        failure
+    })?;
     if output.exit_code == Some(0) {
         return Ok(());
     }
@@ -96,7 +103,10 @@ pub async fn check_entrypoint(
     let fresh = start_control(trial, images).await?;
     let wait = (first.lifetime * 2 + Duration::from_secs(2)).min(MAX_ENTRYPOINT_WAIT);
     let second = entrypoint_failure(&fresh.client, Some(wait)).await;
-    fs_err::write(folder.join("entrypoint.txt"), &second.as_ref().unwrap_or(&first).output)?;
+    fs_err::write(
+        folder.join("entrypoint.txt"),
+        secret::redact_output(second.as_ref().unwrap_or(&first).output.as_bytes()),
+    )?;
     let Some(EntrypointExit { code, output, .. }) = second else { return Ok(()) };
     let last_line = text::last_lines(output.as_bytes(), 1).map(|line| format!(": {line}"));
     Err(Cause::Entrypoint.because(format!(

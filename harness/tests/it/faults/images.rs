@@ -82,19 +82,11 @@ fn an_image_for_a_processor_with_no_emulator_names_binfmt() {
     program.resize(256, 0);
     project.write("root/bin/sh", program);
     fs::set_permissions(project.path("root/bin/sh"), fs::Permissions::from_mode(0o755)).unwrap();
-    stdout_of(
-        Command::new("tar")
-            .args(["-cf", "root.tar", "-C", "root", "."])
-            .current_dir(project.path("")),
-    );
+    project.write("root/Dockerfile", "FROM scratch\nCOPY bin /bin\n");
     let image = format!("drydock-test-foreign:{}", std::process::id());
-    engine(&[
-        "import",
-        "--platform",
-        "linux/s390x",
-        project.path("root.tar").to_str().unwrap(),
-        &image,
-    ]);
+    let mut build = crate::support::engine_command();
+    build.args(["build", "--platform", "linux/s390x", "--tag", &image]).arg(project.path("root"));
+    stdout_of(&mut build);
     project.task("t", &format!("[environment]\ndocker_image = \"{image}\""));
     let run = project.run("-a oracle");
     engine(&["rmi", &image]);

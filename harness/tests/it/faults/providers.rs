@@ -111,7 +111,9 @@ fn a_dead_account_stops_the_job_at_its_first_trial() {
         let model = Model::start(move |_, _| reply.clone());
         let run = project.run(&format!("-a a -k 3 -n 1 {}", model.flags()));
         run.exits(3).says("the job stopped").says(&cause).retries_nothing();
-        assert_eq!(model.requests().len(), 2);
+        let prompts =
+            model.requests().into_iter().filter(|it| it.body.to_string().contains("my prompt"));
+        assert_eq!(prompts.count(), 1);
     }
 }
 
