@@ -63,9 +63,15 @@ pub enum Finding {
     Failing(Failure),
 }
 
-/// A job's latest control: when it was sent, and what it showed.
+/// A job's latest control.
 #[derive(Default)]
-pub struct Controls(Mutex<Option<(Instant, Shape, Result<Finding, Failure>)>>);
+pub struct Controls(Mutex<Option<Sent>>);
+
+struct Sent {
+    at: Instant,
+    shape: Shape,
+    finding: Result<Finding, Failure>,
+}
 
 impl Provider {
     /// Sends a control. An error means that the provider refuses the key, the account or the model.
@@ -74,13 +80,10 @@ impl Provider {
     pub async fn control(&self, shape: Shape) -> Result<Finding, Failure> {
         let asked = Instant::now();
         let mut latest = self.controls.0.lock().await;
-        if let Some((sent, latest_shape, finding)) = &*latest
-            && *sent >= asked
-            && *latest_shape == shape
-        {
-            return finding.clone();
+        if let Some(shared) = latest.as_ref().filter(|it| it.at >= asked && it.shape == shape) {
+            return shared.finding.clone();
         }
-        let sent = Instant::now();
+        let at = Instant::now();
         let mut outcome = self.send_control(shape).await;
         // The model may have a short context, or want another name for the limit on length.
         let is_bad_request = |error: &ProviderError| matches!(error.status, Some(400 | 413 | 422));
@@ -88,7 +91,7 @@ impl Provider {
             outcome = self.send_control(Shape::SMALLEST).await;
         }
         let finding = outcome.map_or_else(|error| self.explain(&error), |()| Ok(Finding::Works));
-        *latest = Some((sent, shape, finding.clone()));
+        *latest = Some(Sent { at, shape, finding: finding.clone() });
         finding
     }
 

@@ -117,7 +117,7 @@ async fn run_process(
     let program = Exec { argv, cwd: Some(CODE.to_owned()), env, ..Exec::default() };
     let handle = match container.try_call(Spawn(program), Duration::ZERO).await? {
         Ok(handle) => handle,
-        Err(error) => return Ok(Stopped::new(AgentStop::LoadFailed, error.message)),
+        Err(error) => return Stopped::not_started(submission, error.message),
     };
 
     let (from_agent, output) = tokio::io::duplex(PIPE_BYTES);

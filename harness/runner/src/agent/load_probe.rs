@@ -31,8 +31,11 @@ impl LoadProbe {
         _ = self.answer.set(Ok(()));
     }
 
-    /// Takes the answer from a trial that has ended, if that trial got as far as running the agent.
+    /// Takes the answer from a trial that has ended, if it ran the agent and counts as a score.
     pub fn learn_from(&self, record: &TrialRecord) {
+        if record.points().is_none() {
+            return;
+        }
         if record.agent_stop == Some(AgentStop::LoadFailed) {
             _ = self.answer.set(Err(record.agent_message.clone().unwrap_or_default()));
         } else if record.agent_stop.is_some() {

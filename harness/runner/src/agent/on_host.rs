@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use anyhow::Context;
-use drydock_core::{AgentStop, Failure, OrLog};
+use drydock_core::{Failure, OrLog};
 use drydock_gateway::GatewaySession;
 use drydock_inputs::submission::{Scratch, Submission};
 use tokio::io::AsyncReadExt;
@@ -34,7 +34,7 @@ pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Fa
         Ok(child) => child,
         Err(error) => {
             let message = format!("cannot start {}: {error}", argv[0]);
-            return Ok(Stopped::new(AgentStop::LoadFailed, message));
+            return Stopped::not_started(submission, message);
         }
     };
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());

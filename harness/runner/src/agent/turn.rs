@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{Ending, Finish};
-use drydock_core::{AgentStop, Settings};
+use drydock_core::{AgentStop, Cause, Failure, Settings};
 use drydock_gateway::GatewaySession;
 use drydock_guest::ResourceReading;
+use drydock_inputs::submission::{Kind, Submission};
 use drydock_inputs::task::{Step, Task};
 use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
@@ -53,6 +54,18 @@ impl Stopped {
             finish: Finish::default(),
             started_at: None,
             reading: None,
+        }
+    }
+
+    /// The agent's process could not be started. A program chose its own command, but the command
+    /// for a Python agent is drydock's.
+    pub(super) fn not_started(submission: &Submission, message: String) -> Result<Self, Failure> {
+        match submission.kind {
+            Kind::Program { .. } => Ok(Self::new(AgentStop::LoadFailed, message)),
+            Kind::Python { .. } => {
+                Err(Cause::Engine
+                    .because(format!("a Python agent needs a working python3: {message}")))
+            }
         }
     }
 

@@ -153,3 +153,18 @@ fn a_build_that_prints_the_words_of_an_outage_is_still_the_agent_s() {
     let project = agent_to_build(&format!("RUN echo '{words}'; false"));
     project.run("-a a").exits(0).ends(&["graded load_failed 0.0"]).retries_nothing();
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_image_with_no_python_that_the_agent_did_not_choose_is_no_score() {
+    let project = Project::new();
+    project
+        .task("t", "")
+        .agent("a", "pass")
+        .write("image/Dockerfile", "FROM drydock-base\nRUN rm /usr/bin/python3\n");
+    let image = format!("drydock-test-no-python:{}", std::process::id());
+    engine(&["build", "--tag", &image, project.path("image").to_str().unwrap()]);
+    let run = project.run(&format!("-a a --agent-image {image}"));
+    engine(&["rmi", "--force", &image]);
+    run.exits(3).ends(&["infra_error null null"]).says("needs a working python3");
+}
