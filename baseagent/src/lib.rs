@@ -11,8 +11,10 @@
 //! | `model`, `hooks` | the two provider APIs with retries, and code that runs around each call |
 //! | `tool` | the [`Tool`] trait, and the schema of a tool's arguments |
 //! | `patch`, `permissions`, `output` | diffs, who may change things, and a call's result |
+//! | `clock` | the time left, under a deadline that moves |
 //! | `workspace`, `picture` | paths, files and background commands, and scaled pictures |
-//! | `error`, `http`, `suggest`, `truncate` | small helpers |
+//! | `blocking`, `http`, `suggest`, `truncate` | small helpers |
+//! | `error` | the error of a tool call |
 //!
 //! ```no_run
 //! # async fn agent() -> drydock_bridge::Result<()> {
@@ -23,6 +25,8 @@
 //! ```
 
 mod agent;
+mod blocking;
+mod clock;
 mod config;
 mod error;
 mod history;

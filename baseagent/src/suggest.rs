@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-/// These limits keep the search short, because it runs on the async runtime's thread.
+/// These limits keep the search short, whatever the size of the file.
 const MAX_LINES: usize = 20_000;
 const MAX_LINE_BYTES: usize = 300;
 const MAX_SHOWN_LINES: usize = 20;

@@ -26,6 +26,27 @@ def alone(program: str, scratch: Path, steps: int) -> list[float]:
     for step in range(steps):
         (folder / f"log{step}").write_text(f"{_LINE}\n" * _LINES_A_PAGE)
     script = _Script([[_read(f"log{step}", 1)] for step in range(steps)])
+    return _run_alone(program, folder, script)
+
+
+def patch_seconds(program: str, scratch: Path, hunks: int, repetitive: bool) -> float:
+    """One patch of a file that has ten lines for each hunk.
+
+    Every hunk has a wrong line number and wrong line endings, and the last comes first.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="baseagent-", dir=scratch))
+    lines = [f"line {n % 7 if repetitive else n}" for n in range(hunks * 10)]
+    (folder / "f").write_bytes("".join(f"{line}\r\n" for line in lines).encode())
+    patch = "--- a/f\n+++ b/f\n" + "".join(
+        f"@@ -1,3 +1,3 @@\n {lines[n]}\n-{lines[n + 1]}\n+new\n {lines[n + 2]}\n"
+        for n in reversed(range(0, len(lines), 10))
+    )
+    # A window that holds the whole patch, so that no compaction is timed.
+    (folder / "baseagent.toml").write_text("model.context_window = 100_000_000")
+    return _run_alone(program, folder, _Script([[("apply_patch", {"patch": patch})]]))[0]
+
+
+def _run_alone(program: str, folder: Path, script: _Script) -> list[float]:
     with serving(script.handler()) as url:
         ran = subprocess.run(
             [program, "--yes", "--model", "x", "--instruction", "Read.", "--logs-dir", "logs"],

@@ -120,6 +120,21 @@ def agent_tool_row(bench: Bench) -> list[Figure]:
     return [Figure("a step", median(seconds), "ms", "the exec row has Harbor's one exec")]
 
 
+def patch_row(bench: Bench) -> list[Figure]:
+    """baseagent's apply_patch of 2,000 misplaced hunks, and of ten times as many"""
+    few = 2000 if bench.sizes is FULL else 200
+    figures = []
+    for name, repetitive in (("distinct", False), ("repeating", True)):
+        times = {
+            hunks: baseagent.patch_seconds(bench.baseagent, bench.scratch, hunks, repetitive)
+            for hunks in (few, few * 10)
+        }
+        figures += _against_first(
+            [Figure(f"{hunks:,} hunks, {name} lines", time, "ms") for hunks, time in times.items()]
+        )
+    return figures
+
+
 def report_row(bench: Bench) -> list[Figure]:
     """the reports of 100 submissions x 89 tasks x 5 attempts"""
     submissions = 100 if bench.sizes is FULL else 10
@@ -139,6 +154,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "long-job": long_job_row,
     "agent-steps": agent_steps_row,
     "agent-tool": agent_tool_row,
+    "patch": patch_row,
     "report": report_row,
 }
 

@@ -1,38 +1,24 @@
 //! The run's time and budget.
 
 use std::str::FromStr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::time::Instant;
-
+use crate::clock::Clock;
 use crate::model::Model;
 use crate::workspace::Variables;
 
 /// The share of any limit after which the model is told to wrap up.
 const WRAP_UP_AT: f64 = 0.85;
-/// The time reserved before the deadline, for detaching background commands and reporting the
-/// result.
-const MARGIN: Duration = Duration::from_secs(2);
-/// Used in place of a deadline that is infinite or further away.
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(super) struct Limits {
-    start: Instant,
-    /// When the agent stops itself, a little before drydock would stop it.
-    pub end: Instant,
+    pub clock: Clock,
     calls: u64,
     cost_usd: f64,
 }
 
 impl Limits {
-    /// `deadline` is Unix time in seconds.
-    pub fn new(deadline: f64, max_steps: u64, variables: &Variables) -> Result<Self, String> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        let time = Duration::try_from_secs_f64((deadline - now).max(0.0)).unwrap_or(YEAR).min(YEAR);
-        let start = Instant::now();
+    pub fn new(clock: Clock, max_steps: u64, variables: &Variables) -> Result<Self, String> {
         Ok(Self {
-            start,
-            end: start + time - MARGIN.min(time / 20),
+            clock,
             calls: parse_limit(variables, "LLM_CALL_LIMIT")?.unwrap_or(max_steps).min(max_steps),
             cost_usd: parse_limit(variables, "LLM_COST_LIMIT")?.unwrap_or(f64::INFINITY),
         })
@@ -45,7 +31,7 @@ impl Limits {
     /// Whether 85% of any limit is used, or half is used and the rest would not last three average
     /// steps.
     pub fn is_near(&self, model: &Model) -> bool {
-        let time = self.start.elapsed().div_duration_f64(self.end - self.start);
+        let time = self.clock.used_share();
         let cost = model.usage.cost_usd.unwrap_or(0.0) / self.cost_usd;
         let steps = model.calls as f64;
         let used = time.max(cost).max(steps / self.calls as f64);

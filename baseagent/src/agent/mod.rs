@@ -8,12 +8,12 @@ mod trajectory;
 
 use drydock_bridge::{Assignment, Ending, Environment, Finish, Handshake, Session};
 use serde_json::{Map, json};
-use tokio::time::timeout_at;
 
 use self::limits::Limits;
 use self::repetition::RepeatDetector;
 use self::stop::Stop;
 use self::trajectory::Trajectory;
+use crate::clock::Clock;
 use crate::history::History;
 use crate::model::{EndReason, Model, Reply, Turn};
 use crate::tool::ToolSet;
@@ -35,20 +35,34 @@ const MAX_REPEATS: usize = 10;
 pub async fn run(session: &Session, config: Config) -> Finish {
     match session.start().await {
         Ok(assignment) => {
-            solve(session.environment(), &session.handshake, assignment, config).await
+            let clock = Clock::new(assignment.deadline, Some(session.clone()));
+            work(session.environment(), &session.handshake, &assignment.instruction, clock, config)
+                .await
         }
         Err(error) => Finish { ending: Ending::Crashed, ..Finish::with_summary(error.message) },
     }
 }
 
-/// Works on `assignment` in any environment. Unlike [`run`], it needs no session with drydock.
+/// Works on `assignment` in any environment. Unlike [`run`], it needs no session with drydock,
+/// and its deadline never moves.
 pub async fn solve(
     environment: Environment,
     handshake: &Handshake,
     assignment: Assignment,
     config: Config,
 ) -> Finish {
-    match Agent::new(environment, handshake, assignment, config).await {
+    let clock = Clock::new(assignment.deadline, None);
+    work(environment, handshake, &assignment.instruction, clock, config).await
+}
+
+async fn work(
+    environment: Environment,
+    handshake: &Handshake,
+    instruction: &str,
+    clock: Clock,
+    config: Config,
+) -> Finish {
+    match Agent::new(environment, handshake, instruction, clock, config).await {
         Ok(agent) => agent.run().await,
         Err(error) => Finish { ending: Ending::LoadFailed, ..Finish::with_summary(error.message) },
     }
@@ -73,18 +87,19 @@ impl Agent {
     async fn new(
         environment: Environment,
         handshake: &Handshake,
-        assignment: Assignment,
+        instruction: &str,
+        clock: Clock,
         config: Config,
     ) -> Result<Self, ToolError> {
         let mut registry = Registry::open(environment, handshake, &config).await?;
         let variables = &registry.workspace.variables;
-        let model = Model::new(variables, &config.model)?;
-        let limits = Limits::new(assignment.deadline, config.agent.max_steps, variables)?;
-        registry.deadline = Some(limits.end);
+        let model = Model::new(variables, &config.model, clock.clone())?;
+        let limits = Limits::new(clock.clone(), config.agent.max_steps, variables)?;
+        registry.clock = clock;
 
         let system = format!("{SYSTEM}\n{}", config.agent.instructions).trim_end().to_owned();
         let skills = handshake.skills_dir.as_deref();
-        let opening = opening::write(&assignment.instruction, &registry, skills).await;
+        let opening = opening::write(instruction, &registry, skills).await;
         let tools: Vec<_> = registry.specs().into_iter().cloned().collect();
         let mut trajectory = Trajectory::create(handshake, &model.name, &tools);
         trajectory.message("system", &system);
@@ -117,15 +132,17 @@ impl Agent {
         if self.limits.is_out_of_budget(&self.model) {
             return Err(Stop::OutOfBudget);
         }
-        let asked = timeout_at(self.limits.end, self.history.ask(&mut self.model)).await;
+        let asked = self.limits.clock.until_deadline(self.history.ask(&mut self.model)).await;
         for compaction in self.history.compactions.drain(..) {
             self.trajectory.compaction(&compaction);
         }
-        let reply = asked.map_err(|_| Stop::OutOfTime)??;
+        let reply = asked.ok_or(Stop::OutOfTime)??;
+        self.limits.clock.refresh().await;
 
         let results = self.run_calls(&reply).await;
         self.trajectory.reply(&reply, results.as_deref().unwrap_or_default());
         let results = results?;
+        self.limits.clock.refresh_if_old().await;
 
         let note = self.respond(&reply, &results)?;
         if let Some(note) = &note {
@@ -141,8 +158,9 @@ impl Agent {
             // Truncated arguments can still parse, and the call might then write half a file.
             EndReason::Truncated => Ok(vec![Output::failure("not run"); reply.calls.len()]),
             EndReason::Complete => {
-                let results = timeout_at(self.limits.end, self.registry.call_all(&reply.calls));
-                results.await.map_err(|_| Stop::OutOfTime)?.map_err(Stop::EnvironmentLost)
+                let results =
+                    self.limits.clock.until_deadline(self.registry.call_all(&reply.calls));
+                results.await.ok_or(Stop::OutOfTime)?.map_err(Stop::EnvironmentLost)
             }
         }
     }

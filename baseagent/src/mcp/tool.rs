@@ -68,10 +68,10 @@ impl DynTool for McpTool {
             let mut request = CallToolRequestParams::new(self.tool.name.clone());
             request.arguments = arguments.as_object().cloned();
             let timeout = Duration::from_millis(context.cap_timeout_ms(*timeout_ms));
-            match tokio::time::timeout(timeout, client.call_tool(request)).await {
-                Ok(Ok(result)) => to_output(result).await,
-                Ok(Err(error)) => bail!("MCP server {name}: {error}"),
-                Err(_) => bail!("MCP server {name} did not answer in time"),
+            match context.clock.timeout(timeout, client.call_tool(request)).await {
+                Some(Ok(result)) => to_output(result).await,
+                Some(Err(error)) => bail!("MCP server {name}: {error}"),
+                None => bail!("MCP server {name} did not answer in time"),
             }
         })
     }

@@ -63,6 +63,16 @@ impl ModelError {
         Self { kind, message: format!("HTTP {status}: {:.600}", body.trim()), retry_after: None }
     }
 
+    /// Applies what the response's headers say about retrying. drydock's gateway sends
+    /// `x-should-retry: false` once its own retries have failed.
+    pub(super) fn with_retry_advice(mut self, headers: &HeaderMap) -> Self {
+        let is_final = headers.get("x-should-retry").is_some_and(|value| value == "false");
+        if is_final && self.kind == ErrorKind::Transient {
+            self.kind = ErrorKind::Permanent;
+        }
+        Self { retry_after: retry_after(headers), ..self }
+    }
+
     /// Classifies the `error` field of a response whose status was 200. A router that passes on
     /// another provider's error puts the real status in `error.code`.
     pub(super) fn inside_success(error: &Value) -> Self {
@@ -82,7 +92,7 @@ impl From<reqwest::Error> for ModelError {
 
 /// The delay that the provider asks for before a retry, which it gives in milliseconds, in seconds
 /// or as a date.
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
     let number = |name, unit: f64| {
         Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()

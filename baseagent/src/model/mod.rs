@@ -22,6 +22,7 @@ use self::message::CallIds;
 pub(crate) use self::message::{EndReason, Reply, ToolCall, Turn, Usage};
 use self::openai::OpenAi;
 pub(crate) use self::openai::tool_definition;
+use crate::clock::Clock;
 use crate::http;
 use crate::tool::ToolSpec;
 use crate::workspace::Variables;
@@ -53,10 +54,15 @@ pub(crate) struct Model {
     /// Dollars for a million input, cached and output tokens.
     price: Option<[f64; 3]>,
     settings: Settings,
+    clock: Clock,
 }
 
 impl Model {
-    pub(crate) fn new(variables: &Variables, settings: &Settings) -> Result<Self, String> {
+    pub(crate) fn new(
+        variables: &Variables,
+        settings: &Settings,
+        clock: Clock,
+    ) -> Result<Self, String> {
         let get = |name| variables.get(name).map(|text| text.trim()).filter(|t| !t.is_empty());
         let name = get("LLM_MODEL").ok_or("no model is named: pass -m, or set LLM_MODEL")?;
         let format = get("LLM_API_FORMAT").unwrap_or(APIS[0].0);
@@ -78,8 +84,7 @@ impl Model {
             let invalid = |_| format!("the {header} header has a character that HTTP forbids");
             headers.insert(header, value.parse().map_err(invalid)?);
         }
-        let timeout = Duration::from_secs(settings.timeout_sec.into());
-        let client = client.default_headers(headers).timeout(timeout);
+        let client = client.default_headers(headers);
         Ok(Self {
             name: name.into(),
             calls: 0,
@@ -89,6 +94,7 @@ impl Model {
             url,
             price: get("LLM_PRICE").map(parse_price).transpose()?,
             settings: settings.clone(),
+            clock,
         })
     }
 
@@ -144,10 +150,17 @@ impl Model {
         body + "]}"
     }
 
+    /// Makes one request. Time that the gateway spends waiting out a fault does not count toward
+    /// the timeout, because drydock adds it to the deadline.
     async fn send(&self, body: Bytes) -> Result<Reply, ModelError> {
-        let response = self.client.post(&self.url).body(body).send().await?;
-        let retry_after = error::retry_after(response.headers());
-        self.read_reply(response).await.map_err(|error| ModelError { retry_after, ..error })
+        let seconds = self.settings.timeout_sec;
+        let exchange = async {
+            let response = self.client.post(&self.url).body(body).send().await?;
+            let headers = response.headers().clone();
+            self.read_reply(response).await.map_err(|error| error.with_retry_advice(&headers))
+        };
+        let reply = self.clock.timeout(Duration::from_secs(seconds.into()), exchange).await;
+        reply.unwrap_or_else(|| Err(ModelError::transient(format!("timed out after {seconds} s"))))
     }
 
     async fn read_reply(&self, mut response: Response) -> Result<Reply, ModelError> {

@@ -6,6 +6,27 @@ pub(super) struct Change {
     pub hunks: Vec<Hunk>,
     /// The file's mode afterwards, if the patch gives one.
     pub mode: Option<Mode>,
+    /// Set if this change's header may really be the last lines of the hunk above it.
+    pub doubt: Option<DoubtfulHeader>,
+}
+
+/// The lines `--- x` and `+++ y` where a hunk's counts do not show what they are. They either start
+/// another file, or replace the line `-- x` with `++ y`.
+pub(super) struct DoubtfulHeader {
+    /// The line that they would remove: `-- x`.
+    pub removed: String,
+    /// The lines that the hunk above would gain.
+    pub rest_of_hunk: Hunk,
+}
+
+impl Change {
+    /// Takes in `next`, whose doubtful header has turned out to belong to the last hunk of `self`.
+    pub(super) fn absorb(&mut self, next: Self) {
+        if let (Some(hunk), Some(doubt)) = (self.hunks.last_mut(), next.doubt) {
+            hunk.lines.extend(doubt.rest_of_hunk.lines);
+        }
+        self.hunks.extend(next.hunks);
+    }
 }
 
 /// `Update` lists candidate paths, and applies to the first that exists. A diff from

@@ -40,7 +40,7 @@ pub(super) fn parse(lines: &[&str], start: usize) -> Result<Vec<Change>, String>
             }
         };
         in_patch = true;
-        changes.push(Change { action, hunks: Vec::new(), mode: None });
+        changes.push(Change { action, hunks: Vec::new(), mode: None, doubt: None });
     }
     if in_patch {
         return Err("the patch does not end with `*** End Patch`, so it may be cut short".into());

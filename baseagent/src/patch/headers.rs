@@ -1,6 +1,7 @@
 //! Works out from a unified diff's headers which file is meant, and what happens to it.
 
-use super::change::{Action, Change, Hunk, Mode};
+use super::change::{Action, Change, DoubtfulHeader, Hunk, Mode};
+use crate::workspace::split;
 
 #[derive(Default)]
 pub(super) struct Headers {
@@ -13,6 +14,7 @@ pub(super) struct Headers {
     to: Option<String>,
     copied: bool,
     mode: Option<Mode>,
+    pub doubt: Option<DoubtfulHeader>,
 }
 
 impl Headers {
@@ -76,7 +78,18 @@ impl Headers {
             _ if self.deleted => Action::Delete(names.swap_remove(0)),
             _ => Action::Update(names),
         };
-        Ok(Change { action, hunks, mode: self.mode })
+        Ok(Change { action, hunks, mode: self.mode, doubt: self.doubt })
+    }
+
+    pub(super) fn names_a_file(&self) -> bool {
+        !self.candidate_paths().is_empty()
+    }
+
+    /// Whether the two names are related as a header's usually are: `a/f` and `b/f`, `f.orig` and
+    /// `f`, or `/dev/null` and any name.
+    pub(super) fn has_related_names(&self) -> bool {
+        let [old, new] = [&self.old, &self.new].map(|path| split(path).1);
+        old.starts_with(new) || new.starts_with(old)
     }
 
     /// The paths that may be meant, likeliest first.

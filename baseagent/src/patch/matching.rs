@@ -1,8 +1,10 @@
 //! Finds where hunks belong in a file, and applies them.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 
+use super::anchors::Anchors;
 use super::change::{Hunk, Sign};
+use super::search::{Expected, Search};
 use crate::suggest;
 
 const BOM: &[u8] = "\u{FEFF}".as_bytes();
@@ -10,21 +12,43 @@ const BOM: &[u8] = "\u{FEFF}".as_bytes();
 /// A file's lines, and the edits made to them so far.
 struct EditedFile<'a> {
     lines: Vec<&'a [u8]>,
-    removed: Vec<bool>,
+    removed: BTreeSet<usize>,
     /// The bytes to insert before each line. One more element holds those for the end of the file.
     added: Vec<Vec<u8>>,
     /// The index of the line after the previous hunk.
     cursor: usize,
     /// How many lines the previous hunk was from the position that its header gave.
     drift: isize,
+    /// Whether all the lines that have an ending have the same one.
+    has_one_ending: bool,
+    exact: Search<'a>,
+    loose: Search<'a>,
+    /// The lines as the model sees them.
+    shown: &'a [&'a [u8]],
+    /// Made when the first hunk has an anchor.
+    anchors: Option<Anchors<'a>>,
 }
 
 /// `content` with `hunks` applied. Lines that no hunk changes keep their bytes.
 pub(super) fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, String> {
     let lines: Vec<_> = content.split_inclusive(|byte| *byte == b'\n').collect();
-    let removed = vec![false; lines.len()];
-    let added = vec![Vec::new(); lines.len() + 1];
-    let mut file = EditedFile { lines, removed, added, cursor: 0, drift: 0 };
+    // `read_file` shows bytes that are not UTF-8 as U+FFFD, so that is what a hunk has for them.
+    let text = String::from_utf8_lossy(content);
+    let shown: Vec<_> = text.split_inclusive('\n').map(str::as_bytes).collect();
+    let longest = hunks.iter().map(|hunk| hunk.lines.len()).max().unwrap_or(0);
+    let has_ending = |crlf| lines.iter().any(|line| is_crlf(line) == Some(crlf));
+    let mut file = EditedFile {
+        lines: lines.clone(),
+        removed: BTreeSet::new(),
+        added: vec![Vec::new(); lines.len() + 1],
+        cursor: 0,
+        drift: 0,
+        has_one_ending: has_ending(true) != has_ending(false),
+        exact: Search::new(&lines, |line| line, longest),
+        loose: Search::new(&shown, normalized, longest),
+        shown: &shown,
+        anchors: None,
+    };
     for (index, hunk) in hunks.iter().enumerate() {
         let Some((start, exact)) = file.locate(hunk) else {
             let nearest = suggest::nearest_text(content, &hunk.old_lines().concat());
@@ -38,13 +62,14 @@ pub(super) fn apply(content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, String> {
 impl EditedFile<'_> {
     /// Finds where a hunk starts, and whether it matches byte for byte. If there is no exact match,
     /// line endings, trailing spaces and a byte order mark may differ. Indentation never may.
-    fn locate(&self, hunk: &Hunk) -> Option<(usize, bool)> {
+    fn locate(&mut self, hunk: &Hunk) -> Option<(usize, bool)> {
         let old = hunk.old_lines();
         let length = self.lines.len();
         let mut anchor_index = None;
         for anchor in &hunk.anchors {
-            let found = (anchor_index.unwrap_or(self.cursor)..length)
-                .find(|&index| normalized(self.lines[index]).trim_start().starts_with(anchor));
+            let lines = self.shown.iter().map(|line| normalized(line));
+            let anchors = self.anchors.get_or_insert_with(|| Anchors::new(lines));
+            let found = anchors.find(anchor, anchor_index.unwrap_or(self.cursor));
             anchor_index = found.or(anchor_index);
         }
         let hint = hunk.start.map(|start| start.saturating_add_signed(self.drift));
@@ -53,22 +78,15 @@ impl EditedFile<'_> {
             let start = hint.or(anchor_index.map(|index| index + 1)).unwrap_or(length);
             // The hunk has no old lines to compare. Its new lines take the file's line endings, if
             // the file uses only one kind.
-            let has = |crlf| self.lines.iter().any(|line| is_crlf(line) == Some(crlf));
-            let exact = has(true) == has(false) || hunk.lines.iter().any(|(_, t)| t.contains('\r'));
+            let exact = !self.has_one_ending || hunk.lines.iter().any(|(_, t)| t.contains('\r'));
             return Some((start.min(length), exact));
         }
-        let after = anchor_index.unwrap_or(self.cursor);
-        [true, false].into_iter().find_map(|exact| {
-            let same = |(index, text): (usize, &&str)| match self.lines[index] {
-                _ if self.removed[index] => false,
-                line if exact => line == text.as_bytes(),
-                line => normalized(line) == normalized(text.as_bytes()),
-            };
-            let starts = 0..(length + 1).saturating_sub(old.len());
-            let matching = starts.filter(|&start| (start..).zip(&old).all(same));
-            let best = matching.min_by_key(|&at| (at < after, at.abs_diff(hint.unwrap_or(after))));
-            best.map(|start| (start, exact))
-        })
+        let from = anchor_index.unwrap_or(self.cursor);
+        let expected = Expected { from, near: hint.unwrap_or(from) };
+        if let Some(start) = self.exact.find(&old, expected, &self.removed) {
+            return Some((start, true));
+        }
+        self.loose.find(&old, expected, &self.removed).map(|start| (start, false))
     }
 
     fn edit(&mut self, hunk: &Hunk, start: usize, exact: bool) {
@@ -76,7 +94,9 @@ impl EditedFile<'_> {
         let mut index = start;
         for (sign, text) in &hunk.lines {
             if *sign != Sign::Add {
-                self.removed[index] = *sign == Sign::Remove;
+                if *sign == Sign::Remove {
+                    self.removed.insert(index);
+                }
                 index += 1;
             } else if !exact && let Some(bare) = text.strip_suffix('\n') {
                 let bare = bare.strip_suffix('\r').unwrap_or(bare);
@@ -120,7 +140,7 @@ impl EditedFile<'_> {
         let ending = self.ending_near(self.lines.len());
         let mut content = Vec::new();
         for (index, added) in self.added.iter().enumerate() {
-            let kept = self.lines.get(index).filter(|_| !self.removed[index]);
+            let kept = self.lines.get(index).filter(|_| !self.removed.contains(&index));
             for piece in [added.as_slice(), kept.copied().unwrap_or_default()] {
                 let mid_line = !content.is_empty() && content != BOM && !content.ends_with(b"\n");
                 if mid_line && !piece.is_empty() {
@@ -140,6 +160,6 @@ fn is_crlf(line: &[u8]) -> Option<bool> {
 
 /// A line without its byte order mark and trailing whitespace, which the model cannot see in
 /// `read_file`.
-fn normalized(line: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end())
+pub(super) fn normalized(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end()
 }

@@ -1,31 +1,33 @@
 //! Applies a patch to the files of a [`Workspace`].
 //!
 //! A patch is a unified diff or the `*** Begin Patch` form. Parsing and matching work in memory,
-//! and only `transaction` writes files.
+//! on a blocking thread, and only `transaction` writes files.
 
+mod anchors;
 mod change;
 mod envelope;
 mod headers;
+mod index;
 mod matching;
+mod search;
 mod transaction;
 mod unified;
 
 use self::change::Change;
 use self::transaction::Transaction;
+use crate::blocking::blocking;
 use crate::error::bail;
 use crate::{ToolError, Workspace};
 
 /// Applies all of `patch` or none of it. Returns one line for each change, such as `Updated a.c`.
 pub async fn apply(patch: &str, workspace: &Workspace) -> Result<String, ToolError> {
-    let changes = parse(patch).map_err(|error| format!("no file was changed: {error}"))?;
+    let patch = patch.to_owned();
     let mut transaction = Transaction::new(workspace);
-    let mut report = Vec::new();
-    for change in &changes {
-        match transaction.stage(change).await {
-            Err(error) if !error.fatal => bail!("no file was changed: {error}"),
-            staged => report.push(staged?),
-        }
-    }
+    let staging = async { transaction.stage_all(blocking(move || parse(&patch)).await?).await };
+    let report = match staging.await {
+        Err(error) if !error.fatal => bail!("no file was changed: {error}"),
+        staged => staged?,
+    };
     transaction.commit().await?;
     Ok(report.join("\n"))
 }

@@ -1,11 +1,12 @@
 //! Stages a patch's changes in memory, then writes them all or puts everything back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use drydock_bridge::{Kind, Remove, Stat, Symlink};
 
-use super::change::{Action, Change, Mode};
-use super::matching;
+use super::change::{Action, Change, Hunk, Mode};
+use super::matching::{self, normalized};
+use crate::blocking::blocking;
 use crate::error::bail;
 use crate::workspace::{join, split};
 use crate::{ToolError, Workspace};
@@ -39,29 +40,81 @@ impl<'a> Transaction<'a> {
         Self { workspace, paths: BTreeMap::new() }
     }
 
-    /// Applies one change in memory, and returns a line that describes it.
-    pub(super) async fn stage(&mut self, change: &Change) -> Result<String, ToolError> {
-        let missing = |name: &str| format!("{name}: there is no such file");
+    /// Applies the changes in memory, and returns a line that describes each.
+    pub(super) async fn stage_all(
+        &mut self,
+        changes: Vec<Change>,
+    ) -> Result<Vec<String>, ToolError> {
+        let mut report = Vec::new();
+        let mut changes = changes.into_iter().peekable();
+        while let Some(mut change) = changes.next() {
+            if changes.peek().is_some_and(|next| next.doubt.is_some()) {
+                // A doubtful `--- x` removes the line `-- x` if the file has such a line.
+                let lines = self.lines_like_headers(&change).await?;
+                let is_more_of_it = |next: &Change| {
+                    let removed = next.doubt.as_ref().map(|doubt| doubt.removed.as_bytes());
+                    removed.is_some_and(|line| lines.contains(normalized(line)))
+                };
+                while let Some(next) = changes.next_if(is_more_of_it) {
+                    change.absorb(next);
+                }
+            }
+            report.push(self.stage(change).await?);
+        }
+        Ok(report)
+    }
+
+    /// The lines that start with `--` in the file that `change` reads.
+    async fn lines_like_headers(&mut self, change: &Change) -> Result<HashSet<Vec<u8>>, ToolError> {
+        let mut node = None;
         match &change.action {
+            Action::Add(_) | Action::Delete(_) => {}
+            Action::Rename { from, .. } => node = self.staged(from, false).await?.after.clone(),
+            Action::Copy { from, .. } => node = self.staged(from, false).await?.before.clone(),
+            Action::Update(names) => {
+                for name in names {
+                    node = self.staged(name, change.mode != Some(Mode::Link)).await?.after.clone();
+                    if node.is_some() {
+                        break;
+                    }
+                }
+            }
+        }
+        let content = node.unwrap_or_default().content;
+        blocking(move || {
+            let text = String::from_utf8_lossy(&content);
+            let lines = text.lines().map(|line| normalized(line.as_bytes()));
+            Ok::<_, ToolError>(
+                lines.filter(|line| line.starts_with(b"--")).map(Vec::from).collect(),
+            )
+        })
+        .await
+    }
+
+    async fn stage(&mut self, change: Change) -> Result<String, ToolError> {
+        let Change { action, hunks, mode, .. } = change;
+        let missing = |name: &str| format!("{name}: there is no such file");
+        match &action {
             Action::Add(name) => {
-                self.create(name, patched(name, Node::default(), change)?).await?;
+                self.create(name, patched(name, Node::default(), hunks, mode).await?).await?;
                 Ok(format!("Added {name}"))
             }
             Action::Delete(name) => {
                 let node = self.staged(name, false).await?.after.take().ok_or(missing(name))?;
-                if !change.hunks.is_empty() && !patched(name, node, change)?.content.is_empty() {
+                if !hunks.is_empty() && !patched(name, node, hunks, mode).await?.content.is_empty()
+                {
                     bail!("{name} has more than the patch deletes");
                 }
                 Ok(format!("Deleted {name}"))
             }
             Action::Update(names) => {
-                if change.hunks.is_empty() && change.mode.is_none() {
+                if hunks.is_empty() && mode.is_none() {
                     bail!("{}: the patch has no hunk for it", names[0]);
                 }
                 for name in names {
-                    let staged = self.staged(name, change.mode != Some(Mode::Link)).await?;
+                    let staged = self.staged(name, mode != Some(Mode::Link)).await?;
                     if let Some(node) = staged.after.take() {
-                        staged.after = Some(patched(name, node, change)?);
+                        staged.after = Some(patched(name, node, hunks, mode).await?);
                         return Ok(format!("Updated {name}"));
                     }
                 }
@@ -69,12 +122,12 @@ impl<'a> Transaction<'a> {
             }
             Action::Rename { from, to } => {
                 let node = self.staged(from, false).await?.after.take().ok_or(missing(from))?;
-                self.create(to, patched(from, node, change)?).await?;
+                self.create(to, patched(from, node, hunks, mode).await?).await?;
                 Ok(format!("Renamed {from} to {to}"))
             }
             Action::Copy { from, to } => {
                 let node = self.staged(from, false).await?.before.clone().ok_or(missing(from))?;
-                self.create(to, patched(from, node, change)?).await?;
+                self.create(to, patched(from, node, hunks, mode).await?).await?;
                 Ok(format!("Copied {from} to {to}"))
             }
         }
@@ -167,15 +220,38 @@ impl<'a> Transaction<'a> {
     }
 }
 
-fn patched(name: &str, node: Node, change: &Change) -> Result<Node, ToolError> {
-    let content = matching::apply(&node.content, &change.hunks)
-        .map_err(|cause| format!("{name}: {cause}"))?;
-    let permissions = match (change.mode, node.permissions) {
+async fn patched(
+    name: &str,
+    node: Node,
+    hunks: Vec<Hunk>,
+    mode: Option<Mode>,
+) -> Result<Node, ToolError> {
+    let content = blocking(move || matching::apply(&node.content, &hunks)).await;
+    let content = content.map_err(|cause| format!("{name}: {cause}"))?;
+    let permissions = match (mode, node.permissions) {
         (Some(Mode::Executable), None) => Some(0o755),
         // Whoever may read the file may now execute it.
         (Some(Mode::Executable), Some(bits)) => Some(bits | (bits & 0o444) >> 2),
         (Some(Mode::Plain), Some(bits)) => Some(bits & !0o111),
         (_, permissions) => permissions,
     };
-    Ok(Node { content, permissions, is_link: node.is_link || change.mode == Some(Mode::Link) })
+    Ok(Node { content, permissions, is_link: node.is_link || mode == Some(Mode::Link) })
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn hunks_are_not_placed_on_the_async_thread() {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.max_blocking_threads(1).build().unwrap();
+        let _entered = runtime.enter();
+        // While the only blocking thread is taken, work that needs it cannot end.
+        let (_taken, released) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || released.recv());
+        assert!(patched("f", Node::default(), Vec::new(), None).now_or_never().is_none());
+    }
 }

@@ -1,6 +1,6 @@
 //! Parses unified diffs: git's, `diff -u`'s, and a model's, whose numbers are often wrong.
 
-use super::change::{Change, Hunk, Sign, bad_line};
+use super::change::{Change, DoubtfulHeader, Hunk, Sign, bad_line};
 use super::headers::Headers;
 
 /// The numbers in a hunk header, `@@ -start,old +_,new @@`.
@@ -14,6 +14,7 @@ pub(super) struct Ranges {
 pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
     let mut files: Vec<(Headers, Vec<Hunk>)> = Vec::new();
     let mut index = 0;
+    let mut doubt = None;
     while let Some(&line) = lines.get(index) {
         let bad = |cause| bad_line(index, line, cause);
         let in_headers = files.last().is_some_and(|(_, hunks)| hunks.is_empty());
@@ -25,12 +26,14 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
             }
             let last = files.len() - 1;
             files[last].0.read_names(old, new);
+            files[last].0.doubt = doubt.take();
             index += 1;
         } else if line.starts_with("@@") {
             let (_, hunks) = files.last_mut().ok_or_else(|| bad("has no `---` and `+++` above"))?;
-            let (hunk, end) = parse_hunk(lines, index)?;
-            hunks.push(hunk);
-            index = end - 1;
+            let parsed = parse_hunk(lines, index)?;
+            hunks.push(parsed.hunk);
+            doubt = parsed.doubt;
+            index = parsed.end - 1;
         } else if line.starts_with("Binary files ") || line == "GIT binary patch" {
             return Err(bad("is a change to a binary file; make that with shell_command"));
         } else if in_headers && let Some((headers, _)) = files.last_mut() {
@@ -41,9 +44,8 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<Change>, String> {
     files.into_iter().map(|(headers, hunks)| headers.into_change(hunks)).collect()
 }
 
-/// The names in the `---` and `+++` lines that `rest` starts with. A removed `-- x` and an added
-/// `++ y` look the same, so the lines count as a header only if they have git's `a/` and `b/` or an
-/// `@@` follows.
+/// The names in the `---` and `+++` lines that `rest` starts with, if they have git's `a/` and `b/`
+/// or an `@@` follows. Within a hunk, [`read_as`] decides whether such lines are a header.
 fn file_names<'a>(rest: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let [old, new, next, ..] = rest else { return None };
     let (old, new) = (old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?);
@@ -63,10 +65,48 @@ pub(super) fn ranges(header: &str) -> Option<Ranges> {
     Some(Ranges { start: start.saturating_sub(usize::from(old > 0)), counts: (old, new) })
 }
 
-/// Parses the hunk whose header is at index `header`, and returns it with the index after it. A
-/// model's counts are often wrong, so the body decides the length. The counts only help to tell the
-/// body from text after the patch.
-fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
+/// What a line that follows some of a hunk's lines is.
+#[derive(PartialEq)]
+enum Reading {
+    Body,
+    Header,
+    /// Only the file can tell. See [`DoubtfulHeader`].
+    Doubtful,
+}
+
+/// Tells a file's header from a removed `-- x` and an added `++ y`, which look the same. `counts`
+/// has the old and new lines of the hunk that come before `rest`.
+fn read_as(rest: &[&str], counts: (usize, usize), ranges: Option<&Ranges>) -> Reading {
+    let Some((old, new)) = file_names(rest) else { return Reading::Body };
+    let stated = ranges.map(|ranges| ranges.counts);
+    if stated == Some(counts) {
+        return Reading::Header;
+    }
+    let mut headers = Headers::default();
+    headers.read_names(old, new);
+    let next = rest[2..].iter().find(|line| !line.is_empty());
+    let hunk_follows = next.is_some_and(|line| line.starts_with("@@"));
+    if counts == (0, 0) || !hunk_follows || !headers.names_a_file() {
+        return Reading::Body;
+    }
+    // Counts that include both lines do not settle it alone, since a model is often off by one.
+    if stated == Some((counts.0 + 1, counts.1 + 1)) && !headers.has_related_names() {
+        return Reading::Body;
+    }
+    Reading::Doubtful
+}
+
+struct ParsedHunk {
+    hunk: Hunk,
+    /// The index of the line after it.
+    end: usize,
+    /// Set if the lines at `end` may be its own.
+    doubt: Option<DoubtfulHeader>,
+}
+
+/// Parses the hunk whose header is at index `header`. A model's counts are often wrong, so the body
+/// decides the length. The counts only help to tell the body from what follows it.
+fn parse_hunk(lines: &[&str], header: usize) -> Result<ParsedHunk, String> {
     let ranges = ranges(lines[header]);
     let mut hunk = Hunk { start: ranges.as_ref().map(|ranges| ranges.start), ..Hunk::default() };
     let mut end = header + 1;
@@ -76,7 +116,8 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     // A file's hunks end at the next file's header, or at the line `-- ` that `git format-patch`
     // puts before its version.
     let ends_file = |index: usize, counts| {
-        file_names(&lines[index..]).is_some() || (lines[index] == "-- " && complete(counts))
+        read_as(&lines[index..], counts, ranges.as_ref()) != Reading::Body
+            || (lines[index] == "-- " && complete(counts))
     };
     while end < lines.len() && !ends_file(end, counts) && hunk.push(lines[end]) {
         if !lines[end].starts_with('\\')
@@ -87,10 +128,12 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
         }
         end += 1;
     }
+    let is_doubtful = read_as(&lines[end..], counts, ranges.as_ref()) == Reading::Doubtful;
+    let mut rest_of_hunk = Hunk::default();
     // Trailing empty lines are context only if the header's counts include them.
     for _ in lines[header + 1..end].iter().rev().take_while(|line| line.is_empty()) {
         if !complete(counts) {
-            hunk.lines.pop();
+            rest_of_hunk.lines.extend(hunk.lines.pop());
             counts = (counts.0 - 1, counts.1 - 1);
         }
     }
@@ -98,7 +141,7 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     // apply half of the hunk.
     let starts_section = |index: &usize| {
         ["@@", "diff ", "```"].iter().any(|start| lines[*index].starts_with(start))
-            || ends_file(*index, counts)
+            || file_names(&lines[*index..]).is_some()
     };
     let mut skipped = (end..lines.len()).take_while(|index| !starts_section(index));
     if !complete(counts) && skipped.any(|index| lines[index].starts_with(['+', '-'])) {
@@ -107,5 +150,10 @@ fn parse_hunk(lines: &[&str], header: usize) -> Result<(Hunk, usize), String> {
     if hunk.lines.is_empty() {
         return Err(bad_line(header, lines[header], "starts a hunk that has no lines"));
     }
-    Ok((hunk, end))
+    let doubt = is_doubtful.then(|| {
+        rest_of_hunk.push(lines[end]);
+        rest_of_hunk.push(lines[end + 1]);
+        DoubtfulHeader { removed: lines[end][1..].into(), rest_of_hunk }
+    });
+    Ok(ParsedHunk { hunk, end, doubt })
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use drydock_bridge::{Environment, Handshake, Stat};
 use futures_util::future::join_all;
-use tokio::time::Instant;
 
 pub(crate) use self::cache::CacheStats;
 use self::cache::{Cache, Key};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::model::ToolCall;
 use crate::tool::{DynTool, OutputFuture, ToolSet, ToolSpec, schema};
@@ -22,7 +22,7 @@ const CONCURRENT_READS: usize = 8;
 /// The tools of one run.
 pub struct Registry {
     pub(crate) workspace: Workspace,
-    pub(crate) deadline: Option<Instant>,
+    pub(crate) clock: Clock,
     /// One message for each of the task's MCP servers that could not be reached.
     pub(crate) mcp_errors: Vec<String>,
     tools: Vec<(ToolSpec, Arc<dyn DynTool>)>,
@@ -42,7 +42,7 @@ impl Registry {
         let workspace = Workspace::open(environment, variables, &handshake.workdir, base_dir);
         let mut registry = Self {
             workspace: workspace.await?,
-            deadline: None,
+            clock: Clock::new(f64::INFINITY, None),
             mcp_errors: Vec::new(),
             tools: Vec::new(),
             config: config.clone(),
@@ -118,6 +118,7 @@ impl Registry {
         if spec.effect == Effect::Changes {
             self.config.permissions.permit(name, &call.arguments, context.person).await?;
         }
+        self.clock.refresh_if_old().await;
         let result = match source {
             Some(file) if self.config.tools.cache && spec.effect == Effect::Reads => {
                 self.run_cached(&**tool, &call, &file, context).await
@@ -157,8 +158,8 @@ impl Registry {
     fn context(&self) -> Context<'_> {
         let output_limit = self.config.tools.max_output_bytes;
         let person = self.config.person.as_deref();
-        let Self { workspace, deadline, .. } = self;
-        Context { workspace, output_limit, deadline: *deadline, person, tools: self }
+        let Self { workspace, clock, .. } = self;
+        Context { workspace, output_limit, clock, person, tools: self }
     }
 }
 

@@ -8,8 +8,8 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::Instant;
 
+use crate::clock::Clock;
 use crate::{Output, Person, ToolError, Workspace};
 
 /// What the file of a built-in tool imports.
@@ -74,7 +74,7 @@ pub struct Context<'a> {
     pub workspace: &'a Workspace,
     /// Output of more bytes than this is truncated.
     pub output_limit: usize,
-    pub(crate) deadline: Option<Instant>,
+    pub(crate) clock: &'a Clock,
     pub(crate) person: Option<&'a dyn Person>,
     pub(crate) tools: &'a dyn ToolSet,
 }
@@ -83,8 +83,7 @@ impl Context<'_> {
     /// Caps a timeout at half of the time that the run has left, so that the model gets another
     /// turn. With 60 s left, a timeout of 120 s becomes 30 s.
     pub fn cap_timeout_ms(&self, wanted_ms: u64) -> u64 {
-        let left = self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
-        Duration::from_millis(wanted_ms).min(left / 2).as_millis() as u64
+        Duration::from_millis(wanted_ms).min(self.clock.left() / 2).as_millis() as u64
     }
 }
 

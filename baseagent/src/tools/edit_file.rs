@@ -1,5 +1,6 @@
 use bstr::ByteSlice;
 
+use crate::blocking::blocking;
 use crate::suggest;
 use crate::tool::prelude::*;
 
@@ -34,7 +35,7 @@ impl Tool for EditFile {
     async fn run(&self, args: Args, context: Context<'_>) -> Result<Output, ToolError> {
         let path = context.workspace.resolve(&args.file_path).await?;
         let content = context.workspace.read(&path).await?;
-        let (edited, report) = edit(&content, &args)?;
+        let (edited, report) = blocking(move || edit(&content, &args)).await?;
         context.workspace.write(&path, &edited, None).await?;
         Ok(Output::new(report))
     }

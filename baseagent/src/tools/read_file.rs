@@ -3,8 +3,8 @@ use std::num::NonZeroU64;
 
 use drydock_bridge::{Chunk, FindLine, Stat};
 use lopdf::{Document, LoadOptions};
-use tokio::task::spawn_blocking;
 
+use crate::blocking::blocking;
 use crate::tool::prelude::*;
 
 /// This much of a file's start is examined to tell its type.
@@ -55,8 +55,7 @@ impl Tool for ReadFile {
         let start = &head.data[..head.data.len().min(SNIFF_BYTES)];
         if start.starts_with(b"%PDF-") {
             let bytes = workspace.read(&path).await?;
-            let pages = spawn_blocking(move || pdf_pages(&args.file_path, &bytes, range));
-            return pages.await.map_err(ToolError::new)?;
+            return blocking(move || pdf_pages(&args.file_path, &bytes, range)).await;
         }
         if start.contains(&0) {
             if image::guess_format(start).is_ok_and(|format| format.reading_enabled()) {

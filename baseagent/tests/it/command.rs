@@ -7,12 +7,10 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::OnceLock;
 
-use drydock_bridge::{Backend, Defaults, Local, Reply, Request, Result, rpc};
-use futures_util::future::BoxFuture;
-use serde::Serialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use drydock_bridge::{Defaults, Local, rpc};
+use serde_json::json;
 
+use crate::harness::Harness;
 use crate::model_server::{Answer, ModelServer};
 
 async fn baseagent(folder: &Path, arguments: &[&str]) -> Output {
@@ -50,40 +48,6 @@ async fn it_works_alone_when_told_not_to_ask() {
     assert!(folder.join("logs/trajectory.json").exists());
 }
 
-/// drydock's side of the bridge.
-struct Harness {
-    handshake: Value,
-    local: Local,
-    finish: OnceLock<Value>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Either {
-    Session(Value),
-    Environment(Reply),
-}
-
-impl rpc::Service for Harness {
-    type Reply = Either;
-
-    fn call(&self, method: &str, params: &RawValue) -> Result<BoxFuture<'_, Result<Either>>> {
-        let reply = match method {
-            "initialize" => self.handshake.clone(),
-            "start" => json!({"instruction": "Look.", "deadline": 1e12}),
-            "finish" => {
-                self.finish.set(rpc::params(method, params)?).unwrap();
-                Value::Null
-            }
-            _ => {
-                let reply = self.local.request(Request::parse(method, params)?);
-                return Ok(Box::pin(async { reply.await.map(Either::Environment) }));
-            }
-        };
-        Ok(Box::pin(async { Ok(Either::Session(reply)) }))
-    }
-}
-
 #[tokio::test]
 async fn a_submission_reads_its_own_settings_and_sees_only_the_tasks_files() {
     let (submission, task) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
@@ -97,6 +61,7 @@ async fn a_submission_reads_its_own_settings_and_sees_only_the_tasks_files() {
     let harness = Harness {
         handshake: json!({"workdir": workdir, "env": env}),
         local: Local::new(Defaults { workdir, ..Defaults::default() }).unwrap(),
+        deadline: Box::new(|| 1e12),
         finish: OnceLock::new(),
     };
 

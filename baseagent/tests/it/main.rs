@@ -5,6 +5,8 @@
 mod command;
 mod config;
 mod conversation;
+mod deadline;
+mod harness;
 mod long_runs;
 mod mcp;
 mod model_server;

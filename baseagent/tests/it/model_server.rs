@@ -1,6 +1,7 @@
 //! A scripted model on loopback HTTP, which refuses conversations that a provider would refuse.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -22,6 +23,8 @@ pub enum Answer {
     Call(Vec<(&'static str, Value)>),
     /// A status, more headers and a body.
     Raw(u16, &'static str, String),
+    /// Gives the answer after so many seconds.
+    Late(f64, Box<Answer>),
 }
 
 impl Answer {
@@ -38,6 +41,7 @@ impl Answer {
             Self::Say(text) => (text, Vec::new()),
             Self::Call(calls) => ("", calls),
             Self::Raw(status, headers, body) => return (status, headers, body),
+            Self::Late(_, answer) => return answer.render(number, anthropic),
         };
         let calls = calls.into_iter().enumerate().map(|(index, (name, input))| {
             let id = format!("id{number}_{index}");
@@ -90,8 +94,12 @@ impl ModelServer {
                     };
                     let (number, anthropic) =
                         (record.lock().unwrap().len(), request.body["system"].is_array());
+                    let delay = if let Answer::Late(seconds, _) = answer { seconds } else { 0.0 };
                     let (status, headers, body) = answer.render(number, anthropic);
                     record.lock().unwrap().push(Request { answered: Instant::now(), ..request });
+                    if delay > 0.0 {
+                        tokio::time::sleep(Duration::from_secs_f64(delay)).await;
+                    }
                     let length = body.len();
                     let response = format!(
                         "HTTP/1.1 {status} X\r\n{headers}content-length: {length}\r\n\r\n{body}"

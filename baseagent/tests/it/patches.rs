@@ -21,6 +21,9 @@ async fn sloppy_patches_apply_where_they_were_meant() {
         ("a \nb\n", format!("{HEADER}@@\n a\n+new\n").replace('\n', "\r\n"), "a \nnew\nb\n"),
         ("a\n", format!("{HEADER}@@ -1 +1 @@\n-a\n+b\n-- \n2.39.0\n"), "b\n"),
         ("-- a\nz\n", format!("{HEADER}@@ -1,2 +1,2 @@\n--- a\n+++ b\n z\n"), "++ b\nz\n"),
+        ("a\n-- x\nz\n", format!("{HEADER}@@\n a\n--- x\n+++ y\n@@\n-z\n+Z\n"), "a\n++ y\nZ\n"),
+        ("a\n\n-- x\nz\n", format!("{HEADER}@@\n a\n\n--- x\n+++ y\n@@\n-z\n"), "a\n\n++ y\n"),
+        ("a\n-- a/x\nz\n", format!("{HEADER}@@\n a\n--- a/x\n+++ b/x\n z\n"), "a\n++ b/x\nz\n"),
         ("a", format!("{HEADER}@@\n a\n+b\n"), "a\nb"),
         ("a\n", "--- f.orig\t2020-01-01\n+++ f\t2020-01-02\n@@ -1 +1 @@\n-a\n+b\n".into(), "b\n"),
         ("a\n", "diff -ru old/f new/f\n--- old/f\n+++ new/f\n@@ -1 +1 @@\n-a\n+b\n".into(), "b\n"),
@@ -53,6 +56,85 @@ async fn a_bad_patch_changes_nothing_and_says_why() {
     ] {
         bench.fails("apply_patch", json!({"patch": patch}), cause).await;
         assert_eq!(bench.sh("ls; cat f").await, "f\n  alpha beta\ngamma\n");
+    }
+}
+
+#[tokio::test]
+async fn a_header_after_a_hunk_with_wrong_counts_starts_another_file() {
+    let bench = Bench::new(local(), "tools.enable = ['apply_patch']").await;
+    for counts in ["", " -1,2 +1,2 @@", " -1,9 +1,4 @@"] {
+        for header in ["--- a/g\n+++ b/g", "--- g.orig\n+++ g", "--- a/g\n+++ b/g\n"] {
+            bench.sh("printf 'a\\n-- x\\n' >f; echo b >g").await;
+            let patch = format!("{HEADER}@@{counts}\n-a\n+A\n{header}\n@@\n-b\n+B\n");
+            bench.ok("apply_patch", json!({"patch": patch})).await;
+            assert_eq!(bench.sh("cat f g").await, "A\n-- x\nB\n", "{patch}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hunk_that_no_longer_applies_does_not_edit_the_file_that_its_line_names() {
+    let bench = Bench::new(local(), "tools.enable = ['apply_patch']").await;
+    bench.sh("printf 'a\\n++ y\\n' >f; touch x").await;
+    let patch = format!("{HEADER}@@ -1,2 +1,2 @@\n a\n--- x\n+++ y\n@@ -5,0 +6 @@\n+z\n");
+    bench.fails("apply_patch", json!({"patch": patch}), "f: hunk 1 does not match").await;
+}
+
+#[tokio::test]
+async fn real_diffs_of_lines_that_look_like_headers_apply() {
+    let bench = Bench::new(local(), "tools.enable = ['apply_patch']").await;
+    let old_lines = ["-- x", "-- a/x", "-- a/f", "-- /dev/null", "-- ", "- ", "-- y\t1", "k"];
+    let new_lines = ["++ y", "++ x", "++ b/x", "++ b/f", "++ /dev/null", "++ ", "@@ -1 +1 @@"];
+    let mut random = fastrand::Rng::with_seed(2);
+    bench.sh("mkdir a b").await;
+    for round in 0..120 {
+        let mut wanted = Vec::new();
+        for name in ["f", "x", "y"] {
+            let (mut old, mut new) = (String::new(), String::new());
+            for number in 0..random.usize(1..14) {
+                let line = random.choice(old_lines).unwrap();
+                let line = if random.bool() { line.into() } else { number.to_string() };
+                let is_changed = number == 0 || (line.starts_with('-') && random.u8(0..4) > 0);
+                let other = if is_changed { random.choice(new_lines).unwrap() } else { &line };
+                new += &format!("{other}\n");
+                old += &format!("{line}\n");
+            }
+            for text in [&mut old, &mut new] {
+                text.truncate(text.len() - usize::from(random.u8(0..6) == 0));
+            }
+            bench.put(name, &old).await;
+            bench.put(&format!("a/{name}"), &old).await;
+            bench.put(&format!("b/{name}"), &new).await;
+            wanted.push((name, new));
+        }
+        let context = [0, 0, 1, 3][round % 4];
+        let command = match round % 3 {
+            0 => format!("for f in f x y; do diff -U{context} a/$f b/$f; done"),
+            1 => format!("diff -r -U{context} a b"),
+            _ => format!("git diff --no-index --no-prefix -U{context} a b"),
+        };
+        let patch = bench.sh(&format!("export GIT_CONFIG_GLOBAL=/dev/null; {command}; true")).await;
+        let output = bench.call("apply_patch", json!({"patch": patch})).await;
+        for (name, new) in wanted {
+            let actual = String::from_utf8(bench.get(name).await).unwrap();
+            assert_eq!(actual, new, "round {round}, {name}: {output}\n{patch}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_patch_with_many_misplaced_hunks_applies() {
+    let bench = Bench::new(local(), "tools.enable = ['apply_patch']").await;
+    let file = |word| String::from_iter((0..2_000).map(|n| format!("fn f{n}()\r\n  {word}\r\n")));
+    let numbered = |n| format!("@@ -1,2 +1,2 @@\n fn f{n}()\n-  old\n+  new\n");
+    let anchored = |n| format!("@@ fn f{n}()\n-  old\n+  new\n");
+    for patch in [
+        format!("{HEADER}{}", String::from_iter((0..2_000).rev().map(numbered))),
+        format!("*** Update File: f\n{}*** End Patch", String::from_iter((0..2_000).map(anchored))),
+    ] {
+        bench.put("f", file("old")).await;
+        bench.ok("apply_patch", json!({"patch": patch})).await;
+        assert!(bench.get("f").await == file("new").as_bytes());
     }
 }
 

@@ -132,6 +132,9 @@ async fn only_transient_failures_are_retried() {
     let gap = |n: usize| run.requests[n].arrived - run.requests[n - 1].answered;
     assert!(gap(1) >= Duration::from_millis(1200) && gap(2) >= Duration::from_millis(500));
 
+    let given_up = Raw(503, "x-should-retry: false\r\n", String::new());
+    Rig::new(FORMATS[0]).script(vec![given_up, Say("ok")]).await.assert_ended("model_failed", 1);
+
     for (status, kind, stop, requests) in [
         (402, "budget_exceeded", "out_of_budget", 1),
         (409, "replay_mismatch", "model_failed", 1),

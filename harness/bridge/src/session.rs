@@ -70,7 +70,7 @@ pub struct McpServer {
 pub struct Assignment {
     /// The task's instruction.
     pub instruction: String,
-    /// When the agent is stopped, as Unix time in seconds.
+    /// When the agent is stopped, as Unix time in seconds. It can move: see [`Session::deadline`].
     pub deadline: f64,
 }
 
@@ -119,7 +119,8 @@ pub enum Ending {
     Budget,
 }
 
-/// An agent's connection to drydock.
+/// An agent's connection to drydock. Clones share one connection.
+#[derive(Clone)]
 pub struct Session {
     client: rpc::Client,
     /// What drydock said when the agent connected.
@@ -148,6 +149,14 @@ impl Session {
     /// Ends the set-up, starts the clock and gets the instruction.
     pub async fn start(&self) -> Result<Assignment> {
         self.client.call("start", serde_json::Map::new()).await
+    }
+
+    /// The current deadline, as Unix time in seconds. Call it after [`Self::start`].
+    ///
+    /// drydock adds the time in which its gateway waits out a provider's fault, and the time in
+    /// which it is suspended. The deadline can also move back, so ask again before acting on it.
+    pub async fn deadline(&self) -> Result<f64> {
+        Ok(self.start().await?.deadline)
     }
 
     /// Says how the agent ended. The environment is closed from then on.

@@ -4,7 +4,6 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use drydock_bridge::{Exec, Handle, Kill, Read, Spawn, Write};
 use serde_json::json;
-use tokio::time::Instant;
 
 use crate::tool::prelude::*;
 
@@ -69,7 +68,7 @@ impl Tool for RunScript {
         let timeout_ms = context.cap_timeout_ms(args.timeout_ms.unwrap_or(self.timeout_ms));
         let handle = context.workspace.environment.call(Spawn(exec)).await?;
         let mut script = Script { context, handle, printed: Vec::new(), output: Output::default() };
-        let exit_code = script.serve(Instant::now() + Duration::from_millis(timeout_ms)).await;
+        let exit_code = script.serve(Duration::from_millis(timeout_ms)).await;
         if !matches!(exit_code, Ok(Some(_))) {
             // It may have exited already.
             _ = context.workspace.environment.call(Kill { handle }).await;
@@ -95,11 +94,13 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    /// Answers the script's calls until it exits. Returns its exit code, or `None` if `deadline`
-    /// comes first.
-    async fn serve(&mut self, deadline: Instant) -> Result<Option<i32>, ToolError> {
+    /// Answers the script's calls until it exits. Returns its exit code, or `None` if it
+    /// takes more than `timeout` of the run's time.
+    async fn serve(&mut self, timeout: Duration) -> Result<Option<i32>, ToolError> {
         let mut pending = Vec::new();
-        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        let clock = self.context.clock;
+        let floor = clock.left().saturating_sub(timeout);
+        while let Some(left) = clock.left().checked_sub(floor).filter(|left| !left.is_zero()) {
             let timeout_ms = Some(left.as_millis() as u64 + 1);
             let read = Read { handle: self.handle, timeout_ms, until_exit: false };
             let read = self.context.workspace.environment.call(read).await?;
@@ -126,6 +127,7 @@ impl Script<'_> {
             if read.exit_code.is_some() {
                 return Ok(read.exit_code);
             }
+            clock.refresh_if_old().await;
         }
         Ok(None)
     }
