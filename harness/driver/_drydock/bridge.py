@@ -23,7 +23,8 @@ from .process import exit_on_disconnect
 Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 32 << 20
-# drydock stops reading at 64 calls in flight. The last slot is reserved for `finish`.
+# drydock stops reading at 64 calls in flight. The last slot is reserved for `start` and `finish`,
+# which are answered at once.
 MAX_IN_FLIGHT = 63
 # The error codes for not found, permission denied, and any other operating system error.
 SYSTEM_ERRORS = (1, 2, 3)
@@ -81,6 +82,7 @@ class Bridge:
                 loop.add_reader(self._reader, self._receive)
             if method == "finish":
                 self._queued.clear()
+            if method in ("start", "finish"):
                 self._in_flight[call_id] = future
                 self._outbox += line
             else:
@@ -91,6 +93,16 @@ class Bridge:
         if "error" in answer:
             raise BridgeError(answer["error"]["message"], answer["error"]["code"])
         return answer["result"]
+
+    def is_interrupted(self) -> bool:
+        """Whether the caller is a signal handler that has interrupted this client's own code.
+
+        A call made from there would never end. Nothing else keeps the lock for long.
+        """
+        if not self._lock.acquire(timeout=0.5):
+            return True
+        self._lock.release()
+        return False
 
     def _send(self, loop: asyncio.AbstractEventLoop) -> None:
         """Writes until the pipe is full, and leaves the rest to `loop`. The lock must be held."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,11 +30,11 @@ class AgentContext(Record):
     """What an agent is told about its run, and where it reports what it used."""
 
     # Slots are left out of `vars()`, so `env`, which may hold keys, is never dumped or printed.
-    __slots__ = ("deadline", "env")
+    __slots__ = ("_read_deadline", "env")
 
     def __init__(self, **fields: Any) -> None:
         self.env: dict[str, str] = {}
-        self.deadline: float | None = None
+        self._read_deadline: Callable[[], float | None] = lambda: None
         self.n_input_tokens: int | None = None
         self.n_cache_tokens: int | None = None
         self.n_output_tokens: int | None = None
@@ -43,6 +44,15 @@ class AgentContext(Record):
         self.metadata: dict[str, Any] | None = None
         for name, value in fields.items():
             setattr(self, name, value)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the agent is stopped, as Unix time. It can move, unless the agent assigns it."""
+        return self._read_deadline()
+
+    @deadline.setter
+    def deadline(self, value: float | None) -> None:
+        self._read_deadline = lambda: value
 
     def is_empty(self) -> bool:
         """Whether the agent has reported nothing."""

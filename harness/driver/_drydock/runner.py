@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from . import loader, process, report
 from .bridge import Bridge, Json
+from .deadline import Deadline
 from .environment import Environment
 from .records import AgentContext
 
@@ -72,7 +73,7 @@ class AgentRunner:
             if callable(getattr(agent, "setup", None)):
                 self._wait(_call(agent.setup, environment=environment))
             assignment = self._wait(self._bridge.call("start", {}))
-            self.context.deadline = assignment["deadline"]
+            self.context._read_deadline = Deadline(self._bridge, assignment["deadline"]).current
             text = assignment["instruction"]
             run = _call(agent.run, instruction=text, environment=environment, context=self.context)
             return self._wait(run)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import http.client
 import json
 import time
 import urllib.error
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_STEPS = 50
+MAX_RETRIES = 4
 COMMAND_SECONDS = 120
 MAX_OUTPUT_CHARACTERS = 8000
 
@@ -32,6 +34,10 @@ SHELL_TOOL = {
 }
 
 
+class BudgetSpent(Exception):
+    """The trial has reached its limit on cost or calls."""
+
+
 class Agent:
     def __init__(self, logs_dir: Path) -> None:
         # What is written here ends up in the trial's agent/ folder.
@@ -50,9 +56,8 @@ class Agent:
         for _ in range(MAX_STEPS):
             try:
                 reply = await asyncio.to_thread(ask_model, context, messages)
-            except urllib.error.HTTPError as error:
-                # This is also how the agent learns that its budget is spent.
-                return f"The model call failed: {error.read().decode(errors='replace')}"
+            except BudgetSpent:
+                return "Stopped: the budget is spent."
             messages.append(reply)
             calls = reply.get("tool_calls") or []
             for call in calls:
@@ -65,6 +70,26 @@ class Agent:
 
 
 def ask_model(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """Gets the model's next message. Retries an error that may pass, and raises if it does not."""
+    for retry in range(MAX_RETRIES + 1):
+        if retry:
+            time.sleep(2 ** (retry - 1))
+        try:
+            return call_gateway(context, messages)
+        except urllib.error.HTTPError as error:
+            cause = f"HTTP {error.code}: {error.read().decode(errors='replace')}"
+            if error.code == 402 and "budget_exceeded" in cause:
+                raise BudgetSpent from error
+            may_pass = error.code in (408, 429) or error.code >= 500
+            # The gateway sends this header when its own retries have failed.
+            if not may_pass or error.headers["x-should-retry"] == "false":
+                break
+        except (OSError, http.client.HTTPException) as error:
+            cause = str(error)
+    raise RuntimeError(f"The model call failed: {cause}")
+
+
+def call_gateway(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
     """Makes one chat completion through drydock's gateway, which holds the real key."""
     body = {"model": context.env["LLM_MODEL"], "messages": messages, "tools": [SHELL_TOOL]}
     request = urllib.request.Request(
@@ -77,7 +102,8 @@ def ask_model(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
     )
     # The gateway is on this machine, so no proxy applies.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(request, timeout=max(context.deadline - time.time(), 1)) as response:
+    # No timeout: the gateway may wait out a rate limit for minutes, which costs the agent no time.
+    with opener.open(request) as response:
         reply: dict[str, Any] = json.load(response)["choices"][0]["message"]
     return reply
 

@@ -1,9 +1,15 @@
 //! The contract of docs/python-agents.md. The agents in `python_agent/` check it from the inside,
 //! and return "kept" if all held.
 
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use crate::support::{Project, Run};
+use crate::support::model::{Model, respond, said};
+use crate::support::{Project, Run, stdout_of};
 
 const AGENT_LOG: &str = "results/job/t__1/agent/agent.log";
 
@@ -99,12 +105,55 @@ fn a_failure_is_summed_up_with_the_agents_own_line() {
 #[test]
 #[ignore = "needs a container engine"]
 fn the_examples_solve_hello_world() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     for example in ["echo-agent", "program-agent"] {
         let project = Project::new();
         let mut command = project.command("run --json");
         command.arg(root.join("tasks/hello-world"));
         command.arg("-a").arg(root.join("examples").join(example));
         Run::of(&mut command).exits(0).ends(&["graded finished 1.0"]);
+    }
+}
+
+/// Runs a script of `python_agent/` on this machine, and returns what it printed. Its first
+/// argument is `path`, which is relative to this crate.
+fn run_script(name: &str, path: &str, more: &[String]) -> String {
+    let (root, project) = (Path::new(env!("CARGO_MANIFEST_DIR")), Project::new());
+    let mut python = Command::new("python3");
+    python.arg("-B").arg(root.join("tests/it/python_agent").join(name));
+    stdout_of(python.arg(root.join(path)).args(more).current_dir(project.path("")))
+}
+
+#[test]
+fn the_context_follows_a_deadline_that_moves() {
+    assert_eq!(run_script("moving_deadline.py", "driver/main.py", &[]), "kept");
+}
+
+#[test]
+fn the_template_retries_passing_errors_and_raises_when_it_gives_up() {
+    let cases: [(&[&str], &str); 7] = [
+        (&["429", "drop", "529", "ok"], "[1, 2, 4] returned Done."),
+        (&["slow"], "[] returned Done."),
+        (&["503"; 5], "[1, 2, 4, 8] raised The model call failed: HTTP 503"),
+        (&["503\r\nx-should-retry: false"], "[] raised The model call failed: HTTP 503"),
+        (&["400"], "[] raised The model call failed: HTTP 400"),
+        (&["402"], "[] raised The model call failed: HTTP 402"),
+        (&["budget"], "[] returned Stopped: the budget is spent."),
+    ];
+    for (script, expected) in cases {
+        let model = Model::raw(move |_, number, mut stream| match script[number] {
+            "drop" => {}
+            "ok" => respond(&stream, said("Done.")),
+            "slow" => {
+                // The agent's deadline has passed, as far as it knows.
+                std::thread::sleep(Duration::from_millis(1500));
+                respond(&stream, said("Done."));
+            }
+            "budget" => respond(&stream, (402, json!({"error": {"type": "budget_exceeded"}}))),
+            head => write!(stream, "HTTP/1.1 {head}\r\ncontent-length: 0\r\n\r\n").unwrap(),
+        });
+        let ended = run_script("template.py", "templates/python-agent", &[model.base_url()]);
+        assert!(ended.starts_with(expected), "{script:?}: {ended}");
+        assert_eq!(model.requests().len(), script.len());
     }
 }
