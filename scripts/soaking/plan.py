@@ -7,39 +7,53 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_TASKS = 20
+# Longer than any hang of the engine that the soak causes, since those are on the agent's clock.
+AGENT_TIMEOUT_SECONDS = 15
+# One task in ten needs this much CPU time.
+CPU_SECONDS = 1.2
 
-_AGENT = """class Agent:
-    async def run(self, instruction, environment, context):
-        await environment.exec(instruction)
-"""
+_BURN_CPU = (
+    f"python3 -Sc 'import time\nwhile time.process_time() < {CPU_SECONDS}: sum(range(9999))'"
+)
 # Work that was done twice leaves two lines, which is not a valid reward.
-_TEST = "#!/bin/sh\ncat /app/answer > /logs/verifier/reward.txt\n"
+_TEST = "#!/bin/sh\n{ cat /app/answer || echo 0; } > /logs/verifier/reward.txt\n"
 _SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
 
 
+class Task(NamedTuple):
+    reward: float
+    needs_cpu: bool
+    # Whether the agent asks for a streamed answer.
+    stream: bool
+    # Whether it has an image of its own, which the soak may remove.
+    own_image: bool
+
+
 class Plan:
-    def __init__(self, folder: Path, trials: int, random: Random) -> None:
-        """Writes the tasks and the Python agent in `folder`."""
+    def __init__(self, folder: Path, trials: int, dockerfile: str, random: Random) -> None:
+        """Writes the tasks and the agents in `folder`. `dockerfile` is for their own images."""
         count = max(count for count in range(1, MAX_TASKS + 1) if trials % count == 0)
         self.attempts = trials // count
-        self.rewards = {f"task{n:02}": n / 100 for n in range(1, count + 1)}
+        self.tasks = {
+            f"task{n:02}": Task(n / 100, n % 10 == 5, stream=n % 2 == 1, own_image=n % 4 == 1)
+            for n in range(1, count + 1)
+        }
         self.trials = {
             f"{task}__{attempt}": task
-            for task in self.rewards
+            for task in self.tasks
             for attempt in range(1, self.attempts + 1)
         }
-        _write(folder / "agent/agent.py", _AGENT)
-        for task, reward in self.rewards.items():
-            _write_task(folder / "tasks" / task, reward, random)
-
-    def finished(self, job: Path) -> dict[str, bytes]:
-        """The result files of the trials that have a reward so far."""
-        files = {name: job / name / "result.json" for name in self.trials}
-        results = {name: file.read_bytes() for name, file in files.items() if file.exists()}
-        return {name: text for name, text in results.items() if json.loads(text)["verifier_result"]}
+        agent = Path(__file__).with_name("agent.py").read_text()
+        _write(folder / "python/agent.py", agent)
+        _write(folder / "program/main.py", agent)
+        _write(folder / "program/agent.toml", 'command = ["python3", "-S", "main.py"]\n')
+        _write(folder / "program/Dockerfile", dockerfile)
+        for name, task in self.tasks.items():
+            image = dockerfile if task.own_image else "FROM drydock-base\n"
+            _write_task(folder / "tasks" / name, task, image, random)
 
     def problems_in(self, job: Path, report: dict[str, Any]) -> Iterator[str]:
         """What is wrong with the folder of a job that has ended, and with what it printed."""
@@ -53,8 +67,8 @@ class Plan:
         for name in sorted(found & self.trials.keys()):
             record = json.loads((job / name / "result.json").read_bytes())["drydock"]
             got = [record[key] for key in ("name", "status", "agent_stop", "reward")]
-            if got != [name, "graded", "finished", self.rewards[self.trials[name]]]:
-                yield f"{name} ended as {got}: {record['reason']}"
+            if got != [name, "graded", "finished", self.tasks[self.trials[name]].reward]:
+                yield f"{name} ended as {got}: {record['agent_message'] or record['reason']}"
             elif not (host := job / name / "artifacts/app/host").is_file():
                 yield f"{name} has lost its artifact"
             elif (other := trial_by_container.setdefault(host.read_text(), name)) != name:
@@ -63,21 +77,25 @@ class Plan:
         listed = Counter(f"{trial['task']}__{trial['attempt']}" for trial in report["trials"])
         if listed != Counter(self.trials.keys()):
             yield "the job's JSON does not list each trial once"
-        score = sum(self.rewards.values()) / len(self.rewards)
+        score = sum(task.reward for task in self.tasks.values()) / len(self.tasks)
         if not report["complete"] or abs(report["score"] - score) > 1e-9:
             yield f"the job's score is {report['score']}, not {score:.3f}"
 
 
-def _write_task(task: Path, reward: float, random: Random) -> None:
+def _write_task(folder: Path, task: Task, dockerfile: str, random: Random) -> None:
     # Output that spans many frames gives a cut the chance to fall within a message.
     lines, seconds = random.choice([1, 1, 1, 30_000]), random.choice([0, 0.2, 0.5])
-    work = f"seq {lines}; sleep {seconds}; hostname > /app/host; echo {reward} >> /app/answer\n"
-    toml = 'artifacts = ["/app"]\n[environment]\nmemory_mb = 256\n'
-    _write(task / "task.toml", toml + random.choice(["", "", "", _SEPARATE]))
-    _write(task / "instruction.md", work)
-    _write(task / "environment/Dockerfile", "FROM drydock-base\n")
-    _write(task / "solution/solve.sh", f"#!/bin/sh\n{work}")
-    _write(task / "tests/test.sh", _TEST)
+    wait = _BURN_CPU if task.needs_cpu else f"sleep {seconds}"
+    work = f"seq {lines}; {wait} && hostname > /app/host && echo $answer >> /app/answer"
+    toml = f'artifacts = ["/app"]\n[agent]\ntimeout_sec = {AGENT_TIMEOUT_SECONDS}\n'
+    toml += "[environment]\ncpus = 1\nmemory_mb = 256\n"
+    _write(folder / "task.toml", toml + random.choice(["", "", "", _SEPARATE]))
+    # Only the model knows the answer to the question.
+    instruction = {"question": folder.name, "stream": task.stream, "work": work}
+    _write(folder / "instruction.md", json.dumps(instruction))
+    _write(folder / "environment/Dockerfile", dockerfile)
+    _write(folder / "solution/solve.sh", f"#!/bin/sh\nanswer={task.reward}; {work}\n")
+    _write(folder / "tests/test.sh", _TEST)
 
 
 def _write(path: Path, text: str) -> None:
