@@ -64,10 +64,11 @@ class Job:
         # Otherwise every fault would come just as a trial ends.
         time.sleep(self._faults.random.random() / 2)
         if self._drydock.is_running():
-            kind = self._schedule.next_kind()
+            kind = self._schedule.due()
             with self._drydock.log.open("a") as log:
                 print(f"soak: {time.strftime('%H:%M:%S', time.gmtime())} {kind}", file=log)
-            self._schedule.hits[kind] += FAULTS[kind](self._faults)
+            if FAULTS[kind](self._faults):
+                self._schedule.record_hit()
 
     def _await_trials(self, count: float) -> bool:
         """Waits until `count` trials have a reward, and says whether drydock still runs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,8 +33,10 @@ class Drydock:
         self.results = folder / "results/soak"
         self._binary, self._folder, self._concurrency = binary, folder, concurrency
         self._env = {**os.environ, **env}
+        self._watcher: threading.Thread
         self._process: subprocess.Popen[bytes] | None = None
         self._signalled = False
+        self._exited_at: float | None = None
         # Under nohup, drydock would inherit an ignored SIGHUP. It does not inherit a handler.
         for number in (signal.SIGHUP, signal.SIGINT):
             if signal.getsignal(number) == signal.SIG_IGN:
@@ -53,14 +56,14 @@ class Drydock:
         return ran.stdout
 
     def is_running(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return self._process is not None and self._exited_at is None
 
     def has_completed(self) -> bool:
         """Whether the process, which has exited, finished the job. Call it once for each."""
-        assert self._process is not None
+        assert self._process is not None and self._exited_at is not None
         code = self._process.returncode
         if code == INCOMPLETE and not self._signalled:
-            self.stops.append(Stop(time.monotonic() - WINDING_DOWN_SECONDS, time.monotonic()))
+            self.stops.append(Stop(self._exited_at - WINDING_DOWN_SECONDS, self._exited_at))
         elif code != 0 and not self._signalled:
             raise SoakError(f"drydock exited with {code}")
         return code == 0
@@ -71,12 +74,12 @@ class Drydock:
             return False
         began = time.monotonic()
         self._process.send_signal(number)
-        try:
-            code = self._process.wait(EXIT_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise SoakError(f"drydock still runs long after {number.name}") from None
+        self._watcher.join(EXIT_TIMEOUT_SECONDS)
+        if self._exited_at is None:
+            raise SoakError(f"drydock still runs long after {number.name}")
+        code = self._process.returncode
         self._signalled = True
-        self.stops.append(Stop(began - READING_SECONDS, time.monotonic()))
+        self.stops.append(Stop(began - READING_SECONDS, self._exited_at))
         expected = -number if number == signal.SIGKILL else INTERRUPTED
         # The job may have been ending by itself.
         if code not in (expected, 0, INCOMPLETE):
@@ -90,7 +93,8 @@ class Drydock:
     def close(self) -> None:
         if self._process is not None:
             self._process.terminate()
-            self._process.wait()
+            self._watcher.join(EXIT_TIMEOUT_SECONDS)
+            self._process.kill()
 
     def _start(self, *arguments: str) -> None:
         command = [str(self._binary), *arguments, f"-n{self._concurrency}", "--json"]
@@ -103,5 +107,12 @@ class Drydock:
                 stdout=report,
                 stderr=log,
             )
-        self._signalled = False
+        self._signalled, self._exited_at = False, None
         self.pids.append(self._process.pid)
+        self._watcher = threading.Thread(target=self._watch, args=[self._process], daemon=True)
+        self._watcher.start()
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """Notes the time of the exit, which may come while the soak is busy with a fault."""
+        process.wait()
+        self._exited_at = time.monotonic()

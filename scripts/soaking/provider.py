@@ -46,7 +46,6 @@ class Provider:
         self._lock = threading.Lock()
         self._answered = 0
         self._next_fault_at = 1
-        self._next_fault: str | None = None
         self._spell_ends = 0.0
         self._hold: Hold | None = None
         server = _Server(self)
@@ -95,14 +94,12 @@ class Provider:
             return self._random.choice([*_ERRORS, _DROP])
         if not is_agents:
             return None
-        if self._schedule.hits and self._answered >= self._next_fault_at:
-            self._next_fault = self._next_fault or self._schedule.next_kind()
-        fault = self._next_fault
+        is_time = self._schedule.hits and self._answered >= self._next_fault_at
+        fault = self._schedule.due() if is_time else None
         if fault is None or (fault == _CUT and not stream):
             self._answered += 1
             return None
-        self._schedule.hits[fault] += 1
-        self._next_fault = None
+        self._schedule.record_hit()
         calls_left = len(self._plan.trials) - self._answered
         self._next_fault_at = self._answered + self._schedule.gap(calls_left)
         if fault in _SPELLS:

@@ -18,10 +18,17 @@ class Schedule:
     def __init__(self, kinds: Sequence[str], every: int, random: Random) -> None:
         self.hits = dict.fromkeys(kinds, 0)
         self._every, self._random = every, random
+        self._due: str | None = None
         self._order = self._rounds(list(kinds))
 
-    def next_kind(self) -> str:
-        return next(self._order)
+    def due(self) -> str:
+        """The next kind of fault. It stays the same until `record_hit` is called."""
+        self._due = self._due or next(self._order)
+        return self._due
+
+    def record_hit(self) -> None:
+        self.hits[self.due()] += 1
+        self._due = None
 
     def gap(self, trials_left: int) -> int:
         """How many trials to let pass. It leaves room for the kinds that have not hit yet."""
