@@ -2,6 +2,7 @@
 //! and return "kept" if all held.
 
 use std::io::Write;
+use std::net::Shutdown;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -141,16 +142,21 @@ fn the_template_retries_passing_errors_and_raises_when_it_gives_up() {
         (&["budget"], "[] returned Stopped: the budget is spent."),
     ];
     for (script, expected) in cases {
-        let model = Model::raw(move |_, number, mut stream| match script[number] {
-            "drop" => {}
-            "ok" => respond(&stream, said("Done.")),
-            "slow" => {
-                // The agent's deadline has passed, as far as it knows.
-                std::thread::sleep(Duration::from_millis(1500));
-                respond(&stream, said("Done."));
+        let model = Model::raw(move |_, number, mut stream| {
+            match script[number] {
+                "drop" => {}
+                "ok" => respond(&stream, said("Done.")),
+                "slow" => {
+                    // The agent's deadline has passed, as far as it knows.
+                    std::thread::sleep(Duration::from_millis(1500));
+                    respond(&stream, said("Done."));
+                }
+                "budget" => respond(&stream, (402, json!({"error": {"type": "budget_exceeded"}}))),
+                head => write!(stream, "HTTP/1.1 {head}\r\ncontent-length: 0\r\n\r\n").unwrap(),
             }
-            "budget" => respond(&stream, (402, json!({"error": {"type": "budget_exceeded"}}))),
-            head => write!(stream, "HTTP/1.1 {head}\r\ncontent-length: 0\r\n\r\n").unwrap(),
+            // Closing with part of the request unread would reset the connection.
+            stream.shutdown(Shutdown::Write).ok();
+            std::io::copy(&mut stream, &mut std::io::sink()).ok();
         });
         let ended = run_script("template.py", "templates/python-agent", &[model.base_url()]);
         assert!(ended.starts_with(expected), "{script:?}: {ended}");
