@@ -75,10 +75,7 @@ fn correct_diff(options: u8, text: &str) {
         hunks += &format!("@@ -{} +{} @@\n", range(start, end, "+"), range(start, end, "-"));
         hunks.extend(lines[start..end].iter().flat_map(|(sign, line)| [*sign, *line]));
     }
-    // The patch engine does not trust a hunk's line counts, so it may take a `--- ` line and a
-    // `+++ ` line for the next file's header.
-    let pairs = || lines.iter().zip(lines.iter().skip(1));
-    if hunks.is_empty() || pairs().any(|(a, b)| a.1.starts_with("-- ") && b.1.starts_with("++ ")) {
+    if hunks.is_empty() {
         return;
     }
     if !hunks.ends_with('\n') {

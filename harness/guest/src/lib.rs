@@ -118,7 +118,8 @@ pub struct Findings {
 /// Waits until the disk that holds the container's files is nearly full.
 #[derive(Serialize, Deserialize)]
 pub struct WatchDisk {
-    /// Answer once no more than this many bytes are free.
+    /// Answer once no more than this many bytes are free, or the free space has risen by as much as
+    /// it would have had to fall.
     pub below: u64,
     /// Answer after this long in any case.
     pub within_ms: u32,

@@ -69,7 +69,7 @@ fn the_json_and_the_gate() {
     assert_eq!(job.as_object_mut().unwrap().remove("summary").unwrap()["pass_at_k"]["2"], 0.5);
     assert_eq!(
         job,
-        json!({"format": 1, "job": "results/job", "complete": true, "score": 0.5, "trials": null})
+        json!({"format": 1, "job": "results/job", "complete": true, "score": 0.5, "spent_usd": null, "estimated_usd": null, "trials": null})
     );
     assert_eq!(trials.as_array().unwrap().len(), 4);
     assert!(trials[1]["seconds"].take().is_f64());

@@ -57,7 +57,7 @@ fn retries_and_resume_keep_each_failed_try_and_log_no_key_or_prompt() {
     });
     let key = ("THE_KEY", "sk-made-up-for-this-test");
     let flags = format!("-a a {} --api-key-name THE_KEY", model.flags());
-    Run::of(project.job(&flags).env(key.0, key.1)).exits(3);
+    Run::of(project.job(&flags).envs([key, ("DRYDOCK_PROVIDER_TIMEOUT", "1")])).exits(3);
     is_down.store(false, Ordering::SeqCst);
     let resumed = Run::of(project.command("resume results/job --json").env(key.0, key.1));
     resumed.exits(0).ends(&["graded finished 1.0"]);

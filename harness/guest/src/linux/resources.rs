@@ -36,11 +36,15 @@ impl Resources {
     /// Polls the disk's free space, which costs far less than adding up the container's files.
     pub async fn watch_disk(&self, watch: WatchDisk) -> Result<ResourceReading> {
         let deadline = Instant::now() + Duration::from_millis(watch.within_ms.into());
+        // Space that another program frees would hide as much of this container's growth. So the
+        // caller hears of that too, and can count anew from there.
+        let at_start = free_bytes()?;
+        let above = at_start.saturating_add(at_start.saturating_sub(watch.below));
         loop {
             let free_bytes = free_bytes()?;
             self.seen().cpu.sample(watch.due_cpus);
             self.seen().shm_was_full |= shm_is_full();
-            if free_bytes <= watch.below || Instant::now() >= deadline {
+            if free_bytes <= watch.below || free_bytes > above || Instant::now() >= deadline {
                 return Ok(ResourceReading { free_bytes, ..self.reading() });
             }
             let pause = (free_bytes - watch.below) / WRITE_BYTES_PER_MS;

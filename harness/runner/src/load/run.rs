@@ -29,6 +29,10 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
 
     let mut settings = run.settings.clone();
     let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;
+    if let Some(job) = &replayed {
+        // Commands can print the container's limits, and a replay must see what was recorded.
+        settings.spare_limits = job.plan.settings.spare_limits;
+    }
     if let Some(job) = &replayed
         && settings.model.is_none()
     {

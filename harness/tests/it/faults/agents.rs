@@ -29,7 +29,8 @@ fn filling_the_disk_is_stopped_within_seconds_even_while_the_tests_run() {
         .exits(0)
         .ends(&["sandbox_lost crashed null", "sandbox_lost finished null"]);
     for record in ["early__1", "late__1"].map(|trial| project.record(trial)) {
-        assert_eq!(record["reason"], "the container outgrew its storage of 10 MB");
+        let reason = record["reason"].as_str().unwrap();
+        assert!(reason.starts_with("the container outgrew its storage of 10 MB"), "{reason}");
         assert_eq!(record["retries"], 0);
     }
     assert_tidy(&project, &["early__1", "late__1"]);
