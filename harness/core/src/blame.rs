@@ -53,8 +53,8 @@ pub enum Cause {
     ProviderDown,
     /// The provider lost a call of the agent's, and answered the same request later.
     ProviderDropped,
-    /// The agent waited for the provider for longer than its clock can be stopped.
-    ProviderCrowded,
+    /// The agent ran out of time after more waiting for the model than can be added to its time.
+    ProviderOverloaded,
     /// The provider refuses the key, the account or the model.
     ProviderRefused,
     /// The job has reached its cost limit.
@@ -111,7 +111,7 @@ impl Cause {
             Self::Starved         => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
             Self::ProviderDown    => (Infrastructure, InfraError,  Remedy::RetryThenStopJob),
             Self::ProviderDropped => (Infrastructure, InfraError,  Remedy::Retry),
-            Self::ProviderCrowded => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
+            Self::ProviderOverloaded => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
             Self::ProviderRefused => (Infrastructure, InfraError,  Remedy::StopJob),
             Self::JobBudget       => (Infrastructure, Cancelled,   Remedy::StopJob),
             Self::Interrupted     => (Infrastructure, Cancelled,   Remedy::None),
@@ -149,7 +149,7 @@ impl Failure {
 
     /// This failure, in a container that no agent has touched. What would have been the agent's
     /// fault gets the task's `cause` instead, and `prefix` before its message.
-    pub fn before_the_agent(self, cause: Cause, prefix: &str) -> Self {
+    pub fn blame_task_instead(self, cause: Cause, prefix: &str) -> Self {
         if self.blame() == Blame::Agent { cause.because(format!("{prefix}{self}")) } else { self }
     }
 }

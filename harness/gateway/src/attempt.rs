@@ -49,6 +49,7 @@ pub struct Attempt<'a> {
     /// The reply holds an error in the provider's own words.
     has_error: bool,
     has_failed: bool,
+    is_body_read: bool,
     reply: Reply,
     answer: Answer,
 }
@@ -67,6 +68,7 @@ impl<'a> Attempt<'a> {
             passed_bytes: None,
             has_error: false,
             has_failed: false,
+            is_body_read: false,
             reply: Reply::default(),
             answer: Answer::default(),
         }
@@ -75,7 +77,7 @@ impl<'a> Attempt<'a> {
     /// Sends the request, and reads the whole reply or, of a stream, up to its first content.
     pub async fn begin(&mut self) -> Outcome {
         let response = awake::timeout(READ_TIMEOUT, self.provider.send(self.request)).await;
-        let response = response.ok_or_else(|| passing("the provider did not answer"))??;
+        let response = response.ok_or_else(|| transient("the provider did not answer"))??;
         let status = response.status();
         let wait = retry_after(&response);
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
@@ -152,10 +154,11 @@ impl<'a> Attempt<'a> {
     pub fn finish(mut self, ending: Ending) -> Reply {
         let is_whole = self.answer.progress == Progress::Done && !self.has_error;
         self.reply.ending = if is_whole { Ending::Complete } else { ending };
-        // A failed attempt is billed only if the model had started on it.
+        // A failed attempt is billed only if the model had started on it, or may have.
         let was_accepted = self.response.as_ref().is_some_and(|it| it.status().is_success());
+        let broke_off = !self.has_error && (self.reply.streamed || !self.is_body_read);
         let has_failed = self.has_failed || self.reply.ending == Ending::Failed;
-        if !has_failed || was_accepted && self.answer.has_begun() {
+        if !has_failed || was_accepted && (self.answer.has_begun() || broke_off) {
             self.reply.usage = self.answer.usage(self.request.body.len());
             self.reply.estimated = self.answer.is_estimated();
         }
@@ -173,13 +176,14 @@ impl<'a> Attempt<'a> {
         while let Some(chunk) = self.next_chunk().await? {
             body.extend_from_slice(&chunk);
         }
+        self.is_body_read = true;
         self.reply.body = self.provider.redact(String::from_utf8_lossy(&body).into_owned());
         self.answer = self.request.format.read_body(&self.reply.body);
         self.has_error = self.answer.failed || !status.is_success();
         if self.has_error {
             Err(ProviderError::of_reply(status.as_u16(), &self.reply.body))
         } else if self.answer.progress != Progress::Done {
-            Err(passing("the provider's answer is not a JSON object"))
+            Err(transient("the provider's answer is not a JSON object"))
         } else {
             Ok(())
         }
@@ -208,7 +212,7 @@ impl<'a> Attempt<'a> {
             }
         }
         if chunk.is_none() && self.answer.progress == Progress::Writing {
-            return Err(passing("the provider's stream ended before the answer did"));
+            return Err(transient("the provider's stream ended before the answer did"));
         }
         Ok(chunk.is_some())
     }
@@ -223,7 +227,7 @@ impl<'a> Attempt<'a> {
         let is_done = self.answer.progress == Progress::Done;
         let limit = if is_done { END_TIMEOUT } else { READ_TIMEOUT };
         let chunk = awake::timeout(limit, response.chunk()).await;
-        let chunk = chunk.ok_or_else(|| passing("the provider stalled"))?;
+        let chunk = chunk.ok_or_else(|| transient("the provider stalled"))?;
         let chunk = chunk.map_err(|error| self.provider.describe(error))?;
         self.silence = Stopwatch::start();
         self.received_bytes += chunk.as_ref().map_or(0, Bytes::len);
@@ -235,6 +239,6 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn passing(message: &str) -> ProviderError {
-    ProviderError::new(Kind::Passing, message)
+fn transient(message: &str) -> ProviderError {
+    ProviderError::new(Kind::Transient, message)
 }

@@ -25,8 +25,13 @@ pub struct Estimate<'a> {
 
 impl Billing {
     pub fn new(price: Option<Price>, budget: Budget) -> Self {
-        let (ledger, latest_usd, write_error) = Default::default();
-        Self { price, budget, ledger, latest_usd, write_error }
+        Self {
+            price,
+            budget,
+            ledger: OnceLock::new(),
+            latest_usd: Mutex::default(),
+            write_error: OnceLock::new(),
+        }
     }
 
     /// Writes down an estimate for a request that is about to be sent. It stands if drydock is
@@ -42,6 +47,19 @@ impl Billing {
     /// Fails once any spending could not be written, since the limit would then not hold.
     pub fn check(&self) -> Result<(), Failure> {
         self.write_error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The failure of a job that has spent its limit.
+    pub fn limit_reached(budget: &Budget) -> Failure {
+        Cause::JobBudget.because(format!(
+            "the job has reached its cost limit of ${}; raise it with `drydock resume --job-cost-limit`",
+            budget.limit()
+        ))
+    }
+
+    /// Fails unless a request that has no reservation of its own, such as a retry, may be sent.
+    pub fn check_limit(&self) -> Result<(), Failure> {
+        if self.budget.is_spent() { Err(Self::limit_reached(&self.budget)) } else { Ok(()) }
     }
 
     fn write(&self, write: impl FnOnce(&Ledger) -> std::io::Result<()>) {

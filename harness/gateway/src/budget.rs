@@ -58,6 +58,10 @@ impl Budget {
         self
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.0.borrow().is_spent()
+    }
+
     pub fn limit(&self) -> f64 {
         self.0.borrow().limit
     }

@@ -1,8 +1,8 @@
 //! One call by an agent: as many attempts as it takes to get an answer, or to learn whose fault it
 //! is that there is none.
 //!
-//! A passing error is retried for the provider's `patience`. After that, each failure is followed
-//! by a control, until one of two things has happened [`PROOFS`] times in a row:
+//! A transient error is retried for the provider's `retry_timeout`. After that, each failure is followed
+//! by a control, until one of two things has happened [`CONTROLS_IN_A_ROW`] times in a row:
 //!
 //! - The control works and the request still fails. The request is at fault, so the agent gets the
 //!   error, and the waiting is charged to it.
@@ -29,11 +29,11 @@ use crate::record::{Ending, Reply};
 use crate::request::Request;
 use crate::sink::ResponseSink;
 
-const PROOFS: u32 = 3;
-/// Failed attempts that cost money use up the patience after this many.
+const CONTROLS_IN_A_ROW: u32 = 3;
+/// Failed attempts that cost money end the retrying after this many.
 const MAX_BILLED_FAILURES: u64 = 3;
-/// The patience with an address at which nothing has ever answered, which is likely a typo.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to retry an address at which nothing has ever answered, which is likely a typo.
+const CONNECT_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RECORDED_ERRORS: usize = 50;
 
 /// How a call ended.
@@ -65,8 +65,11 @@ pub struct CallContext {
 impl CallContext {
     /// `allowance` is the most waiting that is added to the agent's time.
     pub fn new(allowance: Duration) -> Self {
-        let (closing, checked_statuses) = Default::default();
-        Self { clock: Clock::new(allowance), closing, checked_statuses }
+        Self {
+            clock: Clock::new(allowance),
+            closing: CancellationToken::new(),
+            checked_statuses: Mutex::default(),
+        }
     }
 
     /// A refusal gets a control once for each status. An agent could otherwise cause any number.
@@ -82,11 +85,15 @@ pub struct Call<'a> {
     sink: ResponseSink,
     attempt: Option<Attempt<'a>>,
     /// A second attempt, which runs beside one that may be hanging.
-    twin: Option<Attempt<'a>>,
+    hedge: Option<Attempt<'a>>,
     since_start: Stopwatch,
     last_error: Option<ProviderError>,
-    /// How many controls in a row have worked, and how many in a row have failed.
-    controls: (u32, u32),
+    /// The time since the attempt before the latest one failed.
+    since_failure: Option<Stopwatch>,
+    /// How many controls in a row have worked.
+    controls_worked: u32,
+    /// How many in a row have failed.
+    controls_failed: u32,
     report: Report,
 }
 
@@ -119,19 +126,19 @@ impl<'a> Call<'a> {
         request: &'a Request,
         sink: ResponseSink,
     ) -> Self {
-        let since_start = Stopwatch::start();
-        let (attempt, twin, last_error, controls, report) = Default::default();
         Self {
             provider,
             context,
             request,
             sink,
-            attempt,
-            twin,
-            since_start,
-            last_error,
-            controls,
-            report,
+            attempt: None,
+            hedge: None,
+            since_start: Stopwatch::start(),
+            last_error: None,
+            since_failure: None,
+            controls_worked: 0,
+            controls_failed: 0,
+            report: Report::default(),
         }
     }
 
@@ -155,67 +162,84 @@ impl<'a> Call<'a> {
             self.report.errors.pop_if(|last| last.message == error.message);
             self.report.errors.push(call_error(error, Handling::Failed));
         }
-        self.retire_twin(Ending::Abandoned);
+        self.finish_hedge();
         if let Some(attempt) = self.attempt.take() {
             self.report.reply = attempt.finish(ending);
         }
         self.report.agent_left = self.sink.was_missed();
-        self.report.control_failed = self.controls.1 > 0;
+        self.report.control_failed = self.controls_failed > 0;
         (end, self.report)
     }
 
     async fn retry(&mut self) -> Result<End, Failure> {
-        let patience = self.provider.patience;
+        let retry_timeout = self.provider.retry_timeout;
         let mut backoff = ExponentialBuilder::new()
-            .with_min_delay(patience / 240)
-            .with_max_delay(patience / 15)
+            .with_min_delay(retry_timeout / 240)
+            .with_max_delay(retry_timeout / 15)
             .with_jitter()
             .without_max_times()
             .build();
-        self.pause(self.provider.health.pause_left()).await;
-        let mut since_failure = None::<Stopwatch>;
+        if !self.pause(self.provider.health.pause_left()).await {
+            self.report.met_rate_limit = true;
+            return Ok(End::GivenUp(ProviderError::new(
+                Kind::RateLimit,
+                "a rate limit held it back",
+            )));
+        }
         loop {
             self.provider.billing.check()?;
             let Err(error) = self.attempt().await else { return Ok(End::Answered) };
-            let Some(attempt) = &mut self.attempt else { return Ok(End::Abandoned) };
-            attempt.mark_failed();
-            let is_cut = attempt.is_passing_on() && !self.sink.is_discarding();
-            self.note(&error);
-            if is_cut {
-                return Ok(End::Cut(error));
+            if let Some(end) = self.end_after(&error).await? {
+                return Ok(end);
             }
-            let is_suspect = error.names_account
-                || error.kind == Kind::Refusal && self.provider.health.working_format().is_none();
-            if is_suspect && self.context.is_first_check_of(error.status) {
-                self.provider.control(Shape::after(self.request, &error)).await?;
-            }
-            if error.kind == Kind::Refusal {
-                return Ok(End::Refused(error));
-            }
-            self.report.lost += self.context.clock.lose(self.since_start.elapsed(), Duration::ZERO);
-            if self.controls.0 == PROOFS {
-                self.context.clock.take_back(std::mem::take(&mut self.report.lost));
-                return Ok(End::RequestFails);
-            }
-            let mut pause = backoff.next().unwrap_or(patience);
-            if self.is_out_of_patience(&error) {
+            let mut pause = backoff.next().unwrap_or(retry_timeout);
+            if self.has_retried_long_enough(&error) {
                 self.send_control(&error).await?;
             } else {
-                pause = pause.max(error.retry_after.unwrap_or_default().min(patience));
+                pause = pause.max(error.retry_after.unwrap_or_default().min(retry_timeout));
                 // If others are getting answers, the limit concerns only this request.
                 let health = &self.provider.health;
-                let is_alone =
-                    since_failure.is_some_and(|it| health.has_answered_within(it.elapsed()));
-                if error.kind == Kind::RateLimit && !is_alone {
+                let others_are_answered =
+                    self.since_failure.is_some_and(|it| health.has_answered_within(it.elapsed()));
+                if error.kind == Kind::RateLimit && !others_are_answered {
                     health.pause(pause);
                 }
             }
-            since_failure = Some(Stopwatch::start());
+            self.since_failure = Some(Stopwatch::start());
             if !self.pause(pause).await {
                 return Ok(End::GivenUp(error));
             }
+            self.provider.billing.check_limit()?;
             self.report.retries += 1;
         }
+    }
+
+    /// Notes that the latest attempt failed. Returns how the call ends, unless it is to be retried.
+    async fn end_after(&mut self, error: &ProviderError) -> Result<Option<End>, Failure> {
+        self.attempt.iter_mut().for_each(Attempt::mark_failed);
+        self.note(error);
+        if self.attempt.as_ref().is_some_and(Attempt::is_passing_on) && !self.sink.is_discarding() {
+            return Ok(Some(End::Cut(error.clone())));
+        }
+        let is_refusal = error.kind == Kind::Refusal;
+        let is_suspect = error.suggests_account_problem
+            || is_refusal && self.provider.health.working_format().is_none();
+        if is_suspect && self.context.is_first_check_of(error.status) {
+            self.provider.control(Shape::after(self.request, error)).await?;
+        }
+        // A proxy in front of the provider may refuse a good key once, so that gets a second try.
+        if is_refusal && (!error.suggests_account_problem || self.report.retries > 0) {
+            if error.suggests_account_problem {
+                self.context.clock.remove_wait(std::mem::take(&mut self.report.lost));
+            }
+            return Ok(Some(End::Refused(error.clone())));
+        }
+        self.report.lost += self.context.clock.add_wait(self.since_start.elapsed(), Duration::ZERO);
+        if self.controls_worked == CONTROLS_IN_A_ROW {
+            self.context.clock.remove_wait(std::mem::take(&mut self.report.lost));
+            return Ok(Some(End::RequestFails));
+        }
+        Ok(None)
     }
 
     /// Makes one attempt, and passes its reply on if it has one.
@@ -225,64 +249,66 @@ impl<'a> Call<'a> {
         }
         let first = self.attempt.insert(Attempt::new(self.provider, self.request));
         let limit = self.context.clock.silence_limit();
-        // Whether a silent call hangs or is only slow shows when the same request overtakes it.
-        let overtake = async {
+        // A silent attempt may be hanging, or only slow. It was hanging if the same request, sent
+        // later, is answered first.
+        let second_is_answered = async {
             Stopwatch::start().reach(limit).await;
             let is_wanted = !self.sink.is_discarding() && !self.sink.is_closed();
-            if !is_wanted
-                || self
-                    .twin
-                    .insert(Attempt::new(self.provider, self.request))
-                    .begin()
-                    .await
-                    .is_err()
-            {
-                self.twin.iter_mut().for_each(Attempt::mark_failed);
-                std::future::pending::<()>().await;
+            if is_wanted && self.provider.billing.check_limit().is_ok() {
+                let second = self.hedge.insert(Attempt::new(self.provider, self.request));
+                if second.begin().await.is_ok() {
+                    return;
+                }
+                second.mark_failed();
             }
+            std::future::pending().await
         };
         let outcome = tokio::select! {
             biased;
             outcome = first.begin() => Some(outcome),
-            () = overtake => None,
+            () = second_is_answered => None,
         };
         if outcome.is_none() {
-            std::mem::swap(&mut self.attempt, &mut self.twin);
+            std::mem::swap(&mut self.attempt, &mut self.hedge);
             let message = format!("no answer in {} s", limit.as_secs());
-            self.note(&ProviderError::new(Kind::Passing, message));
+            self.note(&ProviderError::new(Kind::Transient, message));
             self.report.retries += 1;
-            self.report.lost += self.context.clock.lose(limit, Duration::ZERO);
+            self.report.lost += self.context.clock.add_wait(limit, Duration::ZERO);
         }
-        self.retire_twin(if outcome.is_none() { Ending::Failed } else { Ending::Abandoned });
+        self.finish_hedge();
         outcome.unwrap_or(Ok(()))?;
         let Some(attempt) = &mut self.attempt else { return Ok(()) };
         self.context.clock.answered(self.report.lost, attempt.since_sent.elapsed());
         attempt.pass_on(&mut self.sink).await
     }
 
-    fn retire_twin(&mut self, ending: Ending) {
-        if let Some(twin) = self.twin.take() {
-            self.report.other_usage += twin.finish(ending).usage;
+    fn finish_hedge(&mut self) {
+        if let Some(hedge) = self.hedge.take() {
+            self.report.other_usage += hedge.finish(Ending::Abandoned).usage;
         }
     }
 
-    fn is_out_of_patience(&self, error: &ProviderError) -> bool {
-        let mut patience = self.provider.patience;
+    fn has_retried_long_enough(&self, error: &ProviderError) -> bool {
+        let mut retry_timeout = self.provider.retry_timeout;
         if error.kind == Kind::Unreachable && self.provider.health.working_format().is_none() {
-            patience = patience.min(CONNECT_PATIENCE);
+            retry_timeout = retry_timeout.min(CONNECT_RETRY_TIMEOUT);
         }
-        self.since_start.elapsed() >= patience
+        self.since_start.elapsed() >= retry_timeout
             || self.report.other_usage.calls >= MAX_BILLED_FAILURES
     }
 
     async fn send_control(&mut self, error: &ProviderError) -> Result<(), Failure> {
-        let (worked, failed) = self.controls;
         match self.provider.control(Shape::after(self.request, error)).await? {
-            Finding::Works => self.controls = (worked + 1, 0),
+            Finding::Works => {
+                self.controls_worked += 1;
+                self.controls_failed = 0;
+            }
             Finding::Failing(failure) => {
-                self.controls = (0, failed + 1);
-                let is_only_busy = self.provider.health.has_answered_within(self.provider.patience);
-                if self.controls.1 >= PROOFS && !is_only_busy {
+                self.controls_worked = 0;
+                self.controls_failed += 1;
+                let is_only_busy =
+                    self.provider.health.has_answered_within(self.provider.retry_timeout);
+                if self.controls_failed >= CONTROLS_IN_A_ROW && !is_only_busy {
                     return Err(failure);
                 }
             }
@@ -295,7 +321,8 @@ impl<'a> Call<'a> {
         if duration.is_zero() {
             return true;
         }
-        self.report.lost += self.context.clock.lose(self.since_start.elapsed(), duration);
+        self.report.lost += self.context.clock.add_wait(self.since_start.elapsed(), duration);
+        let ends = Instant::now() + duration;
         let is_wanted = tokio::select! {
             biased;
             () = self.context.closing.cancelled() => false,
@@ -303,6 +330,13 @@ impl<'a> Call<'a> {
             () = tokio::time::sleep(duration) => true,
         };
         self.report.held_up = self.since_start.elapsed();
+        if !is_wanted {
+            // The agent keeps only time in which no call got through. It could otherwise gain time
+            // with a request that always fails, by hanging up before the controls.
+            let provider_worked = self.provider.health.has_answered_within(self.report.held_up);
+            let unearned = if provider_worked { self.report.lost } else { ends - Instant::now() };
+            self.context.clock.remove_wait(unearned.min(self.report.lost));
+        }
         is_wanted
     }
 

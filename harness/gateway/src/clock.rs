@@ -25,10 +25,17 @@ struct State {
     confirmed: Duration,
     /// Time is counted up to here. So calls that wait side by side count once.
     counted_until: Option<Instant>,
-    /// The time since the agent's turn began, its timeout, and what had been added before.
-    turn: Option<(Stopwatch, Duration, Duration)>,
+    turn: Option<Turn>,
     /// The longest that the provider has taken to begin an answer.
     slowest: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Turn {
+    since_start: Stopwatch,
+    timeout: Duration,
+    /// What had been added to the trial's time before this turn.
+    added_earlier: Duration,
 }
 
 impl Clock {
@@ -45,11 +52,12 @@ impl Clock {
     }
 
     pub fn begin_turn(&self, timeout: Duration) {
-        self.state().turn = Some((Stopwatch::start(), timeout, *self.added.borrow()));
+        let added_earlier = *self.added.borrow();
+        self.state().turn = Some(Turn { since_start: Stopwatch::start(), timeout, added_earlier });
     }
 
     /// Counts the time from `past` ago until `coming` from now as lost. Returns how much is new.
-    pub fn lose(&self, past: Duration, coming: Duration) -> Duration {
+    pub fn add_wait(&self, past: Duration, coming: Duration) -> Duration {
         let now = Instant::now();
         let mut state = self.state();
         let from = now.checked_sub(past).max(state.counted_until).unwrap_or(now);
@@ -60,10 +68,11 @@ impl Clock {
         new
     }
 
-    /// Takes back time that turned out to be lost to the agent's own request.
-    pub fn take_back(&self, lost: Duration) {
+    /// Takes back time that was lost to the agent's own request, or that was not spent waiting after all.
+    pub fn remove_wait(&self, lost: Duration) {
         let mut state = self.state();
         state.lost = state.lost.saturating_sub(lost);
+        state.counted_until = state.counted_until.map(|until| until.min(Instant::now()));
         self.added.send_replace(state.lost.min(self.allowance));
     }
 
@@ -75,7 +84,7 @@ impl Clock {
     }
 
     /// Whether waiting has used up the allowance, and then left the agent next to no time.
-    pub fn has_cost_the_turn(&self) -> bool {
+    pub fn waiting_used_up_turn(&self) -> bool {
         let (left, timeout) = self.time_left();
         self.state().confirmed > self.allowance && left < timeout / 5
     }
@@ -94,10 +103,10 @@ impl Clock {
 
     /// The time that is left of the agent's turn, and its timeout.
     fn time_left(&self) -> (Duration, Duration) {
-        let Some((turn, timeout, earlier)) = self.state().turn else {
+        let Some(Turn { since_start, timeout, added_earlier }) = self.state().turn else {
             return (Duration::MAX, Duration::ZERO);
         };
-        let added = self.added.borrow().saturating_sub(earlier);
-        (timeout.saturating_add(added).saturating_sub(turn.elapsed()), timeout)
+        let added = self.added.borrow().saturating_sub(added_earlier);
+        (timeout.saturating_add(added).saturating_sub(since_start.elapsed()), timeout)
     }
 }

@@ -46,7 +46,7 @@ impl Shape {
         match (error.kind, error.status) {
             // An account with little credit refuses only the requests that might cost more.
             (_, Some(402)) if is_plausible => Self { bytes, length_limit, streamed },
-            (Kind::RateLimit | Kind::Passing, Some(_)) | (_, Some(402)) => {
+            (Kind::RateLimit | Kind::Transient, Some(_)) | (_, Some(402)) => {
                 let length_limit = length_limit.map(|limit| limit.min(4096));
                 Self { bytes: bytes.min(16 << 10), length_limit, streamed }
             }
@@ -97,13 +97,13 @@ impl Provider {
 
     async fn send_control(&self, shape: Shape) -> Result<(), ProviderError> {
         let request = self.control_request(shape)?;
-        let limit = self.patience.clamp(Duration::from_secs(2), MAX_TIMEOUT);
+        let limit = self.retry_timeout.clamp(Duration::from_secs(2), MAX_TIMEOUT);
         let mut attempt = Attempt::new(self, &request);
         let whole = async {
             attempt.begin().await?;
             attempt.pass_on(&mut ResponseSink::discarding()).await
         };
-        let no_reply = || ProviderError::new(Kind::Passing, format!("no reply in {limit:?}"));
+        let no_reply = || ProviderError::new(Kind::Transient, format!("no reply in {limit:?}"));
         let outcome = awake::timeout(limit, whole).await.unwrap_or_else(|| Err(no_reply()));
         attempt.finish(if outcome.is_ok() { Ending::Complete } else { Ending::Failed });
         outcome
@@ -121,13 +121,13 @@ impl Provider {
             body[if is_openai { names[names.len() - 1] } else { names[0] }] = limit.into();
         }
         Request::new(format, &HeaderMap::new(), body.to_string().as_bytes(), &self.config.name)
-            .map_err(|error| ProviderError::new(Kind::Passing, error.to_string()))
+            .map_err(|error| ProviderError::new(Kind::Transient, error.to_string()))
     }
 
     fn explain(&self, error: &ProviderError) -> Result<Finding, Failure> {
         let model = format!("{} at {}", self.config.name, self.base);
         let reply = &error.message;
-        if error.kind != Kind::Refusal && !error.names_account {
+        if error.kind != Kind::Refusal && !error.suggests_account_problem {
             let message = format!("{model} is unavailable ({reply})");
             return Ok(Finding::Failing(Cause::ProviderDown.because(message)));
         }

@@ -16,10 +16,27 @@ pub struct Health(Mutex<State>);
 struct State {
     /// The time since the provider last answered a request, and that request's format.
     last_answer: Option<(Stopwatch, &'static Format)>,
-    /// The size of all the requests that it has answered.
-    answered_bytes: u64,
+    traffic: Traffic,
     /// New calls wait until then, because of a rate limit.
     paused_until: Option<Instant>,
+}
+
+/// The requests that the provider has answered.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub calls: u64,
+    pub bytes: u64,
+}
+
+impl Traffic {
+    pub fn add(&mut self, request: &Request) {
+        self.calls += 1;
+        self.bytes += request.body.len() as u64;
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self { calls: self.calls - earlier.calls, bytes: self.bytes - earlier.bytes }
+    }
 }
 
 impl Health {
@@ -31,7 +48,7 @@ impl Health {
     pub fn answered(&self, request: &Request) {
         let mut state = self.state();
         state.last_answer = Some((Stopwatch::start(), request.format));
-        state.answered_bytes += request.body.len() as u64;
+        state.traffic.add(request);
         state.paused_until = None;
     }
 
@@ -44,8 +61,8 @@ impl Health {
         self.state().last_answer.map(|(_, format)| format)
     }
 
-    pub fn answered_bytes(&self) -> u64 {
-        self.state().answered_bytes
+    pub fn traffic(&self) -> Traffic {
+        self.state().traffic
     }
 
     /// Makes the new calls of every trial wait, so that they do not prolong a rate limit.

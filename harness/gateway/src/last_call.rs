@@ -16,7 +16,7 @@ use crate::request::Request;
 use crate::sink::ResponseSink;
 
 /// An agent that gives a call up sooner than this was not kept waiting.
-const MIN_WAIT: Duration = Duration::from_secs(3);
+pub const MIN_WAIT: Duration = Duration::from_secs(3);
 
 /// A call from which the agent got no whole answer.
 pub struct LastCall {
@@ -31,12 +31,12 @@ impl LastCall {
     /// Fails if the provider is to blame. `caused_rate_limit` says that this trial's own calls may
     /// have used up the rate limit.
     pub async fn judge(&self, provider: &Provider, caused_rate_limit: bool) -> Result<(), Failure> {
-        let usual_limit = (self.duration * 2).min(READ_TIMEOUT) + provider.patience * 2;
+        let usual_limit = (self.duration * 2).min(READ_TIMEOUT) + provider.retry_timeout * 2;
         match &self.end {
             End::RequestFails | End::Failure(_) | End::Answered => Ok(()),
             End::Abandoned => check(provider, Shape::SMALLEST).await,
             End::Refused(error) | End::Cut(error) | End::GivenUp(error)
-                if error.kind == Kind::Refusal =>
+                if error.kind == Kind::Refusal && !error.suggests_account_problem =>
             {
                 check(provider, Shape::after(&self.request, error)).await
             }
@@ -62,6 +62,7 @@ impl LastCall {
         limit: Duration,
         problem: &str,
     ) -> Result<(), Failure> {
+        provider.billing.check_limit()?;
         let context = CallContext::new(Duration::ZERO);
         let call = Call::new(provider, &context, &self.request, ResponseSink::discarding());
         let (end, report) = call.run(Stopwatch::start().reach(limit)).await;
@@ -73,14 +74,14 @@ impl LastCall {
             }
             End::Refused(error) => check(provider, Shape::after(&self.request, &error)).await,
             _ if report.control_failed => {
-                Err(Cause::ProviderCrowded.because(format!("{failed}, and is overloaded")))
+                Err(Cause::ProviderOverloaded.because(format!("{failed}, and is overloaded")))
             }
             _ => Ok(()),
         }
     }
 }
 
-/// Fails if the provider refuses a control, or fails every control for as long as its patience.
+/// Fails if the provider refuses a control, or fails every control for as long as a call is retried.
 async fn check(provider: &Provider, shape: Shape) -> Result<(), Failure> {
     let began = Stopwatch::start();
     for failures in 1.. {
@@ -88,10 +89,10 @@ async fn check(provider: &Provider, shape: Shape) -> Result<(), Failure> {
         if provider.health.has_answered_within(began.elapsed()) {
             break;
         }
-        if failures > 1 && began.elapsed() >= provider.patience {
+        if failures > 1 && began.elapsed() >= provider.retry_timeout {
             return Err(failure);
         }
-        tokio::time::sleep(provider.patience / 15).await;
+        tokio::time::sleep(provider.retry_timeout / 15).await;
     }
     Ok(())
 }

@@ -75,19 +75,19 @@ impl Gateway {
     /// A gateway to the configured provider. `spent_usd` is what the job has spent already, and
     /// counts against its limit.
     pub fn new(config: ModelConfig, key: Option<SecretString>, spent_usd: f64) -> Result<Self> {
-        Self::with_patience(config, key, spent_usd, provider::configured_patience()?)
+        Self::with_retry_timeout(config, key, spent_usd, provider::configured_retry_timeout()?)
     }
 
-    fn with_patience(
+    fn with_retry_timeout(
         config: ModelConfig,
         key: Option<SecretString>,
         spent_usd: f64,
-        patience: Duration,
+        retry_timeout: Duration,
     ) -> Result<Self> {
         config.validate()?;
         check_api_format(&config)?;
         let budget = Budget::new(config.job_cost_limit_usd, spent_usd);
-        let provider = Some(Arc::new(Provider::new(&config, key, budget.clone(), patience)?));
+        let provider = Some(Arc::new(Provider::new(&config, key, budget.clone(), retry_timeout)?));
         Ok(Self { provider, budget, config: Arc::new(config) })
     }
 

@@ -4,7 +4,11 @@ use drydock_core::transcript::{CallError, Handling};
 use drydock_core::{CallFailures, Failure, Usage};
 use tokio::time::Instant;
 
+use crate::call::{End, Report};
+use crate::health::Traffic;
 use crate::last_call::LastCall;
+use crate::provider_error::{Kind, ProviderError};
+use crate::request::Request;
 
 /// A trial with more calls than this at once may have caused a rate limit by itself.
 const MODEST_CONCURRENCY: usize = 4;
@@ -31,21 +35,51 @@ pub struct Meter {
     pub last_call: Option<(Instant, LastCall)>,
     /// When the agent began the latest call that was answered.
     last_answered: Option<Instant>,
-    pub met_rate_limit: bool,
+    /// The agent has waited for other trials' calls to leave room under the job's cost limit, and
+    /// has had no answer since.
+    pub is_held_by_job_budget: bool,
+    met_rate_limit: bool,
     pub most_at_once: usize,
-    /// The size of its requests that were answered.
-    pub answered_bytes: u64,
+    traffic: Traffic,
 }
 
 impl Meter {
+    /// Notes how a call that `began` then has ended.
+    pub fn add_call(&mut self, request: &Request, began: Instant, end: End, report: &Report) {
+        self.count_error(&report.errors);
+        self.metered.call_failures.retried += report.retries;
+        self.met_rate_limit |= report.met_rate_limit;
+        if let End::Answered = end {
+            self.traffic.add(request);
+        }
+        let (failed, end) = match (end, report.errors.last()) {
+            // The agent's own timeout ran out while the gateway was retrying.
+            (End::Answered, Some(error)) if report.agent_left => {
+                (began, End::GivenUp(ProviderError::new(Kind::Transient, &error.message)))
+            }
+            (End::Answered, _) => return self.answered(began),
+            (End::Failure(_), _) => return,
+            // The provider may have kept this call waiting behind the trial's other calls.
+            (End::Silent(_), _) if self.most_at_once > 1 => (began, End::Abandoned),
+            (end @ (End::Silent(_) | End::Abandoned), _) => (began, end),
+            (end, _) => (report.failed_at.unwrap_or_else(Instant::now), end),
+        };
+        let duration = began.elapsed();
+        self.unanswered(
+            failed,
+            LastCall { request: request.clone(), end, duration, held_up: report.held_up },
+        );
+    }
+
     /// Notes the answer to a call that `began` then. It makes up for the failures before it.
-    pub fn answered(&mut self, began: Instant) {
+    fn answered(&mut self, began: Instant) {
         self.last_answered = self.last_answered.max(Some(began));
         self.last_call.take_if(|(failed, _)| *failed <= began);
         self.metered.call_failures.last_error = None;
+        self.is_held_by_job_budget = false;
     }
 
-    pub fn unanswered(&mut self, failed: Instant, call: LastCall) {
+    fn unanswered(&mut self, failed: Instant, call: LastCall) {
         let is_latest = self.last_call.as_ref().is_none_or(|(other, _)| *other <= failed);
         if is_latest && self.last_answered.is_none_or(|began| began < failed) {
             self.last_call = Some((failed, call));
@@ -64,10 +98,10 @@ impl Meter {
         failures.last_error = Some(error.message.clone());
     }
 
-    /// Whether the trial met a rate limit that its own calls may have used up. `job_bytes` is the
-    /// size of all the job's requests that were answered meanwhile.
-    pub fn caused_rate_limit(&self, job_bytes: u64) -> bool {
-        let took_most = self.answered_bytes * 2 > job_bytes;
+    /// Whether the trial met a rate limit that its own calls may have used up. `job` is the whole
+    /// job's traffic meanwhile.
+    pub fn caused_rate_limit(&self, job: Traffic) -> bool {
+        let took_most = self.traffic.bytes * 2 > job.bytes || self.traffic.calls * 2 > job.calls;
         self.met_rate_limit && (took_most || self.most_at_once > MODEST_CONCURRENCY)
     }
 }

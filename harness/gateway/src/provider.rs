@@ -20,9 +20,9 @@ use crate::provider_error::{Kind, ProviderError};
 use crate::request::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const PATIENCE_VARIABLE: &str = "DRYDOCK_PROVIDER_TIMEOUT";
+const RETRY_TIMEOUT_VARIABLE: &str = "DRYDOCK_PROVIDER_TIMEOUT";
 /// Rate limits are mostly counted by the minute.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A shorter key is a placeholder such as `EMPTY`, and hiding it would garble answers.
 const MIN_SECRET_LENGTH: usize = 8;
 
@@ -33,7 +33,7 @@ pub struct Provider {
     /// The format that agents are told to use.
     pub format: &'static Format,
     /// How long a failing request is retried before the gateway asks whose fault that is.
-    pub patience: Duration,
+    pub retry_timeout: Duration,
     pub health: Health,
     pub controls: Controls,
     pub billing: Billing,
@@ -47,7 +47,7 @@ impl Provider {
         config: &ModelConfig,
         key: Option<SecretString>,
         budget: Budget,
-        patience: Duration,
+        retry_timeout: Duration,
     ) -> Result<Self> {
         let base = config.url()?;
         let key = key.as_ref().map(|key| key.expose_secret().trim()).filter(|key| !key.is_empty());
@@ -79,7 +79,7 @@ impl Provider {
             base,
             config: config.clone(),
             format: format::configured(config)?,
-            patience,
+            retry_timeout,
             health: Health::default(),
             controls: Controls::default(),
             billing: Billing::new(config.price(), budget),
@@ -136,20 +136,22 @@ impl Provider {
 
     /// What went wrong with a connection, without the address or the key.
     pub fn describe(&self, error: reqwest::Error) -> ProviderError {
-        let kind = if error.is_connect() { Kind::Unreachable } else { Kind::Passing };
+        let kind = if error.is_connect() { Kind::Unreachable } else { Kind::Transient };
         let error = anyhow::Error::from(error.without_url());
         let message = format!("the connection to the provider failed: {}", error.root_cause());
         ProviderError::new(kind, self.redact(message))
     }
 }
 
-pub fn configured_patience() -> Result<Duration> {
-    let Some(text) = std::env::var_os(PATIENCE_VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(DEFAULT_PATIENCE);
+pub fn configured_retry_timeout() -> Result<Duration> {
+    let Some(text) = std::env::var_os(RETRY_TIMEOUT_VARIABLE).filter(|text| !text.is_empty())
+    else {
+        return Ok(DEFAULT_RETRY_TIMEOUT);
     };
     let seconds = text.to_str().and_then(|text| text.parse().ok());
     let seconds = seconds.filter(|seconds| (1..=3600).contains(seconds));
-    let rule = || format!("{PATIENCE_VARIABLE} must be a whole number of seconds from 1 to 3600");
+    let rule =
+        || format!("{RETRY_TIMEOUT_VARIABLE} must be a whole number of seconds from 1 to 3600");
     seconds.map(Duration::from_secs).with_context(rule)
 }
 

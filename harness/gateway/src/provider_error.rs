@@ -29,7 +29,7 @@ pub struct ProviderError {
     /// How long the provider asks its clients to wait.
     pub retry_after: Option<Duration>,
     /// Its status or wording points at the key, the account or the model.
-    pub names_account: bool,
+    pub suggests_account_problem: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +38,7 @@ pub enum Kind {
     /// No connection could be made.
     Unreachable,
     /// Another try may well succeed.
-    Passing,
+    Transient,
     /// The same request would be refused again.
     Refusal,
 }
@@ -47,7 +47,7 @@ impl ProviderError {
     /// An error that came without a reply.
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, status: None, message, retry_after: None, names_account: false }
+        Self { kind, status: None, message, retry_after: None, suggests_account_problem: false }
     }
 
     /// The error in `body`, which is a whole reply or the data of one event.
@@ -64,13 +64,13 @@ impl ProviderError {
         Self {
             kind: match status {
                 Some(429) => Kind::RateLimit,
-                None | Some(408 | 409 | 425 | 500..) => Kind::Passing,
+                None | Some(408 | 409 | 425 | 500..) => Kind::Transient,
                 Some(_) => Kind::Refusal,
             },
             status,
             message: format!("HTTP {}: {summary}", status.unwrap_or(http_status)),
             retry_after: None,
-            names_account: matches!(status, Some(300..=399 | 401..=404))
+            suggests_account_problem: matches!(status, Some(300..=399 | 401..=404))
                 || ACCOUNT_WORDS.iter().any(|phrase| words.contains(phrase)),
         }
     }

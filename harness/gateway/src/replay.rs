@@ -9,7 +9,6 @@ use drydock_core::{Cause, Failure, secret, text};
 use hyper::StatusCode;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio_util::sync::CancellationToken;
 
 use crate::format::Format;
 use crate::record::{self, Call, Ending, Reply};
@@ -76,8 +75,8 @@ impl Replay {
 }
 
 /// Sends a recorded reply. If the call was still running when its trial ended, it stays open until
-/// this trial is `closed` too.
-pub async fn play(reply: &Reply, mut sink: ResponseSink, closed: &CancellationToken) {
+/// this trial ends too.
+pub async fn play(reply: &Reply, mut sink: ResponseSink, trial_ends: impl Future<Output = ()>) {
     let status = reply.status.and_then(|status| StatusCode::from_u16(status).ok());
     if reply.streamed {
         sink.send_events(&reply.body);
@@ -85,7 +84,7 @@ pub async fn play(reply: &Reply, mut sink: ResponseSink, closed: &CancellationTo
         sink.send_json(status, &reply.body, None);
     }
     if reply.ending == Ending::Abandoned {
-        closed.cancelled().await;
+        trial_ends.await;
     }
 }
 

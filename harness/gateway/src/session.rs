@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use drydock_core::awake::Stopwatch;
 use drydock_core::transcript::{CallError, Handling};
 use drydock_core::{Cause, Failure, ModelConfig, OrLog, Usage, secret, text};
 use jiff::Timestamp;
@@ -18,14 +19,15 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
+use crate::billing::Billing;
 use crate::budget::{Budget, Reservation};
 use crate::call::{Call, CallContext, End, Report};
 use crate::error::ApiError;
 use crate::format::Format;
-use crate::last_call::LastCall;
+use crate::health::Traffic;
+use crate::last_call::MIN_WAIT;
 use crate::meter::{Meter, Metered};
 use crate::provider::Provider;
-use crate::provider_error::{Kind, ProviderError};
 use crate::record::{Ending, Recorder, Reply};
 use crate::replay::{self, Replay};
 use crate::request::Request;
@@ -36,6 +38,7 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_CALLS_AT_ONCE: usize = 16;
 /// When a trial ends, its running calls get this long to finish and report their real usage.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
+const BUDGET_TICK: Duration = Duration::from_millis(100);
 /// Further refusals are counted, and not recorded.
 const MAX_RECORDED_REFUSALS: u64 = 100;
 /// The prefix of each SDK's variables, and the path that its base URL ends in.
@@ -68,11 +71,13 @@ struct State {
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
     meter: Mutex<Meter>,
     context: CallContext,
-    /// The size of the job's answered requests when the trial began.
-    earlier_job_bytes: u64,
+    /// The job's traffic when the trial began.
+    earlier_traffic: Traffic,
+    /// Cancelled, and replaced, to end the calls that are running.
+    abandon: Mutex<CancellationToken>,
     /// Cancelled when a failure is found.
     halted: CancellationToken,
-    /// Cancelled after the grace period. All calls and connections end then.
+    /// Cancelled once `close` has ended the calls. All connections end then.
     closed: CancellationToken,
 }
 
@@ -85,9 +90,9 @@ impl GatewaySession {
         record: PathBuf,
         agent_time: Duration,
     ) -> Self {
-        let (patience, earlier_job_bytes) = match &source {
-            Source::Provider(provider) => (provider.patience, provider.health.answered_bytes()),
-            Source::Replay(_) => (Duration::ZERO, 0),
+        let (retry_timeout, earlier_traffic) = match &source {
+            Source::Provider(provider) => (provider.retry_timeout, provider.health.traffic()),
+            Source::Replay(_) => (Duration::ZERO, Traffic::default()),
         };
         Self(Arc::new(State {
             format,
@@ -101,8 +106,9 @@ impl GatewaySession {
             calls: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(record).into()),
             meter: Mutex::default(),
-            context: CallContext::new(agent_time.max(patience * 3)),
-            earlier_job_bytes,
+            context: CallContext::new(agent_time.max(retry_timeout * 3)),
+            earlier_traffic,
+            abandon: Mutex::default(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
             config,
@@ -153,12 +159,20 @@ impl GatewaySession {
     pub async fn close(&self) -> Metered {
         let state = &*self.0;
         state.context.closing.cancel();
+        self.end_calls().await;
+        state.closed.cancel();
+        self.metered().await
+    }
+
+    /// Ends and meters the calls that are still running. Later calls are not affected.
+    async fn end_calls(&self) {
+        let state = &*self.0;
         state.calls.close();
         // A call that outlasts this is abandoned, and logs that itself.
         timeout(GRACE_PERIOD, state.calls.wait()).await.ok();
-        state.closed.cancel();
+        std::mem::take(&mut *state.abandon.lock().unwrap_or_else(PoisonError::into_inner)).cancel();
         state.calls.wait().await;
-        self.metered().await
+        state.calls.reopen();
     }
 
     /// What the trial has used so far.
@@ -170,21 +184,28 @@ impl GatewaySession {
         Metered { usage: metered.usage.priced(state.config.price()), record_is_full, ..metered }
     }
 
-    /// Call this as soon as the agent has stopped. If its last call failed, or waiting cost it its
-    /// turn, this finds out whose fault that was.
+    /// Call this as soon as the agent has stopped. It ends the calls that are still running. If the
+    /// last call failed, or waiting cost the agent its turn, it finds out whose fault that was.
     pub async fn judge(&self) -> Metered {
         let state = &*self.0;
+        self.end_calls().await;
         if let Source::Provider(provider) = &state.source
             && !state.halted.is_cancelled()
         {
-            let job_bytes = provider.health.answered_bytes() - state.earlier_job_bytes;
-            let caused_rate_limit = state.meter().caused_rate_limit(job_bytes);
+            let job_traffic = provider.health.traffic().since(state.earlier_traffic);
+            let caused_rate_limit = state.meter().caused_rate_limit(job_traffic);
             let last_call = state.meter().last_call.take();
-            if state.context.clock.has_cost_the_turn() && !caused_rate_limit {
-                let seconds = state.context.clock.allowance.as_secs();
+            let was_held = std::mem::take(&mut state.meter().is_held_by_job_budget);
+            if was_held {
                 let message =
-                    format!("the agent ran out of time, after over {seconds} s of provider errors");
-                state.halt(Cause::ProviderCrowded.because(message));
+                    "the agent stopped while its call waited for room under the job's cost limit";
+                state.halt(Cause::ProviderOverloaded.because(message));
+            } else if state.context.clock.waiting_used_up_turn() && !caused_rate_limit {
+                let seconds = state.context.clock.allowance.as_secs();
+                let message = format!(
+                    "the agent ran out of time, after over {seconds} s of waiting for the model"
+                );
+                state.halt(Cause::ProviderOverloaded.because(message));
             } else if let Some((_, call)) = last_call
                 && let Err(failure) = call.judge(provider, caused_rate_limit).await
             {
@@ -271,6 +292,10 @@ impl State {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn abandon(&self) -> CancellationToken {
+        self.abandon.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     fn halt(&self, failure: Failure) {
         match failure.cause {
             // This message quotes the agent's prompt, so it stays out of the log.
@@ -297,14 +322,34 @@ impl State {
             let limit = format!("cost limit of ${}", self.trial_budget.limit());
             return Err(limit_error(limit, "--cost-limit (`cost_limit_usd`)"));
         };
-        let Some(job) = self.job_budget.reserve(cost).await else {
-            let message =
-                format!("the job has reached its cost limit of ${}", self.job_budget.limit());
-            let advice = "raise it with `drydock resume --job-cost-limit`";
-            self.halt(Cause::JobBudget.because(format!("{message}; {advice}")));
-            return Err(ApiError::Budget(message));
+        let Some(job) = self.wait_for_job_budget(cost).await else {
+            let failure = Billing::limit_reached(&self.job_budget);
+            self.halt(failure.clone());
+            return Err(ApiError::Budget(failure.message));
         };
         Ok([call, own, job])
+    }
+
+    /// Reserves under the job's limit. Waiting for other trials' calls is off the agent's clock.
+    async fn wait_for_job_budget(&self, cost: f64) -> Option<Reservation> {
+        let waited = Stopwatch::start();
+        let clock = &self.context.clock;
+        let count_waiting = async {
+            loop {
+                tokio::time::sleep(BUDGET_TICK).await;
+                if self.calls.is_empty() {
+                    clock.answered(clock.add_wait(BUDGET_TICK, Duration::ZERO), Duration::ZERO);
+                    self.meter().is_held_by_job_budget |= waited.elapsed() >= MIN_WAIT;
+                }
+            }
+        };
+        let reservation = tokio::select! {
+            biased;
+            reservation = self.job_budget.reserve(cost) => reservation,
+            never = count_waiting => never,
+        };
+        self.meter().is_held_by_job_budget = false;
+        reservation
     }
 
     /// Gets the reply, meters it and records it.
@@ -315,7 +360,10 @@ impl State {
             Source::Provider(provider) => self.ask_provider(provider, &request, sink).await,
             Source::Replay(replay) => match replay.take(&request) {
                 Ok(reply) => {
-                    replay::play(&reply, sink, &self.context.closing).await;
+                    let abandoned = self.abandon().cancelled_owned();
+                    let trial_ends =
+                        async { _ = self.context.closing.run_until_cancelled(abandoned).await };
+                    replay::play(&reply, sink, trial_ends).await;
                     Report { reply, ..Report::default() }
                 }
                 Err(failure) => return self.halt(failure),
@@ -344,44 +392,17 @@ impl State {
     ) -> Report {
         let began = Instant::now();
         let at_once = MAX_CALLS_AT_ONCE - self.call_slots.available_permits();
+        let most_at_once = self.meter().most_at_once.max(at_once);
+        self.meter().most_at_once = most_at_once;
         let call = Call::new(provider, &self.context, request, sink);
-        let (end, report) = call.run(self.closed.cancelled()).await;
-        let duration = began.elapsed();
-        let is_answered = matches!(end, End::Answered);
-        let (failed, end) = match end {
-            End::Failure(failure) => {
-                self.halt(failure);
-                (began, None)
-            }
-            // The agent's own timeout ran out while the gateway was retrying.
-            End::Answered if report.agent_left => {
-                let error =
-                    report.errors.last().map(|it| ProviderError::new(Kind::Passing, &it.message));
-                (began, error.map(End::GivenUp))
-            }
-            End::Answered => {
-                self.meter().answered(began);
-                (began, None)
-            }
-            End::Silent(_) | End::Abandoned => (began, Some(end)),
-            End::Refused(_) | End::RequestFails | End::Cut(_) | End::GivenUp(_) => {
-                (Instant::now(), Some(end))
-            }
-        };
-        let mut meter = self.meter();
-        meter.count_error(&report.errors);
-        meter.metered.call_failures.retried += report.retries;
-        meter.met_rate_limit |= report.met_rate_limit;
-        meter.most_at_once = meter.most_at_once.max(at_once);
-        meter.answered_bytes += if is_answered { request.body.len() as u64 } else { 0 };
-        if let Some(end) = end {
-            // An agent that reacts at once may begin its next call before this line runs.
-            let failed = failed.min(report.failed_at.unwrap_or(failed));
-            meter.unanswered(
-                failed,
-                LastCall { request: request.clone(), end, duration, held_up: report.held_up },
-            );
+        let (end, mut report) = call.run(self.abandon().cancelled_owned()).await;
+        match &end {
+            End::Failure(failure) => self.halt(failure.clone()),
+            // The provider failed the other attempts, so the job pays for them and the trial does not.
+            End::Answered => report.other_usage = Usage::default(),
+            _ => {}
         }
+        self.meter().add_call(request, began, end, &report);
         report
     }
 

@@ -124,7 +124,7 @@ pub struct WatchDisk {
     /// Answer after this long in any case.
     pub within_ms: u32,
     /// The CPUs that the container is due, for [`CpuShare`].
-    pub due_cpus: f64,
+    pub reserved_cpus: f64,
 }
 
 /// The container's resources at one moment.

@@ -28,7 +28,7 @@ enum Capacity {
 
 /// How much room a trial gets when it runs again after it was crowded.
 #[derive(Clone, Copy)]
-pub enum Room {
+pub enum RetryShare {
     Double,
     /// It runs alone.
     All,
@@ -68,18 +68,18 @@ impl Admission {
         acquire.await
     }
 
-    /// Admits a trial that was crowded. With `Room::Double`, it takes the place of as many trials as
+    /// Admits a trial that was crowded. With `RetryShare::Double`, it takes the place of as many trials as
     /// would use twice its share of the machine.
-    pub async fn admit_with(&self, limits: Limits, room: Room) -> Permits<'_> {
+    pub async fn admit_with(&self, limits: Limits, room: RetryShare) -> Permits<'_> {
         let share = match (room, self.machine) {
-            (Room::Double, Some(machine)) => {
+            (RetryShare::Double, Some(machine)) => {
                 let of_memory = limits.memory_mb as f64 / machine.memory_mb as f64;
                 2.0 * of_memory.max(limits.cpus / f64::from(machine.cpus))
             }
-            (Room::Double, None) => 0.25,
-            (Room::All, _) => 1.0,
+            (RetryShare::Double, None) => 0.25,
+            (RetryShare::All, _) => 1.0,
         };
-        let part = |pool: &Pool| (share * f64::from(pool.total)).ceil() as u64;
+        let part = |pool: &Pool| (share * f64::from(pool.total)).ceil().max(2.0) as u64;
         let _next_in_line = self.next_in_line.lock().await;
         match &self.capacity {
             Capacity::Trials(trials) => [trials.acquire(part(trials)).await, None],

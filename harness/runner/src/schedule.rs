@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{Instrument, info, info_span, warn};
 
-use crate::admission::{Permits, Room};
+use crate::admission::{Permits, RetryShare};
 use crate::agent::ProbeGuard;
 use crate::connection::Connection;
 use crate::job::Job;
@@ -203,7 +203,7 @@ impl Scheduler {
             }
         }
         let mut trial = Trial::new(job, planned, images, &self.connection);
-        let limits = trial.due();
+        let limits = trial.reserved();
         let permits = self.connection.admission.admit(limits, || trial::prewarm(&mut trial)).await;
         Queued::Ready(trial, permits, probe)
     }
@@ -216,7 +216,7 @@ impl Scheduler {
     ) -> Result<TrialRecord> {
         let RunOptions { cancel, events, .. } = &self.connection.options;
         let mut pauses = RETRY_PAUSES.into_iter();
-        let mut room = Room::Double;
+        let mut room = RetryShare::Double;
         let mut retries = 0;
         loop {
             let folder = self.folder.begin_trial(&trial.planned.name)?;
@@ -246,8 +246,8 @@ impl Scheduler {
             let get_ready = async {
                 if remedy == Remedy::RetryWithRoom {
                     *permits = [None, None];
-                    let room = std::mem::replace(&mut room, Room::All);
-                    *permits = self.connection.admission.admit_with(trial.due(), room).await;
+                    let room = std::mem::replace(&mut room, RetryShare::All);
+                    *permits = self.connection.admission.admit_with(trial.reserved(), room).await;
                 }
                 self.wait_for_engine(pause).await;
             };

@@ -6,6 +6,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
@@ -49,8 +50,8 @@ fn sum(path: &Path) -> Result<Option<f64>> {
 
 /// Adds to what a job has spent.
 pub struct Ledger {
-    billed: fs_err::File,
-    estimates: fs_err::File,
+    billed: Mutex<fs_err::File>,
+    estimates: Mutex<fs_err::File>,
 }
 
 impl Ledger {
@@ -58,7 +59,7 @@ impl Ledger {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let open =
             |name| fs_err::OpenOptions::new().create(true).append(true).open(folder.join(name));
-        Ok(Self { billed: open(BILLED)?, estimates: open(ESTIMATES)? })
+        Ok(Self { billed: open(BILLED)?.into(), estimates: open(ESTIMATES)?.into() })
     }
 
     /// Adds a cost that the provider reported.
@@ -72,8 +73,14 @@ impl Ledger {
     }
 }
 
-fn append(mut file: &fs_err::File, usd: f64) -> io::Result<()> {
-    if usd == 0.0 { Ok(()) } else { file.write_all(format!("{usd}\n").as_bytes()) }
+fn append(file: &Mutex<fs_err::File>, usd: f64) -> io::Result<()> {
+    if usd == 0.0 {
+        return Ok(());
+    }
+    let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+    let length = file.metadata()?.len();
+    // A full disk may take half a line, which would spoil the next. The first error is reported.
+    file.write_all(format!("{usd}\n").as_bytes()).inspect_err(|_| _ = file.set_len(length))
 }
 
 #[cfg(test)]

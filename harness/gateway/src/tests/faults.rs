@@ -37,7 +37,7 @@ async fn a_lasting_error_is_the_provider_s_only_if_the_control_fails_too() {
         let (_, body) = agent.chat("hi").await;
         let metered = agent.stop().await;
         assert_eq!(cause(&metered), (!is_imitation).then_some(Cause::ProviderDown), "{body}");
-        assert_eq!((metered.usage.calls, metered.call_failures.failed), (0, 1), "{body}");
+        assert_eq!(metered.call_failures.failed, 1, "{body}");
         assert_eq!(metered.call_failures.waited_seconds == 0.0, is_imitation, "{body}");
     };
     let cases = failures.into_iter().flat_map(|it| [check(it, true), check(it, false)]);
@@ -184,7 +184,7 @@ async fn an_agent_cannot_cause_a_control_for_each_of_its_refusals() {
     for _ in 0..5 {
         assert_eq!(agent.chat("hi").await.0, 403);
     }
-    assert_eq!((cause(&agent.stop().await), provider.controls().len()), (None, 2));
+    assert_eq!((cause(&agent.stop().await), provider.controls().len()), (None, 3));
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn a_rate_limit_that_one_trial_meets_holds_back_another_off_its_clock() {
     let gateway = provider.gateway("");
     let [first, second] = [Agent::start(&gateway, None).await, Agent::start(&gateway, None).await];
     let later = async {
-        first.session.time_added().wait_for(|added| *added >= PATIENCE).await.unwrap();
+        first.session.time_added().wait_for(|added| *added >= RETRY_TIMEOUT).await.unwrap();
         second.chat("hi").await
     };
     let (one, other) = tokio::join!(first.chat("hi"), later);
@@ -73,19 +73,19 @@ async fn wait_past_the_allowance(status: u16) -> Option<Cause> {
     })
     .await;
     let agent = provider.agent("").await;
-    agent.session.begin_turn(PATIENCE);
+    agent.session.begin_turn(RETRY_TIMEOUT);
     for _ in 0..5 {
         assert_eq!(agent.chat("hi").await.0, 200);
     }
     let metered = agent.stop().await;
-    assert_eq!(metered.call_failures.waited_seconds, (PATIENCE * 3).as_secs_f64());
+    assert_eq!(metered.call_failures.waited_seconds, (RETRY_TIMEOUT * 3).as_secs_f64());
     cause(&metered)
 }
 
 #[tokio::test]
 async fn waiting_is_bounded_and_then_earns_a_retry_unless_the_agent_used_up_the_rate_limit() {
     let causes = tokio::join!(wait_past_the_allowance(503), wait_past_the_allowance(429));
-    assert_eq!(causes, (Some(Cause::ProviderCrowded), None));
+    assert_eq!(causes, (Some(Cause::ProviderOverloaded), None));
 }
 
 #[tokio::test]
@@ -129,7 +129,7 @@ async fn a_call_that_hangs_is_overtaken_and_one_that_is_only_slow_gains_no_time(
         assert_eq!(agent.chat("hi").await.0, 200);
         let metered = agent.stop().await;
         assert_eq!((cause(&metered), metered.usage), (None, USED));
-        assert_eq!(metered.call_failures.waited_seconds, (PATIENCE * 3).as_secs_f64());
+        assert_eq!(metered.call_failures.waited_seconds, (RETRY_TIMEOUT * 3).as_secs_f64());
     };
     let slow = async {
         let provider = failing_at_first(usize::MAX, || vec![Step::Wait]).await;
@@ -164,4 +164,62 @@ async fn an_agent_whose_own_timeout_ends_a_long_wait_is_run_again_but_not_one_th
         check(Duration::from_secs(1), None),
     ])
     .await;
+}
+
+#[tokio::test]
+async fn a_key_that_is_refused_only_once_gets_a_second_try() {
+    let agent = failing_at_first(1, || error(403, "blocked by a proxy")).await.agent("").await;
+    assert_eq!(agent.chat("hi").await.0, 200);
+}
+
+#[tokio::test]
+async fn a_call_that_still_runs_when_a_turn_ends_is_judged_and_the_next_turn_goes_on() {
+    let provider = Provider::start(|received| match received.body.contains("second turn") {
+        true => reply(200, CHAT_BODY),
+        false => vec![Step::Wait],
+    })
+    .await;
+    let agent = provider.agent("").await;
+    tokio::select! { _ = agent.chat("first turn") => panic!(), () = provider.until_received(1) => {} }
+    assert_eq!(cause(&agent.session.judge().await), Some(Cause::ProviderDown));
+    assert_eq!(agent.chat("second turn").await.0, 200);
+}
+
+#[tokio::test]
+async fn hanging_up_on_a_request_that_always_fails_gains_no_time_while_other_calls_are_answered() {
+    let provider = Provider::start(|received| match received.body.contains("poison") {
+        true => reply_with(500, "retry-after: 0.5\r\n", "{}"),
+        false => reply(200, CHAT_BODY),
+    })
+    .await;
+    let agent = provider.agent("").await;
+    let work = async {
+        agent.session.time_added().wait_for(|added| *added >= RETRY_TIMEOUT).await.unwrap();
+        agent.chat("real work").await
+    };
+    tokio::select! { _ = agent.chat("poison") => panic!(), _ = work => {} }
+    assert_eq!(agent.stop().await.call_failures.waited_seconds, 0.0);
+}
+
+#[tokio::test]
+async fn waiting_for_another_trial_s_share_of_the_job_s_limit_is_no_score_but_for_one_s_own_is() {
+    let provider = failing_at_first(usize::MAX, || vec![Step::Wait]).await;
+    let gateway = provider
+        .gateway("input_usd_per_mtok = 0\noutput_usd_per_mtok = 1000\njob_cost_limit_usd = 1");
+    let [first, second] = [Agent::start(&gateway, None).await, Agent::start(&gateway, None).await];
+    let later = async {
+        provider.until_received(1).await;
+        tokio::select! {
+            _ = first.chat("behind its own call") => panic!(),
+            _ = second.chat("behind the other's") => panic!(),
+            () = tokio::time::sleep(Duration::from_secs(4)) => {}
+        }
+    };
+    tokio::select! { _ = first.chat("reserves it all") => panic!(), () = later => {} }
+    let (other, own) = (second.stop().await, first.stop().await);
+    assert_eq!(
+        (cause(&other), other.call_failures.waited_seconds),
+        (Some(Cause::ProviderOverloaded), 1.5)
+    );
+    assert_eq!((cause(&own), own.call_failures.waited_seconds), (None, 0.0));
 }

@@ -50,5 +50,5 @@ async fn controls_count_for_the_job_and_not_for_the_agent() {
     let agent = agent_of(&provider, &job).await;
     agent.chat("hi").await;
     assert_eq!(agent.stop().await.usage.cost_usd, Some(0.0));
-    assert_eq!((provider.controls().len(), spent(&job)), (2, (0.062, 0.0)));
+    assert_eq!((provider.controls().len(), spent(&job)), (3, (0.093, 0.0)));
 }

@@ -19,7 +19,7 @@ use drydock_core::{Cause, ModelConfig, Usage};
 pub const KEY: &str = "sk-real/key+0123456789";
 
 /// How long the gateway retries a call.
-pub const PATIENCE: Duration = Duration::from_millis(500);
+pub const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub const CHAT: &Format = FORMATS[0];
 pub const RESPONSES: &Format = FORMATS[1];
@@ -140,7 +140,8 @@ impl Provider {
     }
 
     pub fn gateway(&self, more: &str) -> Gateway {
-        Gateway::with_patience(self.config(more), Some(KEY.into()), 0.0, PATIENCE).unwrap()
+        Gateway::with_retry_timeout(self.config(more), Some(KEY.into()), 0.0, RETRY_TIMEOUT)
+            .unwrap()
     }
 
     pub async fn agent(&self, more: &str) -> Agent {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use drydock_guest::CpuShare;
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::sched_getaffinity;
 use tokio::time::Instant;
 
 use super::cgroup;
@@ -33,8 +33,8 @@ struct Sample {
 }
 
 impl Sampler {
-    /// Takes a sample. No more than `due_cpus` count as wanted.
-    pub fn sample(&mut self, due_cpus: f64) {
+    /// Takes a sample. No more than `reserved_cpus` count as wanted.
+    pub fn sample(&mut self, reserved_cpus: f64) {
         let (Some(cpu_seconds), Some(machine)) = (cgroup::cpu_seconds(), machine_ticks()) else {
             return;
         };
@@ -47,7 +47,8 @@ impl Sampler {
                 self.total.machine_ticks += machine.1.saturating_sub(earlier.machine.1);
             }
         }
-        self.latest = Some(Sample { at, cpu_seconds, machine, wanted_cpus: wanted_cpus(due_cpus) });
+        self.latest =
+            Some(Sample { at, cpu_seconds, machine, wanted_cpus: wanted_cpus(reserved_cpus) });
     }
 }
 
@@ -59,26 +60,22 @@ fn machine_ticks() -> Option<(u64, u64)> {
     Some((ticks.get(3)? + ticks.get(4)?, ticks.iter().sum()))
 }
 
-/// How many CPUs the runnable threads could use now. Threads that have pinned themselves to one
-/// CPU want only that one.
-fn wanted_cpus(due_cpus: f64) -> f64 {
-    let mut runnable = 0;
-    let mut allowed = CpuSet::new();
-    let processes = numbered("/proc".into()).filter(|(pid, _)| !pid.is_init());
-    let threads = processes.flat_map(|(_, process)| numbered(process.join("task")));
-    for (thread, folder) in threads.take(MAX_THREADS) {
+/// How many CPUs the runnable threads could use now. A thread that has pinned itself to some CPUs
+/// does not count, since it chose to wait for those.
+fn wanted_cpus(reserved_cpus: f64) -> f64 {
+    let cpus_of = |thread| sched_getaffinity(thread).map_or(0, |allowed| allowed.count());
+    let all_cpus = cpus_of(None);
+    let wants_any_cpu = |(thread, folder): &(Pid, PathBuf)| {
         // The state follows the thread's name, which is in parentheses and may hold some too.
         let stat = fs::read(folder.join("stat")).unwrap_or_default();
         let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-        if let (true, Ok(own)) = (after_name.starts_with(b" R"), sched_getaffinity(Some(thread))) {
-            runnable += 1;
-            (0..CpuSet::MAX_CPU).filter(|cpu| own.is_set(*cpu)).for_each(|cpu| allowed.set(cpu));
-            if f64::from(allowed.count().min(runnable)) >= due_cpus {
-                return due_cpus;
-            }
-        }
-    }
-    allowed.count().min(runnable).into()
+        after_name.starts_with(b" R") && cpus_of(Some(*thread)) >= all_cpus
+    };
+    let processes = numbered("/proc".into()).filter(|(pid, _)| !pid.is_init());
+    let threads = processes.flat_map(|(_, process)| numbered(process.join("task")));
+    let runnable =
+        threads.take(MAX_THREADS).filter(wants_any_cpu).take(reserved_cpus.ceil() as usize);
+    reserved_cpus.min(runnable.count() as f64)
 }
 
 /// The processes or threads that a folder of `/proc` lists.

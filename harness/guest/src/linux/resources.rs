@@ -42,7 +42,7 @@ impl Resources {
         let above = at_start.saturating_add(at_start.saturating_sub(watch.below));
         loop {
             let free_bytes = free_bytes()?;
-            self.seen().cpu.sample(watch.due_cpus);
+            self.seen().cpu.sample(watch.reserved_cpus);
             self.seen().shm_was_full |= shm_is_full();
             if free_bytes <= watch.below || free_bytes > above || Instant::now() >= deadline {
                 return Ok(ResourceReading { free_bytes, ..self.reading() });

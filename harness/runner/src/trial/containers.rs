@@ -103,7 +103,7 @@ async fn start_from_spec(
     if architecture != *native {
         let prefix = format!("its image is {architecture} and the engine is {native}: ");
         let ran = run_a_command(&sandbox, None).await;
-        ran.map_err(|failure| failure.before_the_agent(Cause::ImageCannotRun, &prefix))?;
+        ran.map_err(|failure| failure.blame_task_instead(Cause::ImageCannotRun, &prefix))?;
     }
     let set_up = async {
         if let Some(files) = &environment.files {
@@ -112,7 +112,7 @@ async fn start_from_spec(
         let Some(check) = &environment.healthcheck else { return Ok(()) };
         wait_until_healthy(&sandbox, check, None).await
     };
-    set_up.await.map_err(|failure: Failure| failure.before_the_agent(Cause::Setup, ""))?;
+    set_up.await.map_err(|failure: Failure| failure.blame_task_instead(Cause::Setup, ""))?;
     Ok(sandbox)
 }
 
@@ -153,7 +153,7 @@ fn offline_spec<'a>(images: &'a EnvironmentImages<'_>, allotment: Allotment) -> 
     SandboxSpec {
         storage_mb: allotment.storage_mb,
         shm_mb: allotment.shm_mb,
-        due_cpus: allotment.due.cpus,
+        reserved_cpus: allotment.reserved.cpus,
         workdir: environment.workdir.as_deref(),
         env: environment.env.clone(),
         compose: environment.compose.as_ref().map(|compose| ComposeProject {

@@ -45,12 +45,12 @@ impl<'a> Trial<'a> {
 
     /// What the trial is due at one time: the task container's share, plus the memory of the largest
     /// container that runs beside it.
-    pub fn due(&self) -> Limits {
+    pub fn reserved(&self) -> Limits {
         let verifiers = self.task.steps.iter().filter_map(|step| step.separate.as_ref());
-        let verifiers = verifiers.map(|verifier| self.allotment(verifier).due);
+        let verifiers = verifiers.map(|verifier| self.allotment(verifier).reserved);
         let agent = self.has_agent_container().then_some(self.settings.agent_limits);
         let beside = verifiers.chain(agent).map(|limits| limits.memory_mb).max().unwrap_or(0);
-        let task = self.allotment(&self.task.environment).due;
+        let task = self.allotment(&self.task.environment).reserved;
         Limits { memory_mb: task.memory_mb.saturating_add(beside), ..task }
     }
 

@@ -38,7 +38,7 @@ pub async fn check_image(
         Ok(())
     };
     check.await.map_err(|failure: Failure| {
-        failure.before_the_agent(Cause::ImageCannotRun, "a fresh container of its image fails: ")
+        failure.blame_task_instead(Cause::ImageCannotRun, "a fresh container of its image fails: ")
     })
 }
 

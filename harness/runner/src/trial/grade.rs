@@ -72,9 +72,9 @@ pub async fn grade_artifacts(
         Err(failure) if failure.blame() != Blame::Agent => return Err(failure),
         Err(failure) => {
             recorder.container_lost(trial, Role::Verifier, images.environment, &failure);
-            let did_not_start = failure.cause != Cause::OutOfStorage;
+            let needs_control = failure.cause != Cause::OutOfStorage;
             Verdict {
-                did_not_start,
+                needs_control,
                 ..Verdict::no_reward(format!("the verifier failed: {failure}"))
             }
         }
@@ -82,8 +82,8 @@ pub async fn grade_artifacts(
     control::check_entrypoint(trial, images, &verifier.client, Some(Duration::ZERO), folder)
         .await?;
     drop(verifier);
-    if verdict.did_not_start {
+    if verdict.needs_control {
         control::check_image(trial, images, step).await?;
     }
-    Ok(Verdict { did_not_start: false, ..verdict })
+    Ok(Verdict { needs_control: false, ..verdict })
 }

@@ -16,7 +16,7 @@ const ENGINE_SHM_MB: u64 = 64;
 #[derive(Clone, Copy)]
 pub struct Allotment {
     /// What is set aside for it when its trial is admitted.
-    pub due: Limits,
+    pub reserved: Limits,
     /// The most that it can use.
     pub limits: Limits,
     pub storage_mb: Option<u64>,
@@ -29,20 +29,24 @@ impl Allotment {
         let stated = settings.overrides.or(environment.stated);
         let fixed = environment.limits;
         let with_headroom = (fixed.memory_mb as f64 * settings.memory_headroom) as u64;
-        let mut due = Limits {
+        let mut reserved = Limits {
             cpus: stated.cpus.unwrap_or(fixed.cpus),
             memory_mb: settings.overrides.memory_mb.unwrap_or(with_headroom),
             processes: stated.processes.unwrap_or(fixed.processes),
         };
-        let mut allotment =
-            Self { due, limits: due, storage_mb: stated.storage_mb, shm_mb: stated.shm_mb };
+        let mut allotment = Self {
+            reserved,
+            limits: reserved,
+            storage_mb: stated.storage_mb,
+            shm_mb: stated.shm_mb,
+        };
         let Some(machine) = machine else { return allotment };
-        due.cpus = due.cpus.min(machine.cpus.into());
-        let mut limits = due;
+        reserved.cpus = reserved.cpus.min(machine.cpus.into());
+        let mut limits = reserved;
         if settings.spare_limits {
             let spare_mb = (machine.memory_mb as f64 * SPARE_MEMORY) as u64;
-            limits.cpus = stated.cpus.map_or(machine.cpus.into(), |_| due.cpus);
-            limits.memory_mb = due.memory_mb.max(stated.memory_mb.map_or(spare_mb, |_| 0));
+            limits.cpus = stated.cpus.map_or(machine.cpus.into(), |_| reserved.cpus);
+            limits.memory_mb = reserved.memory_mb.max(stated.memory_mb.map_or(spare_mb, |_| 0));
             limits.processes = stated.processes.unwrap_or(SPARE_PROCESSES);
             // What `/dev/shm` holds counts as memory, so that limit is enough.
             let compose = environment.compose.as_ref();
@@ -51,7 +55,7 @@ impl Allotment {
             }
         }
         limits.memory_mb = limits.memory_mb.min(machine.memory_mb);
-        Self { due, limits, ..allotment }
+        Self { reserved, limits, ..allotment }
     }
 
     /// What the machine lacks of that which the container asks for, if anything.

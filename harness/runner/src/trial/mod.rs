@@ -99,10 +99,10 @@ fn conclude(
     let is_retried = record
         .cause
         .is_some_and(|it| !matches!(it.policy().remedy, Remedy::None | Remedy::StopJob));
-    let ended_calmly = record.status == Status::Graded
+    let finished_on_time = record.status == Status::Graded
         && matches!(record.agent_stop, Some(AgentStop::Finished | AgentStop::Budget))
         && !overran;
-    if !suspended.is_zero() && (is_retried || is_scored && !ended_calmly) {
+    if !suspended.is_zero() && (is_retried || is_scored && !finished_on_time) {
         let seconds = suspended.as_secs();
         record.fail(Cause::Suspended.because(format!("drydock was suspended for {seconds} s")));
     } else if let Some(starved) = starved.filter(|_| is_scored) {

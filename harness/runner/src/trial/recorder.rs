@@ -44,7 +44,7 @@ impl Recorder {
     }
 
     /// After a turn, fails if the provider has kept the trial from being graded fairly. After the
-    /// last turn, also closes the gateway to the agent.
+    /// last turn, it first closes the gateway to the agent.
     pub async fn judge_model_calls(&mut self, is_last_turn: bool) -> Result<(), Failure> {
         let Some(gateway) = self.gateway.clone() else { return Ok(()) };
         if is_last_turn {
@@ -101,7 +101,7 @@ impl Recorder {
         }
         self.record.agent_metadata = finish.metadata;
         let limits = trial.settings.agent_limits;
-        let allotment = Allotment { due: limits, limits, storage_mb: None, shm_mb: None };
+        let allotment = Allotment { reserved: limits, limits, storage_mb: None, shm_mb: None };
         // The kernel's count is lost with a container that ran out of memory.
         let killed_for_memory = stop == AgentStop::OutOfMemory && trial.has_agent_container();
         let reading =
@@ -174,8 +174,8 @@ impl Recorder {
         share: CpuShare,
         elapsed: Duration,
     ) {
-        let Allotment { due, limits, .. } = trial.allotment(environment);
-        self.starved = self.starved.take().or(starvation::of_cpu(share, due.cpus, elapsed));
+        let Allotment { reserved, limits, .. } = trial.allotment(environment);
+        self.starved = self.starved.take().or(starvation::of_cpu(share, reserved.cpus, elapsed));
         let has_more =
             trial.engine.capabilities().machine.is_none_or(|it| limits.cpus < it.cpus.into());
         if has_more && share.given_seconds >= AT_CPU_LIMIT * limits.cpus * elapsed.as_secs_f64() {

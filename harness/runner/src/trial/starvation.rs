@@ -1,6 +1,6 @@
 //! Tells from the kernel's counters whether the machine starved a trial.
 //!
-//! An agent cannot make this true. If it sleeps, it wants no CPU. If it crowds itself out, in either
+//! An agent cannot imitate a lack of CPU. If it sleeps, it wants none. If it crowds itself out, in either
 //! of its containers, the trial still gets its CPU time. And the machine must have been busy.
 
 use std::time::Duration;
@@ -20,12 +20,12 @@ const MAX_IDLE: f64 = 0.2;
 const NEAR_MEMORY_LIMIT: f64 = 0.75;
 
 /// Judges work that ran out of time after `elapsed`, with the `share` of all its containers.
-pub fn of_cpu(share: CpuShare, due_cpus: f64, elapsed: Duration) -> Option<Failure> {
-    let due = due_cpus * elapsed.as_secs_f64();
-    let wanted = share.wanted_seconds.min(due);
+pub fn of_cpu(share: CpuShare, reserved_cpus: f64, elapsed: Duration) -> Option<Failure> {
+    let reserved = reserved_cpus * elapsed.as_secs_f64();
+    let wanted = share.wanted_seconds.min(reserved);
     let given = share.given_seconds;
     let was_busy = (share.machine_idle_ticks as f64) < MAX_IDLE * share.machine_ticks as f64;
-    (was_busy && given < STARVED_BELOW * wanted && wanted - given >= MIN_SHORTFALL * due).then(
+    (was_busy && given < STARVED_BELOW * wanted && wanted - given >= MIN_SHORTFALL * reserved).then(
         || {
             Cause::Starved.because(format!(
                 "time ran out while the machine was too busy: the trial got {given:.1} s of the \
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_kill_near_the_limit_is_not_the_machine_s() {
         let limits = Limits { cpus: 1.0, memory_mb: 1000, processes: 16 };
-        let allotment = Allotment { due: limits, limits, storage_mb: None, shm_mb: None };
+        let allotment = Allotment { reserved: limits, limits, storage_mb: None, shm_mb: None };
         for (killed_for_memory, peak_mb, is_starved) in
             [(true, 300, true), (true, 990, false), (false, 300, false)]
         {

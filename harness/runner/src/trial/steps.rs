@@ -60,7 +60,7 @@ pub async fn run(
     control::check_entrypoint(trial, images, &client, Some(Duration::ZERO), folder).await?;
     drop((sandbox, client));
     let needs_control = match &verdict {
-        Ok(verdict) => verdict.did_not_start,
+        Ok(verdict) => verdict.needs_control,
         Err(failure) if failure.blame() != Blame::Agent => return Err(failure.clone()),
         // What the container has written was measured, and needs no more evidence.
         Err(failure) => failure.cause != Cause::OutOfStorage,
@@ -105,7 +105,7 @@ impl Steps<'_> {
             };
             match self.begin_turn(index, &folder).await {
                 Err(failure) if index == 0 => {
-                    return Err(failure.before_the_agent(Cause::Setup, ""));
+                    return Err(failure.blame_task_instead(Cause::Setup, ""));
                 }
                 begun => begun?,
             }

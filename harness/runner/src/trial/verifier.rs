@@ -32,13 +32,13 @@ pub struct Verdict {
     pub rewards: Result<Rewards, String>,
     /// The last line that the tests printed, or a likelier cause of their failure.
     pub remark: Option<String>,
-    /// The shell could not start `test.sh`, or a program that it ended with.
-    pub did_not_start: bool,
+    /// The image may be at fault, for example because `test.sh` could not be started.
+    pub needs_control: bool,
 }
 
 impl Verdict {
     pub fn no_reward(why: String) -> Self {
-        Self { rewards: Err(why), remark: None, did_not_start: false }
+        Self { rewards: Err(why), remark: None, needs_control: false }
     }
 
     pub fn passed(&self) -> bool {
@@ -89,9 +89,9 @@ pub async fn run_tests(
     };
     sandbox.download_logs(LOGS, &folder.join("verifier")).await?;
 
-    let did_not_start = rewards.is_err() && matches!(output.exit_code, Some(126 | 127));
+    let needs_control = rewards.is_err() && matches!(output.exit_code, Some(126 | 127));
     let mut verdict =
-        Verdict { rewards, remark: text::last_lines(&output.stdout, 1), did_not_start };
+        Verdict { rewards, remark: text::last_lines(&output.stdout, 1), needs_control };
     let looks_offline = || OFFLINE_SYMPTOMS.iter().any(|symptom| printed.contains(symptom));
     if !verdict.passed() && network != NetworkPolicy::Public && looks_offline() {
         let hint =

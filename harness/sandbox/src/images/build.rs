@@ -10,7 +10,7 @@ use drydock_core::{Cause, OrLog, Settings};
 
 use super::base::BASE;
 use super::{Images, REPOSITORY, RETRY_PAUSES, is_worth_retrying, just_made, with_retries};
-use crate::engine::{Build, Builder, Image, PARENTS_LABEL};
+use crate::engine::{Build, Builder, Image, PARENTS_LABEL, guest};
 use crate::retry::retry;
 use crate::sandbox::{Sandbox, SandboxSpec};
 
@@ -66,9 +66,16 @@ impl Images {
         checks_disk: bool,
     ) -> Result<()> {
         let context = tempfile::tempdir()?;
-        let has_base = builder.image(BASE).await?.is_some();
-        let start = if has_base { format!("FROM {BASE}\nRUN true") } else { "FROM scratch".into() };
-        fs_err::write(context.path().join("Dockerfile"), start + "\nCOPY Dockerfile /control\n")?;
+        let dockerfile = if builder.image(BASE).await?.is_some() {
+            format!("FROM {BASE}\nCOPY Dockerfile /control\nRUN true\n")
+        } else {
+            // The guest needs no other file, so it can run in an empty image.
+            let guest = guest::Program::for_architecture(&self.engine.capabilities().architecture)?;
+            fs_err::write(context.path().join("guest.tar"), guest.archive()?)?;
+            "FROM scratch\nADD guest.tar /\nRUN [\"/guest\", \"install\", \"/control\"]\n"
+                .to_owned()
+        };
+        fs_err::write(context.path().join("Dockerfile"), dockerfile)?;
         let is_limit = |flag: &&String| flag.starts_with("--memory") || flag.starts_with("--cpu");
         let control = Build {
             context: context.path(),

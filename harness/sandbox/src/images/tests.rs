@@ -100,7 +100,7 @@ impl Engine for BuildOnly {
 /// Has two jobs ask for the same image at once. Returns how many got it, and how many builds ran.
 async fn two_jobs(failures: usize) -> (usize, usize) {
     let features = Features { product: "", compose: false, commit: false, switch_network: false };
-    let architecture = String::new();
+    let architecture = crate::engine::guest::own_architecture();
     let capabilities =
         Capabilities { features, architecture, machine: None, unenforced_limits: vec![] };
     let engine =

@@ -40,7 +40,7 @@ pub struct Sandbox {
     pub container: Box<dyn Container>,
     can_switch_network: bool,
     online: bool,
-    pub(super) due_cpus: f64,
+    pub(super) reserved_cpus: f64,
     pub(super) storage: Mutex<StorageBudget>,
 }
 
@@ -50,7 +50,7 @@ impl Sandbox {
         let workdir = spec.workdir();
         let user = spec.user();
         let services = spec.compose.iter().flat_map(|it| it.images.keys().cloned()).collect();
-        let SandboxSpec { storage_mb, online, due_cpus, .. } = spec;
+        let SandboxSpec { storage_mb, online, reserved_cpus, .. } = spec;
         let (container, client) = engine.start(spec.into_container_spec()).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
@@ -60,7 +60,7 @@ impl Sandbox {
             client,
             container,
             online,
-            due_cpus,
+            reserved_cpus,
             can_switch_network: engine.capabilities().features.switch_network,
             storage: Mutex::new(StorageBudget::new(storage_mb.unwrap_or(DEFAULT_STORAGE_MB))),
         })

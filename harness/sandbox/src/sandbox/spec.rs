@@ -22,7 +22,7 @@ pub struct SandboxSpec<'a> {
     /// The size of its `/dev/shm`, if not the engine's default.
     pub shm_mb: Option<u64>,
     /// The CPUs that it can expect to get, which may be fewer than its limit.
-    pub due_cpus: f64,
+    pub reserved_cpus: f64,
     /// It starts with a network.
     pub online: bool,
     /// It may be put online later.
@@ -45,7 +45,7 @@ impl<'a> SandboxSpec<'a> {
             limits,
             storage_mb: None,
             shm_mb: None,
-            due_cpus: limits.cpus,
+            reserved_cpus: limits.cpus,
             online: false,
             online_later: false,
             workdir: None,

@@ -41,7 +41,7 @@ impl Sandbox {
         let mut storage = self.storage.lock().await;
         let now = self.client.call(
             WatchDisk::METHOD,
-            WatchDisk { below: u64::MAX, within_ms: 0, due_cpus: self.due_cpus },
+            WatchDisk { below: u64::MAX, within_ms: 0, reserved_cpus: self.reserved_cpus },
         );
         let answer = self.with_deadline(CALL_TIMEOUT, now).await?;
         if let Some(reading) = answer.or_log("reading a container's disk") {
@@ -76,7 +76,7 @@ impl Sandbox {
         let watch = WatchDisk {
             below: storage.threshold(),
             within_ms: HEARTBEAT.as_millis() as u32,
-            due_cpus: self.due_cpus,
+            reserved_cpus: self.reserved_cpus,
         };
         match timeout(HEARTBEAT + GRACE, self.client.call(WatchDisk::METHOD, watch)).await {
             Ok(Ok(reading)) => {

@@ -89,19 +89,21 @@ impl Drop for Load {
 
 #[test]
 #[ignore = "needs a container engine, and the machine to itself"]
-fn a_busy_machine_is_no_excuse_for_an_agent_that_sleeps_or_crowds_itself_out() {
+fn a_busy_machine_is_no_excuse_for_an_agent_that_sleeps_or_holds_itself_back() {
     let project = Project::new();
     project.task("t", "[agent]\ntimeout_sec = 5\n[environment]\ncpus = 1");
     project.agent(
         "crowd",
         r#"
         for _ in range(8): subprocess.Popen("while :; do :; done", shell=True)
-        await environment.exec("for i in $(seq 8); do nice -n 19 taskset -c 0 sh -c 'while :; do :; done' & done; wait")
+        await environment.exec("for i in $(seq 8); do nice -n 19 sh -c 'while :; do :; done' & done; wait")
         "#,
     );
     project.run("-a crowd").exits(0).ends(&["graded timeout 0.0"]).retries_nothing();
 
     project.write("tasks/t/solution/solve.sh", "sleep 100");
     let _load = Load::start();
+    project.run("-a oracle").exits(0).ends(&["graded timeout 0.0"]).retries_nothing();
+    project.write("tasks/t/solution/solve.sh", "taskset -c 0 sh -c 'while :; do :; done'");
     project.run("-a oracle").exits(0).ends(&["graded timeout 0.0"]).retries_nothing();
 }
