@@ -39,7 +39,11 @@ pub fn exit_with_usage(error: clap::Error) -> ! {
         // `--ae TOKEN value` is a common slip for `--ae TOKEN=value`.
         let is_name = previous.chars().all(|c| c.is_ascii_uppercase() || c == '_');
         let name = if is_name && !argument.starts_with('-') { &previous } else { "" };
-        if secret::is_secret(name, &argument) {
+        // So is `--ae TOKEN:value`, where the name is a part of the argument.
+        let is_pair = ["--ae", "--ve", "--ak", "--agent-env", "--verifier-env", "--agent-kwarg"]
+            .contains(&&*previous);
+        if secret::is_secret(name, &argument) || is_pair && secret::is_secret(&argument, &argument)
+        {
             secret::remember("ARGUMENT", &argument);
         }
         previous = argument;

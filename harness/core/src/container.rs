@@ -83,9 +83,15 @@ impl StatedLimits {
         let is_size = |mb: Option<u64>, least| mb.is_none_or(|mb| (least..1 << 32).contains(&mb));
         let is_enough = self.cpus.is_none_or(|cpus| cpus >= 0.01 && cpus.is_finite());
         ensure!(is_enough, "cpus must be at least 0.01");
-        ensure!(is_size(self.memory_mb, 16), "memory must be at least 16 MB, and in MB");
-        ensure!(is_size(self.storage_mb, 0), "storage must be in MB");
-        ensure!(is_size(self.shm_mb, 1), "the size of /dev/shm must be at least 1 MB, and in MB");
+        ensure!(
+            is_size(self.memory_mb, 16),
+            "memory must be at least 16 MB, and under 4 PB; the unit is MB"
+        );
+        ensure!(is_size(self.storage_mb, 0), "storage must be under 4 PB; the unit is MB");
+        ensure!(
+            is_size(self.shm_mb, 1),
+            "/dev/shm must be at least 1 MB, and under 4 PB; the unit is MB"
+        );
         let is_count = self.processes.is_none_or(|count| (16..=1 << 22).contains(&count));
         ensure!(is_count, "processes must be from 16 to 4194304");
         Ok(())

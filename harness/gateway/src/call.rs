@@ -30,8 +30,8 @@ use crate::request::Request;
 use crate::sink::ResponseSink;
 
 const CONTROLS_IN_A_ROW: u32 = 3;
-/// Failed attempts that cost money end the retrying after this many.
-const MAX_BILLED_FAILURES: u64 = 3;
+/// Controls begin early once this many attempts have failed, the latest and those that cost money.
+const MAX_BILLED_FAILURES: u64 = 2;
 /// How long to retry an address at which nothing has ever answered, which is likely a typo.
 const CONNECT_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RECORDED_ERRORS: usize = 50;
@@ -294,7 +294,7 @@ impl<'a> Call<'a> {
             retry_timeout = retry_timeout.min(CONNECT_RETRY_TIMEOUT);
         }
         self.since_start.elapsed() >= retry_timeout
-            || self.report.other_usage.calls >= MAX_BILLED_FAILURES
+            || self.report.other_usage.calls + 1 >= MAX_BILLED_FAILURES
     }
 
     async fn send_control(&mut self, error: &ProviderError) -> Result<(), Failure> {
@@ -303,11 +303,10 @@ impl<'a> Call<'a> {
                 self.controls_worked += 1;
                 self.controls_failed = 0;
             }
-            Finding::Failing(failure) => {
+            Finding::Failing { failure, silence } => {
                 self.controls_worked = 0;
                 self.controls_failed += 1;
-                let is_only_busy =
-                    self.provider.health.has_answered_within(self.provider.retry_timeout);
+                let is_only_busy = self.provider.health.has_answered_within(silence);
                 if self.controls_failed >= CONTROLS_IN_A_ROW && !is_only_busy {
                     return Err(failure);
                 }
@@ -342,7 +341,10 @@ impl<'a> Call<'a> {
 
     fn note(&mut self, error: &ProviderError) {
         // The provider's message may quote the prompt, so it stays out of the log.
-        tracing::warn!(status = error.status, kind = ?error.kind, "a request to the provider failed");
+        match error.status {
+            Some(status) => tracing::warn!(status, "a request to the provider failed"),
+            None => tracing::warn!("a request to the provider failed without a status"),
+        }
         self.report.met_rate_limit |= error.kind == Kind::RateLimit;
         if self.report.errors.len() < MAX_RECORDED_ERRORS {
             self.report.errors.push(call_error(error, Handling::Retried));

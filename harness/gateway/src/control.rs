@@ -32,11 +32,13 @@ pub struct Shape {
     bytes: usize,
     length_limit: Option<u64>,
     streamed: bool,
+    has_tool: bool,
 }
 
 impl Shape {
     /// Every working model accepts this. A reasoning model may refuse any limit on length.
-    pub const SMALLEST: Self = Self { bytes: 0, length_limit: None, streamed: false };
+    pub const SMALLEST: Self =
+        Self { bytes: 0, length_limit: None, streamed: false, has_tool: false };
 
     /// The control for a `request` that met `error`.
     pub fn after(request: &Request, error: &ProviderError) -> Self {
@@ -45,10 +47,12 @@ impl Shape {
         let is_plausible = bytes <= 1 << 20 && length_limit.is_none_or(|limit| limit <= 64_000);
         match (error.kind, error.status) {
             // An account with little credit refuses only the requests that might cost more.
-            (_, Some(402)) if is_plausible => Self { bytes, length_limit, streamed },
+            (_, Some(402)) if is_plausible => {
+                Self { bytes, length_limit, streamed, has_tool: false }
+            }
             (Kind::RateLimit | Kind::Transient, Some(_)) | (_, Some(402)) => {
                 let length_limit = length_limit.map(|limit| limit.min(4096));
-                Self { bytes: bytes.min(16 << 10), length_limit, streamed }
+                Self { bytes: bytes.min(16 << 10), length_limit, streamed, has_tool: false }
             }
             _ => Self { streamed, ..Self::SMALLEST },
         }
@@ -59,8 +63,12 @@ impl Shape {
 #[derive(Clone)]
 pub enum Finding {
     Works,
-    /// It failed in a way that may pass. This is the failure if it does not.
-    Failing(Failure),
+    /// It failed in a way that may pass. The `failure` stands if it does not pass, once the provider
+    /// has answered nothing for `silence`.
+    Failing {
+        failure: Failure,
+        silence: Duration,
+    },
 }
 
 /// A job's latest control.
@@ -95,6 +103,23 @@ impl Provider {
         finding
     }
 
+    /// Fails if the provider refuses tools or streaming as such, where `request` uses them.
+    pub async fn check_features(&self, request: &Request) -> Result<(), Failure> {
+        let shape =
+            Shape { streamed: request.streamed, has_tool: request.has_tools, ..Shape::SMALLEST };
+        if shape == Shape::SMALLEST {
+            return Ok(());
+        }
+        match self.send_control(shape).await {
+            Err(error) if error.kind == Kind::Refusal => Err(Cause::ProviderRefused.because(format!(
+                "{} refuses drydock's own request too if that streams or has a tool, as the agent's does; \
+                 choose another model ({})",
+                self.config.name, error.message
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     async fn send_control(&self, shape: Shape) -> Result<(), ProviderError> {
         let request = self.control_request(shape)?;
         let limit = self.retry_timeout.clamp(Duration::from_secs(2), MAX_TIMEOUT);
@@ -114,6 +139,9 @@ impl Provider {
         let padding = PADDING.repeat(shape.bytes.div_ceil(PADDING.len()));
         let messages = json!([{"role": "user", "content": format!("{PROMPT}{padding}")}]);
         let mut body = json!({format.conversation_field: messages, "stream": shape.streamed});
+        if shape.has_tool {
+            body["tools"] = json!([format.codec.sample_tool()]);
+        }
         if let Some(limit) = shape.length_limit.or(format.requires_length.then_some(1024)) {
             // OpenAI's own models want the newest name for the limit, and other servers the oldest.
             let is_openai = self.config.provider == Some(KnownProvider::OpenAi);
@@ -129,7 +157,9 @@ impl Provider {
         let reply = &error.message;
         if error.kind != Kind::Refusal && !error.suggests_account_problem {
             let message = format!("{model} is unavailable ({reply})");
-            return Ok(Finding::Failing(Cause::ProviderDown.because(message)));
+            // An agent can use up a rate limit, so that must outlast any window that it is counted in.
+            let silence = self.retry_timeout * if error.kind == Kind::RateLimit { 3 } else { 1 };
+            return Ok(Finding::Failing { failure: Cause::ProviderDown.because(message), silence });
         }
         let problem = match (error.status, self.config.key_name()) {
             (Some(401 | 403), Some(name)) => &format!("refused the key in {name}"),

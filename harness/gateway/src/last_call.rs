@@ -16,7 +16,7 @@ use crate::request::Request;
 use crate::sink::ResponseSink;
 
 /// An agent that gives a call up sooner than this was not kept waiting.
-pub const MIN_WAIT: Duration = Duration::from_secs(3);
+pub const MIN_WAIT: Duration = Duration::from_secs(1);
 
 /// A call from which the agent got no whole answer.
 pub struct LastCall {
@@ -85,11 +85,12 @@ impl LastCall {
 async fn check(provider: &Provider, shape: Shape) -> Result<(), Failure> {
     let began = Stopwatch::start();
     for failures in 1.. {
-        let Finding::Failing(failure) = provider.control(shape).await? else { break };
+        let Finding::Failing { failure, silence } = provider.control(shape).await? else { break };
         if provider.health.has_answered_within(began.elapsed()) {
             break;
         }
-        if failures > 1 && began.elapsed() >= provider.retry_timeout {
+        let is_down = !provider.health.has_answered_within(silence);
+        if is_down && failures > 1 && began.elapsed() >= provider.retry_timeout {
             return Err(failure);
         }
         tokio::time::sleep(provider.retry_timeout / 15).await;

@@ -65,6 +65,16 @@ impl Meter {
             (end, _) => (report.failed_at.unwrap_or_else(Instant::now), end),
         };
         let duration = began.elapsed();
+        let cause = match &end {
+            End::GivenUp(error) => {
+                Some(format!("{}, and the agent stopped waiting", error.message))
+            }
+            End::Silent(silence) => Some(format!("no answer in {} s", silence.as_secs())),
+            _ => None,
+        };
+        if cause.is_some() && self.last_answered.is_none_or(|began| began < failed) {
+            self.metered.call_failures.last_error = cause;
+        }
         self.unanswered(
             failed,
             LastCall { request: request.clone(), end, duration, held_up: report.held_up },

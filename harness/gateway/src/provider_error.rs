@@ -53,8 +53,14 @@ impl ProviderError {
     /// The error in `body`, which is a whole reply or the data of one event.
     pub fn of_reply(http_status: u16, body: &str) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        // Google wraps its error in a list, and OpenAI's responses have theirs one level down.
-        let places = [&json["error"], &json[0]["error"], &json["response"]["error"]];
+        // Google wraps its error in a list. Others put theirs in the response or in its choice.
+        let places = [
+            &json["error"],
+            &json[0]["error"],
+            &json["response"]["error"],
+            &json["choices"][0]["error"],
+            &json["choices"][0]["finish_reason"],
+        ];
         let error = places.into_iter().find(|error| !error.is_null()).unwrap_or(&json);
         let status = if http_status < 300 { status_within(error) } else { Some(http_status) };
         let words = text::shorten(body, 4000).to_lowercase().replace('_', " ");

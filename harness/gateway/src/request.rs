@@ -59,6 +59,7 @@ pub struct Request {
     /// The gateway asked for an extra event with the usage, which the agent does not expect.
     pub hides_usage: bool,
     pub streamed: bool,
+    pub has_tools: bool,
     /// The agent's limit on the answer's length, in tokens.
     pub length_limit: Option<u64>,
     max_output_tokens: u64,
@@ -101,6 +102,7 @@ impl Request {
             headers: format.codec.headers(headers),
             hides_usage: usage_option.is_some_and(|(field, flag)| request[field][flag] != true),
             streamed: request["stream"] == true,
+            has_tools: !items(&request["tools"]).is_empty(),
             length_limit,
             max_output_tokens: length.unwrap_or(MAX_OUTPUT_TOKENS) * choices,
         })

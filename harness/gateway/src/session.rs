@@ -195,6 +195,7 @@ impl GatewaySession {
             let job_traffic = provider.health.traffic().since(state.earlier_traffic);
             let caused_rate_limit = state.meter().caused_rate_limit(job_traffic);
             let last_call = state.meter().last_call.take();
+            let has_had_answer = state.meter().metered.usage.calls > 0;
             let was_held = std::mem::take(&mut state.meter().is_held_by_job_budget);
             if was_held {
                 let message =
@@ -206,10 +207,16 @@ impl GatewaySession {
                     "the agent ran out of time, after over {seconds} s of waiting for the model"
                 );
                 state.halt(Cause::ProviderOverloaded.because(message));
-            } else if let Some((_, call)) = last_call
-                && let Err(failure) = call.judge(provider, caused_rate_limit).await
-            {
-                state.halt(failure);
+            } else if let Some((_, call)) = last_call {
+                let judged = async {
+                    call.judge(provider, caused_rate_limit).await?;
+                    // An agent that has had an answer could pick a feature in order to stop the job.
+                    if matches!(call.end, End::Refused(_)) && !has_had_answer {
+                        provider.check_features(&call.request).await?;
+                    }
+                    Ok(())
+                };
+                judged.await.unwrap_or_else(|failure| state.halt(failure));
             }
         }
         self.metered().await
@@ -309,7 +316,7 @@ impl State {
     /// Waits for room under the trial's limits and the job's.
     async fn admit(&self, request: &Request) -> Result<[Reservation; 3], ApiError> {
         let limit_error = |limit: String, setting: &str| {
-            let advice = format!("the trial reached its {limit}; raise it with {setting}");
+            let advice = format!("raise the {limit} with {setting}");
             self.meter().metered.limit_reached = Some(advice);
             ApiError::Budget(format!("this trial has reached its {limit}"))
         };

@@ -32,7 +32,9 @@ fn test_case(results: &JobResults, agent: &str, trial: &StoredTrial) -> TestCase
     let mut status = match outcome {
         Outcome::Passed => TestCaseStatus::success(),
         Outcome::Unfinished => TestCaseStatus::skipped(),
-        Outcome::InfraError => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Outcome::TaskFault | Outcome::InfraError => {
+            TestCaseStatus::non_success(NonSuccessKind::Error)
+        }
         _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     // A successful status ignores both of these.

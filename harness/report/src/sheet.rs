@@ -125,7 +125,7 @@ pub fn headline(results: &JobResults) -> String {
         .join(" ")
 }
 
-/// Such as "Model calls: 12 retried, 1 failed; 34 s of waiting was not charged."
+/// Such as "Model calls: 12 retried, 1 failed; agents got 34 s back for waiting."
 fn call_failures(results: &JobResults) -> Option<String> {
     let all = || results.records().map(|record| &record.call_failures);
     let counts = [
@@ -140,7 +140,7 @@ fn call_failures(results: &JobResults) -> Option<String> {
     let counts = counts.reduce(|a, b| format!("{a}, {b}"))?;
     let waited: f64 = all().map(|it| it.waited_seconds).sum();
     let waited =
-        (waited > 0.0).then(|| format!("; {} of waiting was not charged", duration(waited)));
+        (waited >= 1.0).then(|| format!("; agents got {} back for waiting", duration(waited)));
     Some(format!("Model calls: {counts}{}.", waited.unwrap_or_default()))
 }
 

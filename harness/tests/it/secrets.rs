@@ -309,6 +309,7 @@ fn errors_previews_and_task_show_spill_nothing() {
         ("run htps://me:Zq7typo@h/r -a nop", 2, "does not exist"),
         ("batch challenge.toml --dry-run", 2, "does not exist"),
         ("run tasks -a nop --ae ghp_Zq7aaaaaaaaaaaaaaaaaaaaaaaa", 2, "expected NAME=VALUE"),
+        ("run tasks -a nop --ae PGPASSWORD:Zq7typo", 2, "expected NAME=VALUE"),
     ] {
         assert_nothing_spilled(&project, project.drydock(arguments).exits(code).says(expected));
     }

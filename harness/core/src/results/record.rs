@@ -90,6 +90,9 @@ pub struct TrialRecord {
     /// The image in which `--keep` saved the task container.
     pub kept_image: Option<String>,
 
+    /// How long drydock was suspended during this try. The agent is not charged for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended_seconds: Option<f64>,
     /// How many earlier tries ended in a fault of the infrastructure.
     pub retries: u32,
     /// When the trial started and ended.
@@ -242,7 +245,7 @@ pub fn why(record: &TrialRecord) -> Option<String> {
         return Some(why);
     }
     let call = record.call_failures.last_error.as_ref();
-    let call = call.map(|error| format!("its last model call got {}", summarize(error)));
+    let call = call.map(|error| format!("its last model call failed: {}", summarize(error)));
     let parts = [why].into_iter().chain(call).chain(record.limits_reached.iter().cloned());
     Some(Vec::from_iter(parts).join("; "))
 }

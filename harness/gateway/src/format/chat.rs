@@ -27,10 +27,12 @@ struct Chat;
 impl Codec for Chat {
     fn read_body(&self, answer: &mut Answer, body: &Value) {
         read_message(answer, &body["choices"][0]["message"]);
+        answer.failed |= items(&body["choices"]).iter().any(has_failed);
     }
 
     fn read_event(&self, answer: &mut Answer, event: &Value) {
         for choice in items(&event["choices"]) {
+            answer.failed |= has_failed(choice);
             if choice["index"].as_u64().unwrap_or(0) == 0 {
                 read_message(answer, &choice["delta"]);
             }
@@ -51,6 +53,12 @@ impl Codec for Chat {
         let id = string(&message["tool_call_id"]);
         vec![Prompt::ToolResult(id.into(), text_of(&message["content"]))]
     }
+}
+
+/// Whether the provider gave up on an answer. OpenRouter and DeepSeek say so in the choice.
+fn has_failed(choice: &Value) -> bool {
+    !choice["error"].is_null()
+        || matches!(string(&choice["finish_reason"]), "error" | "insufficient_system_resource")
 }
 
 /// Reads a message, or a streamed piece of one.

@@ -66,6 +66,11 @@ impl Codec for Messages {
         json!({"type": "error", "error": {"type": kind, "message": message}})
     }
 
+    fn sample_tool(&self) -> Value {
+        let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
+        json!({"name": "note", "input_schema": schema})
+    }
+
     fn headers(&self, from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
         let lists = from_agent.get_all("anthropic-beta").iter().flat_map(|list| list.to_str());
         let betas = lists.flat_map(|list| list.split(',')).map(str::trim);

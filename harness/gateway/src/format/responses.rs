@@ -1,7 +1,7 @@
 //! OpenAI's responses.
 
 use drydock_core::transcript::Prompt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::wire::{Codec, Format};
 use crate::answer::{Answer, Progress};
@@ -62,6 +62,11 @@ impl Codec for Responses {
             }
             _ => {}
         }
+    }
+
+    fn sample_tool(&self) -> Value {
+        let parameters = json!({"type": "object", "properties": {"text": {"type": "string"}}});
+        json!({"type": "function", "name": "note", "parameters": parameters})
     }
 
     fn tool_results(&self, item: &Value) -> Vec<Prompt> {

@@ -62,6 +62,12 @@ pub trait Codec: Sync {
         json!({"error": {"type": kind, "code": kind, "message": message, "param": null}})
     }
 
+    /// A tool that does nothing, for a request of drydock's own.
+    fn sample_tool(&self) -> Value {
+        let parameters = json!({"type": "object", "properties": {"text": {"type": "string"}}});
+        json!({"type": "function", "function": {"name": "note", "parameters": parameters}})
+    }
+
     /// The headers to send to the provider, apart from the key. `from_agent` is untrusted.
     fn headers(&self, _from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
         Vec::new()

@@ -223,3 +223,25 @@ async fn a_record_that_cannot_be_written_is_a_fault() {
     let metered = agent.stop().await;
     assert_eq!((cause(&metered), metered.usage), (Some(Cause::Unclassified), USED));
 }
+
+#[tokio::test]
+async fn a_model_without_tools_or_streaming_stops_the_job_unless_the_agent_could_do_without() {
+    let provider = Provider::start(|received| match parse(&received.body) {
+        body if body["tools"].is_array() => error(404, "No endpoints found that support tool use"),
+        body if body["stream"] == true => {
+            error(400, "Your organization must be verified to stream")
+        }
+        _ => reply(200, CHAT_BODY),
+    })
+    .await;
+    for body in [json!({"tools": [{"type": "function"}]}), json!({"stream": true})] {
+        for (had_answer, expected) in [(false, Some(Cause::ProviderRefused)), (true, None)] {
+            let agent = provider.agent("").await;
+            if had_answer {
+                agent.chat("hi").await;
+            }
+            agent.call(CHAT, &body).await;
+            assert_eq!(cause(&agent.stop().await), expected, "{body}");
+        }
+    }
+}

@@ -28,7 +28,9 @@ async fn failing_at_first(times: usize, failure: fn() -> Vec<Step>) -> Provider 
 
 #[tokio::test]
 async fn the_agent_never_sees_an_error_that_passes() {
-    let failures: [fn() -> Vec<Step>; 6] = [
+    let failures: [fn() -> Vec<Step>; 8] = [
+        || reply(200, r#"{"choices": [{"finish_reason": "error", "error": {"code": 502}}]}"#),
+        || reply(200, r#"{"choices": [{"finish_reason": "insufficient_system_resource"}]}"#),
         || error(429, "slow down"),
         || error(503, "busy"),
         || error(529, "overloaded"),
@@ -107,7 +109,7 @@ async fn a_cut_stream_is_the_provider_s_unless_the_same_request_is_always_cut() 
         let metered = agent.stop().await;
         assert_eq!((cause(&metered), metered.usage.calls), (expected, 1));
         assert_eq!(parse(&agent.record())["reply"]["estimated"], true);
-        assert!(provider.received().len() < 12, "each of these costs money");
+        assert!(provider.received().len() <= 9, "each of these costs money");
     }
 }
 
@@ -160,8 +162,8 @@ async fn an_agent_whose_own_timeout_ends_a_long_wait_is_run_again_but_not_one_th
         assert_eq!(cause(&agent.stop().await), expected, "{own_timeout:?}");
     };
     join_all([
-        check(Duration::from_secs(5), Some(Cause::ProviderDropped)),
-        check(Duration::from_secs(1), None),
+        check(Duration::from_secs(3), Some(Cause::ProviderDropped)),
+        check(Duration::from_millis(400), None),
     ])
     .await;
 }
@@ -222,4 +224,20 @@ async fn waiting_for_another_trial_s_share_of_the_job_s_limit_is_no_score_but_fo
         (Some(Cause::ProviderOverloaded), 1.5)
     );
     assert_eq!((cause(&own), own.call_failures.waited_seconds), (None, 0.0));
+}
+
+#[tokio::test]
+async fn a_rate_limit_that_the_agent_used_up_is_waited_out_though_its_window_is_long() {
+    let first_call = std::sync::OnceLock::new();
+    let provider = Provider::start(move |_| {
+        let is_limited =
+            first_call.get().is_some_and(|at: &Instant| at.elapsed() < RETRY_TIMEOUT * 2);
+        first_call.get_or_init(Instant::now);
+        if is_limited { error(429, "slow down") } else { reply(200, CHAT_BODY) }
+    })
+    .await;
+    let agent = provider.agent("").await;
+    agent.chat("uses up the limit").await;
+    tokio::select! { _ = agent.chat("left behind") => panic!(), () = provider.until_received(2) => {} }
+    assert_eq!(cause(&agent.stop().await), None);
 }

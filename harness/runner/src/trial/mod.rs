@@ -86,6 +86,10 @@ fn conclude(
     suspended: Duration,
 ) -> TrialRecord {
     let Recorder { mut record, starved, overran, .. } = recorder;
+    if !suspended.is_zero() {
+        tracing::warn!("drydock was suspended for {} s", suspended.as_secs());
+        record.suspended_seconds = Some(suspended.as_secs_f64());
+    }
     if let Some(failure) = failure {
         if failure.blame() == Blame::Agent {
             record.agent_stop.get_or_insert(AgentStop::Crashed);

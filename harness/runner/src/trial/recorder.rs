@@ -279,6 +279,7 @@ pub fn new_record(
         peak_memory_bytes: None,
         cpu_seconds: None,
         kept_image: None,
+        suspended_seconds: None,
         retries: 0,
         time: TimeSpan::since(Timestamp::now()),
         phases: Default::default(),

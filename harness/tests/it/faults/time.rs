@@ -27,6 +27,7 @@ fn an_agent_is_not_charged_for_a_suspension_longer_than_its_timeout() {
     job.wait_for_agent();
     job.suspend(11);
     job.release().exits(0).ends(&[SOLVED]).retries_nothing();
+    assert!(project.record("t__1")["suspended_seconds"].as_f64() >= Some(11.0));
 }
 
 #[test]
