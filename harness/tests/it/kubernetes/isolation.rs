@@ -95,7 +95,7 @@ fn the_task_and_the_flags_shape_the_pod() {
     );
     assert_eq!(
         (&spec["runtimeClassName"], &spec["activeDeadlineSeconds"]),
-        (&json!("plain"), &json!(3600 + 600 + 7200))
+        (&json!("plain"), &json!(2 * 3600 + 600 + 7200))
     );
     assert_eq!(pod["metadata"]["labels"]["app.kubernetes.io/managed-by"], "drydock");
 }
