@@ -60,7 +60,12 @@ impl StorageBudget {
     }
 
     pub fn needs_measuring(&self) -> bool {
-        let disk_is_busy = self.churn >= self.limit_bytes() / 4;
-        self.headroom == 0 || (disk_is_busy && Instant::now() >= self.next_measurement)
+        self.headroom == 0 || (self.may_be_over() && Instant::now() >= self.next_measurement)
+    }
+
+    /// Whether the container may be over its limit, since the disk has lost that much space or has
+    /// been busy enough to hide it.
+    pub fn may_be_over(&self) -> bool {
+        self.headroom == 0 || self.churn >= self.limit_bytes() / 4
     }
 }

@@ -47,7 +47,7 @@ impl Sandbox {
         if let Some(reading) = answer.or_log("reading a container's disk") {
             storage.record_reading(reading);
         }
-        if storage.needs_measuring() {
+        if storage.may_be_over() {
             self.measure(&mut storage).await?;
         }
         Ok(())
