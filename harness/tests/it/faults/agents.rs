@@ -5,8 +5,9 @@ use serde_json::json;
 use super::assert_tidy;
 use crate::support::{CHECKS_DONE, Project};
 
-/// Writes 1 GB over 10 s, so it ends before drydock's periodic check of a container's size.
-const FILLS_DISK: &str = "for i in $(seq 100); do fallocate -l 10M /big$i; sleep 0.1; done";
+/// Writes 1 GB over 25 s. That outlasts two slow measurements of a container's size and the pause
+/// between them, and ends before drydock's periodic one.
+const FILLS_DISK: &str = "for i in $(seq 100); do fallocate -l 10M /big$i; sleep 0.25; done";
 
 #[test]
 #[ignore = "needs a container engine"]
