@@ -27,7 +27,7 @@ pub fn describe(job: &JobResults, as_json: bool) -> String {
     }
     let mut text = String::new();
     for (index, entry) in plan.entries.iter().enumerate() {
-        let to_run = job.trials_of(index).iter().filter(|trial| trial.points().is_none());
+        let to_run = job.trials_of(index).iter().filter(|trial| !trial.is_settled());
         let mut tasks: Vec<_> = to_run.map(|trial| job.task_of(trial)).collect();
         let trials = count(tasks.len(), "trial");
         tasks.dedup();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use drydock_core::{Placement, Toleration, toleration};
-use drydock_runner::inputs::task::Filter;
+use drydock_runner::inputs::dataset::{Filter, Source, SourceSpec, TaskSelection};
 use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions};
 use globset::{Glob, GlobMatcher};
 
@@ -25,6 +25,9 @@ pub struct JobFlags {
     /// Build images afresh, even those that are cached or prebuilt
     #[arg(long)]
     pub force_build: bool,
+    /// Use only what `drydock fetch` has saved, and give no container a network
+    #[arg(long)]
+    pub offline: bool,
     /// Exit with 1 if the score is lower
     #[arg(long, value_name = "SCORE", value_parser = finite)]
     pub min_score: Option<f64>,
@@ -56,6 +59,7 @@ impl JobFlags {
         RunOptions {
             env_file: self.env_file.clone(),
             force_build: self.force_build,
+            offline: self.offline,
             keep: self.keep,
             consent: if self.yes { Consent::Allow } else { Consent::Ask(ask_for_consent) },
             ..RunOptions::default()
@@ -133,46 +137,93 @@ impl From<EngineFlags> for Placement {
     }
 }
 
+const TASKS: &str = "Tasks";
+
+/// The flags of every command that takes tasks.
 #[derive(clap::Args)]
-pub struct FilterFlags {
+pub struct TaskFlags {
+    /// Task folders, folders of tasks, dataset.toml files, or git URLs as URL@REF
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The same as PATH. With --repo or --task-git-url, a folder in that repository
+    #[arg(short, long, help_heading = TASKS)]
+    path: Vec<PathBuf>,
+    /// A dataset in a registry (may be repeated)
+    #[arg(short, long, value_name = "NAME[@VERSION]", help_heading = TASKS)]
+    dataset: Vec<String>,
+    /// The address of a registry.json [default: Harbor's]
+    #[arg(long, value_name = "URL", requires = "dataset", conflicts_with_all = ["registry_path", "repo"], help_heading = TASKS)]
+    registry_url: Option<String>,
+    /// A registry.json or its folder, on this machine or in --repo
+    #[arg(long, value_name = "PATH", requires = "dataset", help_heading = TASKS)]
+    registry_path: Option<PathBuf>,
+    /// A repository with a registry.json or a folder `tasks`: ORG/NAME on GitHub, or a URL
+    #[arg(long, value_name = "REPO[@REF]", help_heading = TASKS)]
+    repo: Option<String>,
+    /// The repository that holds the task at PATH
+    #[arg(long, value_name = "URL", conflicts_with_all = ["repo", "dataset"], help_heading = TASKS)]
+    task_git_url: Option<String>,
+    /// The commit of --task-git-url [default: the head of its default branch]
+    #[arg(long, value_name = "COMMIT", requires = "task_git_url", help_heading = TASKS)]
+    task_git_commit: Option<String>,
+    /// A task on Harbor's hub. drydock prints the commands that download and run it
+    #[arg(short, long, value_name = "ORG/NAME[@REF]", help_heading = TASKS)]
+    task: Option<String>,
     /// Only tasks whose name matches (may be repeated)
-    #[arg(short, long, value_name = "GLOB", value_parser = glob)]
+    #[arg(short, long, value_name = "GLOB", value_parser = glob, help_heading = TASKS)]
     include_task_name: Vec<GlobMatcher>,
     /// Not tasks whose name matches (may be repeated)
-    #[arg(short = 'x', long, value_name = "GLOB", value_parser = glob)]
+    #[arg(short = 'x', long, value_name = "GLOB", value_parser = glob, help_heading = TASKS)]
     exclude_task_name: Vec<GlobMatcher>,
-    /// At most this many tasks, the first by name
-    #[arg(short = 'l', long, value_name = "N")]
+    /// At most this many tasks: the first that a dataset lists, or else the first by name
+    #[arg(short = 'l', long, value_name = "N", help_heading = TASKS)]
     n_tasks: Option<NonZeroUsize>,
-    /// Harbor's flags for tasks that are elsewhere. Whoever types one is told what to do instead.
-    #[arg(short, long, hide = true, value_parser = refuse_harbor_flag)]
-    dataset: Option<String>,
-    #[arg(short, long, hide = true, value_parser = refuse_harbor_flag)]
-    task: Option<String>,
-    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
-    registry_url: Option<String>,
-    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
-    registry_path: Option<String>,
-    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
-    repo: Option<String>,
-    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
-    task_git_url: Option<String>,
-    #[arg(long, hide = true, value_parser = refuse_harbor_flag)]
-    task_git_commit: Option<String>,
 }
 
-impl From<FilterFlags> for Filter {
-    fn from(
-        FilterFlags { include_task_name, exclude_task_name, n_tasks, .. }: FilterFlags,
-    ) -> Self {
-        Self { include_task_name, exclude_task_name, n_tasks }
+impl TaskFlags {
+    /// Takes the current folder, if the flags name no tasks.
+    pub fn or_current_folder(mut self) -> Self {
+        let has_path = !self.paths.is_empty() || !self.path.is_empty();
+        let has_remote = self.repo.is_some() || self.task_git_url.is_some();
+        if !has_path && !has_remote && self.dataset.is_empty() {
+            self.paths.push(".".into());
+        }
+        self
     }
-}
 
-fn refuse_harbor_flag(_: &str) -> Result<String, &'static str> {
-    Err(
-        "drydock does not support Harbor's registry or its git flags; as PATH, name a folder of tasks or a git URL@REF",
-    )
+    pub fn into_selection(self) -> Result<TaskSelection> {
+        let Self { registry_url, registry_path, repo, task_git_url, task_git_commit, .. } = self;
+        if let Some(package) = &self.task {
+            return Err(Source::hub_task_refusal(package));
+        }
+        let paths = [self.paths, self.path].concat();
+        let mut sources = Vec::new();
+        if let Some(url) = &task_git_url {
+            ensure!(
+                !paths.is_empty(),
+                "--task-git-url needs -p, the task's folder in the repository"
+            );
+            for path in &paths {
+                sources.push(Source::git_task(url, task_git_commit.as_deref(), path)?);
+            }
+        } else {
+            let base = SourceSpec { repo, ..SourceSpec::default() };
+            let of_dataset = SourceSpec { registry_url, registry_path, ..base.clone() };
+            let paths = paths.into_iter().map(|it| SourceSpec { path: Some(it), ..base.clone() });
+            let dataset = |name| SourceSpec { dataset: Some(name), ..of_dataset.clone() };
+            let mut specs: Vec<_> = paths.chain(self.dataset.into_iter().map(dataset)).collect();
+            if specs.is_empty() {
+                ensure!(base.repo.is_some(), "name the tasks: a PATH, -d NAME or --repo REPO");
+                specs.push(base);
+            }
+            sources = specs.into_iter().map(Source::try_from).collect::<Result<_>>()?;
+        }
+        let Self { include_task_name, exclude_task_name, n_tasks, .. } = self;
+        Ok(TaskSelection {
+            sources,
+            filter: Filter { include_task_name, exclude_task_name, n_tasks },
+        })
+    }
 }
 
 fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
@@ -206,13 +257,13 @@ pub fn one_of(choices: impl Iterator<Item = (&'static str, &'static str)>) -> Po
     choices.map(|(name, help)| PossibleValue::new(name).help(help)).into()
 }
 
-/// Accepts the name of one of an enum's variants. Their doc comments describe them in `--help`.
-pub fn variant<T>() -> impl TypedValueParser<Value = T>
+/// Accepts the name of one of these variants of an enum. Their doc comments describe them in `--help`.
+pub fn variant<T>(variants: &'static [T]) -> impl TypedValueParser<Value = T>
 where
-    T: strum::VariantArray + strum::EnumMessage + std::fmt::Display + Copy + Send + Sync,
+    T: strum::EnumMessage + std::fmt::Display + Copy + Send + Sync,
 {
     let choice = |it: &T| PossibleValue::new(it.to_string()).help(it.get_documentation());
-    PossibleValuesParser::new(T::VARIANTS.iter().map(choice)).try_map(|name| {
-        T::VARIANTS.iter().copied().find(|it| it.to_string() == name).ok_or("unknown name")
+    PossibleValuesParser::new(variants.iter().map(choice)).try_map(|name| {
+        variants.iter().copied().find(|it| it.to_string() == name).ok_or("unknown name")
     })
 }

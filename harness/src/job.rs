@@ -128,6 +128,9 @@ fn show_results(JobOutcome { results, stop_reason }: JobOutcome, flags: &JobFlag
     } else {
         drydock_report::table(&results)
     });
+    if let Some(advice) = drydock_report::reward_advice(&results).filter(|_| flags.json) {
+        say(format!("warning: {advice}"));
+    }
     if let Some(reason) = &stop_reason {
         say(format!("error: the job stopped: {reason}"));
     }
@@ -138,12 +141,24 @@ fn show_results(JobOutcome { results, stop_reason }: JobOutcome, flags: &JobFlag
     Ok(if is_done { gate(&results, flags.min_score) } else { unfinished() })
 }
 
-/// The exit code of a complete job. It fails if a replay went astray, or the score is too low.
+/// The exit code of a complete job. It fails if a replay went astray, or the score is missing or too low.
 fn gate(results: &JobResults, min_score: Option<f64>) -> Exit {
     let mismatch =
         results.records().find_map(|record| record.flags.get(&Flag::ReplayMismatch)?.first());
     if let Some(how) = mismatch {
         say(format!("error: the replay departed from its record: {how}"));
+        return Exit::CHECK_FAILED;
+    }
+    if let (Some(key), Some(least)) = (results.unused_reward_key(), min_score) {
+        say(format!(
+            "error: no trial has the reward key {key:?} to hold against --min-score {least}"
+        ));
+        return Exit::CHECK_FAILED;
+    }
+    if let (None, Some(least)) = (results.score(), min_score) {
+        say(format!(
+            "error: there is no score to hold against --min-score {least}; pass --reward-key"
+        ));
         return Exit::CHECK_FAILED;
     }
     // A mean such as 0.7 may come out a rounding error short.

@@ -1,8 +1,10 @@
 //! The `drydock` command. It parses flags, calls [`drydock_runner::Harness`], and prints.
 
 mod agent;
+mod cache;
 mod doctor;
 mod dry_run;
+mod fetch;
 mod flags;
 mod job;
 mod output;
@@ -10,6 +12,7 @@ mod progress;
 mod report;
 mod run;
 mod task;
+mod trial_flags;
 
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
@@ -57,6 +60,12 @@ enum Command {
     /// Compare two jobs or submissions, task by task
     #[command(after_help = report::COMPARE_EXAMPLES)]
     Compare(report::Compare),
+    /// Build tasks' images and record their tests' downloads, so that they can run offline
+    #[command(after_help = fetch::EXAMPLES)]
+    Fetch(Box<fetch::Args>),
+    /// List, check or prune the recorded downloads
+    #[command(subcommand)]
+    Cache(cache::CacheCommand),
     /// Start, inspect, check or enter a task
     #[command(subcommand, after_help = task::EXAMPLES)]
     Task(task::TaskCommand),
@@ -97,6 +106,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Batch(args) => block_on(job::batch(args)),
         Command::Resume(args) => block_on(job::resume(args)),
         Command::Regrade(args) => block_on(job::regrade(args)),
+        Command::Fetch(args) => block_on(fetch::run(*args)),
+        Command::Cache(command) => cache::run(command),
         Command::Task(command) => block_on(task::run(command)),
         Command::Agent(command) => agent::run(command),
         Command::Report(args) => report::report(&args),

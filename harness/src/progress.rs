@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use drydock_core::{OrLog, Phase, TrialRecord, text};
+use drydock_core::{OrLog, Phase, TrialRecord, list_rewards, text};
 use drydock_runner::{CancellationToken, Event, Events, RunOptions};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
@@ -147,8 +147,13 @@ impl Progress {
         let done = self.bar.position();
         let total = self.total.map(|total| format!("/{total}")).unwrap_or_default();
         let TrialRecord { agent, task, attempt, status, .. } = record;
-        let outcome =
-            record.reward.map_or(status.to_string(), |reward| format!("reward {reward:.2}"));
+        let outcome = match record.reward {
+            Some(reward) => format!("reward {reward:.2}"),
+            None if record.lacks_single_reward() => {
+                format!("rewards {}", list_rewards(&record.rewards))
+            }
+            None => status.to_string(),
+        };
         let time = drydock_report::duration(record.time.seconds());
         self.line(&format!("[{done}{total}] {agent} on {task} #{attempt}: {outcome} in {time}"));
     }

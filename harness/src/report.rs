@@ -24,7 +24,7 @@ pub struct Report {
     /// The job's folder
     job: PathBuf,
     /// What to print
-    #[arg(short, long, value_parser = variant::<ReportFormat>(), default_value = "table")]
+    #[arg(short, long, value_parser = variant(<ReportFormat as strum::VariantArray>::VARIANTS), default_value = "table")]
     format: ReportFormat,
     /// Leave out all that could reveal tests or code: logs, commands, messages and paths
     #[arg(long)]
@@ -32,6 +32,9 @@ pub struct Report {
     /// Also write report.html and the CSV and JSON files in the job's folder again
     #[arg(long, conflicts_with = "public")]
     refresh: bool,
+    /// Score by this key of reward.json, or by the `mean` of all its keys; no file changes
+    #[arg(long, value_name = "KEY", conflicts_with = "refresh")]
+    reward_key: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -43,11 +46,20 @@ pub struct Compare {
     /// Print the comparison as JSON
     #[arg(long)]
     json: bool,
+    /// Score by this key of reward.json, or by the `mean` of all its keys
+    #[arg(long, value_name = "KEY")]
+    reward_key: Option<String>,
 }
 
 pub fn report(args: &Report) -> Result<Exit> {
     let _lock = args.refresh.then(|| JobFolder::open(&args.job)).transpose()?;
-    let results = JobResults::load(&args.job)?;
+    let results = load(&args.job, args.reward_key.as_deref())?;
+    // The other formats have a place for this in their own text.
+    if let ReportFormat::Json | ReportFormat::Csv | ReportFormat::Junit = args.format
+        && let Some(advice) = drydock_report::reward_advice(&results)
+    {
+        say(format!("warning: {advice}"));
+    }
     if args.refresh {
         drydock_report::write_files(&results, args.refresh, read_exchanges)?;
     }
@@ -57,14 +69,27 @@ pub fn report(args: &Report) -> Result<Exit> {
 pub fn compare(args: &Compare) -> Result<Exit> {
     let (job_a, name_a) = split(&args.a);
     let (job_b, name_b) = split(&args.b);
-    let first = JobResults::load(job_a)?;
-    let second = (job_a != job_b).then(|| JobResults::load(job_b)).transpose()?;
+    let first = load(job_a, args.reward_key.as_deref())?;
+    let second = (job_a != job_b).then(|| load(job_b, args.reward_key.as_deref())).transpose()?;
+    for job in [&first].into_iter().chain(&second) {
+        if let Some(key) = job.unused_reward_key() {
+            say(format!("warning: no trial of {} has the reward key {key:?}", job.path.display()));
+        }
+    }
     let second = second.as_ref().unwrap_or(&first);
     let comparison = Comparison::of(Side::of(&first, name_a)?, Side::of(second, name_b)?)?;
     for warning in comparison.warnings() {
         say(format!("warning: {warning}"));
     }
     print_report(&if args.json { comparison.json()? } else { comparison.table() })
+}
+
+fn load(job: &Path, reward_key: Option<&str>) -> Result<JobResults> {
+    let mut results = JobResults::load(job)?;
+    if let Some(key) = reward_key {
+        results.score_by(key);
+    }
+    Ok(results)
 }
 
 /// Reads `JOB` or `JOB:NAME`, where either part may hold a colon.

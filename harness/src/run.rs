@@ -3,53 +3,33 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use drydock_core::{
-    AgentSpec, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Price, Settings,
-    StatedLimits,
-};
+use drydock_core::{AgentSpec, Limits, ModelConfig, Price, Settings, StatedLimits};
 use drydock_runner::{Request, Run, api_formats};
 
-use crate::flags::{DestinationFlags, FilterFlags, JobFlags, one_of, pair, variant};
+use crate::flags::{DestinationFlags, JobFlags, TaskFlags, one_of, pair};
 use crate::job;
 use crate::output::Exit;
+use crate::trial_flags::{TrialFlags, factor};
 
 pub const EXAMPLES: &str = "Examples:
   drydock run tasks -a oracle                         check that the tasks can be solved
   drydock run tasks/hello-world -a ./my-agent         a folder, a ZIP or a git URL
+  drydock run -d terminal-bench@2.0 -a oracle -l 5    a dataset in Harbor's registry
   drydock run tasks -a baseagent -m openai/MODEL -k 3
   drydock run tasks -a ./my-agent --min-score 0.8     a gate for CI";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task folders, folders of tasks, or git URLs as URL@REF
-    #[arg(value_name = "PATH", required_unless_present = "path")]
-    paths: Vec<PathBuf>,
-    /// The same as PATH
-    #[arg(short, long)]
-    path: Vec<PathBuf>,
     #[command(flatten)]
-    filter: FilterFlags,
+    tasks: TaskFlags,
     /// Attempts at each task
     #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     n_attempts: u32,
-    /// Multiply the agent's and the verifier's timeouts
-    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
-    timeout_multiplier: f64,
-    /// The task container's network while the agent works
-    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant::<OverrideMode>())]
-    network: OverrideMode,
-    /// Let the task container reach this host, *.domain or CIDR while the agent works (may be repeated)
-    #[arg(long, value_name = "HOST")]
-    allow_agent_host: Vec<Host>,
-    /// The network while the tests run
-    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant::<OverrideMode>())]
-    verifier_network: OverrideMode,
-    /// Let the tests reach this host (may be repeated)
-    #[arg(long, value_name = "HOST")]
-    allow_verifier_host: Vec<Host>,
-    /// A variable for the tests (may be repeated)
-    #[arg(long = "ve", visible_alias = "verifier-env", value_name = "NAME=VALUE", value_parser = pair)]
-    verifier_env: Vec<(String, String)>,
+    #[command(flatten)]
+    trial: TrialFlags,
+    /// The key of reward.json to score by, or `mean` for the mean of all its keys
+    #[arg(long, value_name = "KEY")]
+    reward_key: Option<String>,
     /// End the processes that the agent leaves running, before the tests start
     #[arg(long)]
     end_leftovers: bool,
@@ -152,25 +132,14 @@ struct ModelFlags {
     call_limit: Option<u64>,
 }
 
-fn factor(text: &str) -> Result<f64, &'static str> {
-    let factor = text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor));
-    factor.ok_or("expected a number from 0.001 to 1000")
-}
-
 pub async fn run(args: Args) -> Result<Exit> {
     let AgentFlags {
         agent_cpus: cpus, agent_memory_mb: memory_mb, agent_processes: processes, ..
     } = args.agent;
     let settings = Settings {
-        timeout_multiplier: args.timeout_multiplier,
-        network: NetworkOverride { mode: args.network, hosts: args.allow_agent_host },
-        verifier_network: NetworkOverride {
-            mode: args.verifier_network,
-            hosts: args.allow_verifier_host,
-        },
         gateway_in_task: args.gateway_in_task,
         end_leftovers: args.end_leftovers,
-        verifier_env: args.verifier_env.into_iter().collect(),
+        reward_key: args.reward_key,
         agent_limits: Limits { cpus, memory_mb, processes },
         overrides: StatedLimits {
             cpus: args.overrides.override_cpus,
@@ -180,11 +149,10 @@ pub async fn run(args: Args) -> Result<Exit> {
             shm_mb: args.overrides.override_shm_mb,
         },
         model: args.model.into_config()?,
-        ..Settings::default()
+        ..args.trial.into()
     };
     let request = Request::Run(Run {
-        tasks: [args.paths, args.path].concat(),
-        filter: args.filter.into(),
+        tasks: args.tasks.into_selection()?,
         attempts: args.n_attempts,
         agent: args.agent.into_spec()?,
         settings,

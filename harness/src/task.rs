@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use drydock_core::text::printable;
+use drydock_runner::inputs::dataset::{FetchOptions, Filter, Source, TaskSelection};
 use drydock_runner::inputs::submission::Template;
-use drydock_runner::inputs::task::{Task, discover_one, show};
-use drydock_runner::{CheckTasks, TaskChecks};
+use drydock_runner::inputs::task::{Task, ignored_warning, show};
+use drydock_runner::{CheckTasks, Event, Events, TaskChecks};
 use serde_json::json;
 
-use crate::flags::{FilterFlags, JobFlags};
+use crate::flags::{JobFlags, TaskFlags};
 use crate::output::{Exit, print, say, shell_word};
 use crate::progress::{unfinished, with_progress};
 
@@ -37,16 +38,7 @@ pub enum TaskCommand {
         dir: PathBuf,
     },
     /// Print a task's settings, with every default filled in
-    Show {
-        /// A task's folder, or a git URL
-        #[arg(default_value = ".")]
-        path: PathBuf,
-        #[command(flatten)]
-        filter: FilterFlags,
-        /// Print them as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Show(Box<ShowArgs>),
     /// Lint tasks, then see that oracle passes them and nop does not
     #[command(
         after_help = CHECK_EXAMPLES,
@@ -55,17 +47,32 @@ pub enum TaskCommand {
     )]
     Check(Box<CheckArgs>),
     /// Open a shell in a task's container, or in one that --keep saved
-    #[command(after_help = SHELL_EXAMPLES)]
-    Shell(ShellArgs),
+    #[command(
+        after_help = SHELL_EXAMPLES,
+        mut_arg("paths", |flag| flag.help("A task's folder, a git URL, or a trial's folder [default: .]"))
+    )]
+    Shell(Box<ShellArgs>),
+}
+
+#[derive(clap::Args)]
+pub struct ShowArgs {
+    #[command(flatten)]
+    tasks: TaskFlags,
+    /// Print them as JSON
+    #[arg(long)]
+    json: bool,
+    /// Download nothing: use the cached registries and repositories
+    #[arg(long)]
+    offline: bool,
 }
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
-    /// Task folders, folders of tasks, or git URLs
-    #[arg(value_name = "PATH", default_value = ".")]
-    paths: Vec<PathBuf>,
     #[command(flatten)]
-    filter: FilterFlags,
+    tasks: TaskFlags,
+    /// The key of reward.json to judge by, or `mean` for the mean of all its keys
+    #[arg(long, value_name = "KEY")]
+    reward_key: Option<String>,
     /// Run oracle and nop this many times, to find flaky tests
     #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1000))]
     n_attempts: u32,
@@ -78,11 +85,11 @@ pub struct CheckArgs {
 
 #[derive(clap::Args)]
 pub struct ShellArgs {
-    /// A task's folder, a git URL, or a trial's folder
-    #[arg(default_value = ".")]
-    path: PathBuf,
     #[command(flatten)]
-    filter: FilterFlags,
+    tasks: TaskFlags,
+    /// Download nothing: use the cached registries, repositories and images
+    #[arg(long)]
+    offline: bool,
     /// Read the task's variables from this file
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
@@ -98,21 +105,37 @@ pub async fn run(command: TaskCommand) -> Result<Exit> {
             let next = format!("drydock task check {}", shell_word(&dir));
             say(format!("Wrote a task in {}. Check it with: {next}", dir.display()));
         }
-        TaskCommand::Show { path, filter, json } => {
-            let task = Task::load(&discover_one(&path, &filter.into())?)?;
-            print(if json { format!("{:#}", show::json(&task)) } else { show::lines(&task) });
-        }
+        TaskCommand::Show(args) => show(*args)?,
         TaskCommand::Check(args) => return check(*args).await,
-        TaskCommand::Shell(args) => return shell(args).await,
+        TaskCommand::Shell(args) => return shell(*args).await,
     }
     Ok(Exit::DONE)
 }
 
+fn show(ShowArgs { tasks, json, offline }: ShowArgs) -> Result<()> {
+    let selection = tasks.or_current_folder().into_selection()?;
+    let task = Task::load(&find_one(&selection, offline)?)?;
+    if let Some(warning) = ignored_warning(std::slice::from_ref(&task)) {
+        say(format!("warning: {warning}"));
+    }
+    print(if json { format!("{:#}", show::json(&task)) } else { show::lines(&task) });
+    Ok(())
+}
+
+fn find_one(selection: &TaskSelection, offline: bool) -> Result<PathBuf> {
+    let events = Events::to(|event| match event {
+        Event::Warning { message } => say(format!("warning: {message}")),
+        Event::Preparing { message } => say(message),
+        _ => {}
+    });
+    selection.find_one(&FetchOptions { offline, events })
+}
+
 async fn check(args: CheckArgs) -> Result<Exit> {
-    let CheckArgs { paths, filter, n_attempts, jobs_dir, flags } = args;
+    let CheckArgs { tasks, reward_key, n_attempts, jobs_dir, flags } = args;
     let request = CheckTasks {
-        tasks: paths,
-        filter: filter.into(),
+        tasks: tasks.or_current_folder().into_selection()?,
+        reward_key,
         attempts: n_attempts,
         pass_reward: flags.min_score.unwrap_or(1.0),
         lint_only: flags.dry_run,
@@ -143,10 +166,15 @@ async fn check(args: CheckArgs) -> Result<Exit> {
     Ok(if complete { Exit::of_check(passed) } else { unfinished() })
 }
 
-async fn shell(ShellArgs { path, filter, env_file, yes }: ShellArgs) -> Result<Exit> {
-    let flags = JobFlags { env_file, yes, ..JobFlags::default() };
+async fn shell(ShellArgs { tasks, offline, env_file, yes }: ShellArgs) -> Result<Exit> {
+    let selection = tasks.or_current_folder().into_selection()?;
+    let path = match selection.sources.as_slice() {
+        [Source::Path(trial)] if trial.join("result.json").is_file() => trial.clone(),
+        _ => find_one(&selection, offline)?,
+    };
+    let flags = JobFlags { env_file, yes, offline, ..JobFlags::default() };
     let harness = flags.harness();
-    let filter = filter.into();
+    let filter = Filter::default();
     let code = with_progress(&flags, |options| harness.shell(&path, &filter, options)).await?;
     Ok(code.map_or(unfinished(), |code| Exit(code as u8)))
 }

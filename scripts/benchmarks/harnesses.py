@@ -111,6 +111,7 @@ class Drydock(Harness):
     def __init__(self, program: str, scratch: Path) -> None:
         super().__init__("drydock", program, scratch, probe=str(PROBE))
         self._env["BENCH_API_KEY"] = "for-the-scripted-server"
+        self._env["XDG_CACHE_HOME"] = str(scratch / "cache")
 
     def with_flags(self, *flags: str) -> Drydock:
         """The same program, given `flags` in every run."""

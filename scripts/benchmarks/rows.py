@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from statistics import mean, median
 
-from . import baseagent, load, report, swerex
+from . import baseagent, downloads, load, report, swerex
 from .bench import FULL, Bench
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
@@ -141,6 +141,21 @@ def report_row(bench: Bench) -> list[Figure]:
     return report.measure(bench.drydock, bench.scratch, submissions, bench.sizes.repeats)
 
 
+def verifier_row(bench: Bench) -> list[Figure]:
+    """a verifier's apt-get, pip and uvx, directly and from the download cache"""
+    return downloads.set_up(bench)
+
+
+def shared_downloads_row(bench: Bench) -> list[Figure]:
+    """64 trials at once that download the same 10 files, with an empty cache"""
+    return downloads.at_once(bench)
+
+
+def large_download_row(bench: Bench) -> list[Figure]:
+    """a verifier that downloads 2 GB"""
+    return downloads.large_file(bench)
+
+
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "exec": exec_row,
     "baseagent-exec": baseagent_exec_row,
@@ -156,6 +171,9 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "agent-tool": agent_tool_row,
     "patch": patch_row,
     "report": report_row,
+    "verifier": verifier_row,
+    "cache-shared": shared_downloads_row,
+    "cache-large": large_download_row,
 }
 
 

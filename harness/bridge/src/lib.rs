@@ -20,6 +20,7 @@
 mod data;
 mod environment;
 mod error;
+mod listing;
 mod local;
 mod ops;
 mod path_encoding;
@@ -34,8 +35,9 @@ pub use environment::{Backend, Environment, Operation, Reply, Request};
 pub use error::{Error, ErrorKind, Result};
 pub use local::{Defaults, Local};
 pub use ops::*;
+pub use path_encoding::decode as local_path;
 pub use search_ops::*;
 pub use session::{
     Assignment, Ending, Finish, Handshake, Initialize, McpServer, PROTOCOL_VERSION, Session,
 };
-pub use transfer::{Allowance, Rewrite, Rewriter, Skipped};
+pub use transfer::{Allowance, Changes, Downloaded, Renamer, Rewrite, Rewriter, Skipped};

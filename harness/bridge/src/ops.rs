@@ -46,6 +46,10 @@ pub struct Exec {
     pub merge_stderr: bool,
     /// A limit for each output stream, up to [`MAX_OUTPUT_BYTES`].
     pub max_output_bytes: Option<usize>,
+    /// Send both streams to a new file at this path, as `> FILE 2>&1` does. When the command exits,
+    /// what it wrote there is its standard output, even if the file has been removed since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_file: Option<String>,
 }
 
 impl Exec {
@@ -255,6 +259,22 @@ pub struct Symlink {
     pub user: Option<String>,
 }
 
+/// Changes a path's owner, time and permission bits, in that order. A link is not followed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetAttributes {
+    /// The path.
+    pub path: String,
+    /// Its new owner, written like a `user`.
+    pub owner: Option<String>,
+    /// When its content last changed, in Unix nanoseconds.
+    pub modified_ns: Option<i64>,
+    /// Its permission bits. A link has none.
+    pub mode: Option<u32>,
+    /// The user to act as.
+    pub user: Option<String>,
+}
+
 /// Moves a path within one filesystem.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -295,6 +315,16 @@ pub struct Walk {
     pub limit: Option<usize>,
     /// The user to act as.
     pub user: Option<String>,
+}
+
+/// Continues a [`Walk`] that was truncated.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WalkFrom {
+    /// The walk.
+    pub walk: Walk,
+    /// Entries that come before this relative path are left out.
+    pub from: String,
 }
 
 /// What a [`Walk`] found.

@@ -31,7 +31,8 @@ pub(crate) fn encode(path: &Path) -> String {
     text
 }
 
-pub(crate) fn decode(text: &str) -> PathBuf {
+/// The path on this machine that a path in an operation or an [`Entry`](crate::Entry) stands for.
+pub fn decode(text: &str) -> PathBuf {
     let mut bytes = Vec::with_capacity(text.len());
     for character in text.chars() {
         match escaped_byte(character) {

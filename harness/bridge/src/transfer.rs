@@ -25,6 +25,35 @@ pub type Rewrite = Box<dyn FnMut(&[u8], bool) -> Vec<u8> + Send>;
 /// Gives the [`Rewrite`] for the file that has this path on this machine, if it needs one.
 pub type Rewriter<'a> = &'a (dyn Fn(&Path) -> Option<Rewrite> + Sync);
 
+/// Changes a relative path, or a link's target, on its way.
+pub type Renamer<'a> = &'a (dyn Fn(&Path) -> PathBuf + Sync);
+
+/// How files change on their way.
+#[derive(Clone, Copy)]
+pub struct Changes<'a> {
+    /// Changes what they hold.
+    pub content: Rewriter<'a>,
+    /// Changes their names, and the targets of links.
+    pub names: Renamer<'a>,
+}
+
+impl Changes<'_> {
+    /// Nothing changes.
+    pub const NONE: Self = Self { content: &|_| None, names: &Path::to_owned };
+}
+
+/// What a download found. The paths of entries are relative to what was downloaded, so that its own
+/// entry has an empty one.
+#[derive(Debug, Default)]
+pub struct Downloaded {
+    /// What was copied, as it is in the environment.
+    pub entries: Vec<Entry>,
+    /// The links that were not copied, because they point outside the folder.
+    pub outward_links: Vec<Entry>,
+    /// Whatever else was left out or cut short.
+    pub skipped: Vec<Skipped>,
+}
+
 /// How much more may be downloaded. Several downloads can share one allowance.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
@@ -47,25 +76,27 @@ impl Environment {
     /// Copies a file to `remote`, or a folder's content into `remote`, as `user`. Links inside a
     /// folder stay links. Files get mode 755 if they are executable, and 644 otherwise.
     pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
-        self.upload_through(local, remote, user, &|_| None).await
+        self.upload_changed(local, remote, user, Changes::NONE).await
     }
 
-    /// Like [`Self::upload`], but each file's content goes through `rewriter`.
-    pub async fn upload_through(
+    /// Like [`Self::upload`], with `changes` made on the way.
+    pub async fn upload_changed(
         &self,
         local: &Path,
         remote: &str,
         user: Option<&str>,
-        rewriter: Rewriter<'_>,
+        changes: Changes<'_>,
     ) -> Result<()> {
         let entries = stream::iter(WalkDir::new(local).sort_by_file_name())
             .map_err(|error| local_error(local)(error.into()));
         let send = |entry: DirEntry| {
             let path = match (entry.depth(), entry.path().strip_prefix(local)) {
-                (1.., Ok(rest)) => format!("{remote}/{}", path_encoding::encode(rest)),
+                (1.., Ok(rest)) => {
+                    format!("{remote}/{}", path_encoding::encode(&(changes.names)(rest)))
+                }
                 _ => remote.to_owned(),
             };
-            self.upload_entry(entry, path, user, rewriter)
+            self.upload_entry(entry, path, user, changes)
         };
         entries.try_for_each_concurrent(CONCURRENT_UPLOADS, send).await
     }
@@ -75,18 +106,18 @@ impl Environment {
         entry: DirEntry,
         path: String,
         user: Option<&str>,
-        rewriter: Rewriter<'_>,
+        changes: Changes<'_>,
     ) -> Result<()> {
         let source = entry.path();
         let user = user.map(str::to_owned);
         if entry.depth() > 0 && entry.path_is_symlink() {
-            let target = source.read_link().map_err(local_error(source))?;
+            let target = (changes.names)(&source.read_link().map_err(local_error(source))?);
             self.call(Symlink { path, target: path_encoding::encode(&target), user }).await
         } else if source.is_dir() {
             self.call(MakeDir { path, mode: None, user }).await
         } else if source.is_file() {
             let write = WriteFile { path, user, ..WriteFile::default() };
-            self.upload_file(source, write, rewriter(source)).await
+            self.upload_file(source, write, (changes.content)(source)).await
         } else {
             Ok(())
         }
@@ -136,37 +167,44 @@ impl Environment {
         allowance: &mut Allowance,
         wanted: Filter<'_>,
     ) -> Result<Vec<Skipped>> {
-        self.download_through(remote, local, user, allowance, wanted, &|_| None).await
+        let changes = Changes::NONE;
+        let found = self.download_changed(remote, local, user, allowance, wanted, changes).await?;
+        let links = found.outward_links.iter().map(|link| Skipped {
+            path: format!("{remote}/{}", link.path),
+            reason: "the link points outside the folder".to_owned(),
+        });
+        Ok(found.skipped.iter().cloned().chain(links).collect())
     }
 
-    /// Like [`Self::download`], but each file's content goes through `rewriter` before it is
-    /// written. The allowance counts the bytes as they were.
-    pub async fn download_through(
+    /// Like [`Self::download`], with `changes` made before anything is written. The allowance counts
+    /// the bytes as they were.
+    pub async fn download_changed(
         &self,
         remote: &str,
         local: &Path,
         user: Option<&str>,
         allowance: &mut Allowance,
         wanted: Filter<'_>,
-        rewriter: Rewriter<'_>,
-    ) -> Result<Vec<Skipped>> {
+        changes: Changes<'_>,
+    ) -> Result<Downloaded> {
         let user = user.map(str::to_owned);
         let mut download =
-            Download { environment: self, user, allowance, rewriter, skipped: Vec::new() };
+            Download { environment: self, user, allowance, changes, found: Downloaded::default() };
         let stat = Stat { user: download.user.clone(), ..Stat::new(remote) };
         match download.call_or_skip(remote, stat).await? {
             Some(Some(root)) if root.kind == Kind::Dir => {
+                download.found.entries.push(Entry { path: String::new(), ..root });
                 download.folder(remote, local, wanted).await?
             }
             Some(Some(root)) => {
                 let result = local.parent().map_or(Ok(()), fs::create_dir_all);
                 download.check_created(remote, local, result)?;
-                download.file(remote, local, &root).await?;
+                download.file(remote, local, &Entry { path: String::new(), ..root }).await?;
             }
             Some(None) => download.skip(remote, "it does not exist"),
             None => {}
         }
-        Ok(download.skipped)
+        Ok(download.found)
     }
 }
 
@@ -174,21 +212,26 @@ struct Download<'a> {
     environment: &'a Environment,
     user: Option<String>,
     allowance: &'a mut Allowance,
-    rewriter: Rewriter<'a>,
-    skipped: Vec<Skipped>,
+    changes: Changes<'a>,
+    found: Downloaded,
 }
 
 impl Download<'_> {
     fn skip(&mut self, path: &str, reason: impl ToString) {
         // The environment chooses this text and every entry may have one, so its length is limited.
         let reason = format!("{:.500}", reason.to_string());
-        self.skipped.push(Skipped { path: path.to_owned(), reason });
+        self.found.skipped.push(Skipped { path: path.to_owned(), reason });
     }
 
     /// Calls the environment. If it refuses, `path` is recorded as skipped and the result is
     /// `None`. Only a closed environment is an error.
     async fn call_or_skip<O: Operation>(&mut self, path: &str, op: O) -> Result<Option<O::Output>> {
-        match self.environment.call(op).await {
+        let answer = self.environment.call(op).await;
+        self.skip_if_refused(path, answer)
+    }
+
+    fn skip_if_refused<T>(&mut self, path: &str, answer: Result<T>) -> Result<Option<T>> {
+        match answer {
             Err(error) if error.kind != ErrorKind::Closed => {
                 self.skip(path, error);
                 Ok(None)
@@ -218,44 +261,57 @@ impl Download<'_> {
         if self.check_created(remote, local, fs::create_dir_all(local))?.is_none() {
             return Ok(());
         }
-        let walk = Walk { path: remote.to_owned(), user: self.user.clone(), ..Walk::default() };
-        let listing = self.call_or_skip(remote, walk).await?.unwrap_or_default();
+        let limit = self.allowance.entries;
+        let listing = self.environment.list(remote, self.user.as_deref(), limit, wanted).await;
+        let listing = self.skip_if_refused(remote, listing)?.unwrap_or_default();
+        self.allowance.entries -= listing.entries.len();
+        let rename = self.changes.names;
+        // Rebuilding a path drops a trailing `/` or `/.`, which `Path` ignores but the kernel does
+        // not.
+        let rebuilt = |path: &Path| PathBuf::from_iter(path.components());
+        let originals = listing.entries.iter().map(|it| rebuilt(&path_encoding::decode(&it.path)));
+        let originals = Vec::from_iter(originals);
+        let merged =
+            HashSet::<_>::from_iter(originals.iter().flat_map(|it| merged_folder(it, rename)));
         // An entry's parent must be a folder that this download made, so no path goes through a
         // link.
         let mut folders = HashSet::from([PathBuf::new()]);
-        let mut complete = !listing.truncated;
-        for entry in listing.entries.iter().filter(|entry| wanted(&entry.path)) {
-            // Rebuilding the path drops a trailing `/` or `/.`, which `Path` ignores but the kernel
-            // does not.
-            let relative: PathBuf = path_encoding::decode(&entry.path).components().collect();
+        for (entry, original) in listing.entries.into_iter().zip(&originals) {
+            let relative = rebuilt(&rename(original));
+            let path = format!("{remote}/{}", entry.path);
             let has_name = matches!(relative.components().next_back(), Some(Component::Normal(_)));
-            if !has_name || !relative.parent().is_some_and(|parent| folders.contains(parent)) {
+            let has_parent = relative.parent().is_some_and(|parent| folders.contains(parent));
+            if !has_name || !has_parent || merged.contains(&relative) {
+                if entry.kind != Kind::Dir {
+                    self.skip(&path, "its folder could not be saved");
+                }
                 continue;
             }
-            if self.allowance.entries == 0 {
-                complete = false;
-                break;
-            }
-            self.allowance.entries -= 1;
-            let path = format!("{remote}/{}", entry.path);
             let local = local.join(&relative);
             match (entry.kind, &entry.target) {
                 (Kind::Dir, _) => {
-                    let made = self.check_created(&path, &local, fs::create_dir(&local))?;
-                    folders.extend(made.map(|()| relative));
+                    if self.check_created(&path, &local, fs::create_dir(&local))?.is_some() {
+                        folders.insert(relative);
+                        self.found.entries.push(entry);
+                    }
                 }
                 (Kind::Symlink, Some(target)) => {
                     let target = path_encoding::decode(target);
-                    let Some(target) = safe_target(Path::new(remote), &relative, &target) else {
-                        self.skip(&path, "the link points outside the folder");
+                    // It must stay inside both as it is written here and as it was.
+                    let inside = safe_target(Path::new(remote), original, &target)
+                        .and_then(|_| safe_target(Path::new(remote), &relative, &rename(&target)));
+                    let Some(target) = inside else {
+                        self.found.outward_links.push(entry);
                         continue;
                     };
-                    self.check_created(&path, &local, symlink(target, &local))?;
+                    if self.check_created(&path, &local, symlink(target, &local))?.is_some() {
+                        self.found.entries.push(entry);
+                    }
                 }
-                _ => self.file(&path, &local, entry).await?,
+                _ => self.file(&path, &local, &entry).await?,
             }
         }
-        if !complete {
+        if listing.truncated {
             self.skip(remote, "it holds too many entries; the rest are left out");
         }
         Ok(())
@@ -269,7 +325,8 @@ impl Download<'_> {
         let mut options = File::options();
         let made = options.write(true).create_new(true).mode(safe_mode(entry.mode)).open(local);
         let Some(mut file) = self.check_created(path, local, made)? else { return Ok(()) };
-        let mut rewrite = (self.rewriter)(local);
+        self.found.entries.push(entry.clone());
+        let mut rewrite = (self.changes.content)(local);
         let mut write = |chunk: &[u8], is_last| match &mut rewrite {
             Some(rewrite) => file.write_all(&rewrite(chunk, is_last)),
             None => file.write_all(chunk),
@@ -291,6 +348,14 @@ impl Download<'_> {
         }
         write(&[], true).map_err(local_error(local))
     }
+}
+
+/// If `rename` replaces text that runs across a `/` of `path`, the folder in which that text begins,
+/// by its new path. Making that folder would put a piece of the text on this machine.
+fn merged_folder(path: &Path, rename: Renamer<'_>) -> Option<PathBuf> {
+    let (renamed, parent) = (rename(path), rename(path.parent()?));
+    let is_replaced = |folder: &&Path| !renamed.starts_with(folder);
+    parent.ancestors().take_while(is_replaced).last().map(Path::to_owned)
 }
 
 /// The target of `link` as a relative path, or `None` if it could point outside `root`. `link` is

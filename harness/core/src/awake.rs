@@ -6,6 +6,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -81,4 +82,18 @@ pub async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Optio
         output = work => Some(output),
         () = expiry => None,
     }
+}
+
+/// The timeout that the variable `name` sets, in whole seconds up to `max`. It is `default` if the
+/// variable is empty or not set.
+pub fn configured_timeout(name: &str, default: Duration, max: Duration) -> Result<Duration> {
+    let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
+        return Ok(default);
+    };
+    let max = max.as_secs();
+    let seconds = text.to_str().and_then(|text| text.parse().ok());
+    let seconds = seconds.filter(|seconds| (1..=max).contains(seconds));
+    seconds
+        .map(Duration::from_secs)
+        .with_context(|| format!("{name} must be a whole number of seconds from 1 to {max}"))
 }

@@ -42,9 +42,15 @@ pub enum Cause {
     Entrypoint,
     /// The task's `setup.sh` or health check failed before the agent began.
     Setup,
+    /// The tests need something from the network that they may not have, or that is gone.
+    NeedsNetwork,
 
     /// The engine, its builder or a registry failed.
     Engine,
+    /// One of the tests' downloads failed, and may work in another try.
+    Download,
+    /// The download cache lacks something that the tests need, and cannot get it now.
+    NotRecorded,
     /// drydock was suspended, and the try then went wrong.
     Suspended,
     /// The machine gave the try much less CPU time or memory than it was due.
@@ -106,6 +112,9 @@ impl Cause {
             Self::ImageCannotRun  => (Task,           InfraError,  Remedy::None),
             Self::Entrypoint      => (Task,           InfraError,  Remedy::None),
             Self::Setup           => (Task,           InfraError,  Remedy::Retry),
+            Self::NeedsNetwork    => (Task,           InfraError,  Remedy::None),
+            Self::Download        => (Infrastructure, InfraError,  Remedy::Retry),
+            Self::NotRecorded     => (Infrastructure, InfraError,  Remedy::None),
             Self::Engine          => (Infrastructure, InfraError,  Remedy::Retry),
             Self::Suspended       => (Infrastructure, InfraError,  Remedy::Retry),
             Self::Starved         => (Infrastructure, InfraError,  Remedy::RetryWithRoom),

@@ -81,9 +81,12 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
         (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
     } else if score.is_none() {
-        let missing = trials.iter().filter(|trial| trial.points().is_none()).count();
         let total = text::count(trials.len(), "trial");
-        (Standing::Incomplete, Some(format!("{missing} of {total} unfinished")))
+        let reason = match trials.iter().filter(|trial| !trial.is_settled()).count() {
+            0 => "a trial has no single reward; choose one with --reward-key".to_owned(),
+            missing => format!("{missing} of {total} unfinished"),
+        };
+        (Standing::Incomplete, Some(reason))
     } else if records().all(|record| record.agent_stop == Some(AgentStop::LoadFailed)) {
         (Standing::Scored, Some("the agent does not load".to_owned()))
     } else {

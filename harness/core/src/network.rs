@@ -19,6 +19,38 @@ pub enum NetworkPolicy {
     Public,
     /// The container stays offline, and reaches these hosts through a proxy on its loopback.
     Allowlist(Vec<Host>),
+    /// The container stays offline, and gets the downloads that were recorded for its task. Only a
+    /// verifier has this policy.
+    Recorded,
+}
+
+/// What a verifier gets through the download cache.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VerifierAccess {
+    /// Downloads from the well-known package hosts are recorded.
+    pub package_hosts: bool,
+    /// So are those from these hosts, which the task or the user has named.
+    pub named_hosts: Vec<Host>,
+    /// Where a request may go that the record does not answer.
+    pub reach: Reach,
+}
+
+/// Where a verifier's request may go, if the record does not answer it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Nowhere.
+    Record,
+    /// To the named hosts.
+    NamedHosts,
+    /// To any host.
+    Anywhere,
+}
+
+impl VerifierAccess {
+    /// Whether the task or the user has named `host`.
+    pub fn names(&self, host: &str) -> bool {
+        self.named_hosts.iter().any(|named| named.admits(host))
+    }
 }
 
 /// How the user or the organizer changes the network policy that a task asks for.
@@ -42,19 +74,50 @@ pub enum OverrideMode {
     NoNetwork,
     /// All of it
     Public,
+    /// Only the downloads that were recorded for the task
+    Recorded,
 }
 
 impl NetworkOverride {
     /// The policy that applies to a task that asks for the policy `asked`.
     pub fn apply(&self, asked: &NetworkPolicy) -> NetworkPolicy {
-        let from_task = match (self.mode, asked) {
-            (OverrideMode::Public, _) => return NetworkPolicy::Public,
-            (OverrideMode::Task, NetworkPolicy::Public) => return NetworkPolicy::Public,
-            (OverrideMode::Task, NetworkPolicy::Allowlist(hosts)) => hosts.as_slice(),
-            (OverrideMode::NoNetwork, _) | (OverrideMode::Task, NetworkPolicy::NoNetwork) => &[],
+        let named = self.named_hosts(asked);
+        match (self.mode, asked) {
+            (OverrideMode::Public, _) | (OverrideMode::Task, NetworkPolicy::Public) => {
+                NetworkPolicy::Public
+            }
+            (OverrideMode::NoNetwork, _) | (_, NetworkPolicy::NoNetwork) if named.is_empty() => {
+                NetworkPolicy::NoNetwork
+            }
+            (OverrideMode::Recorded, _) => NetworkPolicy::Recorded,
+            (OverrideMode::Task, NetworkPolicy::Recorded) if named.is_empty() => {
+                NetworkPolicy::Recorded
+            }
+            _ if named.is_empty() => NetworkPolicy::NoNetwork,
+            _ => NetworkPolicy::Allowlist(named),
+        }
+    }
+
+    /// What a verifier that asks for the policy `asked` gets through the download cache.
+    pub fn verifier_access(&self, asked: &NetworkPolicy) -> Option<VerifierAccess> {
+        let reach = match self.apply(asked) {
+            NetworkPolicy::NoNetwork => return None,
+            NetworkPolicy::Recorded => Reach::Record,
+            NetworkPolicy::Allowlist(_) => Reach::NamedHosts,
+            NetworkPolicy::Public => Reach::Anywhere,
         };
-        let listed = [from_task, &self.hosts].concat();
-        if listed.is_empty() { NetworkPolicy::NoNetwork } else { NetworkPolicy::Allowlist(listed) }
+        let task_allows_packages = matches!(asked, NetworkPolicy::Recorded | NetworkPolicy::Public);
+        let package_hosts = reach == Reach::Anywhere
+            || task_allows_packages && self.mode != OverrideMode::NoNetwork;
+        Some(VerifierAccess { package_hosts, named_hosts: self.named_hosts(asked), reach })
+    }
+
+    fn named_hosts(&self, asked: &NetworkPolicy) -> Vec<Host> {
+        let from_task = match asked {
+            NetworkPolicy::Allowlist(hosts) if self.mode != OverrideMode::NoNetwork => &hosts[..],
+            _ => &[],
+        };
+        [from_task, &self.hosts].concat()
     }
 }
 
@@ -136,6 +199,32 @@ impl From<Host> for String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_verifier_gets_what_the_task_and_the_user_allow() {
+        use NetworkPolicy::{Allowlist, NoNetwork, Public, Recorded};
+        use OverrideMode as Mode;
+        let host = || vec!["a.example".parse::<Host>().unwrap()];
+        for (asked, mode, hosts, expected) in [
+            (NoNetwork, Mode::Task, vec![], None),
+            (NoNetwork, Mode::Recorded, vec![], None),
+            (NoNetwork, Mode::Task, host(), Some((false, 1, Reach::NamedHosts))),
+            (Recorded, Mode::Task, vec![], Some((true, 0, Reach::Record))),
+            (Recorded, Mode::Task, host(), Some((true, 1, Reach::NamedHosts))),
+            (Recorded, Mode::Recorded, host(), Some((true, 1, Reach::Record))),
+            (Recorded, Mode::NoNetwork, vec![], None),
+            (Allowlist(vec![]), Mode::Task, vec![], None),
+            (Allowlist(host()), Mode::Task, vec![], Some((false, 1, Reach::NamedHosts))),
+            (Allowlist(host()), Mode::Recorded, vec![], Some((false, 1, Reach::Record))),
+            (Public, Mode::Task, vec![], Some((true, 0, Reach::Anywhere))),
+            (Public, Mode::Recorded, vec![], Some((true, 0, Reach::Record))),
+            (Public, Mode::NoNetwork, host(), Some((false, 1, Reach::NamedHosts))),
+        ] {
+            let access = NetworkOverride { mode, hosts }.verifier_access(&asked);
+            let access = access.map(|it| (it.package_hosts, it.named_hosts.len(), it.reach));
+            assert_eq!(access, expected, "{asked:?} with {mode}");
+        }
+    }
 
     #[test]
     fn an_entry_admits_its_hosts_and_no_similar_ones() {

@@ -1,10 +1,13 @@
 //! Reads text from users' files, and prepares text for a terminal.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
 
 use crate::secret;
 
@@ -21,10 +24,92 @@ pub fn read(path: &Path) -> Result<String> {
 /// Reads a TOML file. An error gives the file, the line and, for a typo, the name likely meant.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let text = read(path)?;
-    toml::from_str(&text).map_err(|error| {
-        let line = error.span().map(|span| text[..span.start].matches('\n').count() + 1);
-        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-        anyhow!("{}{line}: {}", path.display(), with_suggestion(error.message().trim()))
+    toml::from_str(&text).map_err(|error| toml_error(path, &text, &error))
+}
+
+fn toml_error(path: &Path, text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let line = error.span().map(|span| format!(":{}", line_at(text, span.start)));
+    let message = with_suggestion(error.message().trim());
+    anyhow!("{}{}: {message}", path.display(), line.unwrap_or_default())
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    text[..offset].matches('\n').count() + 1
+}
+
+/// A key in a TOML file that its reader does not know.
+#[derive(Debug, PartialEq)]
+pub struct UnknownKey {
+    /// The key with its tables, such as `environment.base_image`.
+    pub key: String,
+    /// Its line.
+    pub line: usize,
+    /// The known key that it is likely a misspelling of.
+    pub meant: Option<String>,
+}
+
+impl fmt::Display for UnknownKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unknown key `{}`", self.key)?;
+        self.meant.iter().try_for_each(|meant| write!(f, "; did you mean `{meant}`?"))
+    }
+}
+
+/// Like [`read_toml`], but the keys that `T` denies are left out and returned, in the file's order.
+pub fn read_toml_leniently<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<UnknownKey>)> {
+    /// Each unknown key costs one more pass over the file.
+    const MAX_UNKNOWN_KEYS: usize = 1000;
+
+    let text = read(path)?;
+    let mut table = DeTable::parse(&text).map_err(|error| toml_error(path, &text, &error))?;
+    let mut unknown = Vec::<UnknownKey>::new();
+    loop {
+        let error = match T::deserialize(toml::Deserializer::from(table.clone())) {
+            Ok(value) => {
+                unknown.sort_by_key(|key| key.line);
+                return Ok((value, unknown));
+            }
+            Err(error) => error,
+        };
+        if unknown.len() == MAX_UNKNOWN_KEYS {
+            bail!("{} has over {MAX_UNKNOWN_KEYS} unknown keys", path.display());
+        }
+        let span = error.span().filter(|_| error.message().starts_with("unknown field"));
+        let Some((key, span)) = span.and_then(|it| Some((remove_key(table.get_mut(), &it)?, it)))
+        else {
+            // A key that must be there may be missing because it is misspelled.
+            let is_missing = |meant: &String| error.message() == format!("missing field `{meant}`");
+            return Err(
+                match unknown.iter().rfind(|key| key.meant.as_ref().is_some_and(is_missing)) {
+                    Some(key) => anyhow!("{}:{}: {key}", path.display(), key.line),
+                    None => toml_error(path, &text, &error),
+                },
+            );
+        };
+        let known = error.message().rsplit_once(", expected").map_or("", |(_, known)| known);
+        let own_name = key.rsplit('.').next().unwrap_or_default();
+        let meant = closest(own_name, known.split('`').skip(1).step_by(2)).map(str::to_owned);
+        unknown.push(UnknownKey { key, line: line_at(&text, span.start), meant });
+    }
+}
+
+/// Removes the key that is written at `span`, and returns it with the names of its tables.
+fn remove_key(table: &mut DeTable, span: &Range<usize>) -> Option<String> {
+    fn remove_below(value: &mut DeValue, span: &Range<usize>) -> Option<String> {
+        match value {
+            DeValue::Table(table) => remove_key(table, span),
+            DeValue::Array(items) => {
+                items.iter_mut().find_map(|it| remove_below(it.get_mut(), span))
+            }
+            _ => None,
+        }
+    }
+    if let Some(key) = table.keys().find(|key| key.span() == *span).cloned() {
+        table.remove(&key);
+        return Some(key.into_inner().into_owned());
+    }
+    table.iter_mut().find_map(|(key, value)| {
+        Some(format!("{}.{}", key.get_ref(), remove_below(value.get_mut(), span)?))
     })
 }
 
@@ -95,6 +180,29 @@ fn redacted_if_longer(text: &str, limit: usize) -> Cow<'_, str> {
 /// A number with its noun, such as "1 task" or "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A size, as in "1.5 MB".
+pub fn megabytes(bytes: u64) -> String {
+    format!("{:.1} MB", bytes as f64 / f64::from(1 << 20))
+}
+
+/// The first `limit` of `names`, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
+    let shown: Vec<_> = names.iter().take(limit).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `word` as it is typed in a shell, in quotes if it needs them.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-@:+".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// The last `lines` lines of `output` that are not blank, each redacted and cut to 300 characters.

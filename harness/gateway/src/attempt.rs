@@ -48,7 +48,9 @@ pub struct Attempt<'a> {
     passed_bytes: Option<usize>,
     /// The reply holds an error in the provider's own words.
     has_error: bool,
+    /// It ended in an error of any kind.
     has_failed: bool,
+    /// A reply that is not streamed has arrived whole.
     is_body_read: bool,
     reply: Reply,
     answer: Answer,

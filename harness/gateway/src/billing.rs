@@ -10,7 +10,7 @@ use crate::request::Request;
 
 pub struct Billing {
     price: Option<Price>,
-    pub budget: Budget,
+    budget: Budget,
     pub ledger: OnceLock<Ledger>,
     /// What the latest call cost.
     latest_usd: Mutex<f64>,
@@ -45,21 +45,13 @@ impl Billing {
     }
 
     /// Fails once any spending could not be written, since the limit would then not hold.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check_ledger(&self) -> Result<(), Failure> {
         self.write_error.get().cloned().map_or(Ok(()), Err)
-    }
-
-    /// The failure of a job that has spent its limit.
-    pub fn limit_reached(budget: &Budget) -> Failure {
-        Cause::JobBudget.because(format!(
-            "the job has reached its cost limit of ${}; raise it with `drydock resume --job-cost-limit`",
-            budget.limit()
-        ))
     }
 
     /// Fails unless a request that has no reservation of its own, such as a retry, may be sent.
     pub fn check_limit(&self) -> Result<(), Failure> {
-        if self.budget.is_spent() { Err(Self::limit_reached(&self.budget)) } else { Ok(()) }
+        if self.budget.is_spent() { Err(job_limit_reached(&self.budget)) } else { Ok(()) }
     }
 
     fn write(&self, write: impl FnOnce(&Ledger) -> std::io::Result<()>) {
@@ -68,6 +60,14 @@ impl Billing {
             _ = self.write_error.set(Cause::JobBudget.because(message));
         }
     }
+}
+
+/// The failure of a job that has spent its `budget`.
+pub fn job_limit_reached(budget: &Budget) -> Failure {
+    Cause::JobBudget.because(format!(
+        "the job has reached its cost limit of ${}; raise it with `drydock resume --job-cost-limit`",
+        budget.limit()
+    ))
 }
 
 impl Estimate<'_> {

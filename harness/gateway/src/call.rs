@@ -1,8 +1,8 @@
 //! One call by an agent: as many attempts as it takes to get an answer, or to learn whose fault it
 //! is that there is none.
 //!
-//! A transient error is retried for the provider's `retry_timeout`. After that, each failure is followed
-//! by a control, until one of two things has happened [`CONTROLS_IN_A_ROW`] times in a row:
+//! A transient error is retried for the provider's `retry_timeout`. After that, each failure is
+//! followed by a control, until one of two things has happened [`CONTROLS_IN_A_ROW`] times in a row:
 //!
 //! - The control works and the request still fails. The request is at fault, so the agent gets the
 //!   error, and the waiting is charged to it.
@@ -30,8 +30,6 @@ use crate::request::Request;
 use crate::sink::ResponseSink;
 
 const CONTROLS_IN_A_ROW: u32 = 3;
-/// Controls begin early once this many attempts have failed, the latest and those that cost money.
-const MAX_BILLED_FAILURES: u64 = 2;
 /// How long to retry an address at which nothing has ever answered, which is likely a typo.
 const CONNECT_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RECORDED_ERRORS: usize = 50;
@@ -88,8 +86,6 @@ pub struct Call<'a> {
     hedge: Option<Attempt<'a>>,
     since_start: Stopwatch,
     last_error: Option<ProviderError>,
-    /// The time since the attempt before the latest one failed.
-    since_failure: Option<Stopwatch>,
     /// How many controls in a row have worked.
     controls_worked: u32,
     /// How many in a row have failed.
@@ -135,7 +131,6 @@ impl<'a> Call<'a> {
             hedge: None,
             since_start: Stopwatch::start(),
             last_error: None,
-            since_failure: None,
             controls_worked: 0,
             controls_failed: 0,
             report: Report::default(),
@@ -186,8 +181,9 @@ impl<'a> Call<'a> {
                 "a rate limit held it back",
             )));
         }
+        let mut since_earlier_failure: Option<Stopwatch> = None;
         loop {
-            self.provider.billing.check()?;
+            self.provider.billing.check_ledger()?;
             let Err(error) = self.attempt().await else { return Ok(End::Answered) };
             if let Some(end) = self.end_after(&error).await? {
                 return Ok(end);
@@ -199,13 +195,13 @@ impl<'a> Call<'a> {
                 pause = pause.max(error.retry_after.unwrap_or_default().min(retry_timeout));
                 // If others are getting answers, the limit concerns only this request.
                 let health = &self.provider.health;
-                let others_are_answered =
-                    self.since_failure.is_some_and(|it| health.has_answered_within(it.elapsed()));
+                let others_are_answered = since_earlier_failure
+                    .is_some_and(|it| health.has_answered_within(it.elapsed()));
                 if error.kind == Kind::RateLimit && !others_are_answered {
                     health.pause(pause);
                 }
             }
-            self.since_failure = Some(Stopwatch::start());
+            since_earlier_failure = Some(Stopwatch::start());
             if !self.pause(pause).await {
                 return Ok(End::GivenUp(error));
             }
@@ -270,8 +266,7 @@ impl<'a> Call<'a> {
         };
         if outcome.is_none() {
             std::mem::swap(&mut self.attempt, &mut self.hedge);
-            let message = format!("no answer in {} s", limit.as_secs());
-            self.note(&ProviderError::new(Kind::Transient, message));
+            self.note(&ProviderError::silence(limit));
             self.report.retries += 1;
             self.report.lost += self.context.clock.add_wait(limit, Duration::ZERO);
         }
@@ -293,8 +288,8 @@ impl<'a> Call<'a> {
         if error.kind == Kind::Unreachable && self.provider.health.working_format().is_none() {
             retry_timeout = retry_timeout.min(CONNECT_RETRY_TIMEOUT);
         }
-        self.since_start.elapsed() >= retry_timeout
-            || self.report.other_usage.calls + 1 >= MAX_BILLED_FAILURES
+        // Retrying for the whole time is costly once an earlier attempt has been billed.
+        self.since_start.elapsed() >= retry_timeout || self.report.other_usage.calls > 0
     }
 
     async fn send_control(&mut self, error: &ProviderError) -> Result<(), Failure> {

@@ -21,7 +21,8 @@ pub struct Clock {
 #[derive(Default)]
 struct State {
     lost: Duration,
-    /// The part of `lost` that went to calls which were answered in the end.
+    /// The part of `lost` that is known not to be the agent's fault, as when a call was answered in
+    /// the end.
     confirmed: Duration,
     /// Time is counted up to here. So calls that wait side by side count once.
     counted_until: Option<Instant>,
@@ -68,7 +69,13 @@ impl Clock {
         new
     }
 
-    /// Takes back time that was lost to the agent's own request, or that was not spent waiting after all.
+    /// Counts the time since `past` ago as lost, through no fault of the agent's own request.
+    pub fn add_confirmed_wait(&self, past: Duration) {
+        let new = self.add_wait(past, Duration::ZERO);
+        self.state().confirmed += new;
+    }
+
+    /// Takes back time that was lost to the agent's own request, or was not spent waiting after all.
     pub fn remove_wait(&self, lost: Duration) {
         let mut state = self.state();
         state.lost = state.lost.saturating_sub(lost);

@@ -9,14 +9,49 @@ use drydock_core::{Cause, Failure};
 
 use crate::attempt::READ_TIMEOUT;
 use crate::call::{Call, CallContext, End};
+use crate::clock::Clock;
 use crate::control::{Finding, Shape};
 use crate::provider::Provider;
-use crate::provider_error::Kind;
+use crate::provider_error::{Kind, ProviderError};
 use crate::request::Request;
 use crate::sink::ResponseSink;
 
 /// An agent that gives a call up sooner than this was not kept waiting.
 pub const MIN_WAIT: Duration = Duration::from_secs(1);
+
+/// How a trial's calls stood when its agent stopped.
+pub struct TurnEnd {
+    pub last_call: Option<LastCall>,
+    /// The trial met a rate limit that its own calls may have used up.
+    pub caused_rate_limit: bool,
+    pub has_had_answer: bool,
+    /// The agent was waiting for room under the job's cost limit.
+    pub was_held_by_job_budget: bool,
+}
+
+impl TurnEnd {
+    /// Fails if the provider, or waiting for it, is to blame for how the turn ended.
+    pub async fn judge(self, provider: &Provider, clock: &Clock) -> Result<(), Failure> {
+        if self.was_held_by_job_budget {
+            return Err(Cause::ProviderOverloaded.because(
+                "the agent stopped while its call waited for room under the job's cost limit",
+            ));
+        }
+        if clock.waiting_used_up_turn() && !self.caused_rate_limit {
+            let seconds = clock.allowance.as_secs();
+            return Err(Cause::ProviderOverloaded.because(format!(
+                "the agent ran out of time, after over {seconds} s of waiting for the model"
+            )));
+        }
+        let Some(call) = self.last_call else { return Ok(()) };
+        call.judge(provider, self.caused_rate_limit).await?;
+        // An agent that has had an answer could pick a feature in order to stop the job.
+        if matches!(call.end, End::Refused(_)) && !self.has_had_answer {
+            provider.check_features(&call.request).await?;
+        }
+        Ok(())
+    }
+}
 
 /// A call from which the agent got no whole answer.
 pub struct LastCall {
@@ -28,9 +63,7 @@ pub struct LastCall {
 }
 
 impl LastCall {
-    /// Fails if the provider is to blame. `caused_rate_limit` says that this trial's own calls may
-    /// have used up the rate limit.
-    pub async fn judge(&self, provider: &Provider, caused_rate_limit: bool) -> Result<(), Failure> {
+    async fn judge(&self, provider: &Provider, caused_rate_limit: bool) -> Result<(), Failure> {
         let usual_limit = (self.duration * 2).min(READ_TIMEOUT) + provider.retry_timeout * 2;
         match &self.end {
             End::RequestFails | End::Failure(_) | End::Answered => Ok(()),
@@ -48,7 +81,7 @@ impl LastCall {
             }
             // A request that is only slow would be slow again.
             End::Silent(silence) => {
-                let problem = format!("no answer in {} s", silence.as_secs());
+                let problem = ProviderError::silence(*silence).message;
                 self.send_again(provider, *silence / 5, &problem).await?;
                 check(provider, Shape::SMALLEST).await
             }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::call::{End, Report};
 use crate::health::Traffic;
-use crate::last_call::LastCall;
+use crate::last_call::{LastCall, TurnEnd};
 use crate::provider_error::{Kind, ProviderError};
 use crate::request::Request;
 
@@ -32,18 +32,24 @@ pub struct Metered {
 pub struct Meter {
     pub metered: Metered,
     /// The latest call that gave the agent no answer, and when the agent found that out.
-    pub last_call: Option<(Instant, LastCall)>,
+    last_call: Option<(Instant, LastCall)>,
     /// When the agent began the latest call that was answered.
     last_answered: Option<Instant>,
     /// The agent has waited for other trials' calls to leave room under the job's cost limit, and
     /// has had no answer since.
     pub is_held_by_job_budget: bool,
     met_rate_limit: bool,
-    pub most_at_once: usize,
+    /// The most calls that the trial has had running at once.
+    most_at_once: usize,
     traffic: Traffic,
 }
 
 impl Meter {
+    /// Notes that a call has begun, and that `at_once` are running with it.
+    pub fn begin_call(&mut self, at_once: usize) {
+        self.most_at_once = self.most_at_once.max(at_once);
+    }
+
     /// Notes how a call that `began` then has ended.
     pub fn add_call(&mut self, request: &Request, began: Instant, end: End, report: &Report) {
         self.count_error(&report.errors);
@@ -69,7 +75,7 @@ impl Meter {
             End::GivenUp(error) => {
                 Some(format!("{}, and the agent stopped waiting", error.message))
             }
-            End::Silent(silence) => Some(format!("no answer in {} s", silence.as_secs())),
+            End::Silent(silence) => Some(ProviderError::silence(*silence).message),
             _ => None,
         };
         if cause.is_some() && self.last_answered.is_none_or(|began| began < failed) {
@@ -108,10 +114,16 @@ impl Meter {
         failures.last_error = Some(error.message.clone());
     }
 
-    /// Whether the trial met a rate limit that its own calls may have used up. `job` is the whole
-    /// job's traffic meanwhile.
-    pub fn caused_rate_limit(&self, job: Traffic) -> bool {
+    /// Takes what there is to judge once the agent has stopped. `job` is the whole job's traffic
+    /// since the trial began.
+    pub fn end_turn(&mut self, job: Traffic) -> TurnEnd {
         let took_most = self.traffic.bytes * 2 > job.bytes || self.traffic.calls * 2 > job.calls;
-        self.met_rate_limit && (took_most || self.most_at_once > MODEST_CONCURRENCY)
+        let was_heavy = took_most || self.most_at_once > MODEST_CONCURRENCY;
+        TurnEnd {
+            last_call: self.last_call.take().map(|(_, call)| call),
+            caused_rate_limit: self.met_rate_limit && was_heavy,
+            has_had_answer: self.metered.usage.calls > 0,
+            was_held_by_job_budget: std::mem::take(&mut self.is_held_by_job_budget),
+        }
     }
 }

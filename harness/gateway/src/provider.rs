@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::{KnownProvider, ModelConfig};
+use drydock_core::secret::MIN_KEY_BYTES;
+use drydock_core::{KnownProvider, ModelConfig, awake};
 use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use jiff::Timestamp;
 use reqwest::{Client, Response, Url, redirect};
@@ -23,8 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_TIMEOUT_VARIABLE: &str = "DRYDOCK_PROVIDER_TIMEOUT";
 /// Rate limits are mostly counted by the minute.
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(60);
-/// A shorter key is a placeholder such as `EMPTY`, and hiding it would garble answers.
-const MIN_SECRET_LENGTH: usize = 8;
+const MAX_RETRY_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Provider {
     client: Client,
@@ -144,15 +144,7 @@ impl Provider {
 }
 
 pub fn configured_retry_timeout() -> Result<Duration> {
-    let Some(text) = std::env::var_os(RETRY_TIMEOUT_VARIABLE).filter(|text| !text.is_empty())
-    else {
-        return Ok(DEFAULT_RETRY_TIMEOUT);
-    };
-    let seconds = text.to_str().and_then(|text| text.parse().ok());
-    let seconds = seconds.filter(|seconds| (1..=3600).contains(seconds));
-    let rule =
-        || format!("{RETRY_TIMEOUT_VARIABLE} must be a whole number of seconds from 1 to 3600");
-    seconds.map(Duration::from_secs).with_context(rule)
+    awake::configured_timeout(RETRY_TIMEOUT_VARIABLE, DEFAULT_RETRY_TIMEOUT, MAX_RETRY_TIMEOUT)
 }
 
 /// How long the provider asks its clients to wait. The header holds seconds or a date.
@@ -179,5 +171,5 @@ fn key_forms(key: &str) -> Vec<SecretString> {
     });
     let mut forms = vec![in_json.replace('/', r"\/"), in_json, key.into(), in_url.collect()];
     forms.dedup();
-    forms.into_iter().filter(|_| key.len() >= MIN_SECRET_LENGTH).map(Into::into).collect()
+    forms.into_iter().filter(|_| key.len() >= MIN_KEY_BYTES).map(Into::into).collect()
 }

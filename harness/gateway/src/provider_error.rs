@@ -44,6 +44,11 @@ pub enum Kind {
 }
 
 impl ProviderError {
+    /// The provider sent nothing for this long.
+    pub fn silence(length: Duration) -> Self {
+        Self::new(Kind::Transient, format!("no answer in {} s", length.as_secs()))
+    }
+
     /// An error that came without a reply.
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let message = message.into();

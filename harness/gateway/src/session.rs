@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
-use crate::billing::Billing;
+use crate::billing::job_limit_reached;
 use crate::budget::{Budget, Reservation};
 use crate::call::{Call, CallContext, End, Report};
 use crate::error::ApiError;
@@ -168,7 +168,7 @@ impl GatewaySession {
     async fn end_calls(&self) {
         let state = &*self.0;
         state.calls.close();
-        // A call that outlasts this is abandoned, and logs that itself.
+        // A call that outlasts this is abandoned.
         timeout(GRACE_PERIOD, state.calls.wait()).await.ok();
         std::mem::take(&mut *state.abandon.lock().unwrap_or_else(PoisonError::into_inner)).cancel();
         state.calls.wait().await;
@@ -193,30 +193,9 @@ impl GatewaySession {
             && !state.halted.is_cancelled()
         {
             let job_traffic = provider.health.traffic().since(state.earlier_traffic);
-            let caused_rate_limit = state.meter().caused_rate_limit(job_traffic);
-            let last_call = state.meter().last_call.take();
-            let has_had_answer = state.meter().metered.usage.calls > 0;
-            let was_held = std::mem::take(&mut state.meter().is_held_by_job_budget);
-            if was_held {
-                let message =
-                    "the agent stopped while its call waited for room under the job's cost limit";
-                state.halt(Cause::ProviderOverloaded.because(message));
-            } else if state.context.clock.waiting_used_up_turn() && !caused_rate_limit {
-                let seconds = state.context.clock.allowance.as_secs();
-                let message = format!(
-                    "the agent ran out of time, after over {seconds} s of waiting for the model"
-                );
-                state.halt(Cause::ProviderOverloaded.because(message));
-            } else if let Some((_, call)) = last_call {
-                let judged = async {
-                    call.judge(provider, caused_rate_limit).await?;
-                    // An agent that has had an answer could pick a feature in order to stop the job.
-                    if matches!(call.end, End::Refused(_)) && !has_had_answer {
-                        provider.check_features(&call.request).await?;
-                    }
-                    Ok(())
-                };
-                judged.await.unwrap_or_else(|failure| state.halt(failure));
+            let turn = state.meter().end_turn(job_traffic);
+            if let Err(failure) = turn.judge(provider, &state.context.clock).await {
+                state.halt(failure);
             }
         }
         self.metered().await
@@ -330,7 +309,7 @@ impl State {
             return Err(limit_error(limit, "--cost-limit (`cost_limit_usd`)"));
         };
         let Some(job) = self.wait_for_job_budget(cost).await else {
-            let failure = Billing::limit_reached(&self.job_budget);
+            let failure = job_limit_reached(&self.job_budget);
             self.halt(failure.clone());
             return Err(ApiError::Budget(failure.message));
         };
@@ -340,12 +319,11 @@ impl State {
     /// Reserves under the job's limit. Waiting for other trials' calls is off the agent's clock.
     async fn wait_for_job_budget(&self, cost: f64) -> Option<Reservation> {
         let waited = Stopwatch::start();
-        let clock = &self.context.clock;
         let count_waiting = async {
             loop {
                 tokio::time::sleep(BUDGET_TICK).await;
                 if self.calls.is_empty() {
-                    clock.answered(clock.add_wait(BUDGET_TICK, Duration::ZERO), Duration::ZERO);
+                    self.context.clock.add_confirmed_wait(BUDGET_TICK);
                     self.meter().is_held_by_job_budget |= waited.elapsed() >= MIN_WAIT;
                 }
             }
@@ -398,9 +376,7 @@ impl State {
         sink: ResponseSink,
     ) -> Report {
         let began = Instant::now();
-        let at_once = MAX_CALLS_AT_ONCE - self.call_slots.available_permits();
-        let most_at_once = self.meter().most_at_once.max(at_once);
-        self.meter().most_at_once = most_at_once;
+        self.meter().begin_call(MAX_CALLS_AT_ONCE - self.call_slots.available_permits());
         let call = Call::new(provider, &self.context, request, sink);
         let (end, mut report) = call.run(self.abandon().cancelled_owned()).await;
         match &end {

@@ -11,6 +11,9 @@ use drydock_bridge::{Data, Defaults};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+/// The longest that [`AwaitStartUp`] waits for the entrypoint to hand over to its command.
+pub const MAX_START_UP: Duration = Duration::from_secs(60);
+
 /// A method of the guest. The implementing type holds the method's parameters.
 pub trait GuestMethod: Serialize + DeserializeOwned {
     /// Its name on the wire.
@@ -31,6 +34,8 @@ macro_rules! guest_methods {
 guest_methods! {
     "guest.interfaces": Interfaces -> Vec<String>,
     "guest.configure": Configure -> (),
+    "guest.name_host": NameHost -> (),
+    "guest.start_up": AwaitStartUp -> StartUp,
     "guest.entrypoint": AwaitEntrypoint -> Option<EntrypointExit>,
     "guest.admit": BeginTurn -> (),
     "guest.halt": StopCommands -> (),
@@ -38,6 +43,7 @@ guest_methods! {
     "guest.watch_disk": WatchDisk -> ResourceReading,
     "guest.listen": Listen -> u16,
     "guest.accept": Accept -> Received,
+    "guest.dial": Dial -> Received,
     "guest.receive": Receive -> Received,
     "guest.send": Transmit -> (),
 }
@@ -53,10 +59,46 @@ pub struct Configure {
     pub defaults: Defaults,
     /// Folders to make if they are missing. Every user may write to them.
     pub folders: Vec<String>,
+    /// Folders that every user may write to, even if the image has them with another mode.
+    pub log_folders: Vec<String>,
     /// A program to start and leave running.
-    pub entrypoint: Vec<String>,
+    pub start: Option<StartCommand>,
     /// Empty the capability bounding set, so that the guest's children cannot gain any capability.
     pub drop_capabilities: bool,
+    /// Capabilities, such as `SETUID`, that the container has only for the guest's own use.
+    pub withheld_capabilities: Vec<String>,
+}
+
+/// The container's own program, which would be PID 1 under Docker. It is `entrypoint` followed by
+/// `command`, and either may be empty.
+#[derive(Serialize, Deserialize)]
+pub struct StartCommand {
+    /// As in a Dockerfile's `ENTRYPOINT`.
+    pub entrypoint: Vec<String>,
+    /// As in a Dockerfile's `CMD`.
+    pub command: Vec<String>,
+    /// The folder that it starts in.
+    pub folder: String,
+}
+
+/// Makes the container's host name resolve. [`Configure`] does so too, but the engine rewrites
+/// `/etc/hosts` when the container's network changes.
+#[derive(Serialize, Deserialize)]
+pub struct NameHost {}
+
+/// Waits until the [`StartCommand`] has set the container up. It is sent before an agent begins.
+#[derive(Serialize, Deserialize)]
+pub struct AwaitStartUp {}
+
+/// How the wait for a container's start-up ended.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum StartUp {
+    /// The container is set up.
+    Done,
+    /// The entrypoint has exited with an error.
+    Failed,
+    /// The entrypoint has not handed over to its command within [`MAX_START_UP`].
+    Unfinished,
 }
 
 /// Waits for the entrypoint to exit.
@@ -75,6 +117,8 @@ pub struct EntrypointExit {
     pub output: String,
     /// How long it ran.
     pub lifetime: Duration,
+    /// It had ended when [`AwaitStartUp`] did, so no agent can have caused that.
+    pub at_start_up: bool,
 }
 
 /// Begins the agent's turn. Processes that start and files that change from now on are attributed
@@ -197,6 +241,13 @@ pub struct Listen {
 pub struct Accept {
     /// The listener's port.
     pub port: u16,
+}
+
+/// Opens a connection from inside the container.
+#[derive(Serialize, Deserialize)]
+pub struct Dial {
+    /// Where to.
+    pub address: std::net::SocketAddr,
 }
 
 /// Waits for bytes from a connection.

@@ -4,14 +4,17 @@
 //!
 //! | module | reads | start at |
 //! | --- | --- | --- |
-//! | [`task`] | a task's folder, in Harbor's format | [`task::discover`], [`task::Task::load`] |
+//! | [`dataset`] | folders of tasks, registries and manifests | [`dataset::TaskSelection`] |
+//! | [`task`] | a task's folder, in Harbor's format | [`task::Task::load`] |
 //! | [`submission`] | an agent's folder, ZIP or repository | [`submission::Submission::load`] |
 //! | [`challenge`] | `challenge.toml` and its folder of submissions | [`challenge::intake`] |
 //! | [`variables`] | the environment, `--env-file` and `.env` | [`variables::VariableSources`] |
 //! | [`withheld`] | the fingerprints that a job stores for its secrets | [`withheld::without_secrets`] |
 //! | [`git`] | one commit of a repository | [`git::checkout`] |
 
+mod cache;
 pub mod challenge;
+pub mod dataset;
 mod files;
 pub mod git;
 pub mod submission;

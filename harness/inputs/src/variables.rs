@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
-use drydock_core::secret::{self, Secret, WITHHELD};
+use anyhow::{Result, anyhow, ensure};
+use drydock_core::secret::{self, MIN_KEY_BYTES, Secret, WITHHELD};
 use drydock_core::{Variables, text};
 
 use crate::withheld::fail_with;
-
-/// A provider's key that is shorter is a placeholder, such as `EMPTY` or `ollama`.
-const MIN_KEY_BYTES: usize = 8;
 
 /// Where values come from. `--env-file` is tried first, then drydock's own environment, and then
 /// the `.env` beside the settings file.
@@ -44,6 +41,11 @@ impl VariableSources {
         names.filter(is_local).map(str::to_owned).collect()
     }
 
+    /// Whether `value` is a `${NAME}` with no default, for a variable that is not set.
+    pub fn lacks(&self, value: &str) -> bool {
+        matches!(parse_reference(value), Some((name, None)) if self.get(name).is_none())
+    }
+
     /// The provider's key, which is in the variable `name`. It is redacted from now on.
     pub fn key(&self, name: &str) -> Option<String> {
         let key = self.get(name)?;
@@ -68,6 +70,34 @@ impl VariableSources {
     /// Like [`Self::fill`], for one of a task's tables. A task cannot ask for a withheld value.
     pub fn fill_for_task(&self, variables: &Variables) -> Result<Variables> {
         self.fill_with(variables, |_, written| Ok(written.to_owned()))
+    }
+
+    /// Fills in each `${NAME}` and `${NAME:-default}` anywhere in the value of the HTTP header
+    /// `header`. The names that need consent, as in [`Self::wanted`], are added to `wanted`.
+    pub fn fill_header(
+        &self,
+        header: &str,
+        value: &str,
+        wanted: &mut BTreeSet<String>,
+    ) -> Result<String> {
+        let mut filled = String::new();
+        let mut rest = value;
+        while let Some(start) = rest.find("${") {
+            let end = rest[start..].find('}').map_or(rest.len(), |end| start + end + 1);
+            let reference = &rest[start..end];
+            ensure!(
+                parse_reference(reference).is_some(),
+                "the header {header} has a malformed ${{NAME}}"
+            );
+            let table = Variables::from([(header.to_owned(), reference.to_owned())]);
+            wanted.extend(self.wanted(&table));
+            filled += &rest[..start];
+            filled.extend(self.fill_for_task(&table)?.into_values());
+            rest = &rest[end..];
+        }
+        filled += rest;
+        ensure!(!filled.contains(['\r', '\n']), "the header {header} would hold a line break");
+        Ok(filled)
     }
 
     /// `literal` gives the value of what is written out: a plain value, or a default.
@@ -125,7 +155,10 @@ pub(crate) fn parse_reference(value: &str) -> Option<(&str, Option<&str>)> {
     let inside = value.strip_prefix("${")?.strip_suffix('}')?;
     let (name, default) = inside.split_once(":-").unzip();
     let name = name.unwrap_or(inside);
-    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    // Harbor takes any text for a name. Without a default, text such as `${a[0]}` is more likely
+    // meant for a shell, and is left as it is.
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_name = !name.is_empty() && (is_plain || default.is_some() && !name.contains(['}', ':']));
     is_name.then_some((name, default))
 }
 
@@ -147,4 +180,18 @@ pub fn read_env_file(path: &Path) -> Result<Variables> {
         }
         anyhow!("{place}: expected NAME=value, with quotes round a value that has spaces")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_is_filled_wherever_it_names_a_variable() {
+        let env_file = [("ID", "${X}"), ("LINES", "a\nb")].map(|(k, v)| (k.into(), v.into()));
+        let sources = VariableSources { env_file: env_file.into(), dotenv: Variables::new() };
+        let fill = |value| sources.fill_header("Via", value, &mut BTreeSet::new()).ok();
+        assert_eq!(fill("a ${ID}:${NOT_SET:-b} $c").as_deref(), Some("a ${X}:b $c"));
+        assert_eq!(["${NOT_SET}", "${ID", "${}", "${LINES}"].map(fill), [const { None }; 4]);
+    }
 }

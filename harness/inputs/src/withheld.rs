@@ -122,7 +122,7 @@ impl VariableSources {
 }
 
 /// One error that lists all the `messages`, if there are any.
-pub(crate) fn fail_with(messages: Vec<String>) -> Result<()> {
+pub fn fail_with(messages: Vec<String>) -> Result<()> {
     ensure!(messages.is_empty(), "{}", messages.join("\nerror: "));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use drydock_core::stats::{Interval, sign_test};
 use drydock_core::text::{closest, count};
-use drydock_core::{IntakeResult, JobResults, Roster, TIE, leaderboard, mean};
+use drydock_core::{IntakeResult, JobResults, Roster, TIE, leaderboard, list_rewards, mean};
 use serde::Serialize;
 
 use crate::json::pretty;
@@ -38,6 +38,14 @@ impl<'a> Side<'a> {
                 participants(roster)
             ),
         };
+        let mut records = results.trials_of(entry).iter().flat_map(|trial| &trial.record);
+        // Leaving such tasks out would keep only those that an agent passed or failed outright.
+        if let Some(record) = records.find(|record| record.lacks_single_reward()) {
+            let (task, written) = (&record.task, list_rewards(&record.rewards));
+            bail!(
+                "{name} has no single reward on {task}, but {written}; choose one with --reward-key"
+            );
+        }
         let tasks = by_task(results.trials_of(entry)).map(|trials| {
             let task = &results.plan.tasks[trials[0].planned.task];
             (&*task.name, (&*task.hash, results.score_of(trials)))

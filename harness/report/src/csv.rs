@@ -6,6 +6,7 @@ use anyhow::Result;
 use drydock_core::JobResults;
 
 use crate::json::{TrialRow, trial_rows};
+use crate::rewards::MAX_KEYS;
 use crate::summary::LeaderboardRow;
 use crate::text::{flag_names, one_line};
 
@@ -31,8 +32,16 @@ pub fn trials(results: &JobResults) -> Result<String> {
         ("dir", |row| text(row.dir.as_deref())),
     ];
     let columns = &columns[if results.plan.challenge.is_some() { 0 } else { 2 }..];
-    let rows = trial_rows(results).map(|row| columns.iter().map(|(_, cell)| cell(&row)).collect());
-    write(columns.iter().map(|(heading, _)| heading.to_string()).collect(), rows)
+    // Where there is no single reward, each of the numbers that the tests wrote gets a column.
+    let lacking = results.records().filter(|record| record.lacks_single_reward());
+    let keys: BTreeSet<_> = lacking.flat_map(|record| record.rewards.keys()).collect();
+    let keys = || keys.iter().take(MAX_KEYS);
+    let header = columns.iter().map(|(heading, _)| heading.to_string());
+    let rows = trial_rows(results).map(|row| {
+        let rewards = keys().map(|key| optional(row.rewards.get(*key)));
+        columns.iter().map(|(_, cell)| cell(&row)).chain(rewards).collect()
+    });
+    write(header.chain(keys().map(|key| format!("reward:{}", one_line(key)))).collect(), rows)
 }
 
 pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {

@@ -1,9 +1,12 @@
 //! The JSON that `--json` prints. Programs depend on it: keys may be added, never changed.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use drydock_core::{AgentStop, Flag, JobResults, Status, why};
 use serde::Serialize;
 
+use crate::rewards;
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::owners;
 
@@ -13,6 +16,10 @@ struct Job<'a> {
     job: String,
     complete: bool,
     score: Option<f64>,
+    /// Each key's own mean.
+    rewards: BTreeMap<String, f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reward_advice: Option<String>,
     spent_usd: Option<f64>,
     estimated_usd: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,6 +40,7 @@ pub struct TrialRow<'a> {
     pub status: Status,
     pub agent_stop: Option<AgentStop>,
     pub reward: Option<f64>,
+    pub rewards: &'a BTreeMap<String, f64>,
     pub flags: Vec<Flag>,
     pub input_tokens: u64,
     pub cached_tokens: u64,
@@ -51,6 +59,8 @@ pub fn json(results: &JobResults) -> Result<String> {
         job: results.path.display().to_string(),
         complete: results.is_complete(),
         score: results.score(),
+        rewards: rewards::means(results),
+        reward_advice: rewards::reward_advice(results),
         spent_usd: results.spending().map(|it| it.spent_usd),
         estimated_usd: results.spending().map(|it| it.estimated_usd),
         summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
@@ -60,6 +70,7 @@ pub fn json(results: &JobResults) -> Result<String> {
 }
 
 pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
+    static NO_REWARDS: BTreeMap<String, f64> = BTreeMap::new();
     let owners = owners(results);
     results.trials.iter().map(move |trial| {
         let owner = owners[trial.planned.entry];
@@ -73,6 +84,7 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
             status: record.map_or(Status::Cancelled, |record| record.status),
             agent_stop: record.and_then(|record| record.agent_stop),
             reward: record.and_then(|record| record.reward),
+            rewards: record.map_or(&NO_REWARDS, |record| &record.rewards),
             flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
             input_tokens: usage.input_tokens,
             cached_tokens: usage.cached_tokens,

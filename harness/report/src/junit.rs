@@ -32,7 +32,7 @@ fn test_case(results: &JobResults, agent: &str, trial: &StoredTrial) -> TestCase
     let mut status = match outcome {
         Outcome::Passed => TestCaseStatus::success(),
         Outcome::Unfinished => TestCaseStatus::skipped(),
-        Outcome::TaskFault | Outcome::InfraError => {
+        Outcome::TaskFault | Outcome::InfraError | Outcome::NoSingleReward => {
             TestCaseStatus::non_success(NonSuccessKind::Error)
         }
         _ => TestCaseStatus::non_success(NonSuccessKind::Failure),

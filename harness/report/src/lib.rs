@@ -14,6 +14,7 @@ mod junit;
 mod markdown;
 mod outcome;
 mod public;
+mod rewards;
 mod sheet;
 mod summary;
 mod table;
@@ -26,6 +27,7 @@ use drydock_core::{JobResults, StoredTrial, write_whole};
 pub use self::compare::{Comparison, Side};
 use self::html::Details;
 pub use self::json::json;
+pub use self::rewards::reward_advice;
 pub use self::table::table;
 pub use self::text::duration;
 

@@ -2,6 +2,7 @@
 
 use drydock_core::JobResults;
 
+use crate::rewards;
 use crate::sheet::{self, Sheet};
 use crate::summary::standings;
 use crate::text::{one_line, paragraphs, title};
@@ -15,7 +16,13 @@ pub fn markdown(results: &JobResults) -> String {
         sheet::trials(results)
     };
     let heading = format!("## {}", escape(&title(results)));
-    paragraphs([heading, sheet::headline(results), draw(&scores), draw(&sheet::causes(results))])
+    // The advice names tasks and keys, which the rest of the headline does not.
+    let mut headline = sheet::headline(results);
+    if let Some(advice) = rewards::reward_advice(results) {
+        headline = headline.replace(&advice, &escape(&advice));
+    }
+    let tables = [rewards::sheet(results), scores, sheet::causes(results)];
+    paragraphs([heading, headline].into_iter().chain(tables.iter().map(draw)))
 }
 
 fn draw(sheet: &Sheet) -> String {

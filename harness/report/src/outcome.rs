@@ -10,6 +10,8 @@ pub enum Outcome {
     Passed,
     PartlyPassed,
     TestsFailed,
+    /// The tests wrote several numbers, and nothing says which of them decides.
+    NoSingleReward,
     /// The agent did not finish, and its work did not pass.
     Stopped(AgentStop),
     NoReward,
@@ -28,6 +30,7 @@ impl Outcome {
             _ if record.blame == Some(Blame::Task) => Self::TaskFault,
             (Status::InfraError, _) => Self::InfraError,
             (Status::SandboxLost, _) => Self::SandboxLost,
+            (Status::Graded, _) if record.reward.is_none() => Self::NoSingleReward,
             (Status::Graded, _) if record.reward >= Some(full) => Self::Passed,
             (_, Some(stop)) if stop != AgentStop::Finished => Self::Stopped(stop),
             (Status::NoReward, _) => Self::NoReward,
@@ -37,7 +40,7 @@ impl Outcome {
     }
 
     pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Passed | Self::Unfinished)
+        !matches!(self, Self::Passed | Self::NoSingleReward | Self::Unfinished)
     }
 
     pub fn label(self) -> &'static str {
@@ -50,6 +53,7 @@ impl Outcome {
             Self::Stopped(AgentStop::LoadFailed) => "agent did not load",
             Self::Stopped(AgentStop::OutOfMemory) => "agent out of memory",
             Self::Stopped(AgentStop::Budget) => "budget spent",
+            Self::NoSingleReward => "no single reward",
             Self::NoReward => "no reward",
             Self::SandboxLost => "sandbox lost",
             Self::TaskFault => "task cannot run",

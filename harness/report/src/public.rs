@@ -13,6 +13,7 @@ pub fn redact(results: &mut JobResults) {
         record.call_failures.last_error = None;
         record.limits_reached.clear();
         record.rewards.clear();
+        record.steps.clear();
         record.flags.values_mut().for_each(Vec::clear);
     }
     let Some(roster) = &mut results.plan.challenge else { return };

@@ -6,6 +6,7 @@ use drydock_core::text::count;
 use drydock_core::{JobResults, Spending, StoredTrial};
 
 use crate::outcome::{Outcome, failures};
+use crate::rewards::reward_advice;
 use crate::summary::{LeaderboardRow, Summary, by_task};
 use crate::text::{dollars, duration, entry_names, interval_text, list_names, score_text};
 
@@ -121,8 +122,8 @@ pub fn headline(results: &JobResults) -> String {
     let retries = results.records().filter(|record| record.retries > 0).count();
     let retries =
         (retries > 0).then(|| format!("{} ran again after a fault.", count(retries, "trial")));
-    Vec::from_iter([verdict(results)].into_iter().chain(call_failures(results)).chain(retries))
-        .join(" ")
+    let remarks = [reward_advice(results), call_failures(results), retries];
+    Vec::from_iter([verdict(results)].into_iter().chain(remarks.into_iter().flatten())).join(" ")
 }
 
 /// Such as "Model calls: 12 retried, 1 failed; agents got 34 s back for waiting."
@@ -156,7 +157,7 @@ fn cost(results: &JobResults) -> Option<String> {
 fn verdict(results: &JobResults) -> String {
     let trials = count(results.trials.len(), "trial");
     let cost = cost(results).unwrap_or_default();
-    let missing = results.trials.iter().filter(|trial| trial.points().is_none()).count();
+    let missing = results.trials.iter().filter(|trial| !trial.is_settled()).count();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {
             Some(_) if results.plan.unchecked() > 0 => {
@@ -168,6 +169,7 @@ fn verdict(results: &JobResults) -> String {
                 format!("Judged {submissions} in {trials}{cost}.")
             }
             Some(_) => format!("The ranking is not final: {missing} of {trials} unfinished{cost}."),
+            None if missing == 0 => format!("No score over {trials}{cost}."),
             None => format!("No score yet: {missing} of {trials} unfinished{cost}."),
         };
     };

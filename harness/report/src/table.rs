@@ -1,11 +1,14 @@
 //! The summary for a terminal: the scores, what failed, what to do next and where to look.
 
+use std::collections::BTreeMap;
+
 use comfy_table::{CellAlignment, Table, presets};
 use drydock_core::text::{count, shorten};
 use drydock_core::{AgentStop, Blame, JobResults, Standing, Status, StoredTrial, why};
 
 use crate::html::PAGE_FILE;
 use crate::outcome::Outcome;
+use crate::rewards;
 use crate::sheet::{self, Sheet};
 use crate::summary::{LeaderboardRow, standings};
 use crate::text::{lines, one_line, paragraphs};
@@ -22,7 +25,8 @@ pub fn table(results: &JobResults) -> String {
     if results.plan.challenge.is_some() {
         let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
         let remarks = lines(standings.iter().filter_map(remark));
-        return paragraphs([board, remarks, draw(&sheet::causes(results)), ending]);
+        let causes = draw(&sheet::causes(results));
+        return paragraphs([board, remarks, causes, infra_errors(results), ending]);
     }
     let mut notes =
         results.trials.iter().map(|trial| note(results, trial)).filter(|it| !it.is_empty());
@@ -32,7 +36,8 @@ pub fn table(results: &JobResults) -> String {
         shown.push(format!("… and {more} more"));
         causes = draw(&sheet::causes(results));
     }
-    paragraphs([draw(&sheet::trials(results)), lines(shown), causes, ending])
+    let means = draw(&rewards::sheet(results));
+    paragraphs([draw(&sheet::trials(results)), lines(shown), causes, means, ending])
 }
 
 pub fn draw(sheet: &Sheet) -> String {
@@ -55,6 +60,22 @@ pub fn draw(sheet: &Sheet) -> String {
 
 fn remark(LeaderboardRow { row, .. }: &LeaderboardRow) -> Option<String> {
     Some(format!("{} ({}): {}", row.submission, row.status, row.reason.as_ref()?))
+}
+
+/// Why trials could not be scored, with one line for those of a task that have the same reason.
+fn infra_errors(results: &JobResults) -> String {
+    let mut counts = BTreeMap::new();
+    for record in results.records().filter(|record| record.status == Status::InfraError) {
+        if let Some(reason) = why(record) {
+            *counts.entry((&record.task, reason)).or_insert(0) += 1;
+        }
+    }
+    let more = counts.len().saturating_sub(MAX_NOTES);
+    let shown = counts
+        .into_iter()
+        .take(MAX_NOTES)
+        .map(|((task, reason), trials)| format!("{task} ({}): {reason}", count(trials, "trial")));
+    lines(shown.chain((more > 0).then(|| format!("… and {more} more"))))
 }
 
 /// The lines that say why a trial failed or was flagged, and which log says more. There are none

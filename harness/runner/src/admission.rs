@@ -68,8 +68,8 @@ impl Admission {
         acquire.await
     }
 
-    /// Admits a trial that was crowded. With `RetryShare::Double`, it takes the place of as many trials as
-    /// would use twice its share of the machine.
+    /// Admits a trial that was crowded. With [`RetryShare::Double`], it takes the place of as many
+    /// trials as would use twice its share of the machine.
     pub async fn admit_with(&self, limits: Limits, room: RetryShare) -> Permits<'_> {
         let share = match (room, self.machine) {
             (RetryShare::Double, Some(machine)) => {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use drydock_sandbox::images::Images;
 use futures_util::future::{join_all, join3};
 
 use crate::agent::{self, AgentImage};
@@ -19,9 +20,12 @@ pub struct BuiltImages {
     pub failures: BTreeSet<String>,
 }
 
-pub async fn build_images(inputs: &JobInputs, connection: &Connection) -> BuiltImages {
+pub async fn build_images(
+    inputs: &JobInputs,
+    connection: &Connection,
+    images: &Images,
+) -> BuiltImages {
     let Connection { engine, options, .. } = connection;
-    let images = connection.images();
     let agents = match &inputs.work {
         Work::Run(agents) => agents.as_slice(),
         Work::Regrade(_) => &[],
@@ -31,8 +35,8 @@ pub async fn build_images(inputs: &JobInputs, connection: &Connection) -> BuiltI
         let Some(registry) = engine.registry() else { return Ok(()) };
         registry.guest().await.map(drop)
     };
-    let of_tasks = join_all(inputs.tasks.iter().map(|task| TrialImages::get(&images, task, None)));
-    let of_agents = join_all(agents.iter().map(|agent| agent::image(agent, &images)));
+    let of_tasks = join_all(inputs.tasks.iter().map(|task| TrialImages::get(images, task, None)));
+    let of_agents = join_all(agents.iter().map(|agent| agent::image(agent, images)));
     let built = options.cancel.run_until_cancelled(join3(guest, of_tasks, of_agents)).await;
     engine.wait_for_background().await;
 

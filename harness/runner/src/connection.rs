@@ -1,33 +1,49 @@
 //! Connects to engines, and holds what the jobs on one engine share.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use drydock_core::{Event, Placement};
+use drydock_core::{Event, OrLog, Placement};
 use drydock_inputs::task::Task;
+use drydock_sandbox::downloads::DownloadCache;
 use drydock_sandbox::images::{ImageCache, Images};
 use drydock_sandbox::{Features, NoEngine, SharedEngine, configured_timeout, engine_kind};
 use tokio::sync::Mutex;
 
 use crate::admission::Admission;
+use crate::load::UnusableTasks;
 use crate::request::RunOptions;
 
-/// One request's use of an engine that has answered. All but `options` is shared with the other
-/// requests on that engine.
+/// One request's use of an engine that has answered. All but `options` and `downloads` is shared
+/// with the other requests on that engine.
 #[derive(Clone)]
 pub struct Connection {
     pub options: RunOptions,
+    pub downloads: Arc<DownloadCache>,
     pub placement: Placement,
     pub engine: SharedEngine,
     pub admission: Arc<Admission>,
     image_cache: Arc<ImageCache>,
 }
 
+/// What the requests on one engine share.
+#[derive(Clone)]
+struct Shared {
+    placement: Placement,
+    engine: SharedEngine,
+    admission: Arc<Admission>,
+    image_cache: Arc<ImageCache>,
+}
+
 impl Connection {
     /// The engine's images, as this request sees them.
     pub fn images(&self) -> Images {
-        Images::new(self.image_cache.clone(), self.options.events.clone(), self.options.force_build)
+        let RunOptions { events, force_build, offline, .. } = &self.options;
+        let mut images = Images::new(self.image_cache.clone(), events.clone(), *force_build);
+        images.offline = *offline;
+        images
     }
 }
 
@@ -36,7 +52,7 @@ impl Connection {
 pub struct Connections {
     pub placement: Placement,
     concurrency: Option<NonZeroU32>,
-    open: Mutex<Vec<Connection>>,
+    open: Mutex<Vec<Shared>>,
 }
 
 impl Connections {
@@ -48,10 +64,10 @@ impl Connections {
         Self { open: Mutex::new(vec![self.share(self.placement.clone(), engine)]), ..self }
     }
 
-    fn share(&self, placement: Placement, engine: SharedEngine) -> Connection {
+    fn share(&self, placement: Placement, engine: SharedEngine) -> Shared {
         let admission = Arc::new(Admission::new(self.concurrency, engine.capabilities().machine));
         let image_cache = ImageCache::new(engine.clone());
-        Connection { options: RunOptions::default(), placement, engine, admission, image_cache }
+        Shared { placement, engine, admission, image_cache }
     }
 
     /// Connects, unless the engine lacks something that `tasks` or `options` need. `earlier` is
@@ -67,14 +83,9 @@ impl Connections {
         let kind = engine_kind(&placement)?;
         check_features(kind.check(&placement)?, tasks, &options)?;
 
-        let mut open = self.open.lock().await;
-        let index = open.iter().position(|it| it.placement == placement).unwrap_or(open.len());
-        if index == open.len() {
-            let engine = kind.connect(&placement).await.map_err(NoEngine)?;
-            open.push(self.share(placement, engine));
-        }
+        let shared = self.connect(placement).await?;
         // The engine that answered may have fewer features than its kind: Podman has no Compose.
-        let capabilities = open[index].engine.capabilities();
+        let capabilities = shared.engine.capabilities();
         check_features(capabilities.features, tasks, &options)?;
         for limit in &capabilities.unenforced_limits {
             options.events.warn(format!(
@@ -83,7 +94,41 @@ impl Connections {
         }
         tracing::info!("connected to {}", capabilities.features.product);
         options.events.send(Event::Connected);
-        Ok(Connection { options, ..open[index].clone() })
+        let Shared { placement, engine, admission, image_cache } = shared;
+        let downloads = DownloadCache::open(options.offline)?;
+        Ok(Connection { options, downloads, placement, engine, admission, image_cache })
+    }
+
+    async fn connect(&self, placement: Placement) -> Result<Shared> {
+        let mut open = self.open.lock().await;
+        let index = open.iter().position(|it| it.placement == placement).unwrap_or(open.len());
+        if index == open.len() {
+            let engine = engine_kind(&placement)?.connect(&placement).await.map_err(NoEngine)?;
+            open.push(self.share(placement, engine));
+        }
+        Ok(open[index].clone())
+    }
+
+    /// If `outcome` is a refusal of tasks, adds the tasks that the engine would refuse next, so that
+    /// one more try is enough. `has_filter` says whether the user can leave tasks out with flags.
+    pub async fn complete_refusal<T>(&self, mut outcome: Result<T>, has_filter: bool) -> Result<T> {
+        if let Err(error) = &mut outcome
+            && let Some(unusable) = error.downcast_mut::<UnusableTasks>()
+            && unusable.others_use_compose()
+            && let Some(features) = self.features().await.or_log("asking what the engine can do")
+            && !features.compose
+        {
+            unusable.add_compose_users(features.product);
+        }
+        if has_filter { outcome.map_err(UnusableTasks::with_flags) } else { outcome }
+    }
+
+    async fn features(&self) -> Result<Features> {
+        let of_kind = engine_kind(&self.placement)?.check(&self.placement)?;
+        if !of_kind.compose {
+            return Ok(of_kind);
+        }
+        Ok(self.connect(self.placement.clone()).await?.engine.capabilities().features)
     }
 }
 
@@ -93,12 +138,10 @@ fn check_features(features: Features, tasks: &[Task], options: &RunOptions) -> R
         features.commit || !options.keep,
         "--keep is not supported on {product}, which cannot save a container"
     );
-    let uses_compose = |task: &&Task| {
-        let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
-        verifiers.chain([&task.environment]).any(|environment| environment.compose.is_some())
-    };
-    let names: Vec<_> = tasks.iter().filter(uses_compose).map(|task| &*task.name).collect();
-    let refusal = format!("Docker Compose is not supported on {product}, and these tasks use it");
-    ensure!(features.compose || names.is_empty(), "{refusal}: {}", names.join(", "));
+    let mut unusable = UnusableTasks::new(BTreeMap::new(), tasks);
+    if !features.compose {
+        unusable.add_compose_users(product);
+    }
+    ensure!(unusable.is_empty(), unusable);
     Ok(())
 }

@@ -5,16 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use drydock_core::host::{self, Command};
 use drydock_core::{Event, JobFolder, JobResults, Placement, Spending};
 
-use drydock_inputs::task::Filter;
+use drydock_inputs::dataset::Filter;
 use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
 
 use crate::build_images::{BuiltImages, build_images};
-use crate::connection::Connections;
-use crate::job::Job;
+use crate::connection::{Connection, Connections};
+use crate::fetch::{FetchOutcome, fetch};
+use crate::job::{Job, JobInputs};
 use crate::load::{self, load};
 use crate::request::{CheckTasks, Request, RunOptions};
 use crate::schedule::{JobOutcome, run_job};
@@ -49,7 +50,9 @@ impl Harness {
     /// [`NoEngine`](crate::NoEngine), a [`ChallengeError`](crate::ChallengeError), or a job folder
     /// that cannot be written.
     pub async fn run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
-        log::in_job(self.load_and_run(request, options)).await
+        let has_filter = matches!(request, Request::Run(_));
+        let outcome = log::in_job(self.load_and_run(request, options)).await;
+        self.connections.complete_refusal(outcome, has_filter).await
     }
 
     async fn load_and_run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
@@ -61,9 +64,7 @@ impl Harness {
         let spending = target.existing().map(Spending::read).transpose()?.flatten();
         let mut job = Job::new(inputs, spending.unwrap_or_default().spent_usd)?;
         let connection = self.connections.get(&job.tasks, &job.plan.cluster, options).await?;
-        if let Request::Batch(batch) = &request {
-            check_for_challenge(&mut job, &batch.destination.jobs_dir, &connection).await?;
-        }
+        check_for_challenge(&mut job, &request, &connection).await?;
         let folder = existing.map_or_else(|| target.open(), Ok)?;
         let events = connection.options.events.clone();
         let announce = |count| events.send(Event::TrialsPlanned { count: Some(count) });
@@ -81,9 +82,39 @@ impl Harness {
 
     /// Finds, pulls or builds every image that a request needs, and runs no trial.
     pub async fn build_images(&self, request: Request, options: RunOptions) -> Result<BuiltImages> {
-        let inputs = load(&request, &options).await?;
-        let connection = self.connections.get(&inputs.tasks, &inputs.plan.cluster, options).await?;
-        Ok(build_images(&inputs, &connection).await)
+        let inputs = load(&request, &options).await;
+        let (inputs, connection) = self.connect_for(&request, inputs, options).await?;
+        Ok(build_images(&inputs, &connection, &connection.images()).await)
+    }
+
+    /// Gets ready all that a request needs to run offline: its images, and the records of its
+    /// tests' downloads. With `refresh`, those records are made anew.
+    pub async fn fetch(
+        &self,
+        request: Request,
+        refresh: bool,
+        options: RunOptions,
+    ) -> Result<FetchOutcome> {
+        ensure!(!options.offline, "nothing can be fetched offline");
+        let inputs = load::load_for_fetch(&request, &options).await;
+        let (inputs, connection) = self.connect_for(&request, inputs, options).await?;
+        fetch(inputs, refresh, &connection).await
+    }
+
+    /// Connects to the engine for the inputs of `request`, or completes their refusal.
+    async fn connect_for(
+        &self,
+        request: &Request,
+        inputs: Result<JobInputs>,
+        options: RunOptions,
+    ) -> Result<(JobInputs, Connection)> {
+        let both = async {
+            let inputs = inputs?;
+            let connection =
+                self.connections.get(&inputs.tasks, &inputs.plan.cluster, options).await?;
+            Ok((inputs, connection))
+        };
+        self.connections.complete_refusal(both.await, matches!(request, Request::Run(_))).await
     }
 
     /// Checks tasks, as `drydock task check` does.

@@ -10,6 +10,7 @@ use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
 use crate::agent::{self, Agent};
+use crate::trial::References;
 
 /// What a job's trials do.
 pub enum Work {
@@ -41,6 +42,10 @@ pub struct Job {
     pub gateway: Option<Gateway>,
     /// The variables for the tests, with their secrets filled in.
     pub verifier_env: Secret<Variables>,
+    /// For each task, what its reference runs have shown.
+    pub references: Vec<References>,
+    /// It makes its tasks' records anew, beside those that are in use.
+    pub refreshes_records: bool,
     /// The hash of the plan's settings, which every trial's record repeats.
     pub settings_hash: String,
 }
@@ -59,7 +64,18 @@ impl Job {
         };
         let verifier_env = given_verifier_env.as_ref().unwrap_or(&plan.settings.verifier_env);
         let verifier_env = variables.fill(verifier_env)?;
-        Ok(Self { settings_hash: plan.settings.hash(), plan, tasks, work, gateway, verifier_env })
+        let references = tasks.iter().map(|_| References::default()).collect();
+        let settings_hash = plan.settings.hash();
+        Ok(Self {
+            settings_hash,
+            plan,
+            tasks,
+            work,
+            gateway,
+            verifier_env,
+            references,
+            refreshes_records: false,
+        })
     }
 
     /// Copies the code of the job's agents into its folder, for `resume`.

@@ -20,6 +20,7 @@ mod blocking;
 mod build_images;
 mod connection;
 mod copy;
+mod fetch;
 mod harness;
 mod job;
 mod load;
@@ -33,13 +34,18 @@ mod trial;
 pub use drydock_core::{Event, Events};
 pub use drydock_gateway::{api_formats, read_exchanges};
 pub use drydock_inputs as inputs;
+pub use drydock_sandbox::downloads::{
+    CacheContents, Pruned, RecordSummary, list_cache, prune_cache, verify_cache,
+};
 pub use drydock_sandbox::{Diagnosis, ENGINES, Health, NoEngine};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::build_images::BuiltImages;
+pub use self::fetch::FetchOutcome;
 pub use self::harness::Harness;
 pub use self::request::{
     Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions,
 };
 pub use self::schedule::JobOutcome;
 pub use self::task_check::{ChallengeError, CheckedTask, TaskChecks};
+pub use self::trial::Fetched;

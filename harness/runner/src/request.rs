@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use drydock_core::{AgentSpec, Events, Settings};
-use drydock_inputs::task::Filter;
+use drydock_inputs::dataset::{FetchOptions, TaskSelection};
 use tokio_util::sync::CancellationToken;
 
 /// A job to run.
@@ -24,10 +24,8 @@ pub enum Request {
 /// Runs one agent on some tasks.
 #[derive(Clone)]
 pub struct Run {
-    /// Task folders, folders of tasks, or git URLs.
-    pub tasks: Vec<PathBuf>,
-    /// Which of those tasks to use.
-    pub filter: Filter,
+    /// The tasks.
+    pub tasks: TaskSelection,
     /// How many times the agent attempts each task.
     pub attempts: u32,
     /// The agent. Its `source` may be anything that `drydock run -a` accepts.
@@ -44,8 +42,7 @@ impl Run {
     /// One attempt by `agent` at the tasks in `tasks`, with the command's defaults.
     pub fn new(tasks: impl Into<PathBuf>, agent: &str) -> Self {
         Self {
-            tasks: vec![tasks.into()],
-            filter: Filter::default(),
+            tasks: TaskSelection::at(tasks),
             attempts: 1,
             agent: AgentSpec { source: agent.to_owned(), ..AgentSpec::default() },
             settings: Settings::default(),
@@ -85,14 +82,14 @@ pub struct Regrade {
 /// Lints tasks, and then checks that `oracle` passes them and `nop` does not.
 #[derive(Clone)]
 pub struct CheckTasks {
-    /// Task folders, folders of tasks, or git URLs.
-    pub tasks: Vec<PathBuf>,
-    /// Which of those tasks to check.
-    pub filter: Filter,
+    /// The tasks.
+    pub tasks: TaskSelection,
     /// How many times each of the two agents runs. More than one attempt finds flaky tests.
     pub attempts: u32,
     /// The lowest reward that counts as a pass.
     pub pass_reward: f64,
+    /// The key of `reward.json` that is the reward, as in [`Settings`].
+    pub reward_key: Option<String>,
     /// Stop after the lints, which need no engine.
     pub lint_only: bool,
     /// Where the jobs of a check that found something are kept.
@@ -115,6 +112,8 @@ pub struct RunOptions {
     pub env_file: Option<PathBuf>,
     /// Build images again, even those that are cached or prebuilt.
     pub force_build: bool,
+    /// Fetch nothing, and give no container a network. Only model calls still go out.
+    pub offline: bool,
     /// Save the task container of each trial that fails, as an image.
     pub keep: bool,
     /// What to do when a task asks for this machine's variables, mounts or privileges.
@@ -124,6 +123,13 @@ pub struct RunOptions {
     /// Cancel this to stop early. Containers are removed, and finished trials are kept. Await the
     /// request's future to the end, since it does that clean-up.
     pub cancel: CancellationToken,
+}
+
+impl RunOptions {
+    /// How this request gets tasks that are not on this machine.
+    pub fn fetching(&self) -> FetchOptions {
+        FetchOptions { offline: self.offline, events: self.events.clone() }
+    }
 }
 
 /// The answer to a task that asks for this machine's variables, mounts or privileges.

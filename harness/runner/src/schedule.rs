@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use drydock_core::text::count;
 use drydock_core::{
-    Cause, DEFAULT_ENGINE, Event, JobFolder, JobResults, OrLog, PlannedTrial, Remedy, TrialRecord,
-    VERSION, awake,
+    Cause, DEFAULT_ENGINE, Event, JobFolder, JobResults, NetworkPolicy, OrLog, PlannedTrial,
+    Remedy, TrialRecord, VERSION, awake,
 };
+use drydock_inputs::task::Step;
 use drydock_sandbox::engine_timeout;
 use drydock_sandbox::images::Images;
 use tokio::task::JoinSet;
@@ -20,7 +21,7 @@ use tracing::{Instrument, info, info_span, warn};
 use crate::admission::{Permits, RetryShare};
 use crate::agent::ProbeGuard;
 use crate::connection::Connection;
-use crate::job::Job;
+use crate::job::{Job, Work};
 use crate::log;
 use crate::request::RunOptions;
 use crate::trial::{
@@ -57,6 +58,9 @@ pub async fn run_job(
     folder.set_aside_killed_tries()?;
     job.gateway.iter().try_for_each(|gateway| gateway.record_spending_in(&folder.path))?;
     warn_of_shortfalls(&job, &connection);
+    if connection.options.offline {
+        warn_of_lost_networks(&job, &connection);
+    }
     let missing = {
         let so_far = JobResults::load(&folder.path)?;
         folder.write_summary(&so_far).or_log("writing the job's summary");
@@ -91,10 +95,8 @@ fn warn_of_shortfalls(job: &Job, connection: &Connection) {
     let Some(machine) = connection.engine.capabilities().machine else { return };
     let mut tasks_by_shortfall = BTreeMap::<_, Vec<_>>::new();
     for task in &job.tasks {
-        let verifiers = task.steps.iter().filter_map(|step| step.separate.as_ref());
-        let mut environments = [&task.environment].into_iter().chain(verifiers);
         if let Some(shortfall) =
-            environments.find_map(|it| Allotment::shortfall(it, &job.plan.settings, machine))
+            task.environments().find_map(|it| Allotment::shortfall(it, &job.plan.settings, machine))
         {
             tasks_by_shortfall.entry(shortfall).or_default().push(task.name.as_str());
         }
@@ -106,6 +108,20 @@ fn warn_of_shortfalls(job: &Job, connection: &Connection) {
             .options
             .events
             .warn(format!("{tasks} {verb} for {shortfall}, which can change scores"));
+    }
+}
+
+/// Warns of the tasks whose agents would have had a network, if the job were not offline.
+fn warn_of_lost_networks(job: &Job, connection: &Connection) {
+    let is_online = |step: &Step| {
+        job.plan.settings.network.apply(&step.agent.network) != NetworkPolicy::NoNetwork
+    };
+    let tasks = job.tasks.iter().filter(|task| task.steps.iter().any(is_online)).count();
+    if tasks > 0 && matches!(job.work, Work::Run(_)) {
+        connection.options.events.warn(format!(
+            "offline, the agent has no network in {} that would give it one, which can change scores",
+            count(tasks, "task")
+        ));
     }
 }
 
@@ -181,6 +197,7 @@ impl Scheduler {
         self.folder.end_trial(&planned.name)?;
         match record.reward {
             Some(reward) => info!("ended with the reward {reward}"),
+            None if record.lacks_single_reward() => info!("ended with no single reward"),
             None => warn!("ended as {}: {}", record.status, record.reason.as_deref().unwrap_or("")),
         }
         self.connection.options.events.send(Event::Finished { record: Box::new(record) });

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use drydock_core::{JobResults, NetworkPolicy, Settings, TrialRecord};
-use drydock_inputs::task::{Environment, Filter, Task, discover_one};
+use drydock_inputs::dataset::{Filter, FoundTask, TaskSelection};
+use drydock_inputs::task::{Environment, Task};
 use drydock_sandbox::images::{self, Images};
 use drydock_sandbox::{Image, Sandbox, Shell, open_proxy};
 
 use crate::connection::Connections;
-use crate::load::load_tasks;
+use crate::load::{TaskUse, load_found};
 use crate::request::RunOptions;
 use crate::trial::{Allotment, EnvironmentImages, prepare_step, start_environment};
 
@@ -21,9 +22,13 @@ pub async fn open(
 ) -> Result<Option<i32>> {
     let (folder, record) = match trial_at(path)? {
         Some((folder, record)) => (folder, Some(record)),
-        None => (discover_one(path, filter)?, None),
+        None => {
+            let selection = TaskSelection { filter: filter.clone(), ..TaskSelection::at(path) };
+            (selection.find_one(&options.fetching())?, None)
+        }
     };
-    let (tasks, _) = load_tasks(&[folder], Path::new("."), &options)?;
+    let found = vec![FoundTask::local(&folder)?];
+    let (tasks, _) = load_found(found, Path::new("."), &TaskUse::nop(), &options)?;
     let connection = connections.get(&tasks, &None, options).await?;
     let options = &connection.options;
     let images = connection.images();
@@ -74,7 +79,15 @@ async fn start_as_left(images: &Images, task: &Task, record: &TrialRecord) -> Re
     let kept = images::find_own(engine, kept).await?.with_context(|| gone(kept))?;
     let original = images::find_own(engine, original).await?.with_context(|| gone(original))?;
     // The saved image has the guest's user, workdir and entrypoint, so the original's are used.
-    let main = Image { id: kept.id, entrypoint: Vec::new(), ..original };
+    let compose = task.environment.compose.as_ref();
+    let service_user = compose.and_then(|it| it.model["services"]["main"]["user"].as_str());
+    let main = Image {
+        id: kept.id,
+        entrypoint: Vec::new(),
+        health_check: Default::default(),
+        user: service_user.map(str::to_owned).or(original.user),
+        ..original
+    };
     let environment =
         &Environment { files: None, healthcheck: None, compose: None, ..task.environment.clone() };
     let ready = EnvironmentImages { environment, main, services: Default::default() };
@@ -97,7 +110,7 @@ async fn run_shell(
     env.extend(open_proxy(sandbox, network).await?);
     let user = agent.user.as_ref().unwrap_or(&sandbox.user);
     let access = match network {
-        NetworkPolicy::NoNetwork => "no network",
+        NetworkPolicy::NoNetwork | NetworkPolicy::Recorded => "no network",
         NetworkPolicy::Public => "the network",
         NetworkPolicy::Allowlist(_) => "its allowlist",
     };

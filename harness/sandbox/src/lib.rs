@@ -6,6 +6,7 @@
 mod background;
 mod docker;
 pub mod doctor;
+pub mod downloads;
 mod engine;
 #[cfg(feature = "fake")]
 pub mod fake;
@@ -14,12 +15,13 @@ mod kubernetes;
 mod proxy;
 mod retry;
 mod sandbox;
+mod tls;
 
 use anyhow::{Context, Result};
 use drydock_core::{DEFAULT_ENGINE, Placement};
 
 pub use self::engine::*;
-pub use self::proxy::open_proxy;
+pub use self::proxy::{open_proxy, open_watched_proxy};
 pub use self::sandbox::*;
 
 /// Every engine: its name for `--env`, its line in `--help`, and how to connect to it.

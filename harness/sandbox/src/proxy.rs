@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use drydock_bridge::ReadFile;
 use drydock_core::{Failure, Host, NetworkPolicy, Variables};
 use http_body_util::Either;
 use hyper::body::Incoming;
@@ -12,12 +13,12 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode, client, server};
 use hyper_util::rt::TokioIo;
-use tokio::io::DuplexStream;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{ROOT, Sandbox};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,16 +28,47 @@ type Response = hyper::Response<Either<Incoming, String>>;
 /// Serves a proxy in `sandbox` until the phase ends, if `policy` needs one. Returns the variables
 /// that lead programs to it.
 pub async fn open_proxy(sandbox: &Sandbox, policy: &NetworkPolicy) -> Result<Variables, Failure> {
-    let allowlist: Option<Arc<[Host]>> = match policy {
-        NetworkPolicy::Allowlist(hosts) => Some(hosts.as_slice().into()),
+    open_watched_proxy(sandbox, policy, |_| {}).await
+}
+
+/// Like [`open_proxy`], and tells `reached` of each host that a program reaches.
+pub async fn open_watched_proxy(
+    sandbox: &Sandbox,
+    policy: &NetworkPolicy,
+    reached: impl Fn(&str) + Send + Sync + 'static,
+) -> Result<Variables, Failure> {
+    let allowlist = match policy {
+        NetworkPolicy::Allowlist(hosts) => Some(hosts.clone()),
         NetworkPolicy::Public if !sandbox.is_online() => None,
-        NetworkPolicy::Public | NetworkPolicy::NoNetwork => return Ok(Variables::new()),
+        _ => return Ok(Variables::new()),
     };
-    let port = sandbox.listen(0, move |stream| serve(stream, allowlist.clone())).await?;
-    let url = format!("http://127.0.0.1:{port}");
-    let mut direct = vec!["localhost", "127.0.0.1", "::1"];
-    direct.extend(sandbox.services.iter().map(String::as_str));
+    let proxy = Arc::new(Proxy { allowlist, reached: Box::new(reached) });
+    let port = sandbox.listen(0, move |stream| serve(stream, proxy.clone())).await?;
+    proxy_variables(sandbox, port).await
+}
+
+/// The variables that lead programs to a proxy on `port`, unless they ask for the container itself
+/// or one of its services.
+pub(crate) async fn proxy_variables(sandbox: &Sandbox, port: u16) -> Result<Variables, Failure> {
+    let user = Some(ROOT.into());
+    let read = ReadFile { path: "/etc/hosts".into(), offset: 0, length: Some(16 << 10), user };
+    let hosts = sandbox.try_call(read, Duration::ZERO).await?.unwrap_or_default().data;
+    let hosts = hosts.text();
+    let entries =
+        hosts.lines().flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);
+    // Some clients cannot parse this list if it has other IPv6 addresses than `::1`.
+    let is_plain =
+        |entry: &&str| entry.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let own = ["no_proxy", "NO_PROXY"].into_iter().flat_map(|name| sandbox.env.get(name));
+    let mut direct = vec!["localhost", "127.0.0.1", "::1", "0.0.0.0"];
+    let services = sandbox.services.iter().map(String::as_str);
+    for host in services.chain(entries.filter(is_plain)).chain(own.flat_map(|it| it.split(','))) {
+        if !host.is_empty() && !direct.contains(&host) {
+            direct.push(host);
+        }
+    }
     let direct = direct.join(",");
+    let url = format!("http://127.0.0.1:{port}");
     let mut variables = Variables::new();
     for (name, value) in [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &direct)] {
         variables.insert(name.to_owned(), value.clone());
@@ -45,48 +77,75 @@ pub async fn open_proxy(sandbox: &Sandbox, policy: &NetworkPolicy) -> Result<Var
     Ok(variables)
 }
 
-/// Serves one connection. With no `allowlist`, it allows any host that a container with a network
-/// could reach.
-async fn serve(stream: DuplexStream, allowlist: Option<Arc<[Host]>>) {
-    let service = service_fn(|request| answer(request, allowlist.as_deref()));
+struct Proxy {
+    /// With none, it allows any host that a container with a network could reach.
+    allowlist: Option<Vec<Host>>,
+    reached: Box<dyn Fn(&str) + Send + Sync>,
+}
+
+/// Serves one connection.
+async fn serve(stream: DuplexStream, proxy: Arc<Proxy>) {
+    let service = service_fn(|request| answer(request, &proxy));
     let mut server = server::conn::http1::Builder::new();
     server.preserve_header_case(true).title_case_headers(true);
     server.auto_date_header(false).half_close(true);
     log_end(server.serve_connection(TokioIo::new(stream), service).with_upgrades().await);
 }
 
-async fn answer(request: Request<Incoming>, allowlist: Option<&[Host]>) -> Result<Response> {
+async fn answer(request: Request<Incoming>, proxy: &Proxy) -> Result<Response> {
     let Some(host) = request.uri().host() else {
         return refuse(StatusCode::BAD_REQUEST, "this is a proxy");
     };
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
+    let allowlist = proxy.allowlist.as_ref();
     if allowlist.is_some_and(|hosts| !hosts.iter().any(|allowed| allowed.admits(&host))) {
         return refuse(StatusCode::FORBIDDEN, &format!("{host} is not on the allowlist"));
     }
-    let lookup = lookup_host((host.as_str(), request.uri().port_u16().unwrap_or(80)));
-    let found = timeout(CONNECT_TIMEOUT, lookup).await;
-    let addresses: Vec<_> = found.into_iter().flatten().flatten().collect();
-    if allowlist.is_none() && addresses.iter().any(|address| is_local(address.ip())) {
-        return refuse(StatusCode::FORBIDDEN, &format!("{host} is drydock's own machine"));
-    }
-    let Ok(Ok(server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(&*addresses)).await else {
-        return refuse(StatusCode::BAD_GATEWAY, &format!("{host} does not answer"));
+    let port = request.uri().port_u16().unwrap_or(80);
+    let server = match connect(&host, port, allowlist.is_some()).await {
+        Ok(server) => server,
+        Err((status, why)) => return refuse(status, &why),
     };
+    (proxy.reached)(&host);
     if request.method() == Method::CONNECT {
         tokio::spawn(async { log_end(tunnel(request, server).await) }.in_current_span());
         return Ok(Response::new(Either::Right(String::new())));
     }
-    forward(request, server).await
+    Ok(forward(request, server).await?.map(Either::Left))
+}
+
+/// Connects from this machine. Only a host that `is_named` by the user or the task may be this
+/// machine itself. The error is what to tell the client.
+pub(crate) async fn connect(
+    host: &str,
+    port: u16,
+    is_named: bool,
+) -> Result<TcpStream, (StatusCode, String)> {
+    let found = timeout(CONNECT_TIMEOUT, lookup_host((host, port))).await;
+    let addresses: Vec<_> = found.into_iter().flatten().flatten().collect();
+    if !is_named && addresses.iter().any(|address| is_local(address.ip())) {
+        return Err((StatusCode::FORBIDDEN, format!("{host} is drydock's own machine")));
+    }
+    match timeout(CONNECT_TIMEOUT, TcpStream::connect(&*addresses)).await {
+        Ok(Ok(server)) => Ok(server),
+        _ => Err((StatusCode::BAD_GATEWAY, format!("{host} does not answer"))),
+    }
 }
 
 /// Copies bytes both ways, once the client has had the answer to its `CONNECT`.
-async fn tunnel(request: Request<Incoming>, mut server: TcpStream) -> Result<()> {
+pub(crate) async fn tunnel(
+    request: Request<Incoming>,
+    mut server: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<()> {
     let mut client = TokioIo::new(hyper::upgrade::on(request).await?);
     Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)?)
 }
 
 /// Sends a plain HTTP request on to its server. Both connections are closed afterwards.
-async fn forward(mut request: Request<Incoming>, server: TcpStream) -> Result<Response> {
+pub(crate) async fn forward(
+    mut request: Request<Incoming>,
+    server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<hyper::Response<Incoming>> {
     *request.uri_mut() = request.uri().path_and_query().map_or("/", |it| it.as_str()).parse()?;
     let headers = request.headers_mut();
     let for_proxy = headers.keys().filter(|name| name.as_str().starts_with("proxy-")).cloned();
@@ -98,7 +157,7 @@ async fn forward(mut request: Request<Incoming>, server: TcpStream) -> Result<Re
     client.preserve_header_case(true).title_case_headers(true);
     let (mut sender, connection) = client.handshake(TokioIo::new(server)).await?;
     tokio::spawn(async { log_end(connection.await) }.in_current_span());
-    let mut response = sender.send_request(request).await?.map(Either::Left);
+    let mut response = sender.send_request(request).await?;
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     Ok(response)
 }
@@ -110,14 +169,14 @@ fn refuse(status: StatusCode, why: &str) -> Result<Response> {
 }
 
 /// Programs break connections off all the time, so that is no warning.
-fn log_end(outcome: Result<(), impl std::fmt::Display>) {
+pub(crate) fn log_end(outcome: Result<(), impl std::fmt::Display>) {
     if let Err(error) = outcome {
         tracing::debug!("a connection of the proxy broke: {error}");
     }
 }
 
 /// Whether an address means this machine, or the service from which a cloud hands out credentials.
-fn is_local(address: IpAddr) -> bool {
+pub(crate) fn is_local(address: IpAddr) -> bool {
     const ALIBABA: [u8; 4] = [100, 100, 100, 200];
     const AMAZON: [u16; 2] = [0xfd00, 0xec2];
     match address.to_canonical() {
@@ -156,7 +215,8 @@ mod tests {
             stream.write_all(reply.as_bytes()).await.unwrap();
         });
         let (mut client, stream) = tokio::io::duplex(1 << 16);
-        tokio::spawn(serve(stream, allowed.map(|host| [host.parse().unwrap()].into())));
+        let allowlist = allowed.map(|host| vec![host.parse().unwrap()]);
+        tokio::spawn(serve(stream, Arc::new(Proxy { allowlist, reached: Box::new(|_| {}) })));
         client.write_all(request.as_bytes()).await.unwrap();
         client.shutdown().await.unwrap();
         let mut client_received = String::new();

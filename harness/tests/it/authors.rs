@@ -43,7 +43,7 @@ fn lints_name_the_file_and_the_mistake() {
     let project = Project::new();
     let solution = "#!/bin/sh\r\ntouch /app/done\r\n";
     project
-        .task("sloppy", "")
+        .task("sloppy", "[verifier]\nnetwork_mode = \"no-network\"")
         .write("tasks/sloppy/solution/solve.sh", solution)
         .write("tasks/sloppy/environment/answer.sh", solution)
         .write("tasks/sloppy/environment/docker-compose.yml", "")
@@ -64,7 +64,7 @@ fn lints_name_the_file_and_the_mistake() {
         .says("environment/docker-compose.yml is ignored; did you mean docker-compose.yaml?")
         .says("environment/Dockerfile:2 bakes /tests/")
         .says("tests/test.sh:3 runs `apt-get install`")
-        .says("task.toml:2: unknown key `timeout_secs`; did you mean `timeout_sec`?")
+        .says("task.toml:2: unknown key `agent.timeout_secs`; did you mean `timeout_sec`?")
         .says("error: solution/solve.sh is missing")
         .says("solutions is ignored; did you mean solution?");
 }
@@ -153,10 +153,21 @@ fn a_git_url_gives_the_tasks_at_its_ref() {
 }
 
 #[test]
-fn harbors_registry_is_refused_by_name() {
-    for flag in ["-d terminal-bench@2.0", "--registry-path registry.json"] {
-        Project::new().drydock(&format!("run -a nop {flag}")).exits(2).says("Harbor's registry");
-    }
+#[ignore = "needs a container engine"]
+fn an_agent_gets_the_mcp_headers_with_their_variables_filled_in() {
+    let project = Project::new();
+    let server = "[[environment.mcp_servers]]\nname = 's'\nurl = 'http://s'\n\
+                  headers.Authorization = 'Bearer ${MCP_TOKEN}'";
+    project.task("t", server).write("keys", "MCP_TOKEN=hunter2hunter2");
+    let agent = "class Agent:
+    def __init__(self, mcp_servers): self.sent = mcp_servers[0].headers['Authorization']
+    async def run(self, instruction, environment, context):
+        print(self.sent)
+        if self.sent == 'Bearer ' + 'hunter2' * 2: await environment.exec('touch /app/done')
+";
+    project.write("mine/agent.py", agent);
+    project.run("-a mine --env-file keys").exits(0).ends(&["graded finished 1.0"]);
+    assert!(!project.read("results/job/t__1/agent/agent.log").contains("hunter2"));
 }
 
 #[test]

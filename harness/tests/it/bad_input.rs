@@ -1,6 +1,6 @@
 //! Mistakes that are refused before anything runs, with a message that names the cause.
 
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, stdout_of};
 
 #[test]
 fn no_engine_says_where_it_looked_and_how_to_mend_it() {
@@ -35,21 +35,73 @@ fn a_docker_context_is_followed() {
 }
 
 #[test]
-fn every_faulty_task_is_named_at_once() {
+fn every_task_that_cannot_run_is_named_at_once_with_the_flags_that_leave_it_out() {
     let project = Project::new();
     project
-        .task("a", "[verifier]\ntimout_sec = 5")
-        .task("b", "[environment]\ngpus = 1")
-        .task("c", "")
-        .task("d", "");
-    std::fs::remove_file(project.path("tasks/c/tests/test.sh")).unwrap();
-    std::fs::remove_file(project.path("tasks/d/task.toml")).unwrap();
-    let run = project.run("-a nop");
-    run.exits(2).says("tasks/a/task.toml:2: unknown key `timout_sec`; did you mean `timeout_sec`?");
-    run.says("tasks/b/task.toml: drydock does not support GPUs")
-        .says("c/tests/test.sh is missing")
-        .says("d/task.toml");
-    assert_eq!(run.stdout, "");
+        .task("good", "")
+        .task("g*", "[environment]\ngpus = 1")
+        .task("-tpu", "[environment.tpu]\ntype = 'v6e'\ntopology = '2x4'")
+        .task("it's $HOME", "[environment]\nos = 'Windows'")
+        .task(
+            "{a,b}",
+            "[verifier.env]\nA = '${NO_A}'\nB = '${NO_B}'\n[environment.env]\nA = '${NO_A}'",
+        );
+    for (task, file) in [("c", "tests/test.sh"), ("d", "task.toml"), ("e", "solution/solve.sh")] {
+        std::fs::remove_file(project.task(task, "").path(&format!("tasks/{task}/{file}"))).unwrap();
+    }
+    let run = project.run("-a oracle");
+    run.exits(2).says("7 of 8 tasks cannot run here:");
+    for reason in
+        ["GPUs", "TPUs", "Windows", "NO_A", "NO_B", "c/tests/test.sh", "d/task.toml", "e/solution"]
+    {
+        assert_eq!(run.stderr.matches(reason).count(), 1, "{reason}: {}", run.stderr);
+    }
+    assert_eq!((run.stderr.matches("error:").count(), &*run.stdout), (1, ""));
+
+    let (_, flags) = run.stderr.split_once("To run the 1 other task, add: ").unwrap();
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &format!("\"$0\" run tasks -a oracle --dry-run {flags}")]);
+    let planned = stdout_of(shell.arg(env!("CARGO_BIN_EXE_drydock")).current_dir(project.path("")));
+    assert!(planned.contains(": 1 trial on good\n"), "{planned}");
+}
+
+#[test]
+fn unknown_keys_are_one_warning_for_a_job_and_an_error_for_their_author() {
+    let project = Project::new();
+    let unknown = "[environment]\nbase_image = 'x'\n";
+    project.task("a", &format!("{unknown}[verifier]\ntimout_sec = 5")).task("b", unknown);
+    project.task("c", unknown).agent("entries/one", "pass");
+    project.write("c.toml", "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'");
+    let typo = "task.toml:4: unknown key `verifier.timout_sec`; did you mean `timeout_sec`?";
+    for command in ["run tasks -a nop --dry-run", "batch c.toml --dry-run"] {
+        let run = project.drydock(command);
+        run.exits(0).says(typo).says(":2 and 2 more tasks: unknown key `environment.base_image`\n");
+        assert_eq!(run.stderr.matches("warning:").count(), 1);
+    }
+    project.drydock("task show tasks/a").exits(0).says(typo);
+    project.drydock("task check tasks/a --dry-run").exits(1).says(&format!("error: {typo}"));
+}
+
+#[test]
+fn a_task_need_not_have_what_the_job_does_not_use() {
+    let project = Project::new();
+    let server = "[[environment.mcp_servers]]\nname = 's'\nurl = 'http://s'\n\
+                  headers.Authorization = 'Bearer ${FOR_AGENT}'";
+    project.task(
+        "t",
+        &format!("solution.env.A = '${{FOR_ORACLE}}'\nverifier.env.B = '${{FOR_TESTS}}'\n{server}"),
+    );
+    project.agent("mine", "pass").task("prior", "").write("tasks/prior/trajectory.json", "{}");
+    let plan = |flags: &str| project.drydock(&format!("run --dry-run {flags}"));
+    plan("tasks -a nop").exits(2).says("FOR_TESTS is not set");
+    plan("tasks -a nop --ve B=1").exits(0);
+    plan("tasks -a oracle --ve B=1").exits(2).says("FOR_ORACLE is not set").says("add: -x t\n");
+    plan("tasks -a mine --ve B=1")
+        .exits(2)
+        .says("FOR_AGENT is not set")
+        .says("prior/trajectory.json");
+    let mut with_token = project.command("run --dry-run tasks/t -a mine --ve B=1");
+    Run::of(with_token.env("FOR_AGENT", "x")).exits(2).says("of this machine: FOR_AGENT; pass -y");
 }
 
 #[test]
@@ -105,6 +157,20 @@ fn what_kubernetes_lacks_or_needs_is_named_before_it_is_asked() {
     refused("--env kubernetes", "needs --registry");
     refused("--env kubernetes --registry team", "is not a host and a path");
     refused("--env kubernetes --registry localhost/team --keep", "--keep is not supported");
+}
+
+#[test]
+#[ignore = "needs Docker Compose"]
+fn tasks_that_the_engine_cannot_run_are_in_the_same_message() {
+    let project = Project::new();
+    project.task("good", "").task("gpu", "environment.gpus = 1").task("services", "");
+    project.write("tasks/services/environment/docker-compose.yaml", "services: {db: {image: db}}");
+    for (flags, expected) in [("", "add: -x gpu -x services\n"), ("-x gpu", "add: -x services\n")] {
+        let mut job =
+            project.job(&format!("-a nop --env kubernetes --registry localhost/t {flags}"));
+        let run = Run::of(job.env("KUBECONFIG", project.path("none")));
+        run.exits(2).says("services: Docker Compose is not supported on Kubernetes").says(expected);
+    }
 }
 
 #[test]

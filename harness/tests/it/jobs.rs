@@ -69,14 +69,14 @@ fn the_json_and_the_gate() {
     assert_eq!(job.as_object_mut().unwrap().remove("summary").unwrap()["pass_at_k"]["2"], 0.5);
     assert_eq!(
         job,
-        json!({"format": 1, "job": "results/job", "complete": true, "score": 0.5, "spent_usd": null, "estimated_usd": null, "trials": null})
+        json!({"format": 1, "job": "results/job", "complete": true, "score": 0.5, "rewards": {"reward": 0.5}, "spent_usd": null, "estimated_usd": null, "trials": null})
     );
     assert_eq!(trials.as_array().unwrap().len(), 4);
     assert!(trials[1]["seconds"].take().is_f64());
     let expected = json!({
         "task": "easy", "attempt": 2, "status": "graded", "agent_stop": "finished", "reward": 1.0, "flags": [],
         "input_tokens": 0, "cached_tokens": 0, "output_tokens": 0, "cost_usd": null, "seconds": null,
-        "reason": null, "dir": "results/job/easy__2",
+        "rewards": {"reward": 1.0}, "reason": null, "dir": "results/job/easy__2",
     });
     assert_eq!(trials[1], expected);
     project.drydock("run tasks -a nop --job-name job").exits(2).says("exists already");

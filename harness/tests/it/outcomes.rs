@@ -53,7 +53,7 @@ fn only_a_finite_number_is_a_reward() {
         ("mkfifo reward.txt", "no_reward finished null", "not a regular file"),
         (
             r#"echo 1 > reward.txt; echo '{"a": 1, "b": 0}' > reward.json"#,
-            "graded finished 0.5",
+            "graded finished 1.0",
             "",
         ),
         (
@@ -74,7 +74,7 @@ fn only_a_finite_number_is_a_reward() {
     for (.., reason) in cases {
         run.says(reason);
     }
-    assert_eq!(run.json()["score"], 0.5 / 8.0);
+    assert_eq!(run.json()["score"], 1.0 / 8.0);
 }
 
 #[test]

@@ -154,6 +154,9 @@ fn assert_folder_is_clean(project: &Project) {
     for entry in walkdir::WalkDir::new(project.path("results")).into_iter().flatten() {
         let name = entry.path().strip_prefix(project.path("")).unwrap().to_str().unwrap();
         assert_clean("a name", name);
+        if let Ok(target) = entry.path().read_link() {
+            assert_clean(name, target.to_str().unwrap());
+        }
         let text = if entry.file_type().is_file() { project.read(name) } else { continue };
         assert_clean(name, &text);
         if name.ends_with(".json") || name.ends_with(".jsonl") {
@@ -313,4 +316,30 @@ fn errors_previews_and_task_show_spill_nothing() {
     ] {
         assert_nothing_spilled(&project, project.drydock(arguments).exits(code).says(expected));
     }
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_secret_in_an_artifact_s_name_reaches_only_the_verifier() {
+    let project = Project::new();
+    let toml = "artifacts = [\"/app\"]\n[verifier]\nenvironment_mode = \"separate\"";
+    let list = "find /app -mindepth 1 -printf '%p %m %l\\n' | sort | cksum";
+    project.task("t", toml).write(
+        "tasks/t/solution/solve.sh",
+        format!(
+            r#"cd /app; mkdir -p "in-$TOKEN" "up/$SPLIT_TOKEN"; touch "in-$TOKEN/$TOKEN.txt" '[redacted:TOKEN]'
+            echo x > "up/$SPLIT_TOKEN/file"; chmod 600 in-*/*; ln -s "in-$TOKEN/$TOKEN.txt" near
+            ln -s "/app/up/$SPLIT_TOKEN/file" far; ln -s "$TOKEN" /logs/agent/link
+            {list} > /logs/artifacts/listed"#
+        ),
+    );
+    let tests =
+        format!("{list} | diff - /logs/artifacts/listed && echo 1 > /logs/verifier/reward.txt");
+    project.write("tasks/t/tests/test.sh", tests);
+    project.write("keys.env", "TOKEN=Zq7name\nSPLIT_TOKEN=Zq7first/Zq7second/Zq7third\n");
+    let run = project
+        .run("-a oracle --env-file keys.env --ae TOKEN=${TOKEN} --ae SPLIT_TOKEN=${SPLIT_TOKEN}");
+    assert_nothing_spilled(&project, run.exits(0).ends(&["graded finished 1.0"]));
+    let regraded = project.drydock("regrade results/job --json --env-file keys.env");
+    assert_nothing_spilled(&project, regraded.exits(0).ends(&["graded finished 1.0"]));
 }

@@ -11,6 +11,7 @@ import os, urllib.error, urllib.request
 try: print(urllib.request.urlopen(os.environ["URL"], timeout=20).status, end=" ")
 except urllib.error.HTTPError as error: print(error.code, end=" ")
 except OSError: print("unreachable", end=" ")
+open("/logs/verifier/reward.txt", "w").write("1")
 "#;
 
 fn three_steps(project: &Project, head: &str, second_step: &str) {
@@ -145,8 +146,9 @@ fn each_network_mode_in_each_phase() {
         (allow(&address), allow("other.invalid"), "network_mode = \"public\"");
     let by_flag = format!("--network no-network --allow-verifier-host {address}");
     for (toml, flags, agent, verifier) in [
-        (String::new(), "", "unreachable", "unreachable"),
-        (format!("[agent]\n{public}"), "", "200", "unreachable"),
+        (String::new(), "", "unreachable", "403"),
+        (String::new(), "--verifier-network no-network", "unreachable", "unreachable"),
+        (format!("[agent]\n{public}"), "", "200", "403"),
         (format!("[agent]\n{unlisted}\n[verifier]\n{public}"), "", "403", "200"),
         (format!("[agent]\n{listed}\n[verifier]\n{unlisted}"), "", "200", "403"),
         (
@@ -199,7 +201,7 @@ fn services_are_refused_by_name_on_kubernetes() {
     let project = Project::new();
     with_a_service(&project, "", "");
     let run = project.run("-a nop --env kubernetes --registry localhost/team");
-    run.exits(2).says("Docker Compose is not supported on Kubernetes, and these tasks use it: t");
+    run.exits(2).says("t: Docker Compose is not supported on Kubernetes");
 }
 
 #[test]
@@ -286,4 +288,106 @@ fn a_container_that_outgrows_its_storage_is_lost() {
         .exits(0)
         .ends(&["sandbox_lost crashed null"])
         .says("outgrew its storage of 5 MB");
+}
+
+#[test]
+#[ignore = "needs a container engine [docker, podman, kubernetes]"]
+fn the_agent_waits_for_a_slow_entrypoint_and_for_the_image_s_health_check() {
+    let project = Project::new();
+    // Each pause is longer than the time that any running process gets to start.
+    for (name, script, more) in [
+        ("entrypoint", "sleep 5\ntouch /tmp/up\nexec \"$@\"", ""),
+        ("health", "(sleep 6; touch /tmp/up) &\nexec \"$@\"", "HEALTHCHECK CMD test -e /tmp/up"),
+        ("own-keep-alive", "sleep 5\ntouch /tmp/up\ntail -f /dev/null", ""),
+    ] {
+        let dockerfile = format!(
+            "FROM drydock-base\nCOPY boot /\nENTRYPOINT [\"env\", \"sh\", \"boot\"]\n{more}"
+        );
+        project
+            .task(name, "[environment]\ncpus = 0.2\nmemory_mb = 64")
+            .write(&format!("tasks/{name}/environment/Dockerfile"), dockerfile)
+            .write(&format!("tasks/{name}/environment/boot"), script)
+            .write(&format!("tasks/{name}/solution/solve.sh"), "cp /tmp/up /app/done");
+    }
+    project.run("-a oracle -n 3").exits(0).ends(&["graded finished 1.0"; 3]);
+}
+
+#[test]
+#[ignore = "needs a container engine [docker, podman, kubernetes]"]
+fn a_container_reaches_itself_by_name_whatever_its_network() {
+    let project = Project::new();
+    let connects = "import socket; address = (socket.gethostname(), 8000); \
+                    server = socket.create_server(address); socket.create_connection(address)";
+    project.task("t", "").write(
+        "tasks/t/tests/test.sh",
+        format!("python3 -c '{connects}' || rm /app/done\n{CHECKS_DONE}"),
+    );
+    project.agent(
+        "a",
+        &format!(
+            "{connects}\nawait environment.exec(\"python3 -c '{connects}' && touch /app/done\")"
+        ),
+    );
+    for flags in ["", "--network public", "--verifier-network public"] {
+        project.run(&format!("-a a {flags}")).exits(0).ends(&["graded finished 1.0"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine and Compose"]
+fn projects_take_small_subnets_and_leave_docker_its_address_pools() {
+    let project = Project::new();
+    project.task("t", "").write("tasks/t/environment/docker-compose.yaml", "services: {main: {}}");
+    // The columns of a route are its interface, destination, gateway, four others and its mask.
+    let routes = "awk '$3 == \"00000000\" { print $2, $8 }' /proc/net/route; touch /app/done";
+    project.write("tasks/t/solution/solve.sh", routes);
+    project.run("-a oracle -k 2 -n 2 --network public").exits(0).ends(&["graded finished 1.0"; 2]);
+    for trial in ["t__1", "t__2"] {
+        let routes = project.read(&format!("results/job/{trial}/agent/oracle.txt"));
+        let masks: Vec<_> = routes.lines().filter_map(|route| route.split(' ').nth(1)).collect();
+        assert_eq!(masks, ["C0FFFFFF"; 2], "{routes}");
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine and Compose"]
+fn a_service_or_a_command_that_fails_at_the_start_is_the_task_s_fault() {
+    let project = Project::new();
+    for (name, services) in [
+        ("command", "main: {command: [sh, -c, 'echo no database; exit 4']}"),
+        ("service", "db: {build: {dockerfile_inline: \"FROM drydock-base\\nCMD exit 5\"}}"),
+    ] {
+        let compose = format!("services: {{{services}}}");
+        project
+            .task(name, "")
+            .write(&format!("tasks/{name}/environment/docker-compose.yaml"), compose);
+    }
+    project
+        .run("-a oracle -n 2")
+        .exits(3)
+        .says("exits with code 4: no database")
+        .says("the service db exited with code 5");
+    assert_eq!(
+        ["command__1", "service__1"].map(|it| project.record(it)["blame"].take()),
+        ["task"; 2]
+    );
+}
+
+#[test]
+#[ignore = "needs a container engine and Compose"]
+fn a_compose_file_gets_this_machine_s_variables_only_with_consent() {
+    let project = Project::new();
+    let compose = "services:\n  main:\n    group_add: [audio]\n    \
+                   environment: [BARE, 'ASKED=${ASKED}', 'USUAL=${USUAL:-usual}', 'BLANK=${BLANK}']";
+    project.task("t", "").write("tasks/t/environment/docker-compose.yaml", compose);
+    project.write("tasks/t/solution/solve.sh", "echo \"$BARE,$ASKED,$USUAL,$BLANK\"");
+    let machine = ["BARE", "ASKED", "USUAL"].map(|name| (name, "here"));
+    let run = |flags| Run::of(project.job(flags).envs(machine));
+    run("-a oracle").exits(2).says("variables of this machine: ASKED").says("pass -y");
+    run("-a oracle -y")
+        .exits(0)
+        .says("BARE has no value in the service main")
+        .says("${BLANK} is not set")
+        .says("`group_add` of the service main is not supported");
+    assert_eq!(project.read("results/job/t__1/agent/oracle.txt"), ",here,usual,\n");
 }

@@ -1,4 +1,6 @@
 use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 /// The space reserved for the `[... N bytes omitted ...]` line.
 const NOTE_BYTES: usize = 48;
@@ -32,6 +34,23 @@ impl Capture {
         self.tail.extend(rest);
     }
 
+    /// Pushes a file's content, without reading the part that would not be kept.
+    pub(super) fn push_file(&mut self, file: &File) {
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        let kept = self.limit as u64;
+        let mut buffer = vec![0; 64 << 10];
+        let mut offset = 0;
+        while offset < size {
+            if offset >= kept && size - offset > kept {
+                self.total += size - kept - offset;
+                offset = size - kept;
+            }
+            let Ok(length @ 1..) = file.read_at(&mut buffer, offset) else { return };
+            self.push(&buffer[..length]);
+            offset += length as u64;
+        }
+    }
+
     /// Empties the capture and returns what it kept, which is never more than the limit.
     pub(super) fn take(&mut self) -> Vec<u8> {
         let truncated = self.is_truncated();
@@ -56,6 +75,19 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_file_is_captured_as_its_stream_would_be() {
+        for size in [0, 999, 70_000, 500_000] {
+            let content = Vec::from_iter((0..size).map(|index| (index % 251) as u8));
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(&content, 0).unwrap();
+            let (mut of_file, mut of_stream) = (Capture::new(1000), Capture::new(1000));
+            of_file.push_file(&file);
+            of_stream.push(&content);
+            assert_eq!((of_file.total, of_file.take()), (of_stream.total, of_stream.take()));
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -6,6 +6,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+
+use super::user::User;
 use crate::ops::*;
 use crate::{Error, Result, path_encoding};
 
@@ -72,6 +75,35 @@ pub(super) fn write(workdir: &Path, write: WriteFile) -> Result<()> {
     })
 }
 
+/// Makes the file for [`Exec::output_file`], in place of any file or link at its path.
+pub(super) fn create_output(workdir: &Path, path: &str) -> Result<File> {
+    with_path(workdir, path, |path| {
+        _ = fs::remove_file(&path);
+        let create = || File::options().read(true).write(true).create_new(true).open(&path);
+        with_parents(&path, create)
+    })
+}
+
+pub(super) fn set_attributes(workdir: &Path, set: SetAttributes) -> Result<()> {
+    let owner = set.owner.as_deref().map(User::find).transpose()?;
+    with_path(workdir, &set.path, |path| {
+        let is_link = path.symlink_metadata()?.is_symlink();
+        if let Some(owner) = owner {
+            std::os::unix::fs::lchown(&path, Some(owner.uid), Some(owner.gid))?;
+        }
+        if let Some(ns) = set.modified_ns {
+            let (seconds, rest) = (ns.div_euclid(1_000_000_000), ns.rem_euclid(1_000_000_000));
+            let time = Timespec { tv_sec: seconds, tv_nsec: rest as _ };
+            let times = Timestamps { last_access: time, last_modification: time };
+            rustix::fs::utimensat(CWD, &path, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        match set.mode {
+            Some(mode) if !is_link => fs::set_permissions(path, Permissions::from_mode(mode)),
+            _ => Ok(()),
+        }
+    })
+}
+
 pub(super) fn make_dir(workdir: &Path, make: MakeDir) -> Result<()> {
     with_path(workdir, &make.path, |path| {
         fs::create_dir_all(&path)?;
@@ -102,6 +134,10 @@ pub(super) fn remove(workdir: &Path, remove: Remove) -> Result<()> {
 }
 
 pub(super) fn walk(workdir: &Path, walk: Walk) -> Result<Listing> {
+    walk_from(workdir, WalkFrom { walk, from: String::new() })
+}
+
+pub(super) fn walk_from(workdir: &Path, WalkFrom { walk, from }: WalkFrom) -> Result<Listing> {
     with_path(workdir, &walk.path, |root| {
         fs::read_dir(&root)?;
         let limit = walk.limit.map_or(MAX_WALK_ENTRIES, |limit| limit.min(MAX_WALK_ENTRIES));
@@ -111,9 +147,17 @@ pub(super) fn walk(workdir: &Path, walk: Walk) -> Result<Listing> {
         let depth = walk.depth.unwrap_or(usize::MAX).max(1);
         let walker = walkdir::WalkDir::new(&root).min_depth(1).max_depth(depth);
         let mut walker = walker.sort_by_file_name().into_iter();
+        let from = root.join(path_encoding::decode(&from));
         while let Some(next) = walker.next() {
             // Entries that have vanished or cannot be read are left out, as `find` does.
             let Ok(found) = next else { continue };
+            // Paths compare part by part, which is the order of this walk.
+            if found.path() < from.as_path() {
+                if found.file_type().is_dir() && !from.starts_with(found.path()) {
+                    walker.skip_current_dir();
+                }
+                continue;
+            }
             let Ok(metadata) = found.metadata() else { continue };
             if entries.len() == limit || name_bytes > MAX_WALK_NAME_BYTES {
                 return Ok(Listing { entries, truncated: true });

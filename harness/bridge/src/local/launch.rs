@@ -35,37 +35,53 @@ pub(super) struct Child {
     pub(super) stdin: Option<pipe::Sender>,
     /// Standard output, and standard error unless it is merged into standard output.
     pub(super) outputs: [Option<pipe::Receiver>; 2],
+    /// The file that takes the place of both, for [`Exec::output_file`].
+    pub(super) output_file: Option<File>,
     /// The value of [`oom_kills`] when the command started.
     pub(super) oom_kills_before: u64,
 }
 
 /// Makes the command's pipes, and starts it.
-pub fn start(program: &Program, exec: &Exec, mode: IoMode, reaper: &Reaper) -> io::Result<Child> {
+pub fn start(
+    program: &Program,
+    exec: &Exec,
+    mode: IoMode,
+    output_file: Option<File>,
+    reaper: &Reaper,
+) -> io::Result<Child> {
     let (stdin, child_stdin) = if mode == IoMode::Streamed || !exec.stdin.is_empty() {
         io::pipe().map(|(reader, writer)| (Some(writer), reader.into()))?
     } else {
         (None, File::open("/dev/null")?.into())
     };
-    let (stdout, child_stdout) = io::pipe()?;
-    let (stderr, child_stderr) = if exec.merge_stderr {
-        (None, child_stdout.try_clone()?)
-    } else {
-        io::pipe().map(|(reader, writer)| (Some(reader), writer))?
+    let new_output = || match &output_file {
+        Some(file) => file.try_clone().map(|file| (None, OwnedFd::from(file))),
+        None => io::pipe().map(|(reader, writer)| (Some(reader), writer.into())),
     };
+    let (stdout, child_stdout) = new_output()?;
+    let (stderr, child_stderr) =
+        if exec.merge_stderr { (None, child_stdout.try_clone()?) } else { new_output()? };
     // Only the user who made a pipe may reopen it. `> /dev/stdout` reopens it as the command's
     // user, so the pipes are opened up to everyone.
     for pipe in [&child_stdout, &child_stderr] {
         _ = rustix::fs::fchmod(pipe, Mode::from_raw_mode(0o666));
     }
     let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
-    let outputs = [Some(receiver(stdout)?), stderr.map(receiver).transpose()?];
+    let outputs = [stdout.map(receiver).transpose()?, stderr.map(receiver).transpose()?];
     let stdin = stdin.map(|writer| pipe::Sender::from_owned_fd(writer.into())).transpose()?;
 
-    let stdio = [child_stdin, child_stdout.into(), child_stderr.into()];
+    let stdio = [child_stdin, child_stdout, child_stderr];
     let marker = Marker::new();
     let oom_kills_before = oom_kills();
     let (leader, exit) = reaper.track(|| spawn(program, exec.argv.is_empty(), stdio, marker))?;
-    Ok(Child { tree: ProcessTree { leader, marker }, exit, stdin, outputs, oom_kills_before })
+    Ok(Child {
+        tree: ProcessTree { leader, marker },
+        exit,
+        stdin,
+        outputs,
+        output_file,
+        oom_kills_before,
+    })
 }
 
 #[expect(unsafe_code)]

@@ -100,7 +100,11 @@ impl Local {
         }
         let handle = self.0.next_handle.fetch_add(1, Ordering::Relaxed);
         let program = program::Program::new(&exec, &lock(&self.0.defaults))?;
-        let child = launch::start(&program, &exec, mode, &self.0.reaper)
+        let output_file = exec.output_file.as_ref().map(|path| {
+            let create = || files::create_output(&program.cwd, path);
+            program.user.as_ref().map_or_else(create, |user| user.impersonate(create)?)
+        });
+        let child = launch::start(&program, &exec, mode, output_file.transpose()?, &self.0.reaper)
             .map_err(|error| program.start_error(&error))?;
         let process = Process::supervise(child, exec, mode);
         lock(&self.0.processes).insert(handle, process.clone());
@@ -191,9 +195,15 @@ impl Backend for Local {
                 Request::WriteFile(p) => Reply::WriteFile(blocking!(p, files::write)),
                 Request::MakeDir(p) => Reply::MakeDir(blocking!(p, files::make_dir)),
                 Request::Symlink(p) => Reply::Symlink(blocking!(p, files::symlink)),
+                Request::SetAttributes(p) => {
+                    Reply::SetAttributes(blocking!(p, files::set_attributes))
+                }
                 Request::Rename(p) => Reply::Rename(blocking!(p, files::rename)),
                 Request::Remove(p) => Reply::Remove(blocking!(p, files::remove)),
                 Request::Walk(p) => Reply::Walk(blocking!(p, files::walk)),
+                Request::WalkFrom(p) => Reply::WalkFrom(
+                    self.run_blocking(p.walk.user.clone(), p, files::walk_from).await?,
+                ),
                 Request::Grep(p) => Reply::Grep(blocking!(p, search::grep)),
                 Request::Find(p) => Reply::Find(blocking!(p, search::find)),
                 Request::FindLine(p) => Reply::FindLine(blocking!(p, search::find_line)),

@@ -93,9 +93,12 @@ impl Process {
             for (pipe, capture) in [&stdout, &stderr].into_iter().zip(&mut state.streams) {
                 pipe.iter().for_each(|pipe| drain(pipe, capture));
             }
+            if let Some(file) = &child.output_file {
+                state.streams[0].push_file(file);
+            }
             state.exit = Some(Output { exit_code, timed_out, out_of_memory, ..Output::default() });
         });
-        drop(self);
+        drop((self, child.output_file));
         // Background children may keep writing. Closing the pipes would kill them with SIGPIPE, so
         // their output is read and dropped.
         tokio::join!(discard(stdout), discard(stderr));

@@ -13,8 +13,8 @@ use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct User {
-    uid: u32,
-    gid: u32,
+    pub(super) uid: u32,
+    pub(super) gid: u32,
     groups: Vec<u32>,
     pub(super) home: String,
 }

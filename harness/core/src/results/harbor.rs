@@ -41,7 +41,7 @@ pub(super) fn trial_result(
 ) -> Value {
     let task = task_config(&plan.tasks[planned.task]);
     let steps = record.steps.iter().map(|StepRecord { name, rewards }| {
-        json!({"step_name": name, "verifier_result": {"rewards": rewards}})
+        json!({"step_name": name, "verifier_result": {"rewards": rewards.named}})
     });
     let exception = exception_type(record).map(|kind| {
         let message =
@@ -79,7 +79,7 @@ pub(super) fn trial_result(
             "cost_usd": record.usage.cost_usd,
             "metadata": record.agent_metadata,
         },
-        "verifier_result": record.reward.map(|_| json!({"rewards": record.rewards})),
+        "verifier_result": (record.status == Status::Graded).then(|| json!({"rewards": record.rewards})),
         "verifier_environment_mode": record.verifier_mode,
         "exception_info": exception,
         "started_at": record.time.started_at,
@@ -114,9 +114,13 @@ pub(super) fn job_result(results: &JobResults) -> Value {
     let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
     let evals = results.trials.chunk_by(|a, b| a.planned.entry == b.planned.entry).map(|trials| {
         let agent = &results.plan.entries[trials[0].planned.entry].name;
-        let score = results.score_of(trials);
+        // Harbor reports each key's mean where there are several. It has no field for a choice.
+        let metrics = match results.score_of(trials) {
+            Some(mean) => BTreeMap::from([("mean".to_owned(), mean)]),
+            None => JobResults::reward_means(trials),
+        };
         let records: Vec<_> = trials.iter().filter_map(|trial| trial.record.as_ref()).collect();
-        (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, score))
+        (format!("{agent}{}__adhoc", model.as_deref().unwrap_or_default()), eval(&records, metrics))
     });
     let spending = results.spending();
     let finished_at = records().map(|record| record.time.finished_at).max();
@@ -148,7 +152,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
 }
 
 /// One agent's entry in `stats.evals`.
-fn eval(records: &[&TrialRecord], score: Option<f64>) -> Value {
+fn eval(records: &[&TrialRecord], metrics: BTreeMap<String, f64>) -> Value {
     let mut rewards = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
     let mut exceptions = BTreeMap::<&str, Vec<&str>>::new();
     for record in records {
@@ -161,9 +165,9 @@ fn eval(records: &[&TrialRecord], score: Option<f64>) -> Value {
         }
     }
     json!({
-        "n_trials": records.iter().filter(|record| record.reward.is_some()).count(),
+        "n_trials": records.iter().filter(|record| record.status == Status::Graded).count(),
         "n_errors": exceptions.values().map(Vec::len).sum::<usize>(),
-        "metrics": score.map(|mean| json!({"mean": mean})).into_iter().collect::<Value>(),
+        "metrics": Vec::from_iter((!metrics.is_empty()).then_some(metrics)),
         "reward_stats": rewards,
         "exception_stats": exceptions,
     })

@@ -32,7 +32,12 @@ pub struct StoredTrial {
 }
 
 impl StoredTrial {
-    /// What it adds to a score, or `None` if it has yet to run, or to run again.
+    /// Whether it has a result that stands, and so need not run again.
+    pub fn is_settled(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.status.is_settled())
+    }
+
+    /// What it adds to a score, or `None` if it is not settled or has no single reward.
     pub fn points(&self) -> Option<f64> {
         self.record.as_ref()?.points()
     }
@@ -101,12 +106,13 @@ impl JobResults {
         &self.plan.tasks[trial.planned.task].name
     }
 
-    /// Whether every trial has a result that counts towards a score, and no submission is unchecked.
+    /// Whether every trial has a result that stands, and no submission is unchecked.
     pub fn is_complete(&self) -> bool {
-        self.trials.iter().all(|trial| trial.points().is_some()) && self.plan.unchecked() == 0
+        self.trials.iter().all(StoredTrial::is_settled) && self.plan.unchecked() == 0
     }
 
-    /// The job's score, once it is complete. A challenge has none, though its submissions do.
+    /// The job's score, once it is complete, if each trial has a single reward. A challenge has
+    /// none, though its submissions do.
     pub fn score(&self) -> Option<f64> {
         self.score_of(&self.trials).filter(|_| self.plan.challenge.is_none())
     }
@@ -125,7 +131,7 @@ impl JobResults {
     /// The trials that have yet to run, in the order to run them.
     pub fn missing(&self) -> Vec<PlannedTrial> {
         let is_missing =
-            |planned: &_| self.record_of(planned).and_then(TrialRecord::points).is_none();
+            |planned: &_| !self.record_of(planned).is_some_and(|it| it.status.is_settled());
         self.plan.trials().into_iter().filter(is_missing).collect()
     }
 

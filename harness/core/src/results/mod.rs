@@ -9,15 +9,17 @@ mod harbor;
 mod job;
 mod plan;
 mod record;
+mod rescore;
 mod roster;
 mod spending;
 
 pub use files::{FORMAT, write_whole};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
 pub use job::{JobResults, StoredTrial};
-pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings};
+pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
 pub use record::{
-    CallFailures, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord, VerifierMode, why,
+    CallFailures, DownloadTotals, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord,
+    VerifierMode, why,
 };
 pub use roster::{IntakeResult, Listing, Roster, Ruling, Verdict};
 pub use spending::{Ledger, Spending};

@@ -14,6 +14,7 @@ use crate::container::{Limits, StatedLimits};
 use crate::model::ModelConfig;
 use crate::network::NetworkOverride;
 use crate::placement::Placement;
+use crate::score::RewardRule;
 use crate::{Variables, digest};
 
 /// Everything that a job is to run. It is enough to resume the job.
@@ -64,6 +65,9 @@ pub struct Settings {
     pub end_leftovers: bool,
     /// The lowest and the highest valid reward. A trial with any other counts as `no_reward`.
     pub reward_range: Option<[f64; 2]>,
+    /// The key of `reward.json` that is a trial's reward, or `mean` for the mean of all its keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reward_key: Option<String>,
     /// More variables for the tests.
     pub verifier_env: Variables,
     /// The limits of the agent's own container.
@@ -97,7 +101,7 @@ impl Settings {
 }
 
 /// A task in a job.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PlannedTask {
     /// Its folder's name.
     pub name: String,
@@ -112,6 +116,22 @@ pub struct PlannedTask {
     pub end_leftovers: bool,
     /// The reward that an agent which does nothing got in a challenge's check.
     pub idle_reward: f64,
+    /// The commit that it was fetched from, if it came from git.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<TaskOrigin>,
+}
+
+/// The commit that a task was fetched from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskOrigin {
+    /// The repository, without any password or token.
+    pub git_url: String,
+    /// The commit's full hash.
+    pub git_commit_id: String,
+    /// The task's folder in the repository. It is empty for the repository's root.
+    pub path: String,
+    /// The dataset that listed the task, as `NAME@VERSION`.
+    pub dataset: Option<String>,
 }
 
 /// An agent in a job.
@@ -197,6 +217,16 @@ impl Plan {
         let beside_challenge = self.challenge.as_ref().and_then(|roster| roster.file.parent());
         let beside_config = self.entries.first().map(|entry| entry.agent.config_folder());
         beside_challenge.or(beside_config).unwrap_or(Path::new("."))
+    }
+
+    /// How the trials of the task at index `task` get their reward.
+    pub fn reward_rule(&self, task: usize) -> RewardRule<'_> {
+        let name = &self.tasks[task].name;
+        let expected = self.challenge.as_ref().and_then(|roster| roster.reward_keys.get(name));
+        RewardRule {
+            key: self.settings.reward_key.as_deref(),
+            expected: expected.map_or(&[], Vec::as_slice),
+        }
     }
 
     /// How many of a challenge's submissions could not be checked.

@@ -10,7 +10,7 @@ use strum::Display;
 use crate::blame::{Blame, Cause, Failure};
 use crate::container::Limits;
 use crate::network::NetworkPolicy;
-use crate::score::{AgentStop, Status};
+use crate::score::{AgentStop, Rewards, Status, list_rewards};
 use crate::text::abridge;
 use crate::usage::Usage;
 
@@ -44,10 +44,14 @@ pub struct TrialRecord {
     /// Each limit that the trial reached, and how to raise it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits_reached: Vec<String>,
-    /// The overall reward.
+    /// The trial's one reward. A graded trial has none if its tests wrote several numbers, and
+    /// nothing says which of them counts.
     pub reward: Option<f64>,
     /// Every reward that the verifier wrote, by name.
     pub rewards: BTreeMap<String, f64>,
+    /// The number in `reward.txt`, if `rewards` came from a `reward.json` beside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reward_txt: Option<f64>,
     /// The steps that were graded, if the task has several.
     pub steps: Vec<StepRecord>,
     /// Why the agent stopped, or `None` if it never ran or was interrupted.
@@ -78,6 +82,9 @@ pub struct TrialRecord {
     pub agent_network: NetworkPolicy,
     /// The network policy while the tests ran, in the first step.
     pub verifier_network: NetworkPolicy,
+    /// What the tests asked the download cache for.
+    #[serde(default, skip_serializing_if = "DownloadTotals::is_empty")]
+    pub downloads: DownloadTotals,
     /// Where the tests ran.
     pub verifier_mode: VerifierMode,
     /// The agent ran on the host, and not in a container.
@@ -123,19 +130,60 @@ impl CallFailures {
     }
 }
 
+/// How many of a verifier's requests ended in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DownloadTotals {
+    /// The task's record answered them.
+    pub cached: u64,
+    /// They were downloaded for the record.
+    pub recorded: u64,
+    /// They went out, and their answers were not kept.
+    pub forwarded: u64,
+    /// They were refused, or failed.
+    pub unanswered: u64,
+    /// The size of the cached and the recorded answers.
+    pub bytes: u64,
+}
+
+impl DownloadTotals {
+    /// Whether the tests asked for nothing.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether any answer came from the task's record, or was downloaded for it.
+    pub fn used_record(&self) -> bool {
+        self.cached + self.recorded > 0
+    }
+}
+
 /// The result of one step of a task that has several.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepRecord {
     /// The step's name.
     pub name: String,
-    /// Its rewards, by name.
-    pub rewards: BTreeMap<String, f64>,
+    /// What its tests wrote.
+    #[serde(flatten)]
+    pub rewards: Rewards,
 }
 
 impl TrialRecord {
-    /// What the trial adds to a score, or `None` if it must run again.
+    /// What the trial adds to a score, or `None` if it must run again or has no single reward.
     pub fn points(&self) -> Option<f64> {
         self.status.points(self.reward)
+    }
+
+    /// Whether it was graded, but none of the numbers that its tests wrote is its reward.
+    pub fn lacks_single_reward(&self) -> bool {
+        self.status == Status::Graded && self.reward.is_none()
+    }
+
+    /// What the tests wrote in each step that was graded.
+    pub fn rewards_by_step(&self) -> Vec<Rewards> {
+        if self.steps.is_empty() && !self.rewards.is_empty() {
+            return vec![Rewards { named: self.rewards.clone(), text: self.reward_txt }];
+        }
+        self.steps.iter().map(|step| step.rewards.clone()).collect()
     }
 
     /// Ends the trial as the policy for `failure` says. The fault of a task names the task.
@@ -146,6 +194,7 @@ impl TrialRecord {
         self.blame = Some(policy.blame);
         self.reward = None;
         self.rewards.clear();
+        self.reward_txt = None;
         self.reason = Some(match policy.blame {
             Blame::Task => format!("the task {} cannot run: {message}", self.task),
             Blame::Agent | Blame::Infrastructure => message,
@@ -153,7 +202,8 @@ impl TrialRecord {
     }
 
     /// Raises `flag` with up to 20 of the `examples`. Does nothing if there are none.
-    pub fn flag(&mut self, flag: Flag, examples: Vec<String>) {
+    pub fn flag(&mut self, flag: Flag, mut examples: Vec<String>) {
+        examples.retain(|new| self.flags.get(&flag).is_none_or(|known| !known.contains(new)));
         if !examples.is_empty() {
             self.flags.entry(flag).or_default().extend(examples.into_iter().take(20));
         }
@@ -241,7 +291,7 @@ impl TimeSpan {
 /// Says in about a line why a trial did not get the full reward.
 pub fn why(record: &TrialRecord) -> Option<String> {
     let why = ending(record)?;
-    if record.points().is_none() {
+    if !record.status.is_settled() {
         return Some(why);
     }
     let call = record.call_failures.last_error.as_ref();
@@ -264,6 +314,14 @@ fn ending(record: &TrialRecord) -> Option<String> {
     });
     let reason = reason.filter(|reason| !reason.is_empty()).map(summarize);
     match record.status {
+        Status::Graded if record.reward.is_none() => {
+            let agent = agent.map(|agent| format!("{agent}; ")).unwrap_or_default();
+            let mut written = list_rewards(&record.rewards);
+            if !written.is_empty() {
+                written = format!(" among {written}");
+            }
+            Some(format!("{agent}no single reward{written}; choose one with --reward-key"))
+        }
         Status::Graded if agent.is_some() || record.reward >= Some(1.0) => agent,
         Status::Graded => {
             Some(reason.map_or("the tests failed".to_owned(), |line| format!("tests: {line}")))

@@ -1,5 +1,6 @@
 //! What a challenge's job knows beyond its trials: who submitted what, and the organizer's rulings.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,14 @@ pub struct Roster {
     /// If a trial has one of these flags, its submission is not ranked until the organizer clears
     /// it.
     pub hold_on: Vec<Flag>,
+    /// By task, the keys that its tests wrote for its solution in each step. They decide
+    /// [which number is a reward](crate::RewardRule::expected).
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reward_keys: BTreeMap<String, Vec<Vec<String>>>,
+    /// By task, a fingerprint of each download that its tests got in the job's first check. A task
+    /// that downloads nothing is left out. A regrade empties a task's set, and its check fills it anew.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub downloads: BTreeMap<String, BTreeSet<String>>,
     /// Every submission, earliest first. Among identical submissions, the earliest is the original.
     pub submissions: Vec<Listing>,
 }

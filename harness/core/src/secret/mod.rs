@@ -37,6 +37,9 @@ pub use self::registry::{any_known, find, note, note_all, remember};
 pub use self::replacer::Stream;
 pub use self::sealed::{Redactions, Sealer, Unsealer};
 
+/// A provider's key that is shorter is a placeholder, such as `EMPTY`. Hiding it would garble text.
+pub const MIN_KEY_BYTES: usize = 8;
+
 /// A value that is, or may hold, a credential. It cannot be serialized or printed:
 ///
 /// ```compile_fail

@@ -3,14 +3,18 @@
 mod cgroup;
 mod cpu_share;
 mod entrypoint;
+mod hosts;
 mod interfaces;
 mod leftovers;
 mod pod;
 mod resources;
+mod start_up;
 mod tampering;
 mod tunnel;
 
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -31,8 +35,9 @@ use self::resources::Resources;
 use self::tampering::Baseline;
 use self::tunnel::Tunnel;
 
-/// With no arguments, serves drydock on standard input and output. The subcommands are used in
-/// Kubernetes pods: see [`pod`].
+/// With no arguments, serves drydock on standard input and output. `visit` does so in a Compose
+/// service, beside the service's own processes, and `open` lets every user write to folders. The
+/// other subcommands are used in Kubernetes pods: see [`pod`].
 pub fn main() -> io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
@@ -40,8 +45,14 @@ pub fn main() -> io::Result<()> {
         ["install", path] => pod::install(path),
         ["link", network] => pod::link(network == "offline"),
         ["linked"] => pod::take_stream().and_then(|_link| serve()),
+        ["visit"] => serve_stream(),
+        ["open", ref folders @ ..] => folders.iter().try_for_each(open_to_all),
         _ => serve(),
     }
+}
+
+fn open_to_all(folder: impl AsRef<Path>) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o777))
 }
 
 fn serve() -> io::Result<()> {
@@ -49,6 +60,10 @@ fn serve() -> io::Result<()> {
     // processes. `prlimit` refuses a target whose real and saved group ids differ.
     let root = process::Gid::ROOT;
     rustix::thread::set_thread_res_gid(root, root, process::Gid::from_raw(65_533))?;
+    serve_stream()
+}
+
+fn serve_stream() -> io::Result<()> {
     // Otherwise root in the container could write into this process's stream through /proc.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -99,9 +114,14 @@ impl rpc::Service for Guest {
             StopCommands::METHOD => handle(params, |StopCommands {}| self.stop_commands(), as_json),
             EndTurn::METHOD => handle(params, |end| self.end_turn(end), as_json),
             WatchDisk::METHOD => handle(params, |watch| self.resources.watch_disk(watch), as_json),
+            NameHost::METHOD => handle(params, |NameHost {}| name_host(), as_json),
+            AwaitStartUp::METHOD => {
+                handle(params, |AwaitStartUp {}| self.entrypoint.start_up(), as_json)
+            }
             AwaitEntrypoint::METHOD => handle(params, |wait| self.entrypoint.exit(wait), as_json),
             Listen::METHOD => handle(params, |Listen { port }| tunnel.listen(port), as_json),
             Accept::METHOD => handle(params, |Accept { port }| tunnel.accept(port), with_bytes),
+            Dial::METHOD => handle(params, |Dial { address }| tunnel.dial(address), with_bytes),
             Receive::METHOD => handle(params, |receive| tunnel.receive(receive), with_bytes),
             Transmit::METHOD => handle(params, |transmit| tunnel.transmit(transmit), as_json),
             _ => {
@@ -136,6 +156,12 @@ async fn list_interfaces() -> Result<Vec<String>> {
     interfaces::list().map_err(|error| Error::io("listing network interfaces", &error))
 }
 
+async fn name_host() -> Result<()> {
+    // A task may have made the file read-only, and then has its own entries there.
+    _ = hosts::name_this_host();
+    Ok(())
+}
+
 impl Guest {
     fn configured(&self) -> Result<&(Local, Defaults)> {
         let not_configured = || Error::new(ErrorKind::Invalid, "the guest is not configured");
@@ -144,20 +170,30 @@ impl Guest {
 
     async fn configure(&self, configure: Configure) -> Result<()> {
         let local = Local::new(configure.defaults.clone())?;
-        let (local, _) = self.local.get_or_init(|| (local, configure.defaults));
+        let (local, defaults) = self.local.get_or_init(|| (local, configure.defaults));
         let environment = Environment::new(local.clone());
-        for path in configure.folders.into_iter().filter(|path| !Path::new(path).exists()) {
+        let folders = configure.folders.iter().chain(&configure.log_folders);
+        for path in folders.filter(|path| !Path::new(path).exists()).cloned() {
             let make_dir = MakeDir { path, mode: Some(0o777), user: Some("root".into()) };
             environment.call(make_dir).await?;
         }
-        if configure.drop_capabilities {
-            for capability in CapabilitySet::all().iter() {
-                // The kernel refuses only capabilities that it does not know.
-                _ = rustix::thread::remove_capability_from_bounding_set(capability);
-            }
+        for folder in &configure.log_folders {
+            // This fails only for a mount that the task has made read-only.
+            _ = open_to_all(folder);
         }
-        if !configure.entrypoint.is_empty() {
-            self.entrypoint.start(local, configure.entrypoint);
+        if process::getpid().is_init() {
+            name_host().await?;
+        }
+        let withheld = configure.withheld_capabilities.iter();
+        let withheld = withheld.filter_map(|name| CapabilitySet::from_name(name)).collect();
+        let dropped = if configure.drop_capabilities { CapabilitySet::all() } else { withheld };
+        for capability in dropped.iter() {
+            // The kernel refuses only capabilities that it does not know.
+            _ = rustix::thread::remove_capability_from_bounding_set(capability);
+        }
+        if let Some(start) = configure.start {
+            let path = defaults.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());
+            self.entrypoint.start(local, start, &path.unwrap_or_default());
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -40,9 +40,19 @@ impl Tunnel {
         // If the first bytes arrive at once, returning them with the connection saves a round trip.
         let early = tokio::time::timeout(Duration::from_millis(2), read_some(&stream)).await;
         let data = early.ok().and_then(Result::ok).unwrap_or_default();
+        Ok(self.add(stream, data).await)
+    }
+
+    pub async fn dial(&self, address: SocketAddr) -> Result<Received> {
+        let stream = TcpStream::connect(address).await.map_err(|it| Error::io(address, &it))?;
+        stream.set_nodelay(true).map_err(io_error)?;
+        Ok(self.add(stream, Vec::new()).await)
+    }
+
+    async fn add(&self, stream: TcpStream, data: Vec<u8>) -> Received {
         let connection = self.next_id.fetch_add(1, Ordering::Relaxed);
         self.connections.lock().await.insert(connection, Arc::new(stream));
-        Ok(Received { connection, data: data.into() })
+        Received { connection, data: data.into() }
     }
 
     pub async fn receive(&self, Receive { connection }: Receive) -> Result<Received> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::rulings::WrittenRuling;
 use super::selection::Selection;
-use crate::git;
+use crate::dataset::Source;
 
 /// The contents of `challenge.toml`. [`Challenge::load`] resolves its paths against the file's
 /// folder.
@@ -20,8 +20,8 @@ use crate::git;
 pub struct Challenge {
     /// The title of its reports.
     pub name: String,
-    /// Folders of tasks, or git URLs.
-    pub tasks: Vec<PathBuf>,
+    /// Folders of tasks, git URLs and datasets.
+    pub tasks: Vec<Source>,
     /// The folder of submissions.
     pub submissions: PathBuf,
     /// How many times each submission attempts each task.
@@ -38,6 +38,7 @@ pub struct Challenge {
     timeout_multiplier: Option<f64>,
     memory_headroom: Option<f64>,
     reward_range: Option<[f64; 2]>,
+    reward_key: Option<String>,
     #[serde(default)]
     overrides: StatedLimits,
     /// A submission with one of these flags is not ranked until the organizer clears it.
@@ -79,11 +80,8 @@ impl Challenge {
         let mut challenge: Self = text::read_toml(file)?;
         challenge.check().with_context(|| file.display().to_string())?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        for path in challenge.tasks.iter_mut().chain([&mut challenge.submissions]) {
-            if !path.to_str().is_some_and(git::is_url) {
-                *path = folder.join(&*path);
-            }
-        }
+        challenge.tasks.iter_mut().for_each(|source| source.make_relative_to(folder));
+        challenge.submissions = folder.join(&challenge.submissions);
         Ok(challenge)
     }
 
@@ -91,6 +89,8 @@ impl Challenge {
         let Settings { timeout_multiplier, memory_headroom, reward_range, agent_limits, .. } =
             self.settings();
         ensure!(!self.name.trim().is_empty(), "name is empty");
+        let is_recorded = self.network == Some(OverrideMode::Recorded);
+        ensure!(!is_recorded, "network cannot be \"recorded\"; that is only for verifier_network");
         ensure!(!self.tasks.is_empty(), "tasks names no folder");
         ensure!((1..=1000).contains(&self.attempts), "attempts must be from 1 to 1000");
         let is_multiplier = (0.001..=1000.0).contains(&timeout_multiplier);
@@ -99,6 +99,7 @@ impl Challenge {
         let is_range = |[low, high]: [f64; 2]| low.is_finite() && high.is_finite() && low < high;
         let has_range = reward_range.is_some_and(is_range);
         ensure!(has_range, "reward_range must be two numbers, the lower first");
+        ensure!(self.reward_key.as_deref() != Some(""), "reward_key is empty");
         let Limits { cpus, memory_mb, processes } = agent_limits;
         let is_enough = (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16;
         ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
@@ -127,6 +128,7 @@ impl Challenge {
             },
             gateway_in_task: self.gateway_in_task,
             reward_range: Some(self.reward_range.unwrap_or([0.0, 1.0])),
+            reward_key: self.reward_key.clone(),
             agent_limits: Limits {
                 cpus: self.agent.cpus.unwrap_or(standard.cpus),
                 memory_mb: self.agent.memory_mb.unwrap_or(standard.memory_mb),

@@ -72,6 +72,8 @@ pub fn intake(
     }
     rulings::check(&challenge.rulings, &submissions).with_context(|| file.display().to_string())?;
     let roster = Roster {
+        reward_keys: Default::default(),
+        downloads: Default::default(),
         name: challenge.name.clone(),
         file: fs_err::canonicalize(file)?,
         rules: challenge.rules.clone(),

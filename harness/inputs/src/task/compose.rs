@@ -1,145 +1,213 @@
 //! A task's `docker-compose.yaml`. Compose itself parses it, so that drydock reads it the same way.
 
+mod hazards;
+mod images;
+mod logs;
+mod variables;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr, compose_command};
-use drydock_core::{ImageSource, Variables};
-use serde_json::Value;
+use drydock_core::{ImageSource, Limits, StatedLimits, Variables};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
-/// Keys that give a service access to the host, whatever their value.
-const PRIVILEGES: [&str; 9] = [
-    "privileged",
-    "cap_add",
-    "devices",
-    "device_cgroup_rules",
-    "security_opt",
-    "secrets",
-    "use_api_socket",
-    "provider",
-    "volumes_from",
+use super::environment::Environment;
+
+const MAIN: &str = "main";
+/// Keys of `main` that have no effect, each with the reason.
+const IGNORED_IN_MAIN: [(&str, &str); 2] = [
+    ("group_add", "add the user to those groups in the image"),
+    ("memswap_limit", "the task's container gets no swap"),
 ];
-/// Keys that can put a service in one of the host's namespaces.
-const NAMESPACES: [&str; 6] = ["network_mode", "pid", "ipc", "uts", "userns_mode", "cgroup"];
 
 /// A task's Compose file.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Compose {
     /// Its path.
     pub file: PathBuf,
-    /// The output of `docker compose config`. It is null until the file has been read.
+    /// The output of `docker compose config`, in which each `$` is written twice. It is null until
+    /// the file has been read.
     pub model: Value,
     /// The image of each service but `main`.
     pub images: BTreeMap<String, ImageSource>,
+    /// What the file sets that has no effect.
+    pub ignored: Vec<String>,
+    /// The variables that the file needs and the task does not give it.
+    host_variables: Variables,
+    /// Dockerfiles that are written out in the file.
+    dockerfiles: Vec<Arc<NamedTempFile>>,
+}
+
+impl Environment {
+    /// Its tables of variables, so that the caller can fill in `${NAME}` in their values. One holds
+    /// what the Compose file reads from this machine.
+    pub(super) fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variables> {
+        let of_compose = self.compose.as_mut().map(|compose| {
+            compose.host_variables.retain(|name, _| !self.env.contains_key(name));
+            &mut compose.host_variables
+        });
+        of_compose.into_iter().chain([&mut self.env])
+    }
+
+    /// Reads the Compose file, if there is one, and returns what in it needs the user's consent.
+    ///
+    /// As in Harbor, `task.toml` wins over the file for variables and the working directory, and
+    /// the file wins for limits.
+    pub(super) fn apply_compose_file(&mut self) -> Result<Vec<String>> {
+        let Some(compose) = &mut self.compose else { return Ok(Vec::new()) };
+        let mut offered = self.env.clone();
+        offered.extend(variables::of_limits(&self.stated));
+        compose.read(&offered, &mut self.image)?;
+        for (name, value) in compose.main_variables() {
+            self.env.entry(name).or_insert(value);
+        }
+        let main = &compose.model["services"][MAIN];
+        self.workdir = self.workdir.take().or(text(&main["working_dir"]));
+        self.stated = limits_of(main).or(self.stated);
+        self.stated.validate().with_context(|| compose.file.display().to_string())?;
+        self.limits = Limits {
+            cpus: self.stated.cpus.unwrap_or(self.limits.cpus),
+            memory_mb: self.stated.memory_mb.unwrap_or(self.limits.memory_mb),
+            processes: self.stated.processes.unwrap_or(self.limits.processes),
+        };
+        Ok(hazards::find(&compose.model))
+    }
 }
 
 impl Compose {
     pub(super) fn find(folder: &Path) -> Option<Self> {
-        let file = folder.join("docker-compose.yaml");
-        file.is_file().then(|| Self { file, model: Value::Null, images: BTreeMap::new() })
+        let file = Some(folder.join("docker-compose.yaml")).filter(|file| file.is_file())?;
+        // Compose reports a file that cannot be read.
+        let text = fs_err::read(&file).unwrap_or_default();
+        let needed = variables::needed_by(&String::from_utf8_lossy(&text)).into_iter();
+        let host_variables = needed.map(|name| (name.clone(), format!("${{{name}:-}}"))).collect();
+        Some(Self { file, host_variables, ..Self::default() })
     }
 
     /// Has Compose parse the file, with `env` for its `${NAME}`. If the file gives the
     /// service `main` an image, that replaces `task_image`.
-    pub(super) fn read(&mut self, env: &Variables, task_image: &mut ImageSource) -> Result<()> {
-        let parsed = normalize(&self.file, env);
-        self.model = parsed.with_context(|| self.file.display().to_string())?;
-        for (name, service) in members(&self.model["services"]) {
-            let mut source = source_of(service, task_image.build_timeout);
-            if name != "main" {
-                self.images.insert(name.clone(), source);
-            } else if source.context.is_some() || source.name.as_deref() != Some(PLACEHOLDER) {
-                source.name.take_if(|name| name == PLACEHOLDER);
-                *task_image = source;
+    fn read(&mut self, env: &Variables, task_image: &mut ImageSource) -> Result<()> {
+        let file = self.file.display().to_string();
+        self.parse(env, task_image).context(file.clone())?;
+        self.adapt().context(file.clone())?;
+        self.find_images(task_image).context(file)
+    }
+
+    fn parse(&mut self, env: &Variables, task_image: &ImageSource) -> Result<()> {
+        // Harbor lays the task's file over these two settings.
+        let image = task_image.name.as_deref().unwrap_or(images::PLACEHOLDER);
+        let main = json!({"image": image, "command": ["sh", "-c", "sleep infinity"]});
+        let mut base = tempfile::Builder::new().suffix(".json").tempfile()?;
+        write!(base, "{}", json!({"services": {MAIN: main}}))?;
+
+        let words = compose_command()?;
+        let folder = self.file.parent().unwrap_or(&self.file);
+        let mut command = Command::new(words[0]);
+        // The file sees none of this machine's variables but those that the user has agreed to.
+        let needed = variables::OF_COMPOSE.into_iter();
+        let needed = needed.filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let of_host = self.host_variables.iter().filter(|(_, value)| !value.is_empty());
+        command.env_clear().envs(of_host).envs(env).envs(needed);
+        command.envs(variables::of_harbor(folder, task_image));
+        command.args(&words[1..]).args(["--project-name", "task", "--project-directory"]);
+        command.arg(folder).arg("--file").arg(base.path()).arg("--file").arg(&self.file);
+        command.args(["config", "--format", "json"]);
+        let limit = Duration::from_secs(120);
+        let finished = host::output_blocking(&mut command, Stderr::Capture, limit)?;
+
+        // Compose warns of each variable that neither drydock nor a `.env` beside the file gives.
+        let is_named = |name: &str| finished.stderr.split(['"', '\\']).any(|part| part == name);
+        let blank = self.host_variables.keys().filter(|name| is_named(name));
+        let advice = "export it, or put it in an --env-file";
+        self.ignored = blank.map(|name| format!("${{{name}}} is not set; {advice}")).collect();
+        let errors = finished.stderr.lines().filter(|line| !line.contains("level=warning"));
+        let errors: Vec<_> = errors.chain(self.ignored.iter().map(String::as_str)).collect();
+        ensure!(finished.status.success(), "{}", errors.join("\n").trim());
+        self.model = serde_json::from_str(&finished.stdout)?;
+        Ok(())
+    }
+
+    /// Changes what would reach this machine without need, and notes what has no effect.
+    fn adapt(&mut self) -> Result<()> {
+        logs::replace_mounts(&mut self.model)?;
+        let mut needs_default_network = false;
+        for (name, service) in members_mut(&mut self.model["services"]) {
+            ensure!(!wants_gpu(service), "drydock does not support GPUs (the service {name})");
+            let needs = &service["depends_on"][MAIN]["condition"];
+            ensure!(
+                needs != "service_completed_successfully",
+                "the service {name} waits for main to exit, but the agent works in main"
+            );
+            // `up` would fill in a variable with no value from drydock's own environment.
+            if let Some(Value::Object(variables)) = service.get_mut("environment") {
+                let blank = variables.iter().filter(|(_, value)| value.is_null());
+                self.ignored.extend(blank.map(|(variable, _)| {
+                    format!("{variable} has no value in the service {name}; write {variable}=${{{variable}}}")
+                }));
+                variables.retain(|_, value| !value.is_null());
             }
+            // This is the ordinary network, which the task's network settings must govern.
+            if ["bridge", "default"].contains(&service["network_mode"].as_str().unwrap_or_default())
+            {
+                service.as_object_mut().map(|service| service.remove("network_mode"));
+                service["networks"] = json!({"default": null});
+                needs_default_network = true;
+            }
+        }
+        if needs_default_network && self.model["networks"]["default"].is_null() {
+            self.model["networks"]["default"] = json!({});
+        }
+        let main = &self.model["services"][MAIN];
+        for (key, reason) in IGNORED_IN_MAIN.into_iter().filter(|(key, _)| is_set(&main[key])) {
+            self.ignored.push(format!("`{key}` of the service main is not supported; {reason}"));
         }
         Ok(())
     }
 
     /// The variables that the file gives the service `main`.
-    pub(super) fn main_variables(&self) -> impl Iterator<Item = (String, String)> {
-        members(&self.model["services"]["main"]["environment"])
-            .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.replace("$$", "$"))))
-    }
-
-    /// Describes each thing in the file that reaches the host, and so needs the user's consent.
-    pub(super) fn hazards(&self) -> Vec<String> {
-        let mut hazards = Vec::new();
-        for (name, service) in members(&self.model["services"]) {
-            let found = service_hazards(service).into_iter();
-            hazards.extend(found.map(|hazard| format!("{hazard} in the service {name}")));
-        }
-        for kind in ["networks", "volumes", "configs"] {
-            let found = members(&self.model[kind]).filter(|(_, resource)| is_on_host(resource));
-            hazards.extend(found.map(|(name, _)| format!("this machine's {kind}, as {name}")));
-        }
-        hazards
+    fn main_variables(&self) -> impl Iterator<Item = (String, String)> {
+        members(&self.model["services"][MAIN]["environment"])
+            .filter_map(|(name, value)| Some((name.clone(), text(value)?)))
     }
 }
 
-/// Stands for the task's own image. Compose needs an image for `main`, and a task's file may give
-/// none.
-const PLACEHOLDER: &str = "drydock-task-image";
-
-fn normalize(file: &Path, variables: &Variables) -> Result<Value> {
-    let mut base = tempfile::Builder::new().suffix(".yaml").tempfile()?;
-    write!(base, "services: {{main: {{image: {PLACEHOLDER}}}}}")?;
-    let words = compose_command()?;
-    let folder = file.parent().unwrap_or(file);
-    let mut command = Command::new(words[0]);
-    // `${NAME}` in the file sees the task's own variables, and not this machine's.
-    let needed = ["PATH", "HOME", "DOCKER_CONFIG"];
-    let needed = needed.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(variables).envs(needed).env("CONTEXT_DIR", folder);
-    command.args(&words[1..]).args(["--project-name", "task", "--project-directory"]).arg(folder);
-    command.arg("--file").arg(base.path()).arg("--file").arg(file);
-    command.args(["config", "--format", "json"]);
-    let finished = host::output_blocking(&mut command, Stderr::Capture, Duration::from_secs(120))?;
-    ensure!(finished.status.success(), "{}", finished.stderr.trim());
-    Ok(serde_json::from_str(&finished.stdout)?)
-}
-
-fn source_of(service: &Value, build_timeout: Duration) -> ImageSource {
-    let build = &service["build"];
-    let arguments = members(&build["args"])
-        .filter_map(|(name, value)| Some(format!("--build-arg={name}={}", value.as_str()?)));
-    let target = build["target"].as_str().map(|target| format!("--target={target}"));
-    ImageSource {
-        name: service["image"].as_str().filter(|_| build.is_null()).map(str::to_owned),
-        context: build["context"].as_str().map(PathBuf::from),
-        dockerfile: build["dockerfile"].as_str().map(PathBuf::from),
-        flags: arguments.chain(target).collect(),
-        build_timeout,
-        ..ImageSource::default()
-    }
-}
-
-fn service_hazards(service: &Value) -> Vec<String> {
-    let privileges = PRIVILEGES.into_iter().filter(|key| is_set(&service[key])).map(str::to_owned);
-    let is_private = |value: &str| {
-        ["none", "private", "shareable"].contains(&value) || value.starts_with("service:")
+/// The limits of a service. Compose has two ways to write each.
+fn limits_of(service: &Value) -> StatedLimits {
+    let limit = |own_key: &str, deploy_key: &str| {
+        let values = [&service[own_key], &service["deploy"]["resources"]["limits"][deploy_key]];
+        let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
+        values.into_iter().filter_map(number).find(|number| *number > 0.0)
     };
-    let namespaces = NAMESPACES.into_iter().filter_map(|key| {
-        Some(format!("{key}: {}", service[key].as_str().filter(|value| !is_private(value))?))
-    });
-    let volumes = service["volumes"].as_array().into_iter().flatten();
-    let mounts = volumes.filter(|volume| volume["type"] == "bind");
-    let mounts = mounts.map(|mount| format!("a mount of {}", mount["source"]));
-    privileges.chain(namespaces).chain(mounts).collect()
+    StatedLimits {
+        cpus: limit("cpus", "cpus"),
+        memory_mb: limit("mem_limit", "memory").map(|bytes| (bytes as u64).div_ceil(1 << 20)),
+        processes: limit("pids_limit", "pids").map(|count| count as u32),
+        ..StatedLimits::default()
+    }
 }
 
-/// Whether a network, a volume or a config is, or can be backed by, one of the host's.
-fn is_on_host(resource: &Value) -> bool {
-    resource["external"] == true
-        || ["driver_opts", "file"].iter().any(|key| is_set(&resource[key]))
-        || resource["driver"].as_str().is_some_and(|driver| !["bridge", "local"].contains(&driver))
+fn wants_gpu(service: &Value) -> bool {
+    let devices = &service["deploy"]["resources"]["reservations"]["devices"];
+    [&service["gpus"], devices].iter().any(|list| list.as_array().is_some_and(|it| !it.is_empty()))
+}
+
+/// A string of the model, as the file's author meant it.
+fn text(value: &Value) -> Option<String> {
+    Some(value.as_str()?.replace("$$", "$"))
 }
 
 fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
+}
+
+fn members_mut(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    object.as_object_mut().into_iter().flatten()
 }
 
 fn is_set(value: &Value) -> bool {

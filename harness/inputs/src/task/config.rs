@@ -1,14 +1,23 @@
 //! `task.toml` as it is written, in Harbor's old and new spellings.
+//!
+//! The tables deny unknown keys, which is how the loader finds those keys and their lines.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use drydock_bridge::McpServer;
 use drydock_core::{Variables, VerifierMode};
-use serde::de::{Error, IgnoredAny};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use smart_default::SmartDefault;
+
+use super::lax::{self, Number};
+
+/// A longer time limit, such as `inf`, is cut to this. It is over three years.
+const MAX_SECONDS: f64 = 1e8;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +38,16 @@ pub struct File {
     pub artifacts: Vec<Artifact>,
     pub steps: Vec<Step>,
     pub multi_step_reward_strategy: RewardStrategy,
+}
+
+impl File {
+    /// The keys `memory` and `storage` whose value is not a size in quotes.
+    pub fn sizes_without_unit(&self) -> impl Iterator<Item = &'static str> {
+        let verifiers = self.steps.iter().map(|step| &step.verifier).chain([&self.verifier]);
+        let tables = verifiers.flat_map(|it| &it.environment).chain([&self.environment]);
+        let sizes = tables.flat_map(|table| [("memory", table.memory), ("storage", table.storage)]);
+        sizes.filter(|(_, size)| matches!(size, Some(Size(None)))).map(|(key, _)| key)
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -59,19 +78,26 @@ pub struct Environment {
     pub docker_image: Option<String>,
     pub build_timeout_sec: Option<Seconds>,
     pub os: Option<String>,
+    #[serde(deserialize_with = "lax::some_number")]
     pub cpus: Option<f64>,
+    #[serde(deserialize_with = "lax::some_whole")]
     pub memory_mb: Option<u64>,
     pub memory: Option<Size>,
+    #[serde(deserialize_with = "lax::some_whole")]
     pub storage_mb: Option<u64>,
     pub storage: Option<Size>,
+    #[serde(deserialize_with = "lax::some_whole")]
     pub processes: Option<u32>,
+    #[serde(deserialize_with = "lax::some_whole")]
     pub shm_mb: Option<u64>,
+    #[serde(deserialize_with = "lax::whole")]
     pub gpus: u32,
     #[serde(rename = "gpu_types")]
     pub _gpu_types: IgnoredAny,
     pub tpu: Option<IgnoredAny>,
     pub workdir: Option<String>,
     pub env: Variables,
+    #[serde(deserialize_with = "lax::some_flag")]
     pub allow_internet: Option<bool>,
     pub network_mode: Option<NetworkMode>,
     pub allowed_hosts: Option<Vec<String>>,
@@ -111,8 +137,8 @@ pub struct Step {
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "min_reward is a number, or a table of numbers")]
 pub enum Thresholds {
-    One(f64),
-    Named(BTreeMap<String, f64>),
+    One(Number),
+    Named(BTreeMap<String, Number>),
 }
 
 /// How the rewards of a task's steps combine into the trial's.
@@ -134,17 +160,22 @@ pub struct Healthcheck {
     pub command: String,
     /// The wait between tries.
     #[default(5.0)]
+    #[serde(deserialize_with = "lax::number")]
     pub interval_sec: f64,
     /// The time limit of one try.
     #[default(30.0)]
+    #[serde(deserialize_with = "lax::number")]
     pub timeout_sec: f64,
     /// For this long after the start, a failure does not count against `retries`.
+    #[serde(deserialize_with = "lax::number")]
     pub start_period_sec: f64,
     /// The wait between tries during the start period.
     #[default(5.0)]
+    #[serde(deserialize_with = "lax::number")]
     pub start_interval_sec: f64,
     /// How many failures make the check fail.
     #[default(3)]
+    #[serde(deserialize_with = "lax::whole")]
     pub retries: u32,
 }
 
@@ -165,7 +196,7 @@ impl Healthcheck {
 pub struct Hook {
     /// The shell command.
     pub command: String,
-    /// The Compose service to run it in. Only `main` is supported.
+    /// The Compose service to run it in. The default is `main`.
     pub service: Option<String>,
     /// Its time limit.
     pub timeout_sec: Option<Seconds>,
@@ -198,10 +229,6 @@ impl TryFrom<Server> for McpServer {
             other => bail!("the transport {other:?} is not stdio, sse or streamable-http"),
         };
         ensure!(given, "the MCP server {name:?} needs a {needed}");
-        ensure!(
-            headers.values().all(|value| !value.contains("${")),
-            "drydock does not support variables in the headers of an MCP server"
-        );
         Ok(Self { name, transport: transport.to_owned(), url, command, args, headers })
     }
 }
@@ -217,50 +244,67 @@ pub struct Artifact {
     /// Globs for files to leave out.
     #[serde(default)]
     pub exclude: Vec<String>,
-    /// The Compose service that has it. Only `main` is supported.
+    /// The Compose service that has it. The default is `main`.
     pub service: Option<String>,
 }
 
 impl<'de> Deserialize<'de> for Artifact {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(source) => Ok(Self { source, ..Self::default() }),
-            table => Self::deserialize(table).map_err(|error| D::Error::custom(error.message())),
-        }
+        deserializer.deserialize_any(ArtifactVisitor)
+    }
+}
+
+struct ArtifactVisitor;
+
+impl<'de> Visitor<'de> for ArtifactVisitor {
+    type Value = Artifact;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a path, or a table with a `source`")
+    }
+
+    fn visit_str<E: Error>(self, source: &str) -> Result<Artifact, E> {
+        Ok(Artifact { source: source.to_owned(), ..Artifact::default() })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Artifact, A::Error> {
+        Artifact::deserialize(MapAccessDeserializer::new(table))
     }
 }
 
 /// A positive number of seconds.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(try_from = "Number")]
 pub struct Seconds(pub Duration);
 
-impl TryFrom<f64> for Seconds {
+impl TryFrom<Number> for Seconds {
     type Error = String;
 
-    fn try_from(seconds: f64) -> Result<Self, String> {
-        if seconds > 0.0 && seconds <= 1e8 {
-            return Ok(Self(Duration::from_secs_f64(seconds)));
+    fn try_from(Number(seconds): Number) -> Result<Self, String> {
+        if seconds > 0.0 {
+            return Ok(Self(Duration::from_secs_f64(seconds.min(MAX_SECONDS))));
         }
-        Err(format!("a timeout is a positive number of seconds, up to 100000000, not {seconds}"))
+        Err(format!("a timeout is a positive number of seconds, not {seconds}"))
     }
 }
 
-/// Megabytes, spelled like "2G" or "512M".
+/// Megabytes, spelled like "2G" or "512M". A value that is not in quotes gives `None`, since Harbor
+/// ignores it.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Size(pub u64);
+#[serde(try_from = "toml::Value")]
+pub struct Size(pub Option<u64>);
 
-impl TryFrom<String> for Size {
+impl TryFrom<toml::Value> for Size {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let Some(text) = value.as_str() else { return Ok(Self(None)) };
         for (unit, megabytes) in [("G", 1024.0), ("M", 1.0), ("K", 1.0 / 1024.0)] {
             if let Some(number) = text.trim().to_uppercase().strip_suffix(unit)
-                && let Ok(number) = number.trim().parse::<f64>()
+                && let Ok(number) = number.trim().replace('_', "").parse::<f64>()
                 && (0.0..f64::INFINITY).contains(&(number * megabytes))
             {
-                return Ok(Self((number * megabytes) as u64));
+                return Ok(Self(Some((number * megabytes) as u64)));
             }
         }
         Err(format!("a size is spelled like \"2G\" or \"512M\", not {text:?}"))
@@ -274,5 +318,5 @@ pub enum User {
     #[strum(transparent)]
     Name(String),
     #[strum(to_string = "{0}")]
-    Id(u32),
+    Id(#[serde(deserialize_with = "lax::whole")] u32),
 }

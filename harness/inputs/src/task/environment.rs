@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use drydock_core::{Host, ImageSource, Limits, NetworkPolicy, StatedLimits, Variables};
 
 use super::compose::Compose;
@@ -27,6 +27,9 @@ pub struct Environment {
     pub env: Variables,
     /// What it may reach, unless a phase says otherwise.
     pub network: NetworkPolicy,
+    /// What tests in it may reach, unless their phase says otherwise. It differs from `network` only
+    /// if the task says nothing: tests then get their recorded downloads.
+    pub verifier_network: NetworkPolicy,
     /// A command that must succeed before the container is used.
     pub healthcheck: Option<Healthcheck>,
     /// Its Compose file, if it comes with other services.
@@ -47,11 +50,11 @@ impl Environment {
         ensure!(is_linux, "drydock does not support Windows containers (os)");
         ensure!(declared.gpus == 0, "drydock does not support GPUs (gpus)");
         ensure!(declared.tpu.is_none(), "drydock does not support TPUs (tpu)");
-        let size = |key, new: Option<u64>, old: Option<config::Size>| match (new, old) {
-            (Some(new), Some(old)) if new != old.0 => {
-                bail!("[{table}] {key} and {key}_mb disagree; keep one")
-            }
-            _ => Ok(new.or(old.map(|old| old.0))),
+        let size = |key, new: Option<u64>, old: Option<config::Size>| {
+            let old = old.and_then(|old| old.0);
+            let agree = new.zip(old).is_none_or(|(new, old)| new == old);
+            ensure!(agree, "[{table}] {key} and {key}_mb disagree; keep one");
+            Ok(new.or(old))
         };
         let stated = StatedLimits {
             cpus: declared.cpus,
@@ -61,18 +64,22 @@ impl Environment {
             shm_mb: declared.shm_mb,
         };
         stated.validate().map_err(|error| anyhow!("[{table}] {error}"))?;
-        let is_absolute = declared.workdir.as_ref().is_none_or(|path| path.starts_with('/'));
+        // As in Harbor, an empty string is the same as no value.
+        let workdir = declared.workdir.clone().filter(|path| !path.is_empty());
+        let is_absolute = workdir.as_ref().is_none_or(|path| path.starts_with('/'));
         ensure!(is_absolute, "[{table}] workdir must start with /");
 
-        let name = declared.docker_image.clone();
+        let name = declared.docker_image.clone().filter(|name| !name.is_empty());
         let context = folder.join("Dockerfile").is_file().then(|| folder.to_owned());
         let compose = Compose::find(folder);
         let is_prebuilt = name.is_some() && context.is_none() && compose.is_none();
         let has_files = is_prebuilt && table == "environment" && folder.is_dir();
         let build_timeout = declared.build_timeout_sec.map_or(DEFAULT_BUILD_TIMEOUT, |it| it.0);
         // `allow_internet` is Harbor's older way to say `network_mode`.
-        let is_online = declared.allow_internet == Some(true);
-        let fallback = if is_online { NetworkPolicy::Public } else { NetworkPolicy::NoNetwork };
+        let older =
+            |is_online| if is_online { NetworkPolicy::Public } else { NetworkPolicy::NoNetwork };
+        let network = policy(declared.network_mode, &declared.allowed_hosts)?
+            .or(declared.allow_internet.map(older));
         Ok(Self {
             image: ImageSource { name, context, build_timeout, ..ImageSource::default() },
             stated,
@@ -81,9 +88,10 @@ impl Environment {
                 memory_mb: stated.memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb),
                 processes: stated.processes.unwrap_or(DEFAULT_LIMITS.processes),
             },
-            workdir: declared.workdir.clone(),
+            workdir,
             env: declared.env.clone(),
-            network: policy(declared.network_mode, &declared.allowed_hosts)?.unwrap_or(fallback),
+            network: network.clone().unwrap_or(NetworkPolicy::NoNetwork),
+            verifier_network: network.unwrap_or(NetworkPolicy::Recorded),
             healthcheck: declared.healthcheck.clone().map(Healthcheck::checked).transpose()?,
             compose,
             files: has_files.then(|| folder.to_owned()),
@@ -92,19 +100,6 @@ impl Environment {
 
     pub(super) fn has_image(&self) -> bool {
         self.image.name.is_some() || self.image.context.is_some() || self.compose.is_some()
-    }
-
-    /// Reads the Compose file, if there is one, and returns what in it needs the user's consent.
-    /// For variables and the working directory, `task.toml` wins over the Compose file.
-    pub(super) fn read_compose(&mut self) -> Result<Vec<String>> {
-        let Some(compose) = &mut self.compose else { return Ok(Vec::new()) };
-        compose.read(&self.env, &mut self.image)?;
-        for (name, value) in compose.main_variables() {
-            self.env.entry(name).or_insert(value);
-        }
-        let workdir = compose.model["services"]["main"]["working_dir"].as_str();
-        self.workdir = self.workdir.take().or(workdir.map(str::to_owned));
-        Ok(compose.hazards())
     }
 }
 

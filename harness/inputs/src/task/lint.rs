@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use drydock_core::{NetworkPolicy, OrLog, text};
 use serde::Serialize;
 
+use super::downloads::downloader;
+use super::ignored::Ignored;
 use super::load::Task;
 
 /// Larger files are data, and are not read.
@@ -18,20 +20,6 @@ const LAYOUT: [(&str, &[&str]); 4] = [
     ("tests", &["test.sh"]),
     ("solution", &["solve.sh"]),
 ];
-const INSTALLERS: [&str; 11] = [
-    "apt-get update",
-    "apt-get install",
-    "apt install",
-    "apk add",
-    "pip install",
-    "pip3 install",
-    "uv add",
-    "uvx",
-    "npm install",
-    "npm ci",
-    "cargo install",
-];
-const DOWNLOADERS: [&str; 3] = ["curl", "wget", "git clone"];
 
 /// One mistake.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -78,7 +66,8 @@ pub fn lint(folder: &Path) -> Vec<Finding> {
     findings.extend(windows_scripts(folder));
     match Task::load(folder) {
         Ok(task) => {
-            let lints = [missing_solutions, unlisted_steps, leaks, downloads];
+            let lints =
+                [ignored, empty_instructions, missing_solutions, unlisted_steps, leaks, downloads];
             findings.extend(lints.iter().flat_map(|lint| lint(&task)));
         }
         Err(error) => findings.push(Finding::error(format!("{error:#}"))),
@@ -117,6 +106,21 @@ fn windows_scripts(task: &Path) -> impl Iterator<Item = Finding> {
     let fault = "has CRLF line ends or a byte order mark, which break a script on Linux";
     let scripts = small_files(task).filter(is_affected);
     scripts.map(move |(path, _)| Finding::warning(format!("{} {fault}", path.display())))
+}
+
+fn ignored(task: &Task) -> Vec<Finding> {
+    let finding = |it: &Ignored| {
+        let severity = if it.is_mistake { Severity::Error } else { Severity::Warning };
+        Finding { severity, message: format!("{}: {}", it.place, it.what) }
+    };
+    task.ignored.iter().map(finding).collect()
+}
+
+fn empty_instructions(task: &Task) -> Vec<Finding> {
+    let empty = task.steps.iter().filter(|step| step.instruction.trim().is_empty());
+    let folder = |name: &String| format!("steps/{name}/");
+    let folders = empty.map(|step| step.name.as_ref().map(folder).unwrap_or_default());
+    folders.map(|folder| Finding::error(format!("{folder}instruction.md is empty"))).collect()
 }
 
 fn missing_solutions(task: &Task) -> Vec<Finding> {
@@ -186,28 +190,12 @@ fn downloads(task: &Task) -> Vec<Finding> {
         commands(&script).into_iter().find_map(|(place, words)| {
             Some(Finding::warning(format!(
                 "{place} runs `{}`, and the verifier has no network; install that in the image, \
-                 or set network_mode under [verifier]",
+                 or change network_mode",
                 downloader(&words)?
             )))
         })
     };
     scripts.filter_map(first_download).collect()
-}
-
-/// The program that makes a line need the internet, if there is one.
-fn downloader(words: &[String]) -> Option<&'static str> {
-    let plain: Vec<_> = words.iter().filter(|word| !word.starts_with('-')).cloned().collect();
-    let line = format!(" {} ", plain.join(" "));
-    let runs = |program: &&str| line.contains(&format!(" {program} "));
-    let is_remote = |word: &String| {
-        let host = word.split_once("://").and_then(|(_, rest)| rest.split([':', '/']).next());
-        host.is_some_and(|host| host.contains('.') && host.contains(char::is_alphabetic))
-    };
-    if words.iter().any(|word| word == "--no-index" || word == "--offline") {
-        return None;
-    }
-    let client = DOWNLOADERS.into_iter().find(runs).filter(|_| words.iter().any(is_remote));
-    INSTALLERS.into_iter().find(runs).or(client)
 }
 
 /// The words of each line that is not blank or a comment, with its `file:line`.
@@ -223,7 +211,7 @@ fn commands(file: &Path) -> Vec<(String, Vec<String>)> {
     lines.filter(|(_, words)| !words.is_empty()).collect()
 }
 
-fn small_files(folder: &Path) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<> {
+pub(super) fn small_files(folder: &Path) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<> {
     let entries = walkdir::WalkDir::new(folder).into_iter();
     entries.filter_entry(|entry| entry.file_name() != ".git").flatten().filter_map(|entry| {
         entry.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_SCRIPT_BYTES)?;

@@ -1,12 +1,15 @@
 //! A task in Harbor's format.
 //!
-//! [`discover`] finds task folders. [`Task::load`] parses one's `task.toml` (`config`), checks it
-//! and fills in every default (`environment`, `step`). [`lint`] and [`show`] serve task authors.
+//! [`Task::load`] parses its `task.toml` (`config`), checks it and fills in every default
+//! (`environment`, `step`). [`lint`] and [`show`] serve task authors.
 
 mod compose;
 mod config;
-mod discover;
+mod downloads;
 mod environment;
+pub(crate) mod harborignore;
+mod ignored;
+mod lax;
 pub mod lint;
 mod load;
 mod secrets;
@@ -16,7 +19,7 @@ mod step;
 mod tests;
 
 pub use config::{Artifact, Healthcheck, Hook, RewardStrategy};
-pub use discover::{Filter, discover, discover_one, name_of};
 pub use environment::Environment;
+pub use ignored::{Ignored, ignored_warning};
 pub use load::Task;
 pub use step::Step;

@@ -2,7 +2,6 @@
 
 use drydock_core::secret;
 
-use super::environment::Environment;
 use super::load::Task;
 use crate::variables::note_written;
 
@@ -33,9 +32,5 @@ impl Task {
                 secret::note(name, &value.as_str().unwrap_or_default().replace("$$", "$"));
             }
         }
-    }
-
-    fn environments(&self) -> impl Iterator<Item = &Environment> {
-        self.steps.iter().filter_map(|step| step.separate.as_ref()).chain([&self.environment])
     }
 }

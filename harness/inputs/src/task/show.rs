@@ -3,6 +3,7 @@
 use drydock_core::{NetworkPolicy, VerifierMode, secret, text};
 use serde_json::{Value, json};
 
+use super::config::Artifact;
 use super::environment::Environment;
 use super::load::Task;
 use super::step::{Phase, Step};
@@ -97,11 +98,11 @@ fn step(step: &Step) -> Value {
     let hooks = step.collect.iter().map(|hook| {
         let timeout = hook.timeout_sec.map(|seconds| seconds.0.as_secs_f64());
         let user = hook.user.as_ref().map(ToString::to_string);
-        json!({"command": hook.command, "timeout_sec": timeout, "user": user})
+        json!({"command": hook.command, "service": hook.service, "timeout_sec": timeout, "user": user})
     });
     verifier["collect"] = hooks.collect();
     let artifacts = step.artifacts.iter().map(
-        |it| json!({"source": it.source, "destination": it.destination, "exclude": it.exclude}),
+        |Artifact { source, destination, exclude, service }| json!({"source": source, "destination": destination, "exclude": exclude, "service": service}),
     );
     json!({
         "name": step.name,
@@ -129,6 +130,7 @@ fn phase(phase: &Phase) -> Value {
 fn network(policy: &NetworkPolicy) -> (&'static str, Value) {
     match policy {
         NetworkPolicy::NoNetwork => ("no-network", json!([])),
+        NetworkPolicy::Recorded => ("recorded", json!([])),
         NetworkPolicy::Public => ("public", json!([])),
         NetworkPolicy::Allowlist(hosts) => ("allowlist", json!(hosts)),
     }

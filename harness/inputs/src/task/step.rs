@@ -70,8 +70,9 @@ impl Step {
         let name = Some(own.name.clone()).filter(|name| !name.is_empty());
         let folder = name.as_ref().map_or(task.to_owned(), |name| task.join("steps").join(name));
         let instruction_file = folder.join("instruction.md");
-        let instruction = without_canary(&text::read(&instruction_file)?).to_owned();
-        ensure!(!instruction.trim().is_empty(), "{} is empty", instruction_file.display());
+        // Harbor reads a lone carriage return as a line's end too.
+        let instruction = text::read(&instruction_file)?.replace('\r', "\n");
+        let instruction = without_canary(&instruction).to_owned();
 
         let (separate, tests_in_image) =
             separate_verifier(&own.verifier, file, [&folder, task], environment)?;
@@ -86,12 +87,6 @@ impl Step {
         let verifier = verifier_phase(&own.verifier, &file.verifier, verifier_environment)?;
         let collect = [file.verifier.collect.as_slice(), &own.verifier.collect].concat();
         let artifacts = artifacts([file.artifacts.as_slice(), &own.artifacts].concat())?;
-        let hook_services = collect.iter().flat_map(|hook| &hook.service);
-        let artifact_services = artifacts.iter().flat_map(|artifact| &artifact.service);
-        ensure!(
-            hook_services.chain(artifact_services).all(|service| service == "main"),
-            "drydock does not support artifacts or collect hooks of a service other than main"
-        );
         let own_solution = folder.join("solution");
         Ok(Self {
             instruction,
@@ -105,12 +100,28 @@ impl Step {
             separate,
             tests,
             min_reward: match &own.min_reward {
-                Some(Thresholds::One(least)) => [("reward".to_owned(), *least)].into(),
-                Some(Thresholds::Named(named)) => named.clone(),
+                Some(Thresholds::One(least)) => [("reward".to_owned(), least.0)].into(),
+                Some(Thresholds::Named(named)) => {
+                    named.iter().map(|(key, least)| (key.clone(), least.0)).collect()
+                }
                 None => BTreeMap::new(),
             },
             name,
         })
+    }
+
+    /// Checks that each service which its artifacts and collect hooks name is one of `environment`.
+    pub(super) fn check_services(&self, environment: &Environment) -> Result<()> {
+        let of_hooks = self.collect.iter().flat_map(|hook| &hook.service);
+        for service in of_hooks.chain(self.artifacts.iter().flat_map(|it| &it.service)) {
+            let exists = environment.compose.iter().any(|it| it.images.contains_key(service));
+            let fault = "which environment/docker-compose.yaml does not define";
+            ensure!(
+                exists || service == "main",
+                "task.toml names the service {service:?}, {fault}"
+            );
+        }
+        Ok(())
     }
 }
 
@@ -134,7 +145,7 @@ fn verifier_phase(own: &Verifier, task: &Verifier, container: &Environment) -> R
     Ok(Phase {
         timeout: own.timeout_sec.or(task.timeout_sec).map_or(DEFAULT_VERIFIER_TIMEOUT, |it| it.0),
         user: own.user.as_ref().or(task.user.as_ref()).map(ToString::to_string),
-        network: network.unwrap_or(container.network.clone()),
+        network: network.unwrap_or(container.verifier_network.clone()),
         env: task.env.clone().into_iter().chain(own.env.clone()).collect(),
     })
 }
@@ -193,7 +204,8 @@ fn artifacts(mut declared: Vec<Artifact>) -> Result<Vec<Artifact>> {
         }
         source.truncate(source.trim_end_matches('/').len());
     }
-    if declared.iter().all(|artifact| artifact.source != CONVENTIONAL_ARTIFACT) {
+    let is_in_main = |it: &&Artifact| it.service.as_ref().is_none_or(|service| service == "main");
+    if declared.iter().filter(is_in_main).all(|it| it.source != CONVENTIONAL_ARTIFACT) {
         declared.push(Artifact { source: CONVENTIONAL_ARTIFACT.to_owned(), ..Artifact::default() });
     }
     Ok(declared)

@@ -1,4 +1,7 @@
 use drydock_core::{Limits, NetworkPolicy, VerifierMode};
+use proptest::collection::btree_map;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -32,7 +35,7 @@ fn an_empty_file_gets_the_defaults_and_no_network() {
     );
     assert_eq!(
         [&task.steps[0].agent.network, &task.steps[0].verifier.network],
-        [&NetworkPolicy::NoNetwork; 2]
+        [&NetworkPolicy::NoNetwork, &NetworkPolicy::Recorded]
     );
     assert_eq!(task.verifier_mode(), VerifierMode::Shared);
 }
@@ -56,6 +59,77 @@ fn old_spellings_mean_the_same_as_new() {
 }
 
 #[test]
+fn numbers_and_flags_are_read_in_any_spelling_that_harbor_takes() {
+    let task = load(
+        "agent.timeout_sec = ' 1_500.5 '\nverifier.timeout_sec = inf\n[environment]\ncpus = '2'\n\
+         memory_mb = 512.0\nstorage_mb = '1024'\ngpus = false\nallow_internet = 'Yes'\n\
+         docker_image = ''\nhealthcheck = { command = 'true', retries = '7', timeout_sec = '1e1' }",
+    )
+    .unwrap();
+    let Environment { stated, healthcheck, image, network, .. } = task.environment;
+    assert_eq!(
+        (stated.cpus, stated.memory_mb, stated.storage_mb),
+        (Some(2.0), Some(512), Some(1024))
+    );
+    assert_eq!(healthcheck.map(|it| (it.retries, it.timeout_sec)), Some((7, 10.0)));
+    assert_eq!((image.name, network), (None, NetworkPolicy::Public));
+    let Step { agent, verifier, .. } = &task.steps[0];
+    assert_eq!((agent.timeout.as_secs_f64(), verifier.timeout.as_secs()), (1500.5, 100_000_000));
+}
+
+#[test]
+fn unknown_keys_are_listed_wherever_they_are_and_the_rest_is_read() {
+    let task = load(
+        "artifacts = [{ source = '/a', exclud = [] }]\n[enviroment.env]\nA = 'a'\n[environment]\n\
+         memory = 2048\nx.y = 1\ncpus = 3\n[[verifier.collect]]\ncommand = 'true'\nzzz = 1\n\
+         [metadata]\nanything = 1",
+    )
+    .unwrap();
+    let line = |it: &Ignored| format!("{}: {}", it.place.rsplit('/').next().unwrap(), it.what);
+    assert_eq!(
+        task.ignored.iter().map(line).collect::<Vec<_>>(),
+        [
+            "task.toml:1: unknown key `artifacts.exclud`; did you mean `exclude`?",
+            "task.toml:2: unknown key `enviroment`; did you mean `environment`?",
+            "task.toml:6: unknown key `environment.x`",
+            "task.toml:10: unknown key `verifier.collect.zzz`",
+            "task.toml: `memory` is not a size in quotes, such as \"2G\"; use `memory_mb`",
+        ]
+    );
+    assert_eq!(
+        (task.environment.stated.cpus, task.environment.stated.memory_mb),
+        (Some(3.0), None)
+    );
+}
+
+#[test]
+fn a_later_mcp_server_replaces_one_of_its_name() {
+    let servers =
+        "{ name = 'a', url = 'old' }, { name = 'b', url = 'b' }, { name = 'a', url = 'new' }";
+    let task = load(&format!("environment.mcp_servers = [{servers}]")).unwrap();
+    let urls: Vec<_> = task.mcp_servers.iter().flat_map(|server| &server.url).collect();
+    assert_eq!(urls, ["new", "b"]);
+}
+
+#[test]
+fn a_service_that_does_not_exist_is_named() {
+    let mut task = load("artifacts = [{ source = '/a', service = 'db' }]").unwrap();
+    assert!(task.read_compose_files().unwrap_err().to_string().contains("the service \"db\""));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn unknown_keys_change_no_setting(keys in btree_map("z[a-zé ]{0,6}", 0..3usize, 0..6)) {
+        let mut tables = ["[agent]\ntimeout_sec = 7\n", "[environment]\n", "[verifier]\n"].map(String::from);
+        keys.iter().for_each(|(key, table)| tables[*table] += &format!("'{key}' = [{{ a = 1 }}]\n"));
+        let task = load(&tables.concat()).unwrap();
+        prop_assert_eq!((task.ignored.len(), task.steps[0].agent.timeout.as_secs()), (keys.len(), 7));
+    }
+}
+
+#[test]
 fn a_verifier_environment_inherits_only_the_image() {
     let task = load("[environment]\ncpus = 2\n[verifier.environment]\nmemory_mb = 64").unwrap();
     let separate = task.steps[0].separate.clone().unwrap();
@@ -67,10 +141,11 @@ fn a_verifier_environment_inherits_only_the_image() {
 fn mistakes_are_named() {
     for (toml, message) in [
         (
-            "[agent]\ntimeout_secs = 5",
-            "task.toml:2: unknown key `timeout_secs`; did you mean `timeout_sec`?",
+            "[environment]\ncpus = 'two'",
+            "task.toml:2: invalid value: string \"two\", expected a number",
         ),
-        ("[enviroment]", "task.toml:1: unknown key `enviroment`; did you mean `environment`?"),
+        ("[environment]\nmemory_mb = 1.5", "task.toml:2: expected a whole number"),
+        ("[environment]\nallow_internet = 2", "task.toml:2: expected true or false"),
         ("[agent]\ntimeout_sec = -1", "task.toml:2: a timeout is a positive number"),
         ("[environment]\nmemory = \"2GB\"", "task.toml:2: a size is spelled like"),
         (
@@ -81,7 +156,7 @@ fn mistakes_are_named() {
         ("artifacts = [\"/app/../etc\"]", "task.toml: the artifact \"/app/../etc\" must name"),
         (
             "artifacts = [{ sorce = \"/a\" }]",
-            "task.toml:1: unknown key `sorce`; did you mean `source`?",
+            "task.toml:1: unknown key `artifacts.sorce`; did you mean `source`?",
         ),
     ] {
         let error = load(toml).err().unwrap();

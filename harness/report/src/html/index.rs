@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::outcome::{Outcome, reward_range};
+use crate::rewards::shown_means;
 use crate::sheet::headline;
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::{entry_names, flag_names, title};
@@ -36,6 +37,8 @@ pub struct Index<'a> {
     model: Option<String>,
     attempts: u32,
     reward_range: [f64; 2],
+    /// Each key's mean, if there is no single reward to score.
+    reward_means: Vec<(String, f64)>,
     /// Each task's name and category.
     tasks: Vec<(&'a str, Option<&'a str>)>,
     entries: Vec<&'a str>,
@@ -70,6 +73,7 @@ impl<'a> Index<'a> {
             model: plan.settings.model.as_ref().map(|model| model.label()),
             attempts: plan.attempts,
             reward_range: reward_range(results),
+            reward_means: shown_means(results),
             tasks: plan.tasks.iter().map(|task| (&*task.name, task.category.as_deref())).collect(),
             entries: entry_names(results),
             standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
@@ -87,7 +91,7 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
             rank: None,
             participant: name.to_owned(),
             submission: name.to_owned(),
-            status: if score.is_some() { Standing::Scored } else { Standing::Incomplete },
+            status: if results.is_complete() { Standing::Scored } else { Standing::Incomplete },
             reason: None,
             score,
             entry: Some(0),

@@ -1,23 +1,32 @@
 //! Runs `oracle` and `baseagent`. They are drydock's own code, so they need no container.
 
-use drydock_bridge::{Session, rpc};
+use drydock_bridge::{MakeDir, Session, rpc};
 use drydock_core::{AgentStop, Failure, OrLog, text};
-use drydock_sandbox::Script;
+use drydock_sandbox::{ROOT, Script};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bridge::Exit;
 use super::on_host;
-use super::turn::{Stopped, Turn};
+use super::turn::{AGENT_LOGS, Stopped, Turn};
 
 /// Runs the task's reference solution in the task's container.
 pub async fn oracle(turn: &Turn<'_>) -> Result<Stopped, Failure> {
     turn.sandbox.upload(&turn.step.solution, "/solution").await?;
-    let mut env = turn.step.agent.env.clone();
+    // As in Harbor, the task's own variables for its solution win over the user's.
+    let mut env = turn.agent.env.expose().clone();
+    env.extend(turn.step.agent.env.clone());
     env.entry("DEBIAN_FRONTEND".into()).or_insert("noninteractive".into());
-    env.extend(turn.agent.env.expose().clone());
+    // The image may have a folder there that the solution's user cannot write to.
+    let logs = MakeDir { path: AGENT_LOGS.into(), mode: Some(0o777), user: Some(ROOT.into()) };
+    turn.sandbox.call(logs).await?;
     let script =
         Script { folder: "/solution", name: "solve.sh", user: None, env, timeout: turn.timeout };
-    let output = script.run(turn.sandbox, &turn.step_folder.join("agent/oracle.txt")).await?;
+    let saved = turn.step_folder.join("agent");
+    let output_file = Some(format!("{AGENT_LOGS}/oracle.txt"));
+    let output = script.run_into(turn.sandbox, output_file, &saved.join("oracle.txt")).await?;
+    if let Some(code) = output.exit_code.filter(|code| *code != 0 && !output.timed_out) {
+        fs_err::write(saved.join("exit-code.txt"), code.to_string())?;
+    }
     let last_line =
         text::last_lines(&output.stdout, 1).map(|line| format!(": {line}")).unwrap_or_default();
     Ok(match output.exit_code.unwrap_or(-1) {

@@ -12,6 +12,7 @@ use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::{Options, options_without_secrets, without_secrets};
 use drydock_sandbox::Image;
+use drydock_sandbox::downloads::Reference;
 use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;
 
@@ -54,6 +55,7 @@ pub enum Kind {
 
 /// Whether an agent can run, and in what.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly every agent has an image")]
 pub enum AgentImage {
     NeedsNoImage,
     Image(Image),
@@ -155,9 +157,27 @@ impl Agent {
         Ok(())
     }
 
+    /// `nop` or `oracle`, for a run that records a task's downloads.
+    pub fn reference(reference: Reference) -> Result<Self> {
+        let source = match reference {
+            Reference::Nop => "nop",
+            Reference::Oracle => "oracle",
+        };
+        Self::load(AgentSpec { source: source.into(), ..AgentSpec::default() }, &Default::default())
+    }
+
+    /// Which reference it is, if it runs nothing but the task's own code.
+    pub fn as_reference(&self) -> Option<Reference> {
+        match self.kind {
+            Kind::Nop => Some(Reference::Nop),
+            Kind::Oracle => Some(Reference::Oracle),
+            Kind::Baseagent(_) | Kind::Submitted(_) => None,
+        }
+    }
+
     /// Whether it decides for itself what to do. Only then is it watched for tampering.
     pub fn is_autonomous(&self) -> bool {
-        !matches!(self.kind, Kind::Oracle | Kind::Nop)
+        self.as_reference().is_none()
     }
 }
 

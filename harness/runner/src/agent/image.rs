@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use drydock_bridge::Exec;
 use drydock_core::{Cause, ImageSource, Settings};
 use drydock_inputs::submission::{self, Scratch, Submission, WheelError, WheelTarget};
@@ -84,6 +84,10 @@ async fn with_requirements(
     if let Some(image) = built {
         return Ok(AgentImage::Image(image));
     }
+    ensure!(
+        !images.offline,
+        "the requirements of {label} are not installed yet, and drydock is offline; run once with --build-only while online"
+    );
     let builder = images.ready_to_build(vec![parent]).await?;
     let _permit = images.begin_build(format!("installing the requirements of {label}")).await?;
     let target = wheel_target(images, &parent_image).await;

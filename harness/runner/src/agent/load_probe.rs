@@ -33,7 +33,7 @@ impl LoadProbe {
 
     /// Takes the answer from a trial that has ended, if it ran the agent and counts as a score.
     pub fn learn_from(&self, record: &TrialRecord) {
-        if record.points().is_none() {
+        if !record.status.is_settled() {
             return;
         }
         if record.agent_stop == Some(AgentStop::LoadFailed) {

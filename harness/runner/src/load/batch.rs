@@ -6,10 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{JobResults, Plan, text};
 use drydock_gateway::check_api_format;
 use drydock_inputs::challenge::{self, Challenge, Entrant};
-use drydock_inputs::task::{self, Filter, Task};
+use drydock_inputs::dataset::TaskSelection;
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
+use drydock_sandbox::downloads::Reference;
 
-use super::size;
-use super::tasks::{load_tasks, planned};
+use super::tasks::{TaskUse, load_selection, planned};
+use super::{plan_run, size};
 use crate::agent::Agent;
 use crate::job::{JobInputs, Work};
 use crate::request::{Batch, RunOptions};
@@ -27,9 +30,7 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let earlier_roster = earlier.as_ref().and_then(|job| job.plan.challenge.as_ref());
     let earlier_submissions = earlier_roster.map_or(&[][..], |roster| &roster.submissions);
     let (roster, mut entrants) = challenge::intake(&challenge, file, earlier_submissions)?;
-    let folders = task::discover(&challenge.tasks, &Filter::default()).with_context(in_file)?;
-    let config_folder = file.parent().unwrap_or(Path::new("."));
-    let (tasks, variables) = load_tasks(&folders, config_folder, options).with_context(in_file)?;
+    let (tasks, variables) = load_tasks(&challenge, file, options)?;
     let tasks = select_tasks(&challenge, tasks, &mut entrants).with_context(in_file)?;
 
     let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
@@ -41,6 +42,27 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     }
     let work = Work::Run(entrants.into_iter().map(Agent::entrant).collect());
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
+}
+
+/// The inputs of a job that runs `nop` on a challenge's tasks, with its settings. It needs no
+/// submission.
+pub fn load_without_submissions(file: &Path, options: &RunOptions) -> Result<JobInputs> {
+    let challenge = Challenge::load(file)?;
+    let (tasks, variables) = load_tasks(&challenge, file, options)?;
+    let tasks =
+        select_tasks(&challenge, tasks, &mut []).with_context(|| file.display().to_string())?;
+    plan_run(Agent::reference(Reference::Nop)?, tasks, 1, challenge.settings(), variables)
+}
+
+fn load_tasks(
+    challenge: &Challenge,
+    file: &Path,
+    options: &RunOptions,
+) -> Result<(Vec<Task>, VariableSources)> {
+    let all_tasks = TaskSelection::of(challenge.tasks.clone());
+    let config_folder = file.parent().unwrap_or(Path::new("."));
+    load_selection(&all_tasks, config_folder, &TaskUse::challenge(), options)
+        .with_context(|| file.display().to_string())
 }
 
 /// Applies the challenge's `[selection]`, which picks the tasks for everyone or for each entrant.
@@ -85,6 +107,9 @@ fn continue_from(plan: &mut Plan, earlier: &JobResults) -> Result<()> {
     if let Some((_, what)) = changes.iter().find(|(changed, _)| *changed) {
         let change = format!("the challenge's {what} changed since {job} began");
         bail!("{change}, so its scores would not compare; {advice}");
+    }
+    if let (Some(roster), Some(old)) = (&mut plan.challenge, &old.challenge) {
+        roster.downloads.clone_from(&old.downloads);
     }
     plan.id = old.id;
     plan.started_at = old.started_at;

@@ -5,6 +5,7 @@ mod run;
 mod size;
 mod stored;
 mod tasks;
+mod unusable;
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,8 @@ use anyhow::Result;
 use drydock_core::{JobFolder, JobResults};
 
 pub use self::run::plan_run;
-pub use self::tasks::load_tasks;
+pub use self::tasks::{TaskUse, load_found};
+pub use self::unusable::UnusableTasks;
 use crate::blocking::blocking;
 use crate::job::JobInputs;
 use crate::request::{Batch, Destination, Request, RunOptions};
@@ -22,12 +24,20 @@ pub async fn load(request: &Request, options: &RunOptions) -> Result<JobInputs> 
     let request = request.clone();
     let options = options.clone();
     blocking(move || match &request {
-        Request::Run(run) => run::load(run, &options),
+        Request::Run(run) => run::load(run, &options).map_err(UnusableTasks::with_flags),
         Request::Batch(batch) => batch::load(batch, job_folder(&request).existing(), &options),
         Request::Resume(resume) => stored::load_resume(resume, &options),
         Request::Regrade(regrade) => stored::load_regrade(regrade, &options),
     })
     .await
+}
+
+/// Like [`load`], but a challenge's submissions are left out, since it may have none yet.
+pub async fn load_for_fetch(request: &Request, options: &RunOptions) -> Result<JobInputs> {
+    let Request::Batch(batch) = request else { return load(request, options).await };
+    let file = batch.challenge.clone();
+    let options = options.clone();
+    blocking(move || batch::load_without_submissions(&file, &options)).await
 }
 
 /// The folder that a request writes to.

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, JobResults, Plan, Settings};
 use drydock_inputs::git;
-use drydock_inputs::task::{self, Task};
+use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::without_secrets;
 
 use super::size;
-use super::tasks::{load_tasks, planned};
+use super::tasks::{TaskUse, load_selection, planned};
 use crate::agent::{self, Agent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Run, RunOptions};
@@ -22,10 +22,14 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
     git::note_login(&run.agent.source);
     let (source, class) = locate(&run.agent.source)?;
+    ensure!(
+        !(options.offline && git::is_url(&source)),
+        "an agent at a git URL cannot be fetched offline; clone it, and name its folder"
+    );
     let class = class.or(run.agent.class.clone());
     let spec = AgentSpec { source, class, ..run.agent.clone() };
-    let folders = task::discover(&run.tasks, &run.filter)?;
-    let (tasks, variables) = load_tasks(&folders, spec.config_folder(), options)?;
+    let task_use = TaskUse::by(&spec.source, &run.settings);
+    let (tasks, variables) = load_selection(&run.tasks, spec.config_folder(), &task_use, options)?;
 
     let mut settings = run.settings.clone();
     let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;

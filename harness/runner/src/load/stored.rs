@@ -1,16 +1,18 @@
 //! The inputs of `resume` and `regrade`, which come from a stored job's plan.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use drydock_core::secret::{self, Redactions};
 use drydock_core::{Entry, JobResults, OrLog, Plan};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::{Scratch, Submission};
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
+use drydock_inputs::withheld::fail_with;
 
-use super::tasks::{load_tasks, planned};
+use super::tasks::{load_planned, planned};
 use crate::agent::{Agent, KeptAgent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Regrade, Resume, RunOptions};
@@ -19,7 +21,7 @@ const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 
 pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
     let mut plan = Plan::load(&resume.job)?;
-    let (tasks, variables) = reload_tasks(&plan, options)?;
+    let (tasks, variables) = load_planned(&plan, options)?;
     if let (Some(model), Some(limit)) = (&mut plan.settings.model, resume.job_cost_limit_usd) {
         model.job_cost_limit_usd = Some(limit);
         model.validate()?;
@@ -45,7 +47,7 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         earlier.is_complete(),
         "{job} is not complete; finish it first with `drydock resume {job}`"
     );
-    let (tasks, variables) = reload_tasks(&earlier.plan, options)?;
+    let (tasks, variables) = load_planned(&earlier.plan, options)?;
     let not_regradable: Vec<_> =
         tasks.iter().filter(|task| !task.is_regradable()).map(|task| task.name.as_str()).collect();
     ensure!(
@@ -57,23 +59,23 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         options.events.warn(format!("{warning}: {}", not_regradable.join(", ")));
     }
 
-    let Plan { attempts, settings, entries, challenge, cluster, .. } = earlier.plan.clone();
+    let Plan { attempts, settings, entries, mut challenge, cluster, .. } = earlier.plan.clone();
+    for (task, old) in tasks.iter().zip(&earlier.plan.tasks) {
+        let Some(roster) = &mut challenge else { break };
+        // Tests that have changed may write other keys. The check before the job finds those.
+        if task.hash != old.hash {
+            roster.reward_keys.remove(&task.name);
+        }
+        // Every submission is graded again, so other downloads are fair if the check passes with them.
+        if task.is_regradable() {
+            roster.downloads.entry(task.name.clone()).and_modify(BTreeSet::clear);
+        }
+    }
     let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
     let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
     let plan = Plan { challenge, cluster, regrade_of, ..new_plan };
     let work = regrade_work(earlier, &tasks, &variables)?;
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
-}
-
-/// Loads a plan's tasks as they are now.
-fn reload_tasks(plan: &Plan, options: &RunOptions) -> Result<(Vec<Task>, VariableSources)> {
-    let folders: Vec<_> = plan.tasks.iter().map(|task| task.path.clone()).collect();
-    let (mut tasks, variables) = load_tasks(&folders, plan.config_folder(), options)?;
-    // The plan holds real paths, but a task that was reached through a link has the link's name.
-    for (task, planned) in tasks.iter_mut().zip(&plan.tasks) {
-        task.name.clone_from(&planned.name);
-    }
-    Ok((tasks, variables))
 }
 
 /// Finds the secrets that were taken out of the artifacts, since the tests need their true bytes.
@@ -97,7 +99,7 @@ fn check_withheld(plan: &Plan, variables: &VariableSources) -> Result<()> {
         return Ok(());
     }
     errors.extend(variables.fill(&plan.settings.verifier_env).err());
-    Err(anyhow!(Vec::from_iter(errors.iter().map(ToString::to_string)).join("\nerror: ")))
+    fail_with(errors.iter().map(ToString::to_string).collect())
 }
 
 /// Loads an agent from the job's copy of it or, if the job has none, from its source.

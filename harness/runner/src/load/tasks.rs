@@ -1,56 +1,194 @@
 //! Loads tasks, and asks for consent to what they want from this machine.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use drydock_core::PlannedTask;
-use drydock_inputs::task::Task;
+use anyhow::{Result, anyhow, bail, ensure};
+use drydock_core::{Plan, PlannedTask, Settings};
+use drydock_inputs::dataset::{FoundTask, TaskSelection};
+use drydock_inputs::task::{Task, ignored_warning};
 use drydock_inputs::variables::VariableSources;
 
+use super::unusable::UnusableTasks;
 use crate::request::{Consent, RunOptions};
 
-/// Loads every task and fills in its variables. One error lists all the tasks that are wrong.
-/// Also returns where variables come from, which includes any `.env` in `config_folder`.
-pub fn load_tasks(
-    folders: &[PathBuf],
+/// What a job does with its tasks. A task need not have what the job will not use.
+#[derive(Default)]
+pub struct TaskUse {
+    /// The solution's reward counts, so it needs all of `[solution.env]`. In other jobs it runs only
+    /// to record the tests' downloads, with the variables that are set.
+    scores_solution: bool,
+    /// `oracle` must run, so a task with no solution cannot.
+    needs_solution: bool,
+    /// An agent runs that is neither `oracle` nor `nop`.
+    runs_agent: bool,
+    /// The tests' variables that the job sets itself.
+    verifier_variables: BTreeSet<String>,
+}
+
+impl TaskUse {
+    /// Only the tests run.
+    pub fn nop() -> Self {
+        Self::default()
+    }
+
+    /// The solution runs, and then the tests.
+    pub fn oracle() -> Self {
+        Self { scores_solution: true, needs_solution: true, ..Self::default() }
+    }
+
+    /// Any agent may run, and so may the solution of a task that has one.
+    pub fn challenge() -> Self {
+        Self { scores_solution: true, runs_agent: true, ..Self::default() }
+    }
+
+    /// The agent from `source` runs with these settings.
+    pub fn by(source: &str, settings: &Settings) -> Self {
+        let task_use = match source {
+            "oracle" => Self::oracle(),
+            "nop" => Self::nop(),
+            _ => Self { runs_agent: true, ..Self::default() },
+        };
+        Self { verifier_variables: settings.verifier_env.keys().cloned().collect(), ..task_use }
+    }
+}
+
+/// Fetches and loads every task of `selection`, and fills in its variables. One error lists all the
+/// tasks that cannot run. Also returns where variables come from, which includes any `.env` in
+/// `config_folder`.
+pub fn load_selection(
+    selection: &TaskSelection,
     config_folder: &Path,
+    task_use: &TaskUse,
+    options: &RunOptions,
+) -> Result<(Vec<Task>, VariableSources)> {
+    load_found(selection.find(&options.fetching())?, config_folder, task_use, options)
+}
+
+/// Like [`load_selection`], for a stored job's tasks as they are now.
+pub fn load_planned(plan: &Plan, options: &RunOptions) -> Result<(Vec<Task>, VariableSources)> {
+    let found = |task: &PlannedTask| FoundTask {
+        name: task.name.clone(),
+        folder: Ok(task.path.clone()),
+        origin: task.origin.clone(),
+    };
+    let mut found: Vec<_> = plan.tasks.iter().map(found).collect();
+    let hashes: Vec<_> = plan.tasks.iter().map(|task| task.hash.as_str()).collect();
+    FoundTask::restore(&mut found, &hashes, &options.fetching())?;
+    let task_use = match (&plan.challenge, plan.entries.first()) {
+        (None, Some(entry)) => TaskUse::by(&entry.agent.source, &plan.settings),
+        _ => TaskUse::challenge(),
+    };
+    // A regrade runs no solution, and `resume` notices one that is gone by the task's hash.
+    load_found(found, plan.config_folder(), &TaskUse { needs_solution: false, ..task_use }, options)
+}
+
+/// Like [`load_selection`], for tasks that have been found already.
+pub fn load_found(
+    found: Vec<FoundTask>,
+    config_folder: &Path,
+    task_use: &TaskUse,
     options: &RunOptions,
 ) -> Result<(Vec<Task>, VariableSources)> {
     let variables = VariableSources::load(options.env_file.as_deref(), config_folder)?;
+    let mut demands = Demands::default();
     let mut tasks = Vec::new();
-    let mut errors = Vec::new();
-    for folder in folders {
-        match Task::load(folder) {
+    let mut reasons = BTreeMap::new();
+    for found in found {
+        let name = found.name.clone();
+        match load_one(found, task_use, &variables, &mut demands) {
             Ok(task) => tasks.push(task),
-            Err(error) => errors.push(format!("{error:#}")),
+            Err(error) => drop(reasons.insert(name, format!("{error:#}"))),
         }
     }
-    ensure!(errors.is_empty(), "{}", errors.join("\nerror: "));
-
-    let mut host_variables = BTreeSet::new();
-    let mut demands = Vec::new();
-    for task in &mut tasks {
-        let file = task.path.join("task.toml");
-        for table in task.variables_mut() {
-            host_variables.extend(variables.wanted(table));
-            *table = variables.fill_for_task(table).with_context(|| file.display().to_string())?;
-        }
-        let hazards = task.read_compose_files()?;
-        task.note_secrets();
-        demands.extend(hazards.iter().map(|hazard| format!("{} asks for {hazard}", task.name)));
+    if let Some(warning) = ignored_warning(&tasks) {
+        options.events.warn(warning);
     }
-    if !host_variables.is_empty() {
-        let names = Vec::from_iter(host_variables).join(", ");
-        demands.push(format!("the tasks read these variables of this machine: {names}"));
-    }
-    match options.consent {
-        _ if demands.is_empty() => {}
-        Consent::Allow => {}
-        Consent::Ask(ask) => ask(&demands.join("\n"))?,
-        Consent::Refuse => bail!("{}; that needs consent", demands.join("\n")),
-    }
+    ensure!(reasons.is_empty(), UnusableTasks::new(reasons, &tasks));
+    demands.ask(options.consent)?;
     Ok((tasks, variables))
+}
+
+fn load_one(
+    found: FoundTask,
+    task_use: &TaskUse,
+    variables: &VariableSources,
+    demands: &mut Demands,
+) -> Result<Task> {
+    let mut task = Task::load(&found.folder.map_err(|reason| anyhow!(reason))?)?;
+    task.name = found.name;
+    task.origin = found.origin;
+    fit_to_use(&mut task, task_use, variables)?;
+
+    let mut errors = Vec::new();
+    for table in task.variables_mut() {
+        demands.variables.extend(variables.wanted(table));
+        match variables.fill_for_task(table) {
+            Ok(filled) => *table = filled,
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    for (name, value) in task.mcp_servers.iter_mut().flat_map(|server| &mut server.headers) {
+        match variables.fill_header(name, value, &mut demands.variables) {
+            Ok(filled) => *value = filled,
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    // A variable is named once, though several tables may read it.
+    let missing: BTreeSet<_> = errors.iter().flat_map(|it| it.split("\nerror: ")).collect();
+    ensure!(missing.is_empty(), Vec::from_iter(missing).join("\n"));
+
+    let hazards = task.read_compose_files()?;
+    task.note_secrets();
+    task.leave_out_ignored_files()?;
+    demands.hazards.extend(hazards.iter().map(|it| format!("{} asks for {it}", task.name)));
+    Ok(task)
+}
+
+/// Checks that the task has what the job uses, and drops the settings that the job does not use.
+fn fit_to_use(task: &mut Task, task_use: &TaskUse, variables: &VariableSources) -> Result<()> {
+    if task_use.runs_agent {
+        if let Some(file) = &task.prior_trajectory {
+            bail!("drydock cannot start an agent from the conversation in {}", file.display());
+        }
+    } else {
+        task.mcp_servers
+            .iter_mut()
+            .for_each(|server| server.headers.retain(|_, it| !it.contains("${")));
+    }
+    for step in &mut task.steps {
+        let script = step.solution.join("solve.sh");
+        let has_enough = !task_use.needs_solution || script.is_file();
+        ensure!(has_enough, "{} is missing, and oracle runs it", script.display());
+        if !task_use.scores_solution {
+            step.agent.env.retain(|_, value| !variables.lacks(value));
+        }
+        step.verifier.env.retain(|name, _| !task_use.verifier_variables.contains(name));
+    }
+    Ok(())
+}
+
+/// What the tasks want from this machine.
+#[derive(Default)]
+struct Demands {
+    hazards: Vec<String>,
+    variables: BTreeSet<String>,
+}
+
+impl Demands {
+    fn ask(self, consent: Consent) -> Result<()> {
+        let mut demands = self.hazards;
+        if !self.variables.is_empty() {
+            let names = Vec::from_iter(self.variables).join(", ");
+            demands.push(format!("the tasks read these variables of this machine: {names}"));
+        }
+        match consent {
+            _ if demands.is_empty() => Ok(()),
+            Consent::Allow => Ok(()),
+            Consent::Ask(ask) => ask(&demands.join("\n")),
+            Consent::Refuse => bail!("{}; that needs consent", demands.join("\n")),
+        }
+    }
 }
 
 /// The tasks as a plan lists them.

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Event, JobResults, Settings};
-use drydock_inputs::task;
+use drydock_inputs::dataset::FoundTask;
 use drydock_inputs::task::lint::{Finding, Severity, lint};
 use serde::Serialize;
 
 use super::oracle_and_nop::Check;
 use crate::blocking::blocking;
 use crate::connection::Connections;
-use crate::load::load_tasks;
+use crate::load::{TaskUse, load_found};
 use crate::request::{CheckTasks, RunOptions};
 
 /// What [`Harness::check_tasks`](crate::Harness::check_tasks) found.
@@ -45,25 +45,48 @@ pub async fn check_for_author(
     connections: &Connections,
     options: RunOptions,
 ) -> Result<TaskChecks> {
-    let CheckTasks { tasks, filter, attempts, pass_reward, lint_only, jobs_dir } = request;
-    let lint_one = |path: PathBuf| {
-        Ok(CheckedTask { task: task::name_of(&path)?, findings: lint(&path), path })
-    };
-    let lint_all = move || task::discover(&tasks, &filter)?.into_iter().map(lint_one).collect();
-    let mut checks = TaskChecks { tasks: blocking(lint_all).await?, complete: true };
+    connections.complete_refusal(check(request, connections, options).await, true).await
+}
 
-    let mut linted: Vec<_> = checks.tasks.iter_mut().filter(|task| task.passed()).collect();
+fn lint_found(found: &FoundTask) -> CheckedTask {
+    let findings = match &found.folder {
+        Ok(folder) => lint(folder),
+        Err(reason) => vec![Finding::error(reason.clone())],
+    };
+    CheckedTask {
+        task: found.name.clone(),
+        path: found.folder.clone().unwrap_or_default(),
+        findings,
+    }
+}
+
+async fn check(
+    request: CheckTasks,
+    connections: &Connections,
+    options: RunOptions,
+) -> Result<TaskChecks> {
+    let CheckTasks { tasks, attempts, pass_reward, reward_key, lint_only, jobs_dir } = request;
+    let fetching = options.fetching();
+    let lint_all = move || {
+        let found = tasks.find(&fetching)?;
+        Ok((found.iter().map(lint_found).collect(), found))
+    };
+    let (tasks, found) = blocking(lint_all).await?;
+    let mut checks = TaskChecks { tasks, complete: true };
+
+    let (mut linted, found): (Vec<_>, Vec<_>) =
+        checks.tasks.iter_mut().zip(found).filter(|(task, _)| task.passed()).unzip();
     if lint_only || linted.is_empty() {
         return Ok(checks);
     }
-    let folders: Vec<_> = linted.iter().map(|task| task.path.clone()).collect();
     let for_loading = options.clone();
-    let (tasks, _) = blocking(move || load_tasks(&folders, Path::new("."), &for_loading)).await?;
+    let load = move || load_found(found, Path::new("."), &TaskUse::oracle(), &for_loading);
+    let (tasks, _) = blocking(load).await?;
 
     let connection = &connections.get(&tasks, &None, options).await?;
     let count = Some(2 * tasks.len() * attempts as usize);
     connection.options.events.send(Event::TrialsPlanned { count });
-    let settings = Settings::default();
+    let settings = Settings { reward_key, ..Settings::default() };
     let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection };
     let jobs = check.run(&tasks).await?;
     let was_cut_short = |job: &JobResults| job.records().count() < job.trials.len();

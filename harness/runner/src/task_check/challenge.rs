@@ -1,16 +1,21 @@
 //! The check before a batch, under the challenge's own limits and network. A pass is remembered.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use drydock_core::{Event, Settings, VERSION, digest, text, why, write_whole};
+use drydock_core::{Event, JobResults, Settings, VERSION, digest, text, why, write_whole};
 use drydock_inputs::task::Task;
 use drydock_inputs::task::lint::Severity;
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::oracle_and_nop::Check;
+use super::oracle_and_nop::{Check, reward_keys, unclear_reward};
+use super::same_downloads::{self, Answers};
 use crate::connection::Connection;
 use crate::job::Job;
+use crate::request::{Batch, Regrade, Request};
+use crate::trial::{TrialImages, record_id};
 
 /// Below the jobs folder: a file for each task that has passed, and the jobs of a failed check.
 const CACHE_FOLDER: &str = ".task-checks";
@@ -33,60 +38,165 @@ struct PassedCheck {
     end_leftovers: bool,
     /// The reward for doing nothing.
     idle_reward: f64,
+    /// The keys that the tests write for the solution, in each step.
+    reward_keys: Vec<Vec<String>>,
+    /// What the download cache gave to the tests.
+    downloads: Answers,
 }
 
-/// Checks those of the job's tasks that have not passed before, and adds what it learns to the plan.
+/// If the job is a challenge's, checks its tasks and adds what it learns to the plan.
+///
+/// A batch checks every task. `resume` and `regrade` check those whose tests download, since the
+/// cache may have changed although the task has not.
 pub async fn check_for_challenge(
     job: &mut Job,
-    jobs_dir: &Path,
+    request: &Request,
     connection: &Connection,
 ) -> Result<()> {
-    let count = text::count(job.tasks.len(), "task");
-    connection.options.events.preparing(format!("checking {count} with oracle and nop"));
-    connection.options.events.send(Event::TrialsPlanned { count: None });
-
-    let cache = jobs_dir.join(CACHE_FOLDER);
+    let Some(roster) = &job.plan.challenge else { return Ok(()) };
+    let cache = match request {
+        Request::Batch(Batch { destination, .. })
+        | Request::Regrade(Regrade { destination, .. }) => destination.jobs_dir.join(CACHE_FOLDER),
+        Request::Resume(resume) => fs_err::canonicalize(&resume.job)?.with_file_name(CACHE_FOLDER),
+        Request::Run(_) => return Ok(()),
+    };
+    let needs_check = |task: &&Task| {
+        let is_graded = job.plan.regrade_of.is_none() || task.is_regradable();
+        matches!(request, Request::Batch(_))
+            || is_graded && roster.downloads.contains_key(&task.name)
+    };
+    let tasks = Vec::from_iter(job.tasks.iter().filter(needs_check).cloned());
     let settings = Settings { model: None, ..job.plan.settings.clone() };
-    let settings_hash = settings.hash();
-    let cache_file = |task: &Task| {
-        cache.join(digest::of_bytes([&task.hash, VERSION, &settings_hash].join("\n")) + ".json")
-    };
-    let read_cache = |task: &Task| {
-        anyhow::Ok(serde_json::from_slice::<PassedCheck>(&fs_err::read(cache_file(task))?)?)
-    };
+    let pass_reward = settings.reward_range.map_or(1.0, |[_, highest]| highest);
+    let check = Check { attempts: 1, settings, pass_reward, jobs_dir: &cache, connection };
+    let mut passed = check_or_remember(&tasks, &check).await?;
 
-    let unchecked: Vec<_> =
-        job.tasks.iter().filter(|task| read_cache(task).is_err()).cloned().collect();
-    if !unchecked.is_empty() {
-        let pass_reward = settings.reward_range.map_or(1.0, |[_, highest]| highest);
-        let settings = Settings { end_leftovers: true, ..settings };
-        let check = Check { attempts: 1, settings, pass_reward, jobs_dir: &cache, connection };
-        let jobs = check.run(&unchecked).await?;
-        if let Some(unfinished) = jobs.all().find(|job| !job.is_complete()) {
-            let mut ungraded = unfinished.records().filter(|record| record.points().is_none());
-            let why =
-                ungraded.find_map(|record| Some(format!("{}: {}", record.task, why(record)?)));
-            bail!(ChallengeError::CheckUnfinished(why.unwrap_or_else(|| "interrupted".into())));
-        }
-        let mut errors = Vec::new();
-        for task in &unchecked {
-            if let Some(error) = jobs.judge(task).filter(|it| it.severity == Severity::Error) {
-                let indented = error.message.replace("\nsee ", "\n  see ");
-                errors.push(format!("{}: {indented}", task.name));
-            } else {
-                let end_leftovers = !jobs.needs_leftovers(task);
-                let passed = PassedCheck { end_leftovers, idle_reward: jobs.idle_reward(task) };
-                write_whole(&cache_file(task), serde_json::to_vec(&passed)?)?;
-            }
-        }
-        if !errors.is_empty() {
-            bail!(ChallengeError::UnfairTasks(errors));
-        }
-        jobs.remove()?;
+    let Some(roster) = &mut job.plan.challenge else { return Ok(()) };
+    let mut downloads = Vec::new();
+    for planned in &mut job.plan.tasks {
+        let Some(passed) = passed.remove(&planned.name) else { continue };
+        planned.end_leftovers = passed.end_leftovers;
+        planned.idle_reward = passed.idle_reward;
+        roster.reward_keys.insert(planned.name.clone(), passed.reward_keys);
+        downloads.push((&*planned.name, passed.downloads));
     }
-    for (planned, task) in job.plan.tasks.iter_mut().zip(&job.tasks) {
-        PassedCheck { end_leftovers: planned.end_leftovers, idle_reward: planned.idle_reward } =
-            read_cache(task)?;
+    same_downloads::pin(roster, downloads)?;
+    if matches!(request, Request::Regrade(_)) {
+        learn_reward_keys(job, check).await?;
     }
     Ok(())
+}
+
+/// Checks those of `tasks` that have not passed before. Returns what is known of each, by its name.
+async fn check_or_remember(
+    tasks: &[Task],
+    check: &Check<'_>,
+) -> Result<BTreeMap<String, PassedCheck>> {
+    if tasks.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let Check { connection, jobs_dir, settings, .. } = check;
+    let events = &connection.options.events;
+    events.send(Event::TrialsPlanned { count: None });
+    let images = images_of(tasks, connection).await?;
+    let cache_file = |task: &Task| {
+        // If an image is missing or the record is damaged, the check's own trials say so.
+        let images = images.get(&task.name);
+        let image_ids = images.map(TrialImages::ids_for_tests);
+        let record =
+            images.and_then(|it| connection.downloads.hash_of_record(&record_id(task, it)).ok());
+        let key = json!([task.hash, VERSION, settings.hash(), image_ids, record]);
+        jobs_dir.join(digest::of_bytes(key.to_string()) + ".json")
+    };
+    let read_cache = |task: &Task| {
+        anyhow::Ok((task.name.clone(), serde_json::from_slice(&fs_err::read(cache_file(task))?)?))
+    };
+    let mut passed = BTreeMap::from_iter(tasks.iter().flat_map(read_cache));
+    let unchecked =
+        Vec::from_iter(tasks.iter().filter(|it| !passed.contains_key(&it.name)).cloned());
+    if unchecked.is_empty() {
+        return Ok(passed);
+    }
+
+    let count = text::count(unchecked.len(), "task");
+    events.preparing(format!("checking {count} with oracle and nop"));
+    let settings = Settings { end_leftovers: true, ..settings.clone() };
+    let jobs = Check { settings, ..*check }.run(&unchecked).await?;
+    jobs.all().try_for_each(ensure_finished)?;
+    let mut errors = Vec::new();
+    for task in &unchecked {
+        let error = jobs.judge(task).filter(|it| it.severity == Severity::Error);
+        if let Some(error) = error.map(|it| it.message).or_else(|| jobs.unclear_reward(task)) {
+            errors.push(describe(task, &error));
+            continue;
+        }
+        let learned = PassedCheck {
+            end_leftovers: !jobs.needs_leftovers(task),
+            idle_reward: jobs.idle_reward(task),
+            reward_keys: jobs.reward_keys(task),
+            downloads: jobs.downloads(task)?,
+        };
+        // The check may have made the record, so the file's name is worked out anew.
+        write_whole(&cache_file(task), serde_json::to_vec(&learned)?)?;
+        passed.insert(task.name.clone(), learned);
+    }
+    if !errors.is_empty() {
+        bail!(ChallengeError::UnfairTasks(errors));
+    }
+    jobs.remove()?;
+    Ok(passed)
+}
+
+/// The images of each task that has them all, by its name.
+async fn images_of<'a>(
+    tasks: &'a [Task],
+    connection: &Connection,
+) -> Result<BTreeMap<String, TrialImages<'a>>> {
+    let images = connection.images();
+    let of_task = async |task: &'a Task| {
+        Some((task.name.clone(), TrialImages::get(&images, task, None).await.ok()?))
+    };
+    let all = join_all(tasks.iter().map(of_task));
+    match connection.options.cancel.run_until_cancelled(all).await {
+        Some(all) => Ok(all.into_iter().flatten().collect()),
+        None => bail!(ChallengeError::CheckUnfinished("interrupted".into())),
+    }
+}
+
+/// Before a regrade, runs `oracle` on each task whose tests may now write other keys.
+async fn learn_reward_keys(job: &mut Job, check: Check<'_>) -> Result<()> {
+    let Some(roster) = &mut job.plan.challenge else { return Ok(()) };
+    let is_unknown =
+        |task: &&Task| task.is_regradable() && !roster.reward_keys.contains_key(&task.name);
+    let tasks: Vec<_> = job.tasks.iter().filter(is_unknown).cloned().collect();
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    let events = &check.connection.options.events;
+    events.preparing(format!("checking {} with oracle", text::count(tasks.len(), "task")));
+    events.send(Event::TrialsPlanned { count: None });
+    let oracle = check.job("oracle", &tasks, false).await?;
+    ensure_finished(&oracle)?;
+    let mut errors = Vec::new();
+    for task in &tasks {
+        errors.extend(unclear_reward(&oracle, task).map(|error| describe(task, &error)));
+        roster.reward_keys.insert(task.name.clone(), reward_keys(&oracle, task));
+    }
+    if !errors.is_empty() {
+        bail!(ChallengeError::UnfairTasks(errors));
+    }
+    Ok(fs_err::remove_dir_all(&oracle.path)?)
+}
+
+fn ensure_finished(job: &JobResults) -> Result<()> {
+    if job.is_complete() {
+        return Ok(());
+    }
+    let mut ungraded = job.records().filter(|record| !record.status.is_settled());
+    let why = ungraded.find_map(|record| Some(format!("{}: {}", record.task, why(record)?)));
+    bail!(ChallengeError::CheckUnfinished(why.unwrap_or_else(|| "interrupted".into())))
+}
+
+fn describe(task: &Task, error: &str) -> String {
+    format!("{}: {}", task.name, error.replace("\nsee ", "\n  see "))
 }

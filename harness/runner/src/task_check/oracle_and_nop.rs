@@ -3,10 +3,14 @@
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{AgentSpec, JobFolder, JobResults, Settings, TrialRecord, VerifierMode, why};
-use drydock_inputs::task::Task;
-use drydock_inputs::task::lint::Finding;
+use drydock_core::{
+    AgentSpec, JobFolder, JobResults, RewardRule, Settings, Status, TrialRecord, VerifierMode,
+    list_rewards, why,
+};
+use drydock_inputs::task::lint::{Finding, Severity};
+use drydock_inputs::task::{RewardStrategy, Task};
 
+use super::same_downloads::{self, Answers};
 use crate::agent::Agent;
 use crate::connection::Connection;
 use crate::job::Job;
@@ -51,7 +55,13 @@ impl Check<'_> {
         Ok(CheckJobs { pass_reward: self.pass_reward, oracle, oracle_with_leftovers, nop })
     }
 
-    async fn job(&self, agent: &str, tasks: &[Task], end_leftovers: bool) -> Result<JobResults> {
+    /// Runs one built-in agent on `tasks`.
+    pub async fn job(
+        &self,
+        agent: &str,
+        tasks: &[Task],
+        end_leftovers: bool,
+    ) -> Result<JobResults> {
         let spec = AgentSpec { source: agent.to_owned(), ..AgentSpec::default() };
         let agent = Agent::load(spec, &Default::default())?;
         let settings = Settings { end_leftovers, ..self.settings.clone() };
@@ -77,15 +87,57 @@ impl CheckJobs {
         self.oracle_with_leftovers.iter().any(|job| passes(job, task, self.pass_reward))
     }
 
-    /// The reward for doing nothing.
+    /// The keys that the tests write for the solution, in each step.
+    pub fn reward_keys(&self, task: &Task) -> Vec<Vec<String>> {
+        let needed = self.oracle_with_leftovers.as_ref().filter(|_| self.needs_leftovers(task));
+        reward_keys(needed.unwrap_or(&self.oracle), task)
+    }
+
+    /// What the download cache gave to `task`'s tests.
+    pub fn downloads(&self, task: &Task) -> Result<Answers> {
+        let mut all = Answers::new();
+        for job in self.all() {
+            for record in records(job, task) {
+                all.extend(same_downloads::answers(job, record)?);
+            }
+        }
+        Ok(all)
+    }
+
+    /// The reward that a challenge gives for doing nothing.
     pub fn idle_reward(&self, task: &Task) -> f64 {
-        records(&self.nop, task).find_map(TrialRecord::points).unwrap_or(0.0)
+        let key = self.nop.plan.settings.reward_key.as_deref();
+        let rule = RewardRule { key, expected: &self.reward_keys(task) };
+        let reward = |record: &TrialRecord| {
+            let steps = record.rewards_by_step();
+            match task.reward_strategy {
+                RewardStrategy::Mean => rule.of_steps(&steps),
+                RewardStrategy::Final => rule.of_step(steps.len().checked_sub(1)?, steps.last()?),
+            }
+        };
+        let mut graded = records(&self.nop, task).filter(|it| it.status == Status::Graded);
+        graded.find_map(reward).unwrap_or(0.0)
+    }
+
+    /// What a challenge holds against the numbers that `task`'s tests write, if anything.
+    pub fn unclear_reward(&self, task: &Task) -> Option<String> {
+        // `nop` may write other keys than the solution, as long as they give it a single reward.
+        let nop_is_clear = !records(&self.nop, task).any(TrialRecord::lacks_single_reward);
+        let nop = (!nop_is_clear).then_some(&self.nop);
+        let mut jobs = [&self.oracle].into_iter().chain(&self.oracle_with_leftovers).chain(nop);
+        jobs.find_map(|job| unclear_reward(job, task))
     }
 
     /// The first thing that is wrong with `task`, if anything is.
     pub fn judge(&self, task: &Task) -> Option<Finding> {
         let oracle = if self.needs_leftovers(task) { None } else { self.judge_oracle(task) };
-        oracle.or_else(|| self.judge_nop(task))
+        let found = oracle.or_else(|| self.judge_nop(task));
+        let Some(unclear) = self.unclear_reward(task) else { return found };
+        if self.all().flat_map(|job| records(job, task)).any(TrialRecord::lacks_single_reward) {
+            return Some(Finding::error(unclear));
+        }
+        // The keys happen to be equal for `oracle` and for `nop`, but a partial solution parts them.
+        found.filter(|it| it.severity == Severity::Error).or(Some(Finding::warning(unclear)))
     }
 
     fn judge_oracle(&self, task: &Task) -> Option<Finding> {
@@ -98,7 +150,11 @@ impl CheckJobs {
             passes => format!("flaky: oracle passes {passes} of {} times", passes + failed.len()),
         };
         let why = why(first).unwrap_or_else(|| format!("its reward is under {pass_reward}"));
-        Some(Finding::error(format!("{verdict}: {why}{}", see_folder(&self.oracle, first))))
+        let advice = match first.downloads.used_record() {
+            true => "; if a download was wrong when it was recorded, run `drydock fetch --refresh`",
+            false => "",
+        };
+        Some(Finding::error(format!("{verdict}: {why}{advice}{}", see_folder(&self.oracle, first))))
     }
 
     fn judge_nop(&self, task: &Task) -> Option<Finding> {
@@ -106,7 +162,7 @@ impl CheckJobs {
         let first = all().next()?;
         let see = |record| see_folder(&self.nop, record);
         let explain = |record| why(record).unwrap_or_default() + &see(record);
-        Some(if let Some(record) = all().find(|record| record.points().is_none()) {
+        Some(if let Some(record) = all().find(|record| !record.status.is_settled()) {
             Finding::error(format!("nop could not be run: {}", explain(record)))
         } else if let Some(record) = all().find(|record| record.points() != first.points()) {
             Finding::error(format!("flaky: nop's reward varies{}", see(record)))
@@ -120,6 +176,32 @@ impl CheckJobs {
             Finding::warning(format!("nop earns {reward} for doing nothing{}", see(first)))
         })
     }
+}
+
+/// The keys that `task`'s tests wrote in each step of its first graded trial in `job`.
+pub fn reward_keys(job: &JobResults, task: &Task) -> Vec<Vec<String>> {
+    let graded = records(job, task).find(|record| record.status == Status::Graded);
+    let steps = graded.map(TrialRecord::rewards_by_step).unwrap_or_default();
+    steps.into_iter().map(|step| step.named.into_keys().collect()).collect()
+}
+
+/// Says so if `task`'s tests wrote several numbers in `job`, and nothing tells which is the reward.
+pub fn unclear_reward(job: &JobResults, task: &Task) -> Option<String> {
+    let rule = RewardRule { key: job.plan.settings.reward_key.as_deref(), expected: &[] };
+    records(job, task).find_map(|record| {
+        let mut steps = record.rewards_by_step();
+        if task.reward_strategy == RewardStrategy::Final {
+            steps.drain(..steps.len().saturating_sub(1));
+        }
+        let step = steps.into_iter().find(|step| !rule.is_decisive(step))?;
+        Some(format!(
+            "no single reward: for {} the tests write {}; have them write a key `reward`, or \
+             choose one with --reward-key (reward_key in a challenge){}",
+            record.agent,
+            list_rewards(&step.named),
+            see_folder(job, record)
+        ))
+    })
 }
 
 fn records<'a>(job: &'a JobResults, task: &'a Task) -> impl Iterator<Item = &'a TrialRecord> {

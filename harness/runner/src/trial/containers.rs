@@ -56,7 +56,7 @@ pub async fn start_agent(
 
 /// Starts a container that is only for drydock's own commands.
 pub async fn start_control(trial: &Trial<'_>, images: &EnvironmentImages<'_>) -> Result<Sandbox> {
-    let spec = match std::ptr::eq(images, &trial.images.task) {
+    let spec = match trial.images.is_task(images) {
         true => task_spec(trial),
         false => offline_spec(images, trial.allotment(images.environment)),
     };
@@ -67,7 +67,7 @@ pub async fn start_control(trial: &Trial<'_>, images: &EnvironmentImages<'_>) ->
 /// Starts the separate verifier of the step at `index`, if that step has one.
 pub async fn start_verifier(trial: &Trial<'_>, index: usize) -> Result<Option<Sandbox>> {
     let Some(images) = &trial.images.verifiers[index] else { return Ok(None) };
-    let network = trial.settings.verifier_network.apply(&trial.task.steps[index].verifier.network);
+    let network = trial.verifier_network(&trial.task.steps[index]);
     let start =
         start_environment(&*trial.engine, images, &network, trial.allotment(images.environment));
     start.instrument(role("verifier")).await.map(Some)
@@ -109,6 +109,10 @@ async fn start_from_spec(
         if let Some(files) = &environment.files {
             sandbox.upload(files, &sandbox.workdir).await?;
         }
+        // A failed entrypoint is reported, with its output, by `control::check_entrypoint`.
+        if !sandbox.wait_until_ready().await? {
+            return Ok(());
+        }
         let Some(check) = &environment.healthcheck else { return Ok(()) };
         wait_until_healthy(&sandbox, check, None).await
     };
@@ -119,12 +123,11 @@ async fn start_from_spec(
 /// The task's container. It starts online if its first phase is. But if a later phase is offline,
 /// and the engine cannot disconnect a container, it stays offline and gets a proxy instead.
 fn task_spec<'a>(trial: &'a Trial<'_>) -> SandboxSpec<'a> {
-    let settings = trial.settings;
     let mut phases_online = Vec::new();
     for step in &trial.task.steps {
-        phases_online.push(settings.network.apply(&step.agent.network) == NetworkPolicy::Public);
+        phases_online.push(trial.agent_network(step) == NetworkPolicy::Public);
         if step.separate.is_none() {
-            let network = settings.verifier_network.apply(&step.verifier.network);
+            let network = trial.verifier_network(step);
             phases_online.push(network == NetworkPolicy::Public);
         }
     }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use drydock_core::{Event, Limits, Phase, PlannedTrial, Settings};
+use drydock_core::{
+    Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess,
+};
 use drydock_inputs::task::{Environment, Step, Task};
 use drydock_sandbox::SharedEngine;
 use tracing::Span;
 
+use super::downloads::References;
 use super::images::TrialImages;
 use super::limits::{Advice, Allotment, Role};
 use crate::agent::AgentImage;
@@ -27,6 +30,7 @@ pub struct Trial<'a> {
     pub(super) images: TrialImages<'a>,
     pub(super) engine: SharedEngine,
     pub(super) options: &'a RunOptions,
+    pub(super) connection: &'a Connection,
 }
 
 impl<'a> Trial<'a> {
@@ -40,7 +44,39 @@ impl<'a> Trial<'a> {
         let task = &job.tasks[planned.task];
         let settings = &job.plan.settings;
         let engine = engine.for_trial(longest_lifetime(task, settings), Vec::new());
-        Self { planned, job, task, settings, images, engine, options }
+        Self { planned, job, task, settings, images, engine, options, connection }
+    }
+
+    /// The same trial with these options, for an agent that needs no container of its own.
+    pub(super) fn without_agent<'b>(&'b self, options: &'b RunOptions) -> Trial<'b> {
+        let images = TrialImages { agent: AgentImage::NeedsNoImage, ..self.images.clone() };
+        Trial { options, ..Trial::new(self.job, self.planned, images, self.connection) }
+    }
+
+    /// What the task's container may reach while the agent works on `step`.
+    pub(super) fn agent_network(&self, step: &Step) -> NetworkPolicy {
+        match self.options.offline {
+            true => NetworkPolicy::NoNetwork,
+            false => self.settings.network.apply(&step.agent.network),
+        }
+    }
+
+    /// What the tests of `step` may reach.
+    pub(super) fn verifier_network(&self, step: &Step) -> NetworkPolicy {
+        match self.settings.verifier_network.apply(&step.verifier.network) {
+            NetworkPolicy::NoNetwork => NetworkPolicy::NoNetwork,
+            _ if self.options.offline => NetworkPolicy::Recorded,
+            policy => policy,
+        }
+    }
+
+    /// What the tests of `step` get through the download cache.
+    pub(super) fn verifier_access(&self, step: &Step) -> Option<VerifierAccess> {
+        self.settings.verifier_network.verifier_access(&step.verifier.network)
+    }
+
+    pub(super) fn references(&self) -> &References {
+        &self.job.references[self.planned.task]
     }
 
     /// What the trial is due at one time: the task container's share, plus the memory of the largest
@@ -63,7 +99,16 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn advice(&self, container: Role) -> Advice {
-        Advice { container, is_challenge: !self.settings.spare_limits }
+        Advice { container, is_challenge: self.is_for_challenge() }
+    }
+
+    /// Whether its settings come from a challenge's file. That holds for the check of its tasks too.
+    pub(super) fn is_for_challenge(&self) -> bool {
+        !self.settings.spare_limits
+    }
+
+    pub(super) fn reward_rule(&self) -> RewardRule<'_> {
+        self.job.plan.reward_rule(self.planned.task)
     }
 
     /// Whether `reward` is the highest that the job allows.

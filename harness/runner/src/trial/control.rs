@@ -18,6 +18,12 @@ use super::verifier::install_tests;
 /// The longest that a fresh container's entrypoint is watched.
 const MAX_ENTRYPOINT_WAIT: Duration = Duration::from_secs(60);
 
+/// Whether a lost container needs [`check_image`] before `failure` counts against the agent. What a
+/// container has written was measured, and needs no more evidence.
+pub fn is_needed_after(failure: &Failure) -> bool {
+    failure.cause != Cause::OutOfStorage
+}
+
 /// Fails unless a fresh container of `images` can do its part of `step`.
 pub async fn check_image(
     trial: &Trial<'_>,
@@ -25,8 +31,9 @@ pub async fn check_image(
     step: &Step,
 ) -> Result<(), Failure> {
     let sandbox = start_control(trial, images).await?;
-    let is_task = std::ptr::eq(images, &trial.images.task);
+    let is_task = trial.images.is_task(images);
     let check = async {
+        sandbox.wait_until_ready().await?;
         if is_task {
             run_a_command(&sandbox, step.agent.user.clone()).await?;
         }
@@ -96,21 +103,29 @@ pub async fn check_entrypoint(
     limit: Option<Duration>,
     folder: &Path,
 ) -> Result<(), Failure> {
-    if images.main.entrypoint.is_empty() {
+    if images.main.entrypoint.is_empty() && images.environment.compose.is_none() {
         return Ok(());
     }
     let Some(first) = entrypoint_failure(client, limit).await else { return Ok(()) };
-    let fresh = start_control(trial, images).await?;
-    let wait = (first.lifetime * 2 + Duration::from_secs(2)).min(MAX_ENTRYPOINT_WAIT);
-    let second = entrypoint_failure(&fresh.client, Some(wait)).await;
+    let second = if first.at_start_up {
+        Some(first.clone())
+    } else {
+        let fresh = start_control(trial, images).await?;
+        let wait = (first.lifetime * 2 + Duration::from_secs(2)).min(MAX_ENTRYPOINT_WAIT);
+        entrypoint_failure(&fresh.client, Some(wait)).await
+    };
     fs_err::write(
         folder.join("entrypoint.txt"),
         secret::redact_output(second.as_ref().unwrap_or(&first).output.as_bytes()),
     )?;
     let Some(EntrypointExit { code, output, .. }) = second else { return Ok(()) };
     let last_line = text::last_lines(output.as_bytes(), 1).map(|line| format!(": {line}"));
+    let program = match images.environment.compose {
+        Some(_) => "the entrypoint or command of its service main",
+        None => "its image's ENTRYPOINT",
+    };
     Err(Cause::Entrypoint.because(format!(
-        "its image's ENTRYPOINT, which does not run as PID 1, exits with code {code}{}; see entrypoint.txt",
+        "{program}, which does not run as PID 1, exits with code {code}{}; see entrypoint.txt",
         last_line.unwrap_or_default()
     )))
 }

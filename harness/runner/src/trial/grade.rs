@@ -4,32 +4,49 @@ use std::path::Path;
 use std::time::Duration;
 
 use drydock_core::{Blame, Cause, Failure, Flag, NetworkPolicy, TimeSpan};
+use drydock_inputs::task::Step;
 use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
 
 use super::context::Trial;
 use super::limits::Role;
+use super::protected::Protected;
 use super::recorder::Recorder;
 use super::setup::run_collect_hooks;
-use super::verifier::{Verdict, run_tests};
-use super::{artifacts, containers, control};
+use super::verifier::{LOGS, Verdict, run_tests};
+use super::{artifacts, containers, control, trajectory};
 use crate::agent::AGENT_LOGS;
 
 pub async fn grade(
     trial: &Trial<'_>,
     index: usize,
     sandbox: &mut Sandbox,
+    protected: &Protected,
     folder: &Path,
     recorder: &mut Recorder,
 ) -> Result<Verdict, Failure> {
     let began = Timestamp::now();
     let step = &trial.task.steps[index];
     let save_work = async {
-        run_collect_hooks(sandbox, step).await?;
-        sandbox.download_logs(AGENT_LOGS, &folder.join("agent")).await?;
-        let left_out = artifacts::collect(sandbox, &step.artifacts, folder).await;
+        share_agent_logs(trial, step, sandbox, folder).await?;
+        // A hook may leave files in the verifier's logs, so the agent's are removed before it runs.
+        // Otherwise that waits until the artifacts are saved, since some may be among them.
+        let has_hooks = !step.collect.is_empty();
+        if has_hooks {
+            protected.restore_logs(sandbox, step).await?;
+            run_collect_hooks(sandbox, step).await?;
+            sandbox.download_logs(AGENT_LOGS, &folder.join("agent")).await?;
+        }
+        let is_last_use = step.separate.is_some() && index + 1 == trial.task.steps.len();
+        let left_out = artifacts::collect(sandbox, step, folder, is_last_use).await;
+        if left_out.is_ok() {
+            if !has_hooks {
+                protected.restore_logs(sandbox, step).await?;
+            }
+            protected.restore_tests(sandbox, step).await?;
+        }
         // In a full cluster, the separate verifier is waiting for this container's resources.
-        if step.separate.is_some() && index + 1 == trial.task.steps.len() {
+        if is_last_use {
             sandbox.container.release();
         }
         left_out
@@ -39,13 +56,37 @@ pub async fn grade(
     let verdict = match separate? {
         Some(separate) => grade_artifacts(trial, index, separate, folder, recorder).await?,
         None => {
-            let network = trial.settings.verifier_network.apply(&step.verifier.network);
+            let network = trial.verifier_network(step);
             sandbox.set_online(network == NetworkPolicy::Public).await?;
             run_tests(trial, step, sandbox, folder, recorder).await?
         }
     };
     recorder.record.phases.verifier = Some(TimeSpan::since(began));
     Ok(verdict)
+}
+
+/// Leaves the same logs in the trial's `agent/` and in the container's `/logs/agent`. Harbor
+/// does so too, so tests, hooks and artifacts may count on a file in either.
+async fn share_agent_logs(
+    trial: &Trial<'_>,
+    step: &Step,
+    sandbox: &Sandbox,
+    folder: &Path,
+) -> Result<(), Failure> {
+    let saved = folder.join("agent");
+    sandbox.download_logs(AGENT_LOGS, &saved).await?;
+    let mut sources = step.artifacts.iter().map(|artifact| Path::new(&artifact.source));
+    let is_artifact =
+        sources.any(|it| it.starts_with(AGENT_LOGS) || Path::new(AGENT_LOGS).starts_with(it));
+    if step.separate.is_some() && step.collect.is_empty() && !is_artifact {
+        return Ok(());
+    }
+    // The trajectory covers a whole trial, so no step of several has one yet.
+    if step.name.is_none() {
+        trajectory::write_for(trial, folder).await?;
+    }
+    let user = step.agent.user.as_ref().unwrap_or(&sandbox.user);
+    sandbox.upload_logs(&saved, AGENT_LOGS, user).await
 }
 
 /// Copies the artifacts saved in `folder` into a separate verifier, and runs the tests there.
@@ -64,7 +105,9 @@ pub async fn grade_artifacts(
         return Err(Cause::Unclassified.because("the task has no separate verifier"));
     };
     let graded = async {
-        artifacts::restore(&verifier, &step.artifacts, folder).await?;
+        verifier.reset_folder(LOGS).await?;
+        let left_out = artifacts::restore(&verifier, step, folder).await?;
+        recorder.record.flag(Flag::ArtifactsLeftOut, left_out);
         run_tests(trial, step, &verifier, folder, recorder).await
     };
     let verdict = match graded.await {
@@ -72,9 +115,8 @@ pub async fn grade_artifacts(
         Err(failure) if failure.blame() != Blame::Agent => return Err(failure),
         Err(failure) => {
             recorder.container_lost(trial, Role::Verifier, images.environment, &failure);
-            let needs_control = failure.cause != Cause::OutOfStorage;
             Verdict {
-                needs_control,
+                needs_control: control::is_needed_after(&failure),
                 ..Verdict::no_reward(format!("the verifier failed: {failure}"))
             }
         }

@@ -9,6 +9,7 @@ use drydock_sandbox::images::Images;
 
 use crate::agent::{self, Agent, AgentImage};
 
+#[derive(Clone)]
 pub struct TrialImages<'a> {
     pub task: EnvironmentImages<'a>,
     /// For each step, the images of its separate verifier, if it has one.
@@ -17,6 +18,7 @@ pub struct TrialImages<'a> {
 }
 
 /// The image of a container, and the image ids of the Compose services around it.
+#[derive(Clone)]
 pub struct EnvironmentImages<'a> {
     /// The container as the task declares it.
     pub environment: &'a Environment,
@@ -45,6 +47,16 @@ impl<'a> TrialImages<'a> {
         // One failure does not cancel the others, since other trials wait for the same images.
         let (task, verifiers, agent) = tokio::join!(of_task, of_verifiers, of_agent);
         Ok(Self { task: task?, verifiers: verifiers?, agent: agent? })
+    }
+
+    /// The ids of the images that the tests may run in: each separate verifier's, and the task's.
+    pub fn ids_for_tests(&self) -> Vec<&str> {
+        self.verifiers.iter().flatten().chain([&self.task]).map(|it| &*it.main.id).collect()
+    }
+
+    /// Whether `images` are those of the task's container, and not of a separate verifier.
+    pub fn is_task(&self, images: &EnvironmentImages<'_>) -> bool {
+        std::ptr::eq(images, &self.task)
     }
 }
 

@@ -3,12 +3,15 @@
 //! [`run`] is the entry point, and [`steps`] has the sequence of a trial.
 
 mod artifacts;
+mod attributes;
 mod containers;
 mod context;
 mod control;
+mod downloads;
 mod grade;
 mod images;
 mod limits;
+mod protected;
 mod recorder;
 mod regrade;
 mod setup;
@@ -28,6 +31,9 @@ use drydock_gateway::GatewaySession;
 
 pub use self::containers::{prewarm, start_environment};
 pub use self::context::Trial;
+pub use self::downloads::{
+    Fetched, LOG_FILE as DOWNLOAD_LOG, References, fetch, record_id, record_name,
+};
 pub use self::images::{EnvironmentImages, TrialImages};
 pub use self::limits::Allotment;
 use self::recorder::{Recorder, new_record};
@@ -45,17 +51,11 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<Trial
     let gateway = open_gateway(trial, folder)?;
     let record = new_record(trial.job, trial.planned, Some(&trial.images));
     let limits = trial.allotment(&trial.task.environment).limits;
-    let mut recorder = Recorder::new(TrialRecord { retries, limits, ..record }, gateway.clone());
-    let work = async {
-        match &trial.job.work {
-            Work::Run(agents) => {
-                steps::run(trial, &agents[trial.planned.entry], folder, &mut recorder).await
-            }
-            Work::Regrade(earlier) => {
-                Ok(regrade::run(trial, earlier, folder, &mut recorder).await?)
-            }
-        }
-    };
+    let agent_network = trial.agent_network(&trial.task.steps[0]);
+    let verifier_network = trial.verifier_network(&trial.task.steps[0]);
+    let record = TrialRecord { retries, limits, agent_network, verifier_network, ..record };
+    let mut recorder = Recorder::new(record, gateway.clone());
+    let work = downloads::run(trial, folder, &mut recorder);
     // Cancelling drops `work`, and with it the containers.
     let ended = trial.options.cancel.run_until_cancelled(work).await;
     let mut failure = ended.map_or(Some(Cause::Interrupted.because("interrupted")), Result::err);
@@ -75,6 +75,18 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<Trial
         record.time = TimeSpan::since(record.time.started_at);
     }
     Ok(record)
+}
+
+/// Runs the agent and the tests, or in a regrade only the tests.
+async fn work(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> Result<(), Failure> {
+    match &trial.job.work {
+        Work::Run(agents) => {
+            Box::pin(steps::run(trial, &agents[trial.planned.entry], folder, recorder)).await
+        }
+        Work::Regrade(earlier) => {
+            Ok(Box::pin(regrade::run(trial, earlier, folder, recorder)).await?)
+        }
+    }
 }
 
 /// Gives a try its final status. A pass stands, whatever the machine did. Any other score stands
@@ -99,7 +111,7 @@ fn conclude(
     if trial.is_pass(record.reward) || record.flags.contains_key(&Flag::NotRegraded) {
         return record;
     }
-    let is_scored = record.points().is_some();
+    let is_scored = record.status.is_settled();
     let is_retried = record
         .cause
         .is_some_and(|it| !matches!(it.policy().remedy, Remedy::None | Remedy::StopJob));

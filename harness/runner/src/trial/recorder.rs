@@ -1,17 +1,20 @@
 //! Writes what happens in a trial into its record.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Error;
 use drydock_bridge::Finish;
 use drydock_core::{
-    AgentStop, Cause, FORMAT, Failure, Flag, Hashes, PlannedTrial, Status, TimeSpan, TrialRecord,
-    Usage, text,
+    AgentStop, Cause, FORMAT, Failure, Flag, Hashes, MEAN_KEY, PlannedTrial, RewardRule, Status,
+    TimeSpan, TrialRecord, Usage, list_rewards, text,
 };
 use drydock_gateway::{GatewaySession, Metered};
 use drydock_guest::{CpuShare, Findings, ResourceReading};
 use drydock_inputs::task::{Environment, Step};
 use drydock_sandbox::DEFAULT_STORAGE_MB;
+use drydock_sandbox::downloads::Session;
 use jiff::Timestamp;
 
 use super::context::Trial;
@@ -30,6 +33,14 @@ pub struct Recorder {
     pub record: TrialRecord,
     /// The agent's way to the model.
     pub gateway: Option<GatewaySession>,
+    /// The tests' way to their downloads.
+    pub downloads: Option<Arc<Session>>,
+    /// The tests of some step ran out of time.
+    pub tests_timed_out: bool,
+    /// The tests of some step said that they had no network, and their container had tried it.
+    pub tests_lacked_network: bool,
+    /// Its tests printed apt's error for packages that cannot be installed together.
+    pub tests_had_apt_conflict: bool,
     /// The machine starved the trial. So unless it passes anyway, it cannot be scored.
     pub starved: Option<Failure>,
     /// By the wall clock, a turn lasted for longer than its timeout.
@@ -40,7 +51,17 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(record: TrialRecord, gateway: Option<GatewaySession>) -> Self {
-        Self { record, gateway, starved: None, overran: false, cpu_seconds: [None; 2] }
+        Self {
+            record,
+            gateway,
+            downloads: None,
+            tests_timed_out: false,
+            tests_lacked_network: false,
+            tests_had_apt_conflict: false,
+            starved: None,
+            overran: false,
+            cpu_seconds: [None; 2],
+        }
     }
 
     /// After a turn, fails if the provider has kept the trial from being graded fairly. After the
@@ -216,13 +237,23 @@ impl Recorder {
         }
     }
 
-    pub fn graded(&mut self, Verdict { rewards, remark, .. }: Verdict) {
+    pub fn graded(&mut self, trial: &Trial<'_>, verdict: Verdict) {
+        let Verdict { mut rewards, reward, remark, .. } = verdict;
+        // A challenge has seen the tests give a single reward, so only the agent's work can have
+        // changed that. It must not leave the ranking without a score.
+        if let (Ok(written), None) = (&rewards, reward)
+            && !trial.reward_rule().expected.is_empty()
+        {
+            let written = list_rewards(&written.named);
+            rewards = Err(format!("the tests wrote {written}, but not the solution's reward key"));
+        }
         match rewards {
             Ok(rewards) => {
                 self.record.status = Status::Graded;
                 self.record.reason = remark;
-                self.record.reward = Some(rewards.overall());
-                self.record.rewards = rewards.into_named();
+                self.record.reward = reward;
+                self.record.rewards = rewards.named;
+                self.record.reward_txt = rewards.text;
             }
             Err(why) => {
                 self.record.status = Status::NoReward;
@@ -256,6 +287,7 @@ pub fn new_record(
         limits_reached: Vec::new(),
         reward: None,
         rewards: Default::default(),
+        reward_txt: None,
         steps: Vec::new(),
         agent_stop: None,
         agent_message: None,
@@ -274,6 +306,7 @@ pub fn new_record(
         limits: Allotment::of(&task.environment, settings, None).limits,
         agent_network: settings.network.apply(&task.steps[0].agent.network),
         verifier_network: settings.verifier_network.apply(&task.steps[0].verifier.network),
+        downloads: Default::default(),
         verifier_mode: task.verifier_mode(),
         agent_on_host: entry.agent.on_host,
         peak_memory_bytes: None,
@@ -300,9 +333,19 @@ pub fn record_of_unloadable(job: &Job, planned: &PlannedTrial, why: String) -> T
         status: Status::Graded,
         reason: Some("not run, since the agent failed to load in another trial".to_owned()),
         reward: Some(idle_reward),
-        rewards: [("reward".to_owned(), idle_reward)].into(),
+        rewards: idle_rewards(job.plan.reward_rule(planned.task), idle_reward),
         agent_stop: Some(AgentStop::LoadFailed),
         agent_message: Some(why),
         ..new_record(job, planned, None)
     }
+}
+
+/// What is recorded in place of the tests' numbers: the reward, under each key that it stands for.
+fn idle_rewards(rule: RewardRule<'_>, reward: f64) -> BTreeMap<String, f64> {
+    let counts = |key: &&String| rule.key.is_some_and(|named| named == MEAN_KEY || named == *key);
+    let mut keys: Vec<_> = rule.expected.iter().flatten().filter(counts).cloned().collect();
+    if keys.is_empty() {
+        keys.push("reward".to_owned());
+    }
+    keys.into_iter().map(|key| (key, reward)).collect()
 }

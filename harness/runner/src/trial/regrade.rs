@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use super::containers::start_verifier;
 use super::context::Trial;
+use super::downloads;
 use super::grade::grade_artifacts;
 use super::recorder::Recorder;
 
@@ -26,7 +27,11 @@ pub async fn run(
     let is_gradable = trial.task.is_regradable()
         && old.verifier_mode == VerifierMode::Separate
         && old.status != Status::SandboxLost;
-    let left_out: &[_] = if is_gradable { &[FAILED_TRIES, "verifier"] } else { &[FAILED_TRIES] };
+    let left_out: &[_] = if is_gradable {
+        &[FAILED_TRIES, "verifier", downloads::LOG_FILE]
+    } else {
+        &[FAILED_TRIES]
+    };
     copy_folder(&saved, folder, left_out)?;
     let new = std::mem::replace(&mut recorder.record, old.clone());
     if !is_gradable {
@@ -35,15 +40,22 @@ pub async fn run(
         return Ok(());
     }
     // All that the record says about the agent still holds. What it says about the tests does not.
-    let TrialRecord { hashes, verifier_network, status, reward, rewards, .. } = new;
-    recorder.record =
-        TrialRecord { hashes, verifier_network, status, reward, rewards, ..old.clone() };
+    let TrialRecord { hashes, verifier_network, status, reward, rewards, reward_txt, .. } = new;
+    recorder.record = TrialRecord {
+        hashes,
+        verifier_network,
+        status,
+        reward,
+        rewards,
+        reward_txt,
+        ..old.clone()
+    };
     let grading = async {
         let began = Timestamp::now();
         let verifier =
             start_verifier(trial, 0).await?.context("the task has no separate verifier")?;
         let verdict = grade_artifacts(trial, 0, verifier, folder, recorder).await?;
-        recorder.graded(verdict);
+        recorder.graded(trial, verdict);
         recorder.record.phases.verifier = Some(TimeSpan::since(began));
         Ok(())
     };

@@ -12,18 +12,20 @@ use drydock_core::{
 use drydock_gateway::GatewaySession;
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
 use drydock_inputs::task::{RewardStrategy, Step};
+use drydock_sandbox::Sandbox;
 use drydock_sandbox::images::REPOSITORY;
-use drydock_sandbox::{Sandbox, open_proxy};
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tracing::Instrument;
 
 use super::context::Trial;
+use super::downloads::open_agent_proxy;
 use super::grade::grade;
 use super::limits::Role;
+use super::protected::Protected;
 use super::recorder::Recorder;
 use super::setup::prepare_step;
-use super::verifier::Verdict;
+use super::verifier::{LOGS, TESTS, Verdict};
 use super::{containers, control};
 use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Turn};
 
@@ -62,13 +64,12 @@ pub async fn run(
     let needs_control = match &verdict {
         Ok(verdict) => verdict.needs_control,
         Err(failure) if failure.blame() != Blame::Agent => return Err(failure.clone()),
-        // What the container has written was measured, and needs no more evidence.
-        Err(failure) => failure.cause != Cause::OutOfStorage,
+        Err(failure) => control::is_needed_after(failure),
     };
     if needs_control {
         control::check_image(trial, images, step).await?;
     }
-    recorder.graded(verdict?);
+    recorder.graded(trial, verdict?);
     Ok(())
 }
 
@@ -103,28 +104,30 @@ impl Steps<'_> {
                 Some(runtime) => runtime,
                 None => containers::start_agent(trial, agent, &*trial.engine).await?,
             };
-            match self.begin_turn(index, &folder).await {
+            let protected = match self.begin_turn(index, &folder).await {
                 Err(failure) if index == 0 => {
                     return Err(failure.blame_task_instead(Cause::Setup, ""));
                 }
                 begun => begun?,
-            }
+            };
             self.take_turn(step, runtime, &folder).instrument(trial.enter(Phase::Agent)).await?;
-            let grading = grade(trial, index, self.sandbox, &folder, self.recorder);
+            let grading = grade(trial, index, self.sandbox, &protected, &folder, self.recorder);
             verdict = grading.instrument(trial.enter(Phase::Grading)).await?;
 
             let Ok(rewards) = &verdict.rewards else { break };
-            let named = |name| StepRecord { name, rewards: rewards.clone().into_named() };
+            let named = |name| StepRecord { name, rewards: rewards.clone() };
             self.recorder.record.steps.extend(step.name.clone().map(named));
             earned.push(rewards.clone());
-            if !rewards.reach(&step.min_reward) {
+            if !rewards.reach(&step.min_reward, verdict.reward) {
                 break;
             }
         }
         if trial.task.reward_strategy == RewardStrategy::Mean
+            && verdict.rewards.is_ok()
             && let Some(mean) = Rewards::mean_of(&earned)
         {
-            verdict.rewards = verdict.rewards.and(Ok(mean));
+            verdict.rewards = Ok(mean);
+            verdict.reward = trial.reward_rule().of_steps(&earned);
         }
         if trial.options.keep && !verdict.passed() {
             let tag = format!("kept-{}", uuid::Uuid::new_v4().simple());
@@ -137,24 +140,33 @@ impl Steps<'_> {
     }
 
     /// Gets the task container ready for a step, and tells its guest to accept the agent's commands.
-    async fn begin_turn(&mut self, index: usize, folder: &Path) -> Result<(), Failure> {
+    async fn begin_turn(&mut self, index: usize, folder: &Path) -> Result<Protected, Failure> {
         let Self { trial, agent, sandbox, .. } = self;
         let step = &trial.task.steps[index];
-        let network = trial.settings.network.apply(&step.agent.network);
+        let network = trial.agent_network(step);
         if index > 0 {
             // The step before has left its tests and logs, and perhaps a proxy.
             sandbox.call_guest(StopCommands {}).await?;
-            for path in ["/tests", "/logs/verifier", AGENT_LOGS] {
+            let was_shared = trial.task.steps[index - 1].separate.is_none();
+            let tests = was_shared.then_some(TESTS);
+            for path in [LOGS, AGENT_LOGS].into_iter().chain(tests) {
                 sandbox.reset_folder(path).await?;
             }
+        }
+        if let Some(session) = &self.recorder.downloads
+            && network != NetworkPolicy::NoNetwork
+        {
+            session.watch_packages(sandbox).await?;
         }
         sandbox.set_online(network == NetworkPolicy::Public).await?;
         prepare_step(sandbox, step, &network, folder).await?;
         let user = step.agent.user.as_ref().unwrap_or(&sandbox.user).clone();
-        let env = open_proxy(sandbox, &network).await?;
+        let env = open_agent_proxy(trial, step, sandbox, self.recorder.downloads.clone()).await?;
         // Tampering only matters if the tests will run in this same container.
         let watch = step.separate.is_none() && agent.is_autonomous();
-        sandbox.call_guest(BeginTurn { user, env, watch }).await
+        let protected = Protected::save(sandbox, step).await?;
+        sandbox.call_guest(BeginTurn { user, env, watch }).await?;
+        Ok(protected)
     }
 
     /// Runs the agent until it stops, and then ends every command that it still has running.

@@ -4,14 +4,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use drydock_core::OrLog;
-use drydock_core::host::{self, Command};
+use drydock_core::host::{self, Command, Stderr};
+use serde::Deserialize;
 
 use super::daemon::{Daemon, call_if_present};
 use super::models::parse_as;
 use crate::engine::timeout::API_TIMEOUT;
-use crate::engine::{Build, Builder, Image, ImageDescription};
+use crate::engine::{Build, Builder, HealthCheck, Image, ImageDescription};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -20,7 +21,13 @@ impl Builder for Daemon {
     async fn image(&self, name: &str) -> Result<Option<Image>> {
         let request = parse_as::<ImageDescription>(self.docker.inspect_image(name));
         let found = call_if_present("inspecting an image", request).await?;
-        Ok(found.map(|description| description.into_image(name)))
+        let Some(mut image) = found.map(|description| description.into_image(name)) else {
+            return Ok(None);
+        };
+        if self.is_podman && host::has("podman") {
+            image.health_check = health_check_in_podman(self, &image.id).await?;
+        }
+        Ok(Some(image))
     }
 
     async fn build(&self, build: &Build<'_>) -> Result<()> {
@@ -82,6 +89,21 @@ pub fn command(daemon: &Daemon) -> Result<Command> {
         command.envs(daemon.endpoint.docker_host());
     }
     Ok(command)
+}
+
+/// Podman leaves an image's health check out of the API that it shares with Docker.
+async fn health_check_in_podman(daemon: &Daemon, id: &str) -> Result<HealthCheck> {
+    #[derive(Deserialize)]
+    struct Described {
+        #[serde(rename = "Healthcheck")]
+        health_check: Option<HealthCheck>,
+    }
+    let mut command = command(daemon)?;
+    command.args(["image", "inspect", id.trim_start_matches("sha256:")]);
+    let output = host::output(&mut command, Stderr::Capture, API_TIMEOUT).await?;
+    ensure!(output.status.success(), "podman cannot inspect an image: {}", output.stderr.trim());
+    let [image]: [Described; 1] = serde_json::from_str(&output.stdout)?;
+    Ok(image.health_check.unwrap_or_default())
 }
 
 /// Adds Docker's default registry to a name that has none, since Podman has no default.

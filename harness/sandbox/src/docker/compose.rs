@@ -1,33 +1,129 @@
 //! Runs a container with services around it. Compose starts them all, and the API removes them.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drydock_core::host::{self, Command};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
 
+use super::compose_file::{self, members};
 use super::daemon::{Daemon, call_if_present};
+use super::services::{self, Condition};
+use super::subnets::{self, Lease};
 use super::{labels, watchdog};
-use crate::engine::{ComposeProject, ContainerSpec, guest};
+use crate::engine::{ComposeProject, ContainerSpec, MainIs};
 
-const UP_TIMEOUT: Duration = Duration::from_secs(900);
-/// The network that drydock adds to a project, through which its services go online.
-pub const EGRESS: &str = "drydock-egress";
+pub const UP_TIMEOUT: Duration = Duration::from_secs(900);
+/// The time that a service with no health check gets to start. Harbor takes about as long to reach
+/// the agent's first command, and tasks rely on that without saying so.
+const GRACE: Duration = Duration::from_secs(3);
 
-/// Starts `project` under this `name`. Its `main` service gets the same name.
-pub async fn up(
+/// A project whose `main` runs.
+///
+/// The command of `main` runs only once its guest has been configured, and the guest runs its
+/// health check, so Compose cannot tell how far `main` has got. The services that depend on `main`
+/// are therefore held back until [`Self::proceed`].
+pub struct Started {
+    model: Value,
+    started_at: Instant,
+    _subnets: Vec<Arc<Lease>>,
+}
+
+/// Starts `main` and the services that do not wait for it, as a project of this `name`.
+pub async fn start(
     daemon: &Daemon,
     name: &str,
     project: &ComposeProject,
     spec: &ContainerSpec,
+) -> Result<Started> {
+    let mut model = compose_file::confine(daemon, name, project, spec);
+    let subnets = assign_subnets(daemon, &mut model).await?;
+    let held_back = compose_file::waiting_for(&model, MainIs::Started);
+    let names = compose_file::services(&model).map(|(name, _)| name);
+    let first: Vec<_> = names.filter(|name| !held_back.contains(*name)).collect();
+    watchdog::start(name, command(daemon, name)?.args(["down", "--volumes", "--timeout", "0"]))?;
+    up(daemon, name, &model, &[], &first).await?;
+    Ok(Started { model, started_at: Instant::now(), _subnets: subnets })
+}
+
+impl Started {
+    /// Starts the services that wait for `main` to get so far. Once that is healthy, this also waits
+    /// until every service is.
+    pub async fn proceed(&self, daemon: &Daemon, name: &str, main: MainIs) -> Result<()> {
+        let held_back = compose_file::waiting_for(&self.model, MainIs::Started);
+        let last = compose_file::waiting_for(&self.model, MainIs::Healthy);
+        let group: Vec<_> = match main {
+            MainIs::Started => held_back.difference(&last).collect(),
+            MainIs::Healthy => last.iter().collect(),
+        };
+        if !group.is_empty() {
+            // Compose would run a finished service again if it were left to check dependencies.
+            services::wait(daemon, name, |service| self.awaited_by(&group, service)).await?;
+            up(daemon, name, &self.model, &["--no-deps"], &group).await?;
+        }
+        if main == MainIs::Started {
+            return Ok(());
+        }
+        let started_at = if held_back.is_empty() { self.started_at } else { Instant::now() };
+        let all_healthy = |_: &str| Some(Condition::Healthy);
+        let is_unchecked = services::wait(daemon, name, all_healthy).await?;
+        if is_unchecked {
+            sleep_until(started_at + GRACE).await;
+            services::wait(daemon, name, all_healthy).await?;
+        }
+        Ok(())
+    }
+
+    /// What the services of `group` need of `service`, beyond its having started.
+    fn awaited_by(&self, group: &[&String], service: &str) -> Option<Condition> {
+        let is_awaited = |condition: &str| {
+            let mut waiting = group.iter().map(|name| &self.model["services"][name]);
+            waiting.any(|it| it["depends_on"][service]["condition"] == condition)
+        };
+        if is_awaited("service_completed_successfully") {
+            return Some(Condition::Completed);
+        }
+        is_awaited("service_healthy").then_some(Condition::Healthy)
+    }
+}
+
+/// Gives a small subnet to each network whose addresses the file leaves to Docker.
+async fn assign_subnets(daemon: &Daemon, model: &mut Value) -> Result<Vec<Arc<Lease>>> {
+    let copies = |(_, service): (_, &Value)| {
+        service["scale"].as_u64().or(service["deploy"]["replicas"].as_u64()).unwrap_or(1) as usize
+    };
+    let containers = compose_file::services(model).map(copies).fold(0, usize::saturating_add);
+    let mut leases = Vec::new();
+    for network in members(&mut model["networks"]).values_mut() {
+        let has_addresses = network["ipam"].as_object().is_some_and(|ipam| !ipam.is_empty());
+        if network["external"] == true || has_addresses || containers > subnets::MAX_CONTAINERS {
+            continue;
+        }
+        if let Some(lease) = daemon.subnets.lease(daemon).await? {
+            network["ipam"] = json!({"config": [{"subnet": lease.subnet.to_string()}]});
+            network["labels"][labels::BLOCK] = lease.block.to_string().into();
+            leases.push(lease);
+        }
+    }
+    Ok(leases)
+}
+
+async fn up(
+    daemon: &Daemon,
+    project: &str,
+    model: &Value,
+    flags: &[&str],
+    services: &[&String],
 ) -> Result<()> {
     let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
-    write!(file, "{}", confine(daemon, name, project, spec))?;
-    watchdog::start(name, command(daemon, name)?.args(["down", "--volumes", "--timeout", "0"]))?;
-    let mut up = command(daemon, name)?;
+    write!(file, "{model}")?;
+    let mut up = command(daemon, project)?;
     up.arg("--file").arg(file.path());
-    up.args(["up", "--detach", "--wait", "--no-build", "--pull", "never"]);
+    up.args(["up", "--detach", "--no-build", "--no-recreate", "--pull", "never"]);
+    up.args(flags).arg("--").args(services);
     host::run(&mut up, UP_TIMEOUT).await.context("the task's services did not start")
 }
 
@@ -37,49 +133,6 @@ fn command(daemon: &Daemon, project: &str) -> Result<Command> {
     command.envs(daemon.endpoint.docker_host());
     command.args(&words[1..]).args(["--ansi", "never", "--project-name", project]);
     Ok(command)
-}
-
-/// Returns the Compose file that drydock runs. It has private names, no published ports, internal
-/// networks, and the guest in `main`.
-fn confine(daemon: &Daemon, name: &str, project: &ComposeProject, spec: &ContainerSpec) -> Value {
-    let mut model = project.model.clone();
-    for kind in ["networks", "volumes"] {
-        for entry in members(&mut model[kind]).values_mut().filter(|it| it["external"] != true) {
-            members(entry).remove("name");
-            if kind == "networks" {
-                entry["internal"] = true.into();
-                // Otherwise the host has an address there, and containers can reach its services.
-                entry["driver_opts"]["com.docker.network.bridge.inhibit_ipv4"] = "true".into();
-                add_owner(entry);
-            }
-        }
-    }
-    model["networks"][EGRESS] = json!({"labels": labels::owned()});
-    model["volumes"]["drydock-guest"] = json!({"external": true, "name": daemon.guest_volume()});
-
-    for (service_name, service) in members(&mut model["services"]) {
-        for key in ["build", "ports", "container_name", "pull_policy", "restart"] {
-            members(service).remove(key);
-        }
-        service["image"] = json!(project.images.get(service_name).unwrap_or(&spec.image));
-        add_owner(service);
-        if spec.online && service["network_mode"].is_null() {
-            service["networks"][EGRESS] = Value::Null;
-        }
-    }
-    let main = &mut model["services"]["main"];
-    let mut volumes = main["volumes"].as_array().cloned().unwrap_or_default();
-    volumes.push(json!({"type": "volume", "source": "drydock-guest", "target": guest::FOLDER, "read_only": true, "volume": {"nocopy": true}}));
-    let memory = spec.limits.memory_mb << 20;
-    let overrides = json!({
-        "container_name": name, "entrypoint": [guest::PROGRAM], "command": [], "user": "0:0", "working_dir": "/",
-        "stdin_open": true, "tty": false, "init": false, "logging": {"driver": "none"}, "healthcheck": {"disable": true},
-        "cpus": spec.limits.cpus.min(daemon.machine.cpus.into()), "mem_limit": memory, "memswap_limit": memory,
-        "pids_limit": spec.limits.processes, "deploy": {}, "volumes": volumes,
-    });
-    members(main).extend(overrides.as_object().cloned().unwrap_or_default());
-    members(main).extend(spec.shm_mb.map(|mb| ("shm_size".to_owned(), (mb << 20).into())));
-    model
 }
 
 /// Connects every service to the `egress` network, or disconnects them all. A service that stayed
@@ -111,23 +164,7 @@ pub async fn remove(daemon: &Daemon, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Labels a service or a network as made by this process.
-fn add_owner(entry: &mut Value) {
-    let labels = labels::owned().into_iter().map(|(key, value)| (key, value.into()));
-    members(&mut entry["labels"]).extend(labels);
-}
-
-fn project_label(name: &str) -> String {
+/// The filter that finds the parts of a project.
+pub fn project_label(name: &str) -> String {
     format!("{}={name}", labels::PROJECT)
-}
-
-/// Returns an object's members. Any other value is replaced by an empty object first.
-fn members(value: &mut Value) -> &mut Map<String, Value> {
-    match value {
-        Value::Object(members) => members,
-        other => {
-            *other = Map::new().into();
-            members(other)
-        }
-    }
 }

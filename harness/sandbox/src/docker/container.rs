@@ -1,20 +1,28 @@
 //! A container that this process made: what can be done with it, and its removal.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::mem;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use bollard::container::LogOutput;
 use bollard::models::{ContainerConfig, ContainerCreateBody};
-use bollard::query_parameters::{CommitContainerOptions, CreateContainerOptions};
+use bollard::query_parameters::{
+    AttachContainerOptions, CommitContainerOptions, CreateContainerOptions,
+};
+use drydock_bridge::rpc;
 use drydock_core::OrLog;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio_util::io::StreamReader;
 
 use super::daemon::{Daemon, call, retry_through_outage};
-use super::{builder, compose, exit_cause, labels};
-use crate::engine::{Container, ExitCause, Shell};
+use super::{builder, compose, compose_file, exit_cause, labels, services};
+use crate::engine::{
+    Builder, ComposeProject, Container, ContainerSpec, ExitCause, MainIs, Shell, Visit,
+};
+use crate::images::REPOSITORY;
 
 /// The engine's default network.
 pub const BRIDGE: &str = "bridge";
@@ -33,6 +41,10 @@ pub struct DockerContainer {
     /// Set if this is the `main` service of a Compose project, which has the same name. It is the
     /// network through which the project goes online.
     egress_network: Option<String>,
+    /// Set once that project has started.
+    project: Option<compose::Started>,
+    /// An image that was made only for this container, and is removed after it.
+    own_image: Option<String>,
 }
 
 impl DockerContainer {
@@ -40,26 +52,81 @@ impl DockerContainer {
     fn reserve_name(daemon: &Arc<Daemon>) -> Self {
         let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
         tracing::debug!("creating the container {name}");
-        Self { daemon: daemon.clone(), name, egress_network: None }
+        Self { daemon: daemon.clone(), name, egress_network: None, project: None, own_image: None }
     }
 
     /// Creates a container, and does not start it.
     pub async fn create(daemon: &Arc<Daemon>, body: ContainerCreateBody) -> Result<Self> {
-        let container = Self::reserve_name(daemon);
-        let name = Some(container.name.clone());
-        let options = CreateContainerOptions { name, ..Default::default() };
-        let body = ContainerCreateBody { labels: Some(labels::owned()), ..body };
-        call("creating a container", daemon.docker.create_container(Some(options), body)).await?;
-        Ok(container)
+        Self::reserve_name(daemon).create_from(body).await
     }
 
-    /// Picks the name of a Compose project and of its `main` service, for [`compose::up`].
-    pub fn reserve_project(daemon: &Arc<Daemon>, online: bool) -> Self {
+    /// Like [`Self::create`], but the image is a snapshot of the container `original`.
+    pub async fn create_copy(
+        daemon: &Arc<Daemon>,
+        original: &str,
+        body: ContainerCreateBody,
+    ) -> Result<Self> {
         let mut container = Self::reserve_name(daemon);
-        let own_network = format!("{}_{}", container.name, compose::EGRESS);
-        container.egress_network = Some(if online { own_network } else { BRIDGE.to_owned() });
-        container
+        let image = format!("{REPOSITORY}:{}", container.name);
+        container.own_image = Some(image.clone());
+        commit(daemon, original, REPOSITORY, &container.name).await?;
+        container.create_from(ContainerCreateBody { image: Some(image), ..body }).await
     }
+
+    async fn create_from(self, body: ContainerCreateBody) -> Result<Self> {
+        let options =
+            CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
+        let body = ContainerCreateBody { labels: Some(labels::owned()), ..body };
+        let request = self.daemon.docker.create_container(Some(options), body);
+        call("creating a container", request).await?;
+        Ok(self)
+    }
+
+    /// Starts a Compose project, and returns its service `main`.
+    pub async fn start_project(
+        daemon: &Arc<Daemon>,
+        project: &ComposeProject,
+        spec: &ContainerSpec,
+    ) -> Result<Self> {
+        let mut main = Self::reserve_name(daemon);
+        let own_network = format!("{}_{}", main.name, compose_file::EGRESS);
+        main.egress_network = Some(if spec.online { own_network } else { BRIDGE.to_owned() });
+        main.project = Some(compose::start(daemon, &main.name, project, spec).await?);
+        Ok(main)
+    }
+
+    /// Connects to the standard streams of the guest, which need not have started yet.
+    pub async fn attach(&self) -> Result<rpc::Client> {
+        let streams = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            ..Default::default()
+        };
+        let request = self.daemon.docker.attach_container(&self.name, Some(streams));
+        let stdio = call("attaching", request).await?;
+        let output = stdio.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
+        Ok(rpc::Client::new(StreamReader::new(output), stdio.input))
+    }
+}
+
+/// Saves the files of `container` as an image.
+async fn commit(daemon: &Daemon, container: &str, repository: &str, tag: &str) -> Result<()> {
+    // Podman leaves the image unnamed if the name has no registry.
+    let registry = if daemon.is_podman { "localhost/" } else { "" };
+    // A container of the image would otherwise pass for part of this one's job or project.
+    let cleared = [labels::OWNER, labels::PROJECT].map(|label| format!("{label}=\"\""));
+    let cleared = if daemon.is_podman { &cleared[..1] } else { &cleared };
+    let options = CommitContainerOptions {
+        container: Some(container.to_owned()),
+        repo: Some(format!("{registry}{repository}")),
+        tag: Some(tag.to_owned()),
+        changes: Some(format!("LABEL {}", cleared.join(" "))),
+        pause: true,
+        ..Default::default()
+    };
+    let request = daemon.docker.commit_container(options, ContainerConfig::default());
+    call("saving a container", request).await.map(drop)
 }
 
 #[async_trait::async_trait]
@@ -75,7 +142,7 @@ impl Container for DockerContainer {
     }
 
     async fn switch_network(&self, online: bool) -> Result<()> {
-        let Self { daemon, name, egress_network } = self;
+        let Self { daemon, name, egress_network, .. } = self;
         if let Some(network) = egress_network {
             return compose::switch_network(daemon, name, network, online).await;
         }
@@ -91,20 +158,17 @@ impl Container for DockerContainer {
         }
     }
 
+    async fn start_services(&self, main: MainIs) -> Result<()> {
+        let Some(project) = &self.project else { return Ok(()) };
+        project.proceed(&self.daemon, &self.name, main).await
+    }
+
+    async fn visit(&self, service: &str) -> Result<Option<Visit>> {
+        services::visit(&self.daemon, &self.name, service).await
+    }
+
     async fn commit(&self, repository: &str, tag: &str) -> Result<()> {
-        // Podman leaves the image unnamed if the name has no registry.
-        let registry = if self.daemon.is_podman { "localhost/" } else { "" };
-        let options = CommitContainerOptions {
-            container: Some(self.name.clone()),
-            repo: Some(format!("{registry}{repository}")),
-            tag: Some(tag.to_owned()),
-            // A user's containers of the image would otherwise inherit the owner, and be swept.
-            changes: Some(format!("LABEL {}=\"\"", labels::OWNER)),
-            pause: true,
-            ..Default::default()
-        };
-        let request = self.daemon.docker.commit_container(options, ContainerConfig::default());
-        call("saving a container", request).await.map(drop)
+        commit(&self.daemon, &self.name, repository, tag).await
     }
 
     /// This goes through the engine's own command, which knows how to handle a terminal.
@@ -135,13 +199,17 @@ impl Drop for DockerContainer {
         let daemon = self.daemon.clone();
         let name = mem::take(&mut self.name);
         let is_project = self.egress_network.is_some();
+        let own_image = self.own_image.take();
         // What cannot be removed now is swept by a later run, or by `drydock clean`.
         self.daemon.background.spawn(async move {
             if is_project {
                 let removal = retry_through_outage(|| compose::remove(&daemon, &name));
-                removal.await.or_log("removing a Compose project")
+                removal.await.or_log("removing a Compose project");
             } else {
-                remove(&daemon, &name).await.or_log("removing a container")
+                remove(&daemon, &name).await.or_log("removing a container");
+            }
+            if let Some(image) = own_image {
+                Builder::remove(&*daemon, &image).await.or_log("removing a container's image");
             }
         });
     }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::discover::Endpoint;
 use super::labels;
 use super::models::{ContainerDetails, ContainerSummary, parse_as};
+use super::subnets::Subnets;
 use crate::background::Background;
 use crate::engine::guest::Program;
 use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
@@ -35,6 +36,7 @@ pub struct Daemon {
     pub(super) guest: Program,
     /// Starts and removals of containers.
     pub(super) background: Background,
+    pub(super) subnets: Subnets,
 }
 
 impl Daemon {
@@ -72,8 +74,17 @@ impl Daemon {
         };
         let guest = Program::for_architecture(&capabilities.architecture)?;
         let version = version.version.unwrap_or_default();
-        let background = Background::default();
-        Ok(Self { docker, endpoint, version, is_podman, machine, capabilities, guest, background })
+        Ok(Self {
+            docker,
+            endpoint,
+            version,
+            is_podman,
+            machine,
+            capabilities,
+            guest,
+            background: Background::default(),
+            subnets: Subnets::default(),
+        })
     }
 
     pub async fn ping(&self) -> Result<()> {

@@ -10,6 +10,10 @@ pub const GUEST_VOLUME: &str = "drydock";
 pub const OWNER: &str = "drydock.owner";
 /// Compose marks all that it makes with the project's name.
 pub const PROJECT: &str = "com.docker.compose.project";
+/// Compose marks a container with its service's name.
+pub const SERVICE: &str = "com.docker.compose.service";
+/// Marks a network with the block of addresses that its subnet was taken from.
+pub const BLOCK: &str = "drydock.block";
 
 /// The labels for a container or a network that this process makes.
 pub fn owned() -> HashMap<String, String> {

@@ -1,20 +1,15 @@
 //! Turns a [`ContainerSpec`] into a running container with a guest that answers.
 
-use std::io;
 use std::sync::Arc;
 
 use anyhow::Result;
-use bollard::container::LogOutput;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
-use bollard::query_parameters::AttachContainerOptions;
 use drydock_bridge::rpc;
-use futures_util::TryStreamExt;
-use tokio_util::io::StreamReader;
 
 use super::container::{BRIDGE, DockerContainer, NO_NETWORK};
 use super::daemon::{Daemon, call};
+use super::network_disabled;
 use super::volume::GuestVolume;
-use super::{compose, network_disabled};
 use crate::engine::{ContainerSpec, guest};
 
 /// A running container, and the client for its guest.
@@ -53,20 +48,12 @@ impl Launcher {
         let daemon = &self.daemon;
         self.volume.ensure_exists(&spec.image).await?;
         let container = if let Some(project) = &spec.compose {
-            let container = DockerContainer::reserve_project(daemon, spec.online);
-            compose::up(daemon, &container.name, project, spec).await?;
-            container
+            DockerContainer::start_project(daemon, project, spec).await?
         } else {
             DockerContainer::create(daemon, self.create_request(spec)).await?
         };
         let name = &container.name;
-        let streams = AttachContainerOptions {
-            stream: true,
-            stdin: true,
-            stdout: true,
-            ..Default::default()
-        };
-        let stdio = call("attaching", daemon.docker.attach_container(name, Some(streams))).await?;
+        let client = container.attach().await?;
         if spec.compose.is_none() {
             call("starting a container", daemon.docker.start_container(name, None)).await?;
             if self.starts_online(spec) && !spec.online {
@@ -74,8 +61,7 @@ impl Launcher {
             }
         }
         tracing::debug!("started the container {name} from {}", spec.image);
-        let output = stdio.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
-        Ok((container, rpc::Client::new(StreamReader::new(output), stdio.input)))
+        Ok((container, client))
     }
 
     pub async fn configure(&self, client: &rpc::Client, spec: &ContainerSpec) -> Result<()> {

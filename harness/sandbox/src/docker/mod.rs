@@ -2,6 +2,7 @@
 
 mod builder;
 mod compose;
+mod compose_file;
 mod container;
 mod daemon;
 mod discover;
@@ -11,6 +12,8 @@ mod launch;
 mod models;
 mod network_disabled;
 mod prewarm;
+mod services;
+mod subnets;
 mod sweep;
 mod volume;
 mod watchdog;

@@ -40,8 +40,20 @@ impl ContainerSummary {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ContainerDetails {
+    pub id: String,
     pub state: State,
     pub size_rw: Option<i64>,
+    pub restart_count: Option<u32>,
+    #[serde(default)]
+    pub config: Config,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Config {
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    pub env: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +64,14 @@ pub struct State {
     #[serde(rename = "OOMKilled")]
     pub oom_killed: Option<bool>,
     pub finished_at: Option<String>,
+    pub health: Option<Health>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Health {
+    #[serde(default)]
+    pub status: String,
 }
 
 /// Parses the answer to `request` as a `T`, whether or not bollard could parse it.

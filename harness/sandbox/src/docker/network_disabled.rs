@@ -8,7 +8,7 @@
 use anyhow::{Result, ensure};
 use drydock_bridge::{Environment, WriteFile, rpc};
 use drydock_core::Cause;
-use drydock_guest::{GuestMethod, Interfaces};
+use drydock_guest::{GuestMethod, Interfaces, NameHost};
 
 use crate::engine::timeout::{engine_timeout, within};
 
@@ -17,13 +17,17 @@ const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loop
 /// Writes `/etc/hosts`, and checks that the container has no interface but loopback.
 pub async fn set_up(client: &rpc::Client) -> Result<()> {
     let environment = Environment::new(client.clone());
-    let hosts = environment.call(WriteFile {
+    let write_hosts = environment.call(WriteFile {
         path: "/etc/hosts".into(),
         data: HOSTS.into(),
         mode: Some(0o644),
         user: Some("root".into()),
         ..WriteFile::default()
     });
+    let hosts = async {
+        write_hosts.await?;
+        client.call::<()>(NameHost::METHOD, NameHost {}).await
+    };
     let interfaces = client.call::<Vec<String>>(Interfaces::METHOD, Interfaces {});
     let (interfaces, ()) =
         within(engine_timeout(), async { Ok(tokio::try_join!(interfaces, hosts)?) }).await?;

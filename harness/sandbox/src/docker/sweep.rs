@@ -46,7 +46,7 @@ pub async fn remove_abandoned(daemon: &Daemon) -> Result<usize> {
     }
     let mut outcome = Ok(containers.len());
     for container in containers {
-        if let Some(project) = container.label(PROJECT) {
+        if let Some(project) = container.label(PROJECT).filter(|name| !name.is_empty()) {
             projects.insert(project.to_owned());
         } else {
             outcome = daemon.remove_container(&container.id).await.and(outcome);

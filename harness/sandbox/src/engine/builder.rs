@@ -8,6 +8,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::Deserialize;
 
+use super::health::HealthCheck;
+
 /// The label of a built image that holds its [`Image::parent_ids`].
 pub(crate) const PARENTS_LABEL: &str = "drydock.parents";
 
@@ -61,6 +63,10 @@ pub struct Image {
     pub workdir: Option<String>,
     /// Its `ENTRYPOINT`.
     pub entrypoint: Vec<String>,
+    /// Its `CMD`.
+    pub command: Vec<String>,
+    /// Its `HEALTHCHECK`.
+    pub health_check: HealthCheck,
     /// If drydock built it: the ids that its parents had then, of those that the builder held.
     pub parent_ids: Vec<String>,
 }
@@ -84,6 +90,8 @@ struct ImageConfig {
     user: Option<String>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
+    healthcheck: Option<HealthCheck>,
     labels: Option<BTreeMap<String, String>>,
 }
 
@@ -101,6 +109,8 @@ impl ImageDescription {
             user: config.user.filter(|user| !user.is_empty()),
             workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
             entrypoint: config.entrypoint.unwrap_or_default(),
+            command: config.cmd.unwrap_or_default(),
+            health_check: config.healthcheck.unwrap_or_default(),
         }
     }
 }

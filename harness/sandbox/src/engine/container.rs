@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use drydock_bridge::{Defaults, rpc};
 use drydock_core::Limits;
 use drydock_guest::Configure;
 use serde_json::Value;
@@ -30,6 +31,18 @@ pub trait Container: Send + Sync {
     /// [`Features::switch_network`](super::Features::switch_network).
     async fn switch_network(&self, _online: bool) -> Result<()> {
         bail!("this engine cannot change a running container's network")
+    }
+
+    /// Starts the services that wait for this container to get so far. Once it is healthy, this also
+    /// waits until all its services are.
+    async fn start_services(&self, _main: MainIs) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a guest that sees the files of one of the services around the container. `None` if
+    /// that service cannot be reached.
+    async fn visit(&self, _service: &str) -> Result<Option<Visit>> {
+        Ok(None)
     }
 
     /// Says that the container has no more work, so that another may have its resources.
@@ -73,6 +86,25 @@ pub struct ComposeProject {
     pub model: Value,
     /// The image ids, by service name.
     pub images: BTreeMap<String, String>,
+}
+
+/// How far the service `main` of a Compose project has got.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MainIs {
+    /// Its command runs.
+    Started,
+    /// It is set up, and passes any health check that it has.
+    Healthy,
+}
+
+/// A configured guest in one of a Compose project's services.
+pub struct Visit {
+    /// The engine's handle on it.
+    pub container: Box<dyn Container>,
+    /// The connection to it.
+    pub client: rpc::Client,
+    /// The service's user, working directory and variables.
+    pub defaults: Defaults,
 }
 
 /// An interactive shell to run.

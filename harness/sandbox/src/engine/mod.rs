@@ -4,6 +4,7 @@ mod builder;
 mod container;
 mod error;
 pub(crate) mod guest;
+mod health;
 pub(crate) mod owner;
 mod registry;
 pub(crate) mod timeout;
@@ -16,12 +17,13 @@ use async_trait::async_trait;
 pub use builder::{Build, Builder, Image};
 pub(crate) use builder::{ImageDescription, PARENTS_LABEL};
 pub use container::{
-    ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, Shell,
+    ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, MainIs, Shell, Visit,
 };
 use drydock_bridge::rpc;
 use drydock_core::{Events, Placement};
 pub use error::NoEngine;
 use futures_util::future::BoxFuture;
+pub use health::HealthCheck;
 pub use registry::Registry;
 pub use timeout::{configured_timeout, engine_timeout};
 

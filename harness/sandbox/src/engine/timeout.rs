@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use drydock_core::awake;
 
 const VARIABLE: &str = "DRYDOCK_ENGINE_TIMEOUT";
@@ -25,13 +25,5 @@ pub fn engine_timeout() -> Duration {
 
 /// Like [`engine_timeout`], but fails if the variable's value is not valid.
 pub fn configured_timeout() -> Result<Duration> {
-    let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(API_TIMEOUT);
-    };
-    let max = API_TIMEOUT.as_secs();
-    let seconds = text.to_str().and_then(|text| text.parse().ok());
-    let seconds = seconds.filter(|seconds| (1..=max).contains(seconds));
-    seconds
-        .map(Duration::from_secs)
-        .with_context(|| format!("{VARIABLE} must be a whole number of seconds from 1 to {max}"))
+    awake::configured_timeout(VARIABLE, API_TIMEOUT, API_TIMEOUT)
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use drydock_bridge::{Backend, Exec, Output, Reply, Request, Result, Spawn, rpc};
 use drydock_guest::{
-    BeginTurn, EndTurn, Findings, GuestMethod, ResourceReading, StopCommands, WatchDisk,
+    Accept, BeginTurn, EndTurn, Findings, GuestMethod, Listen, NameHost, ResourceReading,
+    StopCommands, WatchDisk,
 };
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -30,6 +31,7 @@ pub(super) struct Guest {
 #[serde(untagged)]
 pub(super) enum Answer {
     Nothing,
+    Port(u16),
     Findings(Findings),
     Reading(ResourceReading),
     Operation(Reply),
@@ -42,7 +44,10 @@ impl Guest {
 
     async fn answer(&self, method: &str, params: &RawValue) -> Result<Answer> {
         Ok(match method {
-            BeginTurn::METHOD | StopCommands::METHOD => Answer::Nothing,
+            BeginTurn::METHOD | StopCommands::METHOD | NameHost::METHOD => Answer::Nothing,
+            // Nothing in a fake container connects to a listener.
+            Listen::METHOD => Answer::Port(1),
+            Accept::METHOD => pending().await,
             EndTurn::METHOD => Answer::Findings(Findings::default()),
             WatchDisk::METHOD => Answer::Reading(watch_disk(rpc::params(method, params)?).await),
             _ => Answer::Operation(self.operate(Request::parse(method, params)?).await?),

@@ -19,7 +19,6 @@ use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 pub use self::base::{BASE, can_bootstrap};
 use self::memo::Memo;
-use self::pull::check_may_pull;
 use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine};
 use crate::retry::retry;
 
@@ -58,6 +57,8 @@ pub struct Images {
     cache: Arc<ImageCache>,
     /// The engine that the images are for.
     pub engine: SharedEngine,
+    /// Nothing may be pulled, and builds get no network.
+    pub offline: bool,
     events: Events,
     force_build: bool,
     by_source: Memo<ImageSource>,
@@ -72,7 +73,7 @@ impl Images {
     pub fn new(cache: Arc<ImageCache>, events: Events, force_build: bool) -> Self {
         let engine = cache.engine.clone();
         let (by_source, in_builder, runnable) = Default::default();
-        Self { cache, engine, events, force_build, by_source, in_builder, runnable }
+        Self { cache, engine, offline: false, events, force_build, by_source, in_builder, runnable }
     }
 
     /// The image of `source`. `label` says what it is for, in progress messages.
@@ -119,7 +120,7 @@ impl Images {
         }
         let find = async {
             if !registry.hosts(name) {
-                check_may_pull(name)?;
+                self.check_may_pull(name)?;
             }
             let found = with_retries(|| registry.find(name)).await?;
             found.with_context(|| format!("no registry has {name}"))
@@ -156,10 +157,11 @@ impl Images {
                 return Ok(image);
             }
             if name == BASE {
+                self.check_online(&format!("the image {BASE}"))?;
                 self.events.preparing(format!("making {BASE}, which takes a few minutes, once"));
                 base::make(builder).await.context("the base image could not be made")?;
             } else {
-                check_may_pull(name)?;
+                self.check_may_pull(name)?;
                 self.events.preparing(format!("pulling {name}"));
                 let pulled = with_retries(|| builder.pull(name)).await;
                 pulled.with_context(|| format!("{name} could not be pulled"))?;
@@ -199,7 +201,7 @@ impl Images {
             let builder = self.ready_to_build(vetted).await?;
             for parent in &parents {
                 if builder.image(parent).await?.is_none() {
-                    check_may_pull(parent)?;
+                    self.check_may_pull(parent)?;
                 }
             }
             let _permit = self.begin_build(format!("building the image of {label}")).await?;
@@ -207,11 +209,17 @@ impl Images {
                 context,
                 tag: &tag,
                 timeout: source.build_timeout,
-                offline: source.offline,
+                offline: source.offline || self.offline,
                 fresh: self.force_build,
                 flags: &[source.flags.as_slice(), &[format!("--file={}", file.display())]].concat(),
             };
-            self.run_build(builder, &build, &others).await?;
+            if let Err(error) = self.run_build(builder, &build, &others).await {
+                // With a network it might have built, so its author is not to blame.
+                if !source.offline {
+                    self.check_online(&format!("the image of {label}"))?;
+                }
+                return Err(error);
+            }
             self.publish_built(&tag).await
         };
         let built = self.runnable.once(tag.clone(), Box::pin(build)).await;

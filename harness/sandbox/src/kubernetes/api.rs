@@ -99,9 +99,7 @@ impl Api {
 
 /// kube's own client leaves Nagle's algorithm on, which holds a small message back for 40 ms.
 fn client(config: &Config) -> Result<Client> {
-    #[allow(deprecated, reason = "ring builds in seconds, and the alternative in minutes")]
-    // This fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::tls::install_provider();
     if config.proxy_url.is_some() {
         return Client::try_from(config.clone()).map_err(simplify);
     }

@@ -4,12 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_bridge::{
-    Allowance, Environment, Error, ErrorKind, MakeDir, Operation, Remove, Rewriter, Skipped, Walk,
-    rpc,
-};
-use drydock_core::{Cause, Failure, awake};
-use drydock_guest::{GuestMethod, Listen};
+use drydock_bridge::{Environment, Error, ErrorKind, MakeDir, Operation, Remove, Walk, rpc};
+use drydock_core::{Cause, Failure, Variables, awake};
+use drydock_guest::{GuestMethod, Listen, NameHost};
 use tokio::io::DuplexStream;
 use tokio::sync::Mutex;
 use tracing::Instrument;
@@ -17,12 +14,12 @@ use tracing::Instrument;
 use super::spec::{ROOT, SandboxSpec};
 use super::storage::StorageBudget;
 use super::tunnel;
-use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, ExitCause};
+use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, ExitCause, HealthCheck, Visit};
 
 /// The deadline of a call that should be answered at once.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The deadline of a whole upload or download.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(900);
+pub(super) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// A running container. Dropping it removes the container, in the background.
 pub struct Sandbox {
@@ -32,12 +29,18 @@ pub struct Sandbox {
     pub workdir: String,
     /// The image's user.
     pub user: String,
+    /// The variables that its commands get.
+    pub env: Variables,
     /// The names of the services around it.
     pub services: Vec<String>,
     /// The connection to its guest.
     pub client: rpc::Client,
     /// The engine's handle on it.
     pub container: Box<dyn Container>,
+    pub(super) has_start_command: bool,
+    pub(super) health_check: Option<HealthCheck>,
+    /// The folder that its entrypoint and its health check run in.
+    pub(super) start_folder: String,
     can_switch_network: bool,
     online: bool,
     pub(super) reserved_cpus: f64,
@@ -45,25 +48,57 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Starts a container, and returns once it is ready for commands.
+    /// Starts a container, and returns once it can run commands. See [`Self::wait_until_ready`].
     pub async fn start(engine: &dyn Engine, spec: SandboxSpec<'_>) -> Result<Self> {
+        spec.check_main_service()?;
         let workdir = spec.workdir();
         let user = spec.user();
+        let has_start_command = spec.start_command().is_some();
+        let health_check = spec.health_check();
+        let start_folder = spec.start_folder();
         let services = spec.compose.iter().flat_map(|it| it.images.keys().cloned()).collect();
         let SandboxSpec { storage_mb, online, reserved_cpus, .. } = spec;
-        let (container, client) = engine.start(spec.into_container_spec()).await?;
+        let spec = spec.into_container_spec();
+        let env = spec.configure.defaults.env.clone();
+        let (container, client) = engine.start(spec).await?;
         Ok(Self {
             environment: Environment::new(client.clone()),
             workdir,
             user,
+            env,
             services,
             client,
             container,
+            has_start_command,
+            health_check,
+            start_folder,
             online,
             reserved_cpus,
             can_switch_network: engine.capabilities().features.switch_network,
             storage: Mutex::new(StorageBudget::new(storage_mb.unwrap_or(DEFAULT_STORAGE_MB))),
         })
+    }
+
+    /// Reaches into one of the services around it, to run commands and copy files there. `None` if
+    /// that service cannot be reached.
+    pub async fn visit(&self, service: &str) -> Result<Option<Self>, Failure> {
+        let visit = self.container.visit(service).await.map_err(|it| Cause::Engine.because(it))?;
+        Ok(visit.map(|Visit { container, client, defaults }| Self {
+            env: defaults.env.clone(),
+            environment: Environment::new(client.clone()),
+            workdir: defaults.workdir.clone(),
+            user: defaults.user.unwrap_or(ROOT.to_owned()),
+            services: Vec::new(),
+            client,
+            container,
+            has_start_command: false,
+            health_check: None,
+            start_folder: defaults.workdir,
+            online: self.online,
+            reserved_cpus: 0.0,
+            can_switch_network: false,
+            storage: Mutex::new(StorageBudget::new(DEFAULT_STORAGE_MB)),
+        }))
     }
 
     /// Whether it has a network of its own.
@@ -77,6 +112,7 @@ impl Sandbox {
         if self.online != online && (self.can_switch_network || !online) {
             self.container.switch_network(online).await?;
             self.online = online;
+            self.call_guest(NameHost {}).await?;
         }
         Ok(())
     }
@@ -103,38 +139,8 @@ impl Sandbox {
 
     /// Copies a file, or a folder's content, in as root.
     pub async fn upload(&self, local: &Path, remote: &str) -> Result<(), Failure> {
-        self.upload_through(local, remote, &|_| None).await
-    }
-
-    /// Like [`Self::upload`], but each file's content goes through `rewriter`.
-    pub async fn upload_through(
-        &self,
-        local: &Path,
-        remote: &str,
-        rewriter: Rewriter<'_>,
-    ) -> Result<(), Failure> {
-        let upload = self.environment.upload_through(local, remote, Some(ROOT), rewriter);
+        let upload = self.environment.upload(local, remote, Some(ROOT));
         self.must_succeed(TRANSFER_TIMEOUT, upload).await
-    }
-
-    /// Copies a file, or a folder's content, out as root, and says what was left out.
-    pub async fn download(
-        &self,
-        remote: &str,
-        local: &Path,
-        allowance: &mut Allowance,
-        wanted: &(dyn Fn(&str) -> bool + Sync),
-        rewriter: Rewriter<'_>,
-    ) -> Result<Vec<Skipped>, Failure> {
-        let download = self.environment.download_through(
-            remote,
-            local,
-            Some(ROOT),
-            allowance,
-            wanted,
-            rewriter,
-        );
-        self.must_succeed(TRANSFER_TIMEOUT, download).await
     }
 
     /// Leaves an empty folder at `path`, open to every user, whatever was there.
@@ -180,7 +186,7 @@ impl Sandbox {
         }
     }
 
-    async fn must_succeed<T>(
+    pub(super) async fn must_succeed<T>(
         &self,
         limit: Duration,
         call: impl Future<Output = Result<T, Error>>,

@@ -28,6 +28,17 @@ pub struct Script<'a> {
 impl Script<'_> {
     /// Runs it, and saves what it printed as `log`.
     pub async fn run(self, sandbox: &Sandbox, log: &Path) -> Result<Output, Failure> {
+        self.run_into(sandbox, None, log).await
+    }
+
+    /// Like [`Self::run`], but it prints into `output_file` in the container, where it and later
+    /// commands can read its output.
+    pub async fn run_into(
+        self,
+        sandbox: &Sandbox,
+        output_file: Option<String>,
+        log: &Path,
+    ) -> Result<Output, Failure> {
         let path = format!("{}/{}", self.folder, self.name);
         // If this script came from Windows, so did those that it calls.
         if make_runnable(sandbox, &path).await? {
@@ -44,6 +55,7 @@ impl Script<'_> {
             env: self.env,
             timeout_ms: Some(self.timeout.as_millis() as u64),
             merge_stderr: true,
+            output_file,
             ..Exec::new(path)
         };
         let answer = sandbox.try_call(exec, self.timeout).await?;

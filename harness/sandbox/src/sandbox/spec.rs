@@ -2,14 +2,33 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use drydock_bridge::Defaults;
 use drydock_core::Limits;
-use drydock_guest::Configure;
+use drydock_guest::{Configure, StartCommand};
+use serde::Deserialize;
 
-use crate::engine::{ComposeProject, ContainerSpec, Image};
+use crate::engine::{ComposeProject, ContainerSpec, HealthCheck, Image, guest};
 
 /// The name of the superuser.
 pub const ROOT: &str = "root";
+/// The command that Harbor gives a container, in place of its image's.
+const KEEP_ALIVE: [&str; 3] = ["sh", "-c", "sleep infinity"];
+const LOG_FOLDERS: [&str; 3] = ["/logs/agent", "/logs/verifier", "/logs/artifacts"];
+
+/// What a Compose file sets for the process of its service `main`. The guest applies these, since
+/// the container's own process is the guest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MainService {
+    entrypoint: Option<Vec<String>>,
+    command: Option<Vec<String>>,
+    user: Option<String>,
+    working_dir: Option<String>,
+    healthcheck: HealthCheck,
+    cap_add: Vec<String>,
+    cap_drop: Vec<String>,
+}
 
 /// A sandbox to start.
 pub struct SandboxSpec<'a> {
@@ -55,30 +74,87 @@ impl<'a> SandboxSpec<'a> {
         }
     }
 
+    fn parse_main_service(&self) -> Option<serde_json::Result<MainService>> {
+        // Compose writes each `$` twice, so that its output can be read as a Compose file again.
+        let text = self.compose.as_ref()?.model["services"]["main"].to_string().replace("$$", "$");
+        Some(serde_json::from_str(&text))
+    }
+
+    pub(super) fn check_main_service(&self) -> Result<()> {
+        self.parse_main_service().transpose().context("the service main cannot be read").map(drop)
+    }
+
+    fn main_service(&self) -> Option<MainService> {
+        self.parse_main_service()?.ok()
+    }
+
     pub(super) fn workdir(&self) -> String {
         self.workdir.or(self.image.workdir.as_deref()).unwrap_or("/app").to_owned()
     }
 
+    /// The folder of the entrypoint and the health check. As in Harbor, that is the container's own.
+    pub(super) fn start_folder(&self) -> String {
+        let of_service = self.main_service().and_then(|main| main.working_dir);
+        of_service.or_else(|| self.image.workdir.clone()).unwrap_or("/".to_owned())
+    }
+
     pub(super) fn user(&self) -> String {
-        self.image.user.as_deref().unwrap_or(ROOT).to_owned()
+        let of_service = self.main_service().and_then(|main| main.user);
+        of_service.or_else(|| self.image.user.clone()).unwrap_or(ROOT.to_owned())
+    }
+
+    pub(super) fn health_check(&self) -> Option<HealthCheck> {
+        let of_service = self.main_service().unwrap_or_default().healthcheck;
+        (!self.confined).then(|| of_service.or(&self.image.health_check))
+    }
+
+    /// What runs beside the guest. A command that would only keep the container alive is left out.
+    pub(super) fn start_command(&self) -> Option<StartCommand> {
+        let (entrypoint, command) = match self.main_service() {
+            None => (self.image.entrypoint.clone(), KEEP_ALIVE.map(String::from).into()),
+            Some(MainService { entrypoint: Some(entrypoint), command, .. }) => {
+                (entrypoint, command.unwrap_or_default())
+            }
+            // The command is absent only if the file has cleared it, which brings the image's back.
+            Some(MainService { command, .. }) => {
+                let command = command.filter(|command| !command.is_empty());
+                (self.image.entrypoint.clone(), command.unwrap_or(self.image.command.clone()))
+            }
+        };
+        let does_nothing = entrypoint.is_empty() && (command.is_empty() || command == KEEP_ALIVE);
+        if self.confined || does_nothing {
+            return None;
+        }
+        Some(StartCommand { entrypoint, command, folder: self.start_folder() })
+    }
+
+    /// The capabilities that the guest needs and the Compose file takes away.
+    fn withheld_capabilities(&self) -> Vec<String> {
+        let MainService { cap_add, cap_drop, .. } = self.main_service().unwrap_or_default();
+        let covers = |list: &[String], name: &str| {
+            let mut names = list.iter().map(|it| it.to_uppercase());
+            names.any(|it| ["ALL", name].contains(&it.trim_start_matches("CAP_")))
+        };
+        let is_dropped = |name: &&str| covers(&cap_drop, name) && !covers(&cap_add, name);
+        guest::CAPABILITIES.into_iter().filter(is_dropped).map(String::from).collect()
     }
 
     /// The container that an engine must start for it.
     pub fn into_container_spec(self) -> ContainerSpec {
         let workdir = self.workdir();
-        let user = Some(self.user());
-        let folders = ["/app", &workdir, "/logs/agent", "/logs/verifier", "/logs/artifacts"];
-        let mut entrypoint = if self.confined { Vec::new() } else { self.image.entrypoint.clone() };
-        if !entrypoint.is_empty() {
-            // Harbor passes this command too. It keeps an entrypoint that ends with `exec "$@"` alive.
-            entrypoint.extend(["sh", "-c", "sleep infinity"].map(String::from));
+        let mut env = self.image.env.clone();
+        env.extend(self.env.clone());
+        let mut folders = vec!["/app".to_owned(), workdir.clone()];
+        if !self.confined {
+            folders.push(self.start_folder());
         }
-        let env = self.image.env.clone().into_iter().chain(self.env).collect();
         let configure = Configure {
-            folders: folders.map(String::from).into(),
-            defaults: Defaults { workdir, user, env },
-            entrypoint,
+            folders,
+            log_folders: LOG_FOLDERS.map(String::from).into(),
+            defaults: Defaults { workdir, user: Some(self.user()), env },
+            start: self.start_command(),
             drop_capabilities: self.confined,
+            withheld_capabilities: self.withheld_capabilities(),
         };
         ContainerSpec {
             image: self.image.id.clone(),

@@ -9,7 +9,8 @@ use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 const BUFFER_BYTES: usize = 256 << 10;
-const CONNECTIONS_AT_ONCE: usize = 64;
+/// uv has 50 connections busy, and keeps 20 more open to each host.
+const CONNECTIONS_AT_ONCE: usize = 128;
 
 /// Hands each connection to `serve`, until the guest stops listening on `port`.
 pub async fn accept_all<F>(client: rpc::Client, port: u16, serve: impl Fn(DuplexStream) -> F)
@@ -31,6 +32,13 @@ where
     }
 }
 
+/// The stream of a connection that the guest has opened.
+pub fn stream(client: rpc::Client, first: Received) -> DuplexStream {
+    let (guest_end, our_end) = tokio::io::duplex(BUFFER_BYTES);
+    tokio::spawn(relay(client, first, guest_end).in_current_span());
+    our_end
+}
+
 /// Carries one connection's bytes between the guest and `stream`, until the server closes its end.
 /// An error on either side only means that this side has closed.
 async fn relay(client: rpc::Client, first: Received, stream: DuplexStream) {
@@ -50,7 +58,7 @@ async fn relay(client: rpc::Client, first: Received, stream: DuplexStream) {
         let mut is_open = true;
         let mut is_last = false;
         while !is_last {
-            let mut bytes = Vec::with_capacity(32 << 10);
+            let mut bytes = Vec::with_capacity(BUFFER_BYTES / 2);
             is_last = !matches!(from_server.read_buf(&mut bytes).await, Ok(1..));
             // Once the container's end is gone the server is still drained, so that it can finish.
             if is_open || is_last {

@@ -116,6 +116,29 @@ fn a_task_is_built_again_when_its_local_parent_is_replaced() {
     assert!(!runs[2].ends(&[SOLVED]).stderr.contains("building"));
 }
 
+#[test]
+#[ignore = "needs a container engine"]
+fn a_challenge_checks_a_task_again_when_its_image_is_rebuilt() {
+    let project = Project::new();
+    let parent = format!("drydock-test-checked:{}", std::process::id());
+    project
+        .task("t", "")
+        .write("tasks/t/environment/Dockerfile", format!("FROM {parent}\n"))
+        .write("challenge.toml", "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'")
+        .agent("entries/idle", "pass");
+    let [fair, solved_already] = ["other", "done"].map(|file| {
+        project.write(
+            "parent/Dockerfile",
+            format!("FROM drydock-base\nRUN mkdir -p /app && touch /app/{file} /checked\n"),
+        );
+        engine(&["build", "--tag", &parent, project.path("parent").to_str().unwrap()]);
+        project.drydock("batch challenge.toml")
+    });
+    engine(&["rmi", "--force", &parent]);
+    fair.exits(0);
+    solved_already.exits(1).says("nop passes");
+}
+
 /// A project whose agent `a` has a Dockerfile that has never been built, and ends with `last_line`.
 fn agent_to_build(last_line: &str) -> Project {
     let project = Project::new();

@@ -134,6 +134,11 @@ impl Shared {
                 break;
             }
         }
-        drop(to.shutdown(if is_answer { Shutdown::Both } else { Shutdown::Write }));
+        if is_answer {
+            // The engine's side must end too. Docker hangs on a stream that is open and never read.
+            drop((to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both)));
+        } else {
+            drop(to.shutdown(Shutdown::Write));
+        }
     }
 }

@@ -119,7 +119,9 @@ fn an_online_verifier_after_an_offline_agent_gets_a_proxy() {
     };
     let script = format!("ls /sys/class/net\n{}{}", fetch(&node), fetch("127.0.0.1"));
     project.task("t", "[environment]\nallow_internet = true");
-    project.write("tasks/t/solution/solve.sh", &script).write("tasks/t/tests/test.sh", &script);
+    project
+        .write("tasks/t/solution/solve.sh", &script)
+        .write("tasks/t/tests/test.sh", script + "echo 1 > /logs/verifier/reward.txt");
     let reach = |flags: &str| {
         project.run(&format!("-a oracle {flags} {}", namespace.flag())).exits(0);
         ["agent/oracle.txt", "verifier/test-stdout.txt"].map(|log| {
@@ -128,7 +130,8 @@ fn an_online_verifier_after_an_offline_agent_gets_a_proxy() {
         })
     };
     let (direct, none, by_proxy) = ((true, 1, false), (false, 0, false), (false, 1, true));
-    assert_eq!(reach(""), [direct, direct]);
+    // Tests with a network have the download cache's proxy too.
+    assert_eq!(reach(""), [direct, (true, 1, true)]);
     assert_eq!(reach("--network no-network"), [none, by_proxy]);
     assert_eq!(reach("--verifier-network no-network"), [by_proxy, none]);
 }

@@ -80,7 +80,7 @@ function sortableTable(wanted, everyRow, { pageSize, onPick }) {
   const content = ({ cell, format, value }, row) =>
     cell ? cell(row) : format ? format(value(row)) : value(row);
   const line = (row) =>
-    html("tr", { onclick: () => onPick(row) },
+    html("tr", { onclick: () => onPick?.(row) },
       columns.map((column) => html("td", { class: classOf(column) }, content(column, row))));
 
   const headings = columns.map((column) =>

@@ -43,6 +43,7 @@ function heatSection() {
       html("th", { scope: "row", title: row.name }, row.name),
       columns.map((task) => heatCell(row, task, byTask.get(task), roomy)));
   };
+  const unscored = trials.some((it) => it.outcome === "no single reward") ? "no score" : "unfinished";
   const key = (attributes, text) => html("span", {}, html("i", attributes), text);
   return section("tasks", "Tasks", "The mean reward on each task, easiest first. Pick a cell to see its trials.",
     html("div", { class: "card" },
@@ -52,7 +53,7 @@ function heatSection() {
           html("tbody", {}, heatRows().map(line)))),
       html("div", { class: "legend" },
         [lowest, lowest / 2 + highest / 2, highest].map((it) => key(shade(it), +it.toPrecision(3))),
-        trials.some((it) => it.points == null) && key(shade(null), "unfinished"),
+        trials.some((it) => it.points == null) && key(shade(null), unscored),
         trials.some((it) => it.flags) && key({ class: "heat flagged" }, "flagged"))));
 }
 

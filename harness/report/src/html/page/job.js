@@ -18,7 +18,7 @@ const trials = job.trials.map(([entry, task, attempt, words, points, seconds, co
   return trial;
 });
 
-const isFailure = (trial) => trial.outcome !== "passed" && trial.outcome !== "unfinished";
+const isFailure = (trial) => !["passed", "no single reward", "unfinished"].includes(trial.outcome);
 
 /** The mean of the trials that have points, or null. */
 function meanPoints(some) {
@@ -47,7 +47,7 @@ const share = (score) =>
   Math.min(1, Math.max(0, (score / 2 - lowest / 2) / (highest / 2 - lowest / 2) || 0));
 
 function outcomeBadge({ outcome }) {
-  const tones = { passed: "good", unfinished: "", "partial reward": "warn", "infrastructure fault": "warn", "task cannot run": "warn" };
+  const tones = { passed: "good", unfinished: "", "partial reward": "warn", "no single reward": "", "infrastructure fault": "warn", "task cannot run": "warn" };
   return html("span", { class: `badge ${tones[outcome] ?? "bad"}` }, outcome);
 }
 

@@ -1,4 +1,4 @@
-// The leaderboard, or the one agent's score, and the scores by category.
+// The leaderboard, or the one agent's score, and the scores by key and by category.
 
 function intervalBar({ score, interval }) {
   if (score == null) return null;
@@ -51,6 +51,16 @@ function leaderboardSection() {
   ];
   return section("scores", job.is_batch ? "Leaderboard" : "Score", hint.filter(Boolean).join(" "),
     sortableTable(columns, standings, { pageSize: 25, onPick: pickStanding }).element);
+}
+
+function rewardSection() {
+  if (!job.reward_means.length) return null;
+  const columns = [
+    { title: "Key", value: ([key]) => key, class: "who" },
+    { title: "Mean", value: ([, mean]) => mean, format: show.score },
+  ];
+  return section("rewards", "Rewards", "The mean of each number that the tests wrote.",
+    sortableTable(columns, job.reward_means, { pageSize: 10 }).element);
 }
 
 function categorySection() {

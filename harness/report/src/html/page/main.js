@@ -19,6 +19,7 @@ document.body.append(
   html("main", {},
     pageHeader(),
     leaderboardSection(),
+    rewardSection(),
     heatSection(),
     html("div", { class: "pair" }, costSection(), causeSection()),
     categorySection(),

@@ -1,0 +1,52 @@
+//! The flags for a trial's networks, variables and time, which `run` and `fetch` share.
+
+use drydock_core::{Host, NetworkOverride, OverrideMode, Settings};
+use strum::VariantArray;
+
+use crate::flags::{pair, variant};
+
+/// Only tests have a record.
+const AGENT_MODES: &[OverrideMode] =
+    &[OverrideMode::Task, OverrideMode::NoNetwork, OverrideMode::Public];
+
+#[derive(clap::Args)]
+pub struct TrialFlags {
+    /// Multiply the agent's and the verifier's timeouts
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
+    timeout_multiplier: f64,
+    /// The task container's network while the agent works
+    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant(AGENT_MODES))]
+    network: OverrideMode,
+    /// Let the task container reach this host, *.domain or CIDR while the agent works (may be repeated)
+    #[arg(long, value_name = "HOST")]
+    allow_agent_host: Vec<Host>,
+    /// The network while the tests run
+    #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant(OverrideMode::VARIANTS))]
+    verifier_network: OverrideMode,
+    /// Let the tests reach this host, and cache their downloads from it (may be repeated)
+    #[arg(long, value_name = "HOST")]
+    allow_verifier_host: Vec<Host>,
+    /// A variable for the tests (may be repeated)
+    #[arg(long = "ve", visible_alias = "verifier-env", value_name = "NAME=VALUE", value_parser = pair)]
+    verifier_env: Vec<(String, String)>,
+}
+
+impl From<TrialFlags> for Settings {
+    fn from(flags: TrialFlags) -> Self {
+        Self {
+            timeout_multiplier: flags.timeout_multiplier,
+            network: NetworkOverride { mode: flags.network, hosts: flags.allow_agent_host },
+            verifier_network: NetworkOverride {
+                mode: flags.verifier_network,
+                hosts: flags.allow_verifier_host,
+            },
+            verifier_env: flags.verifier_env.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+pub fn factor(text: &str) -> Result<f64, &'static str> {
+    let factor = text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor));
+    factor.ok_or("expected a number from 0.001 to 1000")
+}

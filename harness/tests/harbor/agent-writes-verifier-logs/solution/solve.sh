@@ -1,0 +1,2 @@
+#!/bin/bash
+touch /logs/verifier/junit.xml

@@ -1,0 +1,2 @@
+#!/bin/bash
+cp /tmp/seed /tmp/copy

@@ -1,0 +1,5 @@
+FROM drydock-base AS wanted
+ARG WORD
+RUN echo "$WORD" > /built
+
+FROM drydock-base

@@ -1,0 +1,2 @@
+FROM drydock-base
+RUN touch /built

@@ -1,0 +1,2 @@
+#!/bin/bash
+cp /logs/agent/from-writer /tmp/copy

@@ -1,0 +1,2 @@
+#!/bin/bash
+cp /seed /tmp/copy; pwd > /tmp/folder

@@ -1,0 +1,3 @@
+FROM drydock-base
+COPY boot.sh /
+ENTRYPOINT ["/boot.sh"]

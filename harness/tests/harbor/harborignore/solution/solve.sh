@@ -1,0 +1,2 @@
+#!/bin/bash
+[ "$(ls -A /solution)" = solve.sh ] && echo ok >/tmp/out

@@ -1,0 +1,3 @@
+#!/bin/bash
+(sleep 6; echo ok > /tmp/seed) &
+exec "$@"

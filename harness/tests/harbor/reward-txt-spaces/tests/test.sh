@@ -1,0 +1,2 @@
+#!/bin/bash
+printf ' -25e-1\r\n' > /logs/verifier/reward.txt

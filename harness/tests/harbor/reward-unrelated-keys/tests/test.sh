@@ -1,0 +1,2 @@
+#!/bin/bash
+printf '{"tests": 1, "style": 0}' > /logs/verifier/reward.json

@@ -1,0 +1,2 @@
+FROM drydock-base
+RUN mkdir -p /opt/out && touch /opt/out/stale

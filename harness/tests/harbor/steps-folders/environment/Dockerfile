@@ -1,0 +1,2 @@
+FROM drydock-base
+RUN mkdir /tests && touch /tests/of-image
