@@ -271,6 +271,10 @@ fn a_registry_may_list_local_folders_and_namesakes() {
     let run = hosted.plan("-d set --registry-path lists");
     assert_eq!(names(run.says("metrics that are not computed: max;")), "a-b first");
 
+    let misspelt = registry.to_string().replace(r#""name":"first""#, r#""git_commit":"v1""#);
+    hosted.project.write("lists/registry.json", misspelt);
+    hosted.plan("-d set --registry-path lists").exits(0).says(r#"no effect: "git_commit";"#);
+
     hosted.project.write("lists/registry.json", "[\n{\"name\": \"set\", \"version\": 1}]");
     let run = hosted.plan("-d set --registry-path lists");
     run.exits(2).says("lists/registry.json: invalid type: integer `1`").says("line 2");

@@ -1,12 +1,13 @@
 //! `registry.json`: a list of datasets, each with a version and the places of its tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drydock_core::{host, text};
 use pep440_rs::Version;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::candidate::{Candidate, GitFolder, Place};
 use super::source::{HARBOR_REGISTRY_URL, Registry};
@@ -31,6 +32,8 @@ struct ListedTask {
     git_url: Option<String>,
     git_commit_id: Option<String>,
     path: PathBuf,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +68,17 @@ pub fn list(wanted: &str, registry: &Registry, options: &FetchOptions) -> Result
     if !others.is_empty() {
         let unused = format!("{label} has metrics that are not computed: {}", others.join(", "));
         options.events.warn(format!("{unused}; the score is the mean reward"));
+    }
+
+    // A misspelt `git_commit_id` would leave a task unpinned.
+    let unknown = BTreeSet::from_iter(dataset.tasks.iter().flat_map(|task| task.unknown.keys()));
+    if !unknown.is_empty() {
+        let keys = text::some_of(&Vec::from_iter(unknown.iter().map(|key| format!("{key:?}"))), 10);
+        options.events.warn(format!(
+            "{}: tasks of {label} have keys with no effect: {keys}; the keys are name, git_url, \
+             git_commit_id and path",
+            home.shown()
+        ));
     }
 
     let candidate = |task: &ListedTask| {
@@ -238,7 +252,13 @@ mod tests {
             (&in_repository, Some("file:///")),
         ] {
             let git_url = git_url.map(str::to_owned);
-            let task = ListedTask { name: None, git_url, git_commit_id: None, path: "t".into() };
+            let task = ListedTask {
+                name: None,
+                git_url,
+                git_commit_id: None,
+                path: "t".into(),
+                unknown: BTreeMap::new(),
+            };
             let error = home.candidate(&task, "d@1").err().unwrap().to_string();
             assert!(error.contains("cannot name this machine's files"), "{error}");
         }
