@@ -37,10 +37,13 @@ pub fn run(command: CacheCommand) -> Result<Exit> {
             let faults = verify_cache()?;
             faults.iter().for_each(|fault| say(format!("error: {fault}")));
             if !faults.is_empty() {
-                say("`drydock fetch` on those tasks repairs their files.");
                 return Ok(Exit::CHECK_FAILED);
             }
-            print("Every recorded file is intact.");
+            let CacheContents { path, records, .. } = list_cache()?;
+            print(match records.len() {
+                0 => format!("{} holds no record.", path.display()),
+                some => format!("Every file of {} is intact.", count(some, "record")),
+            });
         }
         CacheCommand::Prune { unused_days, all } => {
             let days = if all { 0 } else { u64::from(unused_days) };

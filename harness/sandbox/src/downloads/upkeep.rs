@@ -85,7 +85,7 @@ pub fn verify_cache() -> Result<Vec<String>> {
                 intact.insert(answer.sha256);
             } else {
                 faults.push(format!(
-                    "{}: the copy of {} is missing or damaged",
+                    "{}: the copy of {} is missing or damaged; `drydock fetch` on the task repairs it",
                     record.task, key.url
                 ));
             }

@@ -15,6 +15,7 @@ fn a_damaged_file_is_never_served_and_is_replaced_only_by_the_same_bytes() {
     let server = installer_server(&project);
     task(&project, "", &installs(&server));
     let flags = held_to(&server);
+    project.drydock("cache verify").says("holds no record");
     fetch(&project, &flags).exits(0);
     let file =
         format!(".cache/drydock/downloads/files/{}", digest::of_bytes("echo one > /tmp/tool"));
