@@ -49,7 +49,7 @@ pub async fn run(Args { tasks, refresh, trial, flags }: Args) -> Result<Exit> {
         [Source::Path(file)] if is_challenge(file) => {
             ensure!(
                 settings == Settings::default(),
-                "a challenge's networks and timeouts are set in its file"
+                "a challenge's networks, timeouts and reward key are set in its file"
             );
             Request::Batch(Batch { challenge: file.clone(), destination: run.destination })
         }

@@ -27,9 +27,6 @@ pub struct Args {
     n_attempts: u32,
     #[command(flatten)]
     trial: TrialFlags,
-    /// The key of reward.json to score by, or `mean` for the mean of all its keys
-    #[arg(long, value_name = "KEY")]
-    reward_key: Option<String>,
     /// End the processes that the agent leaves running, before the tests start
     #[arg(long)]
     end_leftovers: bool,
@@ -139,7 +136,6 @@ pub async fn run(args: Args) -> Result<Exit> {
     let settings = Settings {
         gateway_in_task: args.gateway_in_task,
         end_leftovers: args.end_leftovers,
-        reward_key: args.reward_key,
         agent_limits: Limits { cpus, memory_mb, processes },
         overrides: StatedLimits {
             cpus: args.overrides.override_cpus,

@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::flags::{JobFlags, TaskFlags};
 use crate::output::{Exit, print, say, shell_word};
 use crate::progress::{unfinished, with_progress};
+use crate::trial_flags::TrialFlags;
 
 pub const EXAMPLES: &str = "Examples:
   drydock task new tasks/my-task
@@ -70,9 +71,8 @@ pub struct ShowArgs {
 pub struct CheckArgs {
     #[command(flatten)]
     tasks: TaskFlags,
-    /// The key of reward.json to judge by, or `mean` for the mean of all its keys
-    #[arg(long, value_name = "KEY")]
-    reward_key: Option<String>,
+    #[command(flatten)]
+    trial: TrialFlags,
     /// Run oracle and nop this many times, to find flaky tests
     #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1000))]
     n_attempts: u32,
@@ -132,10 +132,10 @@ fn find_one(selection: &TaskSelection, offline: bool) -> Result<PathBuf> {
 }
 
 async fn check(args: CheckArgs) -> Result<Exit> {
-    let CheckArgs { tasks, reward_key, n_attempts, jobs_dir, flags } = args;
+    let CheckArgs { tasks, trial, n_attempts, jobs_dir, flags } = args;
     let request = CheckTasks {
         tasks: tasks.or_current_folder().into_selection()?,
-        reward_key,
+        settings: trial.into(),
         attempts: n_attempts,
         pass_reward: flags.min_score.unwrap_or(1.0),
         lint_only: flags.dry_run,

@@ -1,4 +1,4 @@
-//! The flags for a trial's networks, variables and time, which `run` and `fetch` share.
+//! The flags for a trial's networks, variables, time and reward, which `run`, `fetch` and `task check` share.
 
 use drydock_core::{Host, NetworkOverride, OverrideMode, Settings};
 use strum::VariantArray;
@@ -29,6 +29,9 @@ pub struct TrialFlags {
     /// A variable for the tests (may be repeated)
     #[arg(long = "ve", visible_alias = "verifier-env", value_name = "NAME=VALUE", value_parser = pair)]
     verifier_env: Vec<(String, String)>,
+    /// The key of reward.json to score by, or `mean` for the mean of all its keys
+    #[arg(long, value_name = "KEY")]
+    reward_key: Option<String>,
 }
 
 impl From<TrialFlags> for Settings {
@@ -41,6 +44,7 @@ impl From<TrialFlags> for Settings {
                 hosts: flags.allow_verifier_host,
             },
             verifier_env: flags.verifier_env.into_iter().collect(),
+            reward_key: flags.reward_key,
             ..Self::default()
         }
     }

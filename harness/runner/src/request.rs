@@ -88,8 +88,8 @@ pub struct CheckTasks {
     pub attempts: u32,
     /// The lowest reward that counts as a pass.
     pub pass_reward: f64,
-    /// The key of `reward.json` that is the reward, as in [`Settings`].
-    pub reward_key: Option<String>,
+    /// The trials' networks, variables, time and reward key.
+    pub settings: Settings,
     /// Stop after the lints, which need no engine.
     pub lint_only: bool,
     /// Where the jobs of a check that found something are kept.

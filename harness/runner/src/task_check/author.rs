@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{Event, JobResults, Settings};
+use drydock_core::{Event, JobResults};
 use drydock_inputs::dataset::FoundTask;
 use drydock_inputs::task::lint::{Finding, Severity, lint};
 use serde::Serialize;
@@ -65,7 +65,7 @@ async fn check(
     connections: &Connections,
     options: RunOptions,
 ) -> Result<TaskChecks> {
-    let CheckTasks { tasks, attempts, pass_reward, reward_key, lint_only, jobs_dir } = request;
+    let CheckTasks { tasks, attempts, pass_reward, settings, lint_only, jobs_dir } = request;
     let fetching = options.fetching();
     let lint_all = move || {
         let found = tasks.find(&fetching)?;
@@ -80,13 +80,13 @@ async fn check(
         return Ok(checks);
     }
     let for_loading = options.clone();
-    let load = move || load_found(found, Path::new("."), &TaskUse::oracle(), &for_loading);
+    let task_use = TaskUse::by("oracle", &settings);
+    let load = move || load_found(found, Path::new("."), &task_use, &for_loading);
     let (tasks, _) = blocking(load).await?;
 
     let connection = &connections.get(&tasks, &None, options).await?;
     let count = Some(2 * tasks.len() * attempts as usize);
     connection.options.events.send(Event::TrialsPlanned { count });
-    let settings = Settings { reward_key, ..Settings::default() };
     let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection };
     let jobs = check.run(&tasks).await?;
     let was_cut_short = |job: &JobResults| job.records().count() < job.trials.len();
