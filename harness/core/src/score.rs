@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-pub use self::rewards::{Rewards, list_rewards};
+pub use self::rewards::{REWARD, Rewards, list_rewards};
 pub use self::rule::{MEAN_KEY, RewardRule};
 
 /// How a trial ended.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::JobResults;
 use drydock_core::text::count;
+use drydock_core::{JobResults, MEAN_KEY, REWARD, TrialRecord};
 
 use crate::sheet::Sheet;
 use crate::text::{list_names, score_text};
@@ -11,7 +11,7 @@ use crate::text::{list_names, score_text};
 /// The most keys that get a line or a column of their own. The JSON has them all.
 pub const MAX_KEYS: usize = 100;
 
-/// Says what to do, if trials have no single reward or none has the key that the user named.
+/// Says what to do, if trials have no single reward or lack the key that the user named.
 pub fn reward_advice(results: &JobResults) -> Option<String> {
     let unused = results.unused_reward_key().map(|key| {
         let written = results.records().flat_map(|record| record.rewards.keys());
@@ -27,7 +27,31 @@ pub fn reward_advice(results: &JobResults) -> Option<String> {
             list_names(lacking().map(|record| &*record.task), 3),
         )
     });
-    unused.into_iter().chain(choose).reduce(|a, b| format!("{a} {b}"))
+    unused
+        .or_else(|| scored_by_other_key(results))
+        .into_iter()
+        .chain(choose)
+        .reduce(|a, b| format!("{a} {b}"))
+}
+
+/// Names the trials that lack the user's key and were scored by another, such as `errors`.
+fn scored_by_other_key(results: &JobResults) -> Option<String> {
+    let key = results.plan.settings.reward_key.as_deref().filter(|key| *key != MEAN_KEY)?;
+    let used_other = |record: &&TrialRecord| {
+        let keys = &record.rewards;
+        let has_only_others =
+            !keys.is_empty() && !keys.contains_key(key) && !keys.contains_key(REWARD);
+        has_only_others && record.reward.is_some() && record.reward_txt.is_none()
+    };
+    let others = || results.records().filter(used_other);
+    others().next().filter(|_| results.plan.challenge.is_none()).map(|_| {
+        format!(
+            "The tests wrote no {key:?} in {} of {}, so {} was scored instead.",
+            count(others().count(), "trial"),
+            list_names(others().map(|record| &*record.task), 3),
+            list_names(others().flat_map(|record| record.rewards.keys()).map(String::as_str), 3),
+        )
+    })
 }
 
 /// Each key's own mean. A challenge has none, as it has no score of its own.

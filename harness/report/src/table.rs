@@ -105,7 +105,7 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
     if results.plan.unchecked() > 0 {
         let unchecked = count(results.plan.unchecked(), "unchecked submission");
         steps.push(format!("To score {unchecked}, run the batch again with this --job-name."));
-    } else if !results.is_complete() {
+    } else if !results.is_complete() && !results.is_rescored {
         let resume = format!("drydock resume {}", results.path.display());
         let has_broken_task = results.records().any(|record| record.blame == Some(Blame::Task));
         steps.push(match has_broken_task {
@@ -124,6 +124,8 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
         ));
     }
     let page = results.path.join(PAGE_FILE);
-    steps.extend(page.exists().then(|| format!("Report: {}", page.display())));
+    steps.extend(
+        (page.exists() && !results.is_rescored).then(|| format!("Report: {}", page.display())),
+    );
     steps
 }

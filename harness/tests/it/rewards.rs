@@ -180,3 +180,14 @@ fn a_gate_fails_on_a_reward_key_that_no_trial_has() {
     let run = project.task("t", "").run("-a oracle --reward-key typo --min-score 0.5");
     run.exits(1).says("no trial has the reward key \"typo\"");
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_trial_that_is_scored_by_another_key_than_the_user_s_is_named() {
+    let project = Project::new();
+    task(&project, "odd", "", r#"{"errors": 1}"#);
+    task(&project, "plain", "", r#"{"reward": 1}"#);
+    task(&project, "usual", "", r#"{"tests": 1, "errors": 0}"#);
+    let run = project.run("-a oracle --reward-key tests");
+    run.says("no \"tests\" in 1 trial of odd, so errors was scored instead");
+}

@@ -19,6 +19,8 @@ pub struct JobResults {
     pub plan: Plan,
     /// Every planned trial, sorted by entry, task and attempt.
     pub trials: Vec<StoredTrial>,
+    /// [`Self::score_by`] has chosen a key, so the job's own report shows other rewards.
+    pub is_rescored: bool,
     /// What the gateway counted, if the job has a priced model.
     ledger: Option<Spending>,
 }
@@ -86,7 +88,7 @@ impl JobResults {
         planned.sort_by_key(sort_key);
         let trials = planned.into_iter().map(read).collect();
         let ledger = Spending::read(path).or_log("reading what the job has spent").flatten();
-        Self { path: path.to_owned(), trials, plan, ledger }
+        Self { path: path.to_owned(), trials, plan, is_rescored: false, ledger }
     }
 
     /// The results of the trials that have one.

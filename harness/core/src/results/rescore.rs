@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::job::{JobResults, StoredTrial};
+use crate::blame::Cause;
 use crate::score::{MEAN_KEY, RewardRule, Rewards, Status, mean};
 
 impl JobResults {
@@ -10,6 +11,7 @@ impl JobResults {
     /// reward that it was given. In a challenge it gets none, if the task's solution has the key.
     pub fn score_by(&mut self, key: &str) {
         self.plan.settings.reward_key = Some(key.to_owned());
+        self.is_rescored = true;
         let range = self.plan.settings.reward_range;
         for StoredTrial { planned, record } in &mut self.trials {
             let Some(record) = record.as_mut().filter(|it| it.status == Status::Graded) else {
@@ -28,6 +30,16 @@ impl JobResults {
             } else {
                 record.reward
             };
+            // A trial that passed was never asked whether a download that it missed mattered. An entrant
+            // is held to its score instead, or it could hold up the ranking.
+            let missed_download = record.downloads.unanswered > 0 && self.plan.challenge.is_none();
+            if missed_download && record.reward >= Some(1.0) && reward < Some(1.0) {
+                record.fail(Cause::NotRecorded.because(format!(
+                    "the tests passed in spite of a download that failed, which may have lowered \
+                     `{key}`; run the task again with that --reward-key"
+                )));
+                continue;
+            }
             let is_outside = |[low, high]: [f64; 2]| reward < Some(low) || reward > Some(high);
             record.reward = reward;
             if (reward.is_some() || !expected.is_empty()) && range.is_some_and(is_outside) {

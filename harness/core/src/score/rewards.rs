@@ -9,7 +9,7 @@ use super::mean;
 use crate::{secret, text};
 
 /// The key of the number in `reward.txt`, and the key that `reward.json` is scored by if it has it.
-pub(super) const REWARD: &str = "reward";
+pub const REWARD: &str = "reward";
 
 /// What one run of the tests wrote. Every number is finite.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
