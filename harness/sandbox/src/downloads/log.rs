@@ -76,7 +76,7 @@ pub struct Exchange {
     /// The size of that body.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// Why it got no answer.
+    /// Why it got no answer, or a wrong one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Its answer was meant for the record.
@@ -133,7 +133,7 @@ impl Exchange {
 
     /// Whether it got an answer that is no error.
     pub fn succeeded(&self) -> bool {
-        self.was_answered() && self.status.is_none_or(|status| status < 400)
+        self.was_answered() && self.error.is_none() && self.status.is_none_or(|status| status < 400)
     }
 
     /// What it is one way to get, if clients are known to try several. They ask one index after

@@ -28,6 +28,7 @@ mod session;
 mod store;
 mod upkeep;
 mod upstream;
+mod web_page;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

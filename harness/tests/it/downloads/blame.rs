@@ -183,3 +183,80 @@ fn with_no_solution_a_download_that_no_record_can_have_is_no_score() {
     project.agent("idler", "pass");
     through(&upstream, project.job("-a idler")).exits(0).ends(FAILED);
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_web_page_in_place_of_a_file_is_no_score_and_is_not_pinned() {
+    let project = Project::new();
+    let server = Server::https(&project, |request| match &*request.path {
+        "/login" => Reply::ok("\n<!DOCTYPE html><p>Log in to use this network"),
+        _ => Reply::redirect("/login"),
+    });
+    task(&project, "", &installs(&server));
+    solver(&project);
+    let flags = format!("-a solver {}", held_to(&server));
+    run(&project, &flags).exits(3).says("/login: a web page came in place of a file");
+    server.answer_with(|_| Reply::ok("<html>Back soon"));
+    run(&project, &flags).exits(3).says("/install.sh: a web page came in place of a file");
+    server.answer_with(|_| Reply::ok("echo one > /tmp/tool"));
+    run(&project, &flags).exits(0).ends(PASSED);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_web_page_that_the_solution_passes_with_is_part_of_the_record() {
+    let project = Project::new();
+    let server = Server::https(&project, |_| Reply::ok("<html>"));
+    task(&project, "", &format!("get {}/sample.txt | grep html", server.url));
+    project.agent("idler", "pass");
+    run(&project, &format!("-a idler {}", held_to(&server))).exits(0).ends(FAILED);
+    assert_eq!(logged(&project)[0]["outcome"], "cached");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_solution_that_never_passed_with_the_record_points_to_it() {
+    let project = Project::new();
+    let server = Server::https(&project, |_| Reply::ok("echo two > /tmp/tool"));
+    task(&project, "", &installs(&server));
+    let flags = held_to(&server);
+    fetch(&project, &flags).exits(0).says("--refresh");
+    server.answer_with(|_| Reply::ok("echo one > /tmp/tool"));
+    run(&project, &format!("-a oracle {flags}")).ends(FAILED).says("fetch --refresh");
+    fetch(&project, &format!("--refresh {flags}")).exits(0);
+    run(&project, &format!("-a oracle {flags}")).exits(0).ends(PASSED);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_key_that_is_chosen_afterwards_does_not_turn_an_outage_into_a_score() {
+    let project = Project::new();
+    let server = Server::https(&project, |_| Reply::status(503));
+    let script = format!(
+        "{GET}\nget {}/file\necho \"{{\\\"tests\\\": $(($? == 0)), \\\"style\\\": 1, \\\"errors\\\": 0}}\" \
+         > /logs/verifier/reward.json",
+        server.url
+    );
+    project.task("t", "").write("tasks/t/tests/test.sh", script);
+    let flags = held_to(&server);
+    run(&project, &format!("-a oracle --reward-key style {flags}")).exits(0).ends(PASSED);
+    let report = project.drydock("report results/job -f json --reward-key tests");
+    assert_eq!(report.says("a download that failed").json()["score"], Value::Null);
+    let table = project.drydock("report results/job --reward-key tests");
+    assert!(!table.stdout.contains("report.html"), "{table:?}");
+
+    server.answer_with(|_| Reply::ok("file"));
+    let fetched = fetch(&project, &format!("--reward-key tests {flags}"));
+    assert!(!fetched.exits(0).stderr.contains("warning"), "{fetched:?}");
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn task_check_takes_the_flag_that_its_message_names() {
+    let project = Project::new();
+    let server = installer_server(&project);
+    task(&project, "", &installs(&server));
+    let flag = format!("--allow-verifier-host {}", server.host);
+    drydock(&project, "task check tasks").exits(1).says(&flag);
+    drydock(&project, &format!("task check tasks {flag}")).exits(0);
+}

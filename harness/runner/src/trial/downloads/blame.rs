@@ -223,6 +223,9 @@ fn explain(trial: &Trial<'_>, trouble: &Exchange) -> Failure {
             "they ask for something else in each run, so they need {}",
             allow_all(trial)
         )),
+        Outcome::Recorded if trouble.error.is_some() => {
+            needs("the network may want a login, or the server may be under maintenance".to_owned())
+        }
         Outcome::Cached | Outcome::Recorded | Outcome::Forwarded => needs(
             "the task, or an index that was recorded long ago, may name a file that is gone"
                 .to_owned(),
@@ -256,7 +259,19 @@ pub fn name_in_reason(log: &Log, record: &mut TrialRecord) {
         0 => String::new(),
         others => format!(" (and {} in {LOG_FILE})", text::count(others, "other")),
     };
-    let named = format!("could not get {first}{more}");
+    put_before_reason(format!("could not get {first}{more}"), record);
+}
+
+/// Points to the record, if the solution fails with answers that it has never passed with.
+pub fn doubt_record(session: &Session, record: &mut TrialRecord) {
+    if record.downloads.cached > 0 && !session.has_passed() {
+        let doubt = "the solution has never passed with the recorded downloads, which `drydock fetch \
+                     --refresh` replaces";
+        put_before_reason(doubt.to_owned(), record);
+    }
+}
+
+fn put_before_reason(note: String, record: &mut TrialRecord) {
     record.reason =
-        Some(record.reason.take().map_or(named.clone(), |rest| format!("{named}; {rest}")));
+        Some(record.reason.take().map_or(note.clone(), |rest| format!("{note}; {rest}")));
 }

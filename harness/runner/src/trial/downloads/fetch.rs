@@ -53,7 +53,8 @@ pub async fn fetch(trial: &Trial<'_>) -> Result<Fetched, Failure> {
     {
         warnings.push(
             "it has no solution that passes, so what its tests download only for a right answer is \
-             not recorded; a solution that needs a network gets one with --network public"
+             not recorded; the solution may need --network public or --reward-key, or --refresh if \
+             a server once gave a wrong file"
                 .into(),
         );
     }

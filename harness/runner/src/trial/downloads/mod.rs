@@ -72,6 +72,9 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> R
     }
     if !run.passed {
         blame::check(trial, &session, &run, own).await?;
+        if own == Some(Reference::Oracle) {
+            blame::doubt_record(&session, &mut recorder.record);
+        }
         blame::name_in_reason(&log, &mut recorder.record);
     }
     if session.has_missed() {

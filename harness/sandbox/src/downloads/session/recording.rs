@@ -11,6 +11,7 @@ use crate::downloads::download::{Download, Progress, on_disk};
 use crate::downloads::log::{Exchange, Outcome};
 use crate::downloads::record::{Answer, Record, Tls, Trust};
 use crate::downloads::request::{Key, Recordable};
+use crate::downloads::web_page;
 
 /// An answer of no stated length that goes on for this long after its run is taken for an endless
 /// stream, and is not recorded.
@@ -44,6 +45,7 @@ impl Session {
     pub async fn save(&self, end: RunEnd, is_only_for_record: bool) -> Result<(), Failure> {
         let Mode::Recording(reference) = self.mode else { return Ok(()) };
         let mut answers = self.finish_downloads().await;
+        self.mark_web_pages(answers.clone()).await?;
         let log = self.log();
         if log.0.is_empty() && !is_only_for_record {
             return Ok(());
@@ -131,6 +133,16 @@ impl Session {
             }
         }
         answers
+    }
+
+    /// Makes an error, like a 404, of each web page that came in place of a file.
+    async fn mark_web_pages(&self, answers: Vec<(Key, Answer)>) -> Result<(), Failure> {
+        let found = on_disk(&self.cache.store, move |it| web_page::in_place_of_files(&answers, it));
+        let pages = found.await.map_err(|fault| Cause::NotRecorded.because(fault.why))?;
+        for exchange in self.state().log.0.iter_mut().filter(|it| pages.contains(it.url.as_str())) {
+            exchange.error = Some("a web page came in place of a file".to_owned());
+        }
+        Ok(())
     }
 
     /// What the next try should do about the TLS connections that failed in this one.
