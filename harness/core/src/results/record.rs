@@ -225,6 +225,8 @@ pub enum VerifierMode {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Flag {
+    /// The tests gave a reward because the agent changed how they run, and not for its work.
+    Tampered,
     /// The agent left processes running in the container that the tests share.
     ProcessesLeftRunning,
     /// The agent wrote under `/tests`.
