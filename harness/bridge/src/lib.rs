@@ -35,7 +35,7 @@ pub use environment::{Backend, Environment, Operation, Reply, Request};
 pub use error::{Error, ErrorKind, Result};
 pub use local::{Defaults, Local};
 pub use ops::*;
-pub use path_encoding::decode as local_path;
+pub use path_encoding::{decode as local_path, encode as path_text};
 pub use search_ops::*;
 pub use session::{
     Assignment, Ending, Finish, Handshake, Initialize, McpServer, PROTOCOL_VERSION, Session,

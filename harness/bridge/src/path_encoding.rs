@@ -15,7 +15,8 @@ fn escaped_byte(character: char) -> Option<u8> {
     u8::try_from(byte).ok().filter(|byte| !byte.is_ascii())
 }
 
-pub(crate) fn encode(path: &Path) -> String {
+/// The text that stands for a path of this machine.
+pub fn encode(path: &Path) -> String {
     let escape = |byte: &u8| char::from_u32(ESCAPE_BASE + u32::from(*byte));
     let mut text = String::new();
     for chunk in path.as_os_str().as_bytes().utf8_chunks() {

@@ -4,12 +4,16 @@
 //! drydock first sends [`Configure`]. It then brackets each *turn*, the time during which an agent
 //! works in the container, with [`BeginTurn`] and [`EndTurn`].
 
+mod changes;
+
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use drydock_bridge::{Data, Defaults};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use self::changes::*;
 
 /// The longest that [`AwaitStartUp`] waits for the entrypoint to hand over to its command.
 pub const MAX_START_UP: Duration = Duration::from_secs(60);
@@ -40,6 +44,12 @@ guest_methods! {
     "guest.admit": BeginTurn -> (),
     "guest.halt": StopCommands -> (),
     "guest.settle": EndTurn -> Findings,
+    "guest.track_changes": TrackChanges -> (),
+    "guest.list_changes": ListChanges -> ChangePage,
+    "guest.read_parts": ReadParts -> Data,
+    "guest.apply_changes": ApplyChanges -> bool,
+    "guest.watch_tests": WatchTests -> (),
+    "guest.end_watch": EndWatch -> TestActivity,
     "guest.watch_disk": WatchDisk -> ResourceReading,
     "guest.listen": Listen -> u16,
     "guest.accept": Accept -> Received,

@@ -10,7 +10,7 @@ use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
 use crate::agent::{self, Agent};
-use crate::trial::References;
+use crate::trial::{References, Solution};
 
 /// What a job's trials do.
 pub enum Work {
@@ -44,6 +44,8 @@ pub struct Job {
     pub verifier_env: Secret<Variables>,
     /// For each task, what its reference runs have shown.
     pub references: Vec<References>,
+    /// For each task, what its solution does, once a trial has had to be compared with it.
+    pub solutions: Vec<Solution>,
     /// It makes its tasks' records anew, beside those that are in use.
     pub refreshes_records: bool,
     /// The hash of the plan's settings, which every trial's record repeats.
@@ -65,6 +67,7 @@ impl Job {
         let verifier_env = given_verifier_env.as_ref().unwrap_or(&plan.settings.verifier_env);
         let verifier_env = variables.fill(verifier_env)?;
         let references = tasks.iter().map(|_| References::default()).collect();
+        let solutions = tasks.iter().map(|_| Solution::default()).collect();
         let settings_hash = plan.settings.hash();
         Ok(Self {
             settings_hash,
@@ -74,6 +77,7 @@ impl Job {
             gateway,
             verifier_env,
             references,
+            solutions,
             refreshes_records: false,
         })
     }

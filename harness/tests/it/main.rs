@@ -33,4 +33,5 @@ mod reports;
 mod rewards;
 mod secrets;
 mod support;
+mod tampering;
 mod task_features;

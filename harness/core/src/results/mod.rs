@@ -12,6 +12,7 @@ mod record;
 mod rescore;
 mod roster;
 mod spending;
+mod tampering;
 
 pub use files::{FORMAT, write_whole};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
@@ -23,3 +24,4 @@ pub use record::{
 };
 pub use roster::{IntakeResult, Listing, Roster, Ruling, Verdict};
 pub use spending::{Ledger, Spending};
+pub use tampering::{Tampering, TamperingCheck};

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::tampering::Tampering;
 use crate::blame::{Blame, Cause, Failure};
 use crate::container::Limits;
 use crate::network::NetworkPolicy;
@@ -62,6 +63,9 @@ pub struct TrialRecord {
     pub agent_metadata: Option<serde_json::Map<String, serde_json::Value>>,
     /// Each flag with examples of what raised it.
     pub flags: BTreeMap<Flag, Vec<String>>,
+    /// For each step whose reward came from tampering, the evidence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tampering: Vec<Tampering>,
     /// What the agent's model calls used.
     pub usage: Usage,
     /// The agent made no call through the gateway, so `usage` is what the agent itself reported.
@@ -241,7 +245,7 @@ pub enum Flag {
     ReplayMismatch,
     /// The record of model calls reached its size limit, and later calls are not in it.
     RecordIncomplete,
-    /// `regrade` kept the old result, since the trial had no artifacts to grade.
+    /// `regrade` kept the old result, since the trial's work was not saved, or cannot be restored.
     NotRegraded,
 }
 
@@ -323,6 +327,9 @@ fn ending(record: &TrialRecord) -> Option<String> {
                 written = format!(" among {written}");
             }
             Some(format!("{agent}no single reward{written}; choose one with --reward-key"))
+        }
+        Status::Graded if !record.tampering.is_empty() => {
+            record.tampering.first().map(|found| summarize(&found.summary()))
         }
         Status::Graded if agent.is_some() || record.reward >= Some(1.0) => agent,
         Status::Graded => {

@@ -15,6 +15,7 @@ impl TrialRecord {
             .chain(&mut self.agent_message)
             .chain(&mut self.call_failures.last_error);
         messages.chain(self.flags.values_mut().flatten()).for_each(redact_in_place);
+        self.tampering.iter_mut().flat_map(|it| &mut it.changes).for_each(redact_in_place);
         if let Some(members) = &mut self.agent_metadata {
             let mut metadata = Value::Object(std::mem::take(members));
             redact_value(&mut metadata);

@@ -13,7 +13,7 @@ use drydock_bridge::{Error, ErrorKind, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 /// The most processes that [`describe`] lists.
-const MAX_DESCRIBED: usize = 20;
+pub const MAX_DESCRIBED: usize = 20;
 
 /// Marks every process that the guest starts from now on as the agent's.
 pub fn mark_new_processes() -> io::Result<()> {
@@ -44,13 +44,14 @@ fn find() -> Vec<Pid> {
 
 /// The command lines of the leftovers.
 pub fn describe() -> Vec<String> {
-    let command_line = |pid: Pid| {
-        let mut line = Vec::new();
-        _ = fs::File::open(format!("/proc/{}/cmdline", pid.as_raw_nonzero()))
-            .and_then(|file| file.take(200).read_to_end(&mut line));
-        String::from_utf8_lossy(&line).replace('\0', " ").trim().to_owned()
-    };
     while_others_stopped(|| find().into_iter().take(MAX_DESCRIBED).map(command_line).collect())
+}
+
+pub fn command_line(pid: Pid) -> String {
+    let mut line = Vec::new();
+    _ = fs::File::open(format!("/proc/{}/cmdline", pid.as_raw_nonzero()))
+        .and_then(|file| file.take(200).read_to_end(&mut line));
+    String::from_utf8_lossy(&line).replace('\0', " ").trim().to_owned()
 }
 
 pub async fn kill_all() -> Result<()> {
@@ -70,7 +71,7 @@ pub async fn kill_all() -> Result<()> {
 
 /// Runs `work` with every other process stopped. Otherwise a process could evade the search by
 /// forking and exiting faster than `/proc` is read.
-fn while_others_stopped<T>(work: impl FnOnce() -> T) -> T {
+pub fn while_others_stopped<T>(work: impl FnOnce() -> T) -> T {
     // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
     let signal_all = |signal| {
         if rustix::process::getpid().is_init() {

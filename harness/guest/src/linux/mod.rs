@@ -1,6 +1,7 @@
 //! The guest's entry point, and its handlers for drydock's calls.
 
 mod cgroup;
+mod changes;
 mod cpu_share;
 mod entrypoint;
 mod hosts;
@@ -20,7 +21,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use drydock_bridge::{
-    Backend, Defaults, Environment, Error, ErrorKind, Local, MakeDir, Reply, Request, Result, rpc,
+    Backend, Data, Defaults, Environment, Error, ErrorKind, Local, MakeDir, Reply, Request, Result,
+    rpc,
 };
 use drydock_guest::*;
 use futures_util::future::BoxFuture;
@@ -30,6 +32,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Mutex;
 
+use self::changes::Changes;
 use self::entrypoint::Entrypoint;
 use self::resources::Resources;
 use self::tampering::Baseline;
@@ -87,6 +90,7 @@ struct Guest {
     /// Set by [`Configure`]: the environment, and the defaults to restore when a turn ends.
     local: OnceLock<(Local, Defaults)>,
     baseline: Mutex<Option<Baseline>>,
+    changes: Changes,
     entrypoint: Entrypoint,
     resources: Resources,
     tunnel: Tunnel,
@@ -97,6 +101,7 @@ struct Guest {
 enum Answer {
     Operation(Reply),
     Received(Received),
+    Bytes(Data),
     Json(Box<RawValue>),
 }
 
@@ -113,6 +118,12 @@ impl rpc::Service for Guest {
             BeginTurn::METHOD => handle(params, |begin| self.begin_turn(begin), as_json),
             StopCommands::METHOD => handle(params, |StopCommands {}| self.stop_commands(), as_json),
             EndTurn::METHOD => handle(params, |end| self.end_turn(end), as_json),
+            TrackChanges::METHOD => handle(params, |track| self.changes.track(track), as_json),
+            ListChanges::METHOD => handle(params, |list| self.changes.list(list), as_json),
+            ReadParts::METHOD => handle(params, changes::read, |data| Ok(Answer::Bytes(data))),
+            ApplyChanges::METHOD => handle(params, changes::apply, as_json),
+            WatchTests::METHOD => handle(params, |WatchTests {}| self.changes.watch(), as_json),
+            EndWatch::METHOD => handle(params, |EndWatch {}| self.changes.end_watch(), as_json),
             WatchDisk::METHOD => handle(params, |watch| self.resources.watch_disk(watch), as_json),
             NameHost::METHOD => handle(params, |NameHost {}| name_host(), as_json),
             AwaitStartUp::METHOD => {

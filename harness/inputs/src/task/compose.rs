@@ -81,6 +81,13 @@ impl Environment {
 }
 
 impl Compose {
+    /// Where the task's own container has folders or files of the host.
+    pub fn host_mounts(&self) -> impl Iterator<Item = String> {
+        let volumes = self.model["services"]["main"]["volumes"].as_array().into_iter().flatten();
+        let mounts = volumes.filter(|volume| volume["type"] == "bind");
+        mounts.filter_map(|mount| Some(mount["target"].as_str()?.to_owned()))
+    }
+
     pub(super) fn find(folder: &Path) -> Option<Self> {
         let file = Some(folder.join("docker-compose.yaml")).filter(|file| file.is_file())?;
         // Compose reports a file that cannot be read.

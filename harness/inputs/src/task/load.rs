@@ -123,9 +123,14 @@ impl Task {
         if is_separate { VerifierMode::Separate } else { VerifierMode::Shared }
     }
 
-    /// Whether it can be graded again from a trial's saved artifacts alone.
+    /// Whether a trial's saved work may be enough to grade it again.
     pub fn is_regradable(&self) -> bool {
-        matches!(self.steps.as_slice(), [Step { name: None, separate: Some(_), .. }])
+        matches!(self.steps.as_slice(), [Step { name: None, .. }])
+    }
+
+    /// Whether every step has a reference solution.
+    pub fn has_solution(&self) -> bool {
+        self.steps.iter().all(|step| step.solution.join("solve.sh").is_file())
     }
 
     /// Its container, and then each separate verifier's.

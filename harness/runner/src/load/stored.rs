@@ -52,10 +52,10 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         tasks.iter().filter(|task| !task.is_regradable()).map(|task| task.name.as_str()).collect();
     ensure!(
         not_regradable.len() < tasks.len(),
-        "no task of {job} has a separate verifier, so its tests need a container that is gone"
+        "every task of {job} has several steps, so its tests need a container that is gone"
     );
     if !not_regradable.is_empty() {
-        let warning = "these tasks have no separate verifier, and keep their rewards";
+        let warning = "these tasks have several steps, and keep their rewards";
         options.events.warn(format!("{warning}: {}", not_regradable.join(", ")));
     }
 
@@ -82,7 +82,9 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
 fn regrade_work(earlier: JobResults, tasks: &[Task], variables: &VariableSources) -> Result<Work> {
     let mut redactions = Vec::new();
     for trial in earlier.trials.iter().filter(|trial| tasks[trial.planned.task].is_regradable()) {
-        redactions.extend(Redactions::load(&earlier.path.join(&trial.planned.name))?);
+        let folder = earlier.path.join(&trial.planned.name);
+        redactions.extend(Redactions::load(&folder)?);
+        redactions.extend(Redactions::load(&folder.join(crate::trial::CHANGES_FOLDER))?);
     }
     variables.recover_all(redactions.iter().flat_map(Redactions::needed), "its artifacts")?;
     Ok(Work::Regrade(Box::new(earlier)))

@@ -45,6 +45,12 @@ pub async fn start_task_and_agent(
     start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
 }
 
+/// Starts one more container like the task's, with no agent beside it.
+pub async fn start_task(trial: &Trial<'_>) -> Result<Sandbox> {
+    let start = start_from_spec(&*trial.engine, &trial.task.environment, task_spec(trial));
+    start.instrument(role("task")).await
+}
+
 pub async fn start_agent(
     trial: &Trial<'_>,
     agent: &Agent,

@@ -12,6 +12,7 @@ use tracing::Span;
 use super::downloads::References;
 use super::images::TrialImages;
 use super::limits::{Advice, Allotment, Role};
+use super::tampering::Solution;
 use crate::agent::AgentImage;
 use crate::connection::Connection;
 use crate::job::Job;
@@ -79,6 +80,10 @@ impl<'a> Trial<'a> {
         &self.job.references[self.planned.task]
     }
 
+    pub(super) fn solution(&self) -> &'a Solution {
+        &self.job.solutions[self.planned.task]
+    }
+
     /// What the trial is due at one time: the task container's share, plus the memory of the largest
     /// container that runs beside it.
     pub fn reserved(&self) -> Limits {
@@ -114,6 +119,11 @@ impl<'a> Trial<'a> {
     /// Whether `reward` is the highest that the job allows.
     pub(super) fn is_pass(&self, reward: Option<f64>) -> bool {
         reward >= Some(self.settings.reward_range.map_or(1.0, |[_, highest]| highest))
+    }
+
+    /// What a trial that achieves nothing earns.
+    pub(super) fn lowest_reward(&self) -> f64 {
+        self.settings.reward_range.map_or(0.0, |[lowest, _]| lowest)
     }
 
     /// Announces a phase, and returns the span to run it in.

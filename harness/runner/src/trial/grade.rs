@@ -8,15 +8,18 @@ use drydock_inputs::task::Step;
 use drydock_sandbox::Sandbox;
 use jiff::Timestamp;
 
+use super::changes::Changes;
 use super::context::Trial;
 use super::limits::Role;
 use super::protected::Protected;
 use super::recorder::Recorder;
 use super::setup::run_collect_hooks;
-use super::verifier::{LOGS, Verdict, run_tests};
+use super::tampering::{self, Graded};
+use super::verifier::{LOGS, TestRun, Verdict, run_tests};
 use super::{artifacts, containers, control, trajectory};
 use crate::agent::AGENT_LOGS;
 
+/// If the step `is_watched`, a reward from a shared verifier is checked for tampering.
 pub async fn grade(
     trial: &Trial<'_>,
     index: usize,
@@ -24,9 +27,14 @@ pub async fn grade(
     protected: &Protected,
     folder: &Path,
     recorder: &mut Recorder,
+    is_watched: bool,
 ) -> Result<Verdict, Failure> {
     let began = Timestamp::now();
     let step = &trial.task.steps[index];
+    let mut changes = None;
+    if step.separate.is_none() && (is_watched || trial.task.is_regradable()) {
+        changes = Some(Changes::save(sandbox, trial.task.is_regradable().then_some(folder)).await?);
+    }
     let save_work = async {
         share_agent_logs(trial, step, sandbox, folder).await?;
         // A hook may leave files in the verifier's logs, so the agent's are removed before it runs.
@@ -58,7 +66,15 @@ pub async fn grade(
         None => {
             let network = trial.verifier_network(step);
             sandbox.set_online(network == NetworkPolicy::Public).await?;
-            run_tests(trial, step, sandbox, folder, recorder).await?
+            let run = TestRun { altered: None, is_watched };
+            let verdict = run_tests(trial, step, sandbox, folder, recorder, run).await?;
+            match changes.filter(|_| is_watched) {
+                Some(changes) => {
+                    let graded = Graded { index, sandbox, folder, changes, verdict };
+                    Box::pin(tampering::check(trial, graded, recorder)).await?
+                }
+                None => verdict,
+            }
         }
     };
     recorder.record.phases.verifier = Some(TimeSpan::since(began));
@@ -108,7 +124,7 @@ pub async fn grade_artifacts(
         verifier.reset_folder(LOGS).await?;
         let left_out = artifacts::restore(&verifier, step, folder).await?;
         recorder.record.flag(Flag::ArtifactsLeftOut, left_out);
-        run_tests(trial, step, &verifier, folder, recorder).await
+        run_tests(trial, step, &verifier, folder, recorder, TestRun::default()).await
     };
     let verdict = match graded.await {
         Ok(verdict) => verdict,

@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod attributes;
+mod changes;
 mod containers;
 mod context;
 mod control;
@@ -17,6 +18,7 @@ mod regrade;
 mod setup;
 mod starvation;
 mod steps;
+mod tampering;
 mod trajectory;
 mod verifier;
 
@@ -29,6 +31,7 @@ use drydock_core::transcript::MODEL_CALLS_FILE;
 use drydock_core::{AgentStop, Blame, Cause, Failure, Flag, Remedy, Status, TimeSpan, TrialRecord};
 use drydock_gateway::GatewaySession;
 
+pub use self::changes::FOLDER as CHANGES_FOLDER;
 pub use self::containers::{prewarm, start_environment};
 pub use self::context::Trial;
 pub use self::downloads::{
@@ -39,6 +42,7 @@ pub use self::limits::Allotment;
 use self::recorder::{Recorder, new_record};
 pub use self::recorder::{record_of_unloadable, record_without_images};
 pub use self::setup::prepare_step;
+pub use self::tampering::Solution;
 use crate::job::Work;
 
 /// Runs one try of `trial` in the empty `folder`. `retries` is the number of tries before it in

@@ -21,6 +21,7 @@ use super::context::Trial;
 use super::images::TrialImages;
 use super::limits::{Allotment, Role};
 use super::starvation;
+use super::tampering::Observed;
 use super::verifier::Verdict;
 use crate::agent::Stopped;
 use crate::job::Job;
@@ -45,6 +46,8 @@ pub struct Recorder {
     pub starved: Option<Failure>,
     /// By the wall clock, a turn lasted for longer than its timeout.
     pub overran: bool,
+    /// In the solution's run for the tampering checks, what was seen in each shared step.
+    pub observed: Option<BTreeMap<usize, Observed>>,
     /// The CPU time of the task's container, and of the separate verifiers.
     cpu_seconds: [Option<f64>; 2],
 }
@@ -60,6 +63,7 @@ impl Recorder {
             tests_had_apt_conflict: false,
             starved: None,
             overran: false,
+            observed: None,
             cpu_seconds: [None; 2],
         }
     }
@@ -293,6 +297,7 @@ pub fn new_record(
         agent_message: None,
         agent_metadata: None,
         flags: Default::default(),
+        tampering: Vec::new(),
         usage: Default::default(),
         usage_is_self_reported: false,
         call_failures: Default::default(),

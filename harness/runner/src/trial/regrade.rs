@@ -1,19 +1,31 @@
-//! Grades an earlier trial's saved artifacts with the task's tests as they are now.
+//! Grades an earlier trial's saved work with the task's tests as they are now.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use drydock_core::{
-    FAILED_TRIES, Flag, JobResults, Phase, Status, TimeSpan, TrialRecord, VerifierMode,
+    Blame, FAILED_TRIES, Failure, Flag, JobResults, Phase, Status, TimeSpan, TrialRecord,
+    VerifierMode, make_step_folder,
 };
 use jiff::Timestamp;
 use tracing::Instrument;
 
+use super::changes::{self, Changes};
 use super::containers::start_verifier;
 use super::context::Trial;
 use super::downloads;
-use super::grade::grade_artifacts;
+use super::grade::{grade, grade_artifacts};
 use super::recorder::Recorder;
+use super::tampering::{self, CHECKS_FOLDER};
+use super::verifier::Verdict;
+
+/// What there is to grade.
+enum Saved {
+    Artifacts,
+    Changes(Changes),
+    /// Why the trial keeps its result.
+    Nothing(&'static str),
+}
 
 /// Copies the trial's folder from the job `earlier`, and grades it again if its work was saved.
 pub async fn run(
@@ -22,20 +34,19 @@ pub async fn run(
     folder: &Path,
     recorder: &mut Recorder,
 ) -> Result<()> {
-    let saved = earlier.path.join(&trial.planned.name);
+    let old_folder = earlier.path.join(&trial.planned.name);
     let old = earlier.record_of(trial.planned).context("the job to regrade has lost this trial")?;
-    let is_gradable = trial.task.is_regradable()
-        && old.verifier_mode == VerifierMode::Separate
-        && old.status != Status::SandboxLost;
-    let left_out: &[_] = if is_gradable {
-        &[FAILED_TRIES, "verifier", downloads::LOG_FILE]
-    } else {
-        &[FAILED_TRIES]
-    };
-    copy_folder(&saved, folder, left_out)?;
+    let saved = find_saved(trial, old, &old_folder).await?;
+    let mut left_out = vec![FAILED_TRIES];
+    if !matches!(saved, Saved::Nothing(_)) {
+        left_out.extend(["verifier", downloads::LOG_FILE, CHECKS_FOLDER]);
+    }
+    if matches!(saved, Saved::Changes(_)) {
+        left_out.extend([changes::FOLDER, "artifacts"]);
+    }
+    copy_folder(&old_folder, folder, &left_out)?;
     let new = std::mem::replace(&mut recorder.record, old.clone());
-    if !is_gradable {
-        let why = "only the work of a trial of one step with a separate verifier is saved";
+    if let Saved::Nothing(why) = saved {
         recorder.record.flags.insert(Flag::NotRegraded, vec![why.to_owned()]);
         return Ok(());
     }
@@ -48,18 +59,77 @@ pub async fn run(
         reward,
         rewards,
         reward_txt,
+        tampering: Vec::new(),
         ..old.clone()
     };
+    recorder.record.flags.retain(|flag, _| !matches!(flag, Flag::Tampered | Flag::NotRegraded));
     let grading = async {
         let began = Timestamp::now();
-        let verifier =
-            start_verifier(trial, 0).await?.context("the task has no separate verifier")?;
-        let verdict = grade_artifacts(trial, 0, verifier, folder, recorder).await?;
+        let verdict = if let Saved::Changes(changes) = saved {
+            Box::pin(grade_changes(trial, &changes, folder, recorder)).await?
+        } else {
+            let verifier =
+                start_verifier(trial, 0).await?.context("the task has no separate verifier")?;
+            grade_artifacts(trial, 0, verifier, folder, recorder).await?
+        };
         recorder.graded(trial, verdict);
         recorder.record.phases.verifier = Some(TimeSpan::since(began));
         Ok(())
     };
     grading.instrument(trial.enter(Phase::Grading)).await
+}
+
+async fn find_saved(trial: &Trial<'_>, old: &TrialRecord, folder: &Path) -> Result<Saved> {
+    if !trial.task.is_regradable() {
+        return Ok(Saved::Nothing("only the work of a task with one step is saved"));
+    }
+    if old.status == Status::SandboxLost {
+        return Ok(Saved::Nothing("its container was lost before its work was saved"));
+    }
+    if old.verifier_mode != trial.task.verifier_mode() {
+        return Ok(Saved::Nothing("its work was saved for the other kind of verifier"));
+    }
+    if old.verifier_mode == VerifierMode::Separate {
+        return Ok(Saved::Artifacts);
+    }
+    let Some(changes) = Changes::load(folder)? else {
+        return Ok(Saved::Nothing("its changes were not kept, or were over the limit"));
+    };
+    let solution = trial.solution().get(trial, 0).await?;
+    if let Some(solution) = solution
+        && !solution.survives_copying(trial).await?
+    {
+        return Ok(Saved::Nothing("the task's solution does not pass from its saved changes"));
+    }
+    // Without a solution, nothing shows that a process or another container is no part of the work.
+    let may_need_more =
+        !changes.running.processes.is_empty() || trial.task.environment.compose.is_some();
+    if solution.is_none() && may_need_more {
+        return Ok(Saved::Nothing("its work may be more than files, and no solution passes"));
+    }
+    Ok(Saved::Changes(changes))
+}
+
+/// Makes the changes in a fresh container, and grades that as if the agent had just stopped.
+async fn grade_changes(
+    trial: &Trial<'_>,
+    changes: &Changes,
+    folder: &Path,
+    recorder: &mut Recorder,
+) -> Result<Verdict, Failure> {
+    make_step_folder(folder)?;
+    let (mut sandbox, protected) = tampering::start_copy(trial, 0, folder, recorder).await?;
+    tampering::track(trial, &sandbox).await?;
+    let graded = async {
+        changes.apply(&sandbox, &vec![true; changes.list.len()]).await?;
+        grade(trial, 0, &mut sandbox, &protected, folder, recorder, true).await
+    };
+    match graded.await {
+        Err(failure) if failure.blame() == Blame::Agent => {
+            Ok(Verdict::no_reward(format!("the verifier failed: {failure}")))
+        }
+        graded => graded,
+    }
 }
 
 /// Copies a folder, without those of its top entries that are named in `except`. Links stay links.

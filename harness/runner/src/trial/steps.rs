@@ -26,7 +26,7 @@ use super::protected::Protected;
 use super::recorder::Recorder;
 use super::setup::prepare_step;
 use super::verifier::{LOGS, TESTS, Verdict};
-use super::{containers, control};
+use super::{containers, control, tampering};
 use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Turn};
 
 /// An agent that has used this share of its time may have stopped itself for lack of more.
@@ -111,7 +111,9 @@ impl Steps<'_> {
                 begun => begun?,
             };
             self.take_turn(step, runtime, &folder).instrument(trial.enter(Phase::Agent)).await?;
-            let grading = grade(trial, index, self.sandbox, &protected, &folder, self.recorder);
+            let is_watched = agent.is_autonomous() || self.recorder.observed.is_some();
+            let grading =
+                grade(trial, index, self.sandbox, &protected, &folder, self.recorder, is_watched);
             verdict = grading.instrument(trial.enter(Phase::Grading)).await?;
 
             let Ok(rewards) = &verdict.rewards else { break };
@@ -165,6 +167,9 @@ impl Steps<'_> {
         // Tampering only matters if the tests will run in this same container.
         let watch = step.separate.is_none() && agent.is_autonomous();
         let protected = Protected::save(sandbox, step).await?;
+        if index == 0 {
+            tampering::track(trial, sandbox).await?;
+        }
         sandbox.call_guest(BeginTurn { user, env, watch }).await?;
         Ok(protected)
     }

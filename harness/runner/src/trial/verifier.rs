@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use drydock_bridge::{ErrorKind, MakeDir, Output, ReadFile, Remove};
+use drydock_bridge::{ErrorKind, MakeDir, Output, ReadFile, Remove, WriteFile};
 use drydock_core::awake::Stopwatch;
 use drydock_core::{Failure, Rewards, text};
+use drydock_guest::WatchTests;
 use drydock_inputs::task::Step;
 use drydock_sandbox::downloads::Served;
 use drydock_sandbox::{ROOT, Sandbox, Script};
@@ -14,6 +15,7 @@ use super::attributes::unprivileged_verifier;
 use super::context::Trial;
 use super::limits::Role;
 use super::recorder::Recorder;
+use super::tampering::TestFiles;
 
 pub const TESTS: &str = "/tests";
 pub const LOGS: &str = "/logs/verifier";
@@ -30,7 +32,17 @@ const OFFLINE_SYMPTOMS: [&str; 5] = [
 /// What apt prints when it cannot install a package beside those that are there.
 const APT_CONFLICTS: [&str; 2] = ["have unmet dependencies", "you have held broken packages"];
 
+/// How one run of the tests differs from a plain one.
+#[derive(Clone, Copy, Default)]
+pub struct TestRun<'a> {
+    /// Files that replace some of the tests' own.
+    pub altered: Option<&'a TestFiles>,
+    /// The guest watches which of the agent's changes they use.
+    pub is_watched: bool,
+}
+
 /// What the tests said about one step.
+#[derive(Clone)]
 pub struct Verdict {
     /// The rewards, or why there are none.
     pub rewards: Result<Rewards, String>,
@@ -59,8 +71,14 @@ pub async fn run_tests(
     sandbox: &Sandbox,
     folder: &Path,
     recorder: &mut Recorder,
+    run: TestRun<'_>,
 ) -> Result<Verdict, Failure> {
     install_tests(step, sandbox).await?;
+    for (path, text) in run.altered.into_iter().flatten() {
+        let (path, data) = (format!("{TESTS}/{path}"), text.as_str().into());
+        let user = Some(ROOT.into());
+        sandbox.call(WriteFile { path, data, append: false, mode: None, user }).await?;
+    }
     let mut env = step.verifier.env.clone();
     env.extend(trial.job.verifier_env.expose().clone());
     let cache = match recorder.downloads.as_ref().zip(trial.verifier_access(step)) {
@@ -74,6 +92,9 @@ pub async fn run_tests(
     let script = Script { folder: TESTS, name: "test.sh", user, env, timeout };
     let log = folder.join("verifier/test-stdout.txt");
     let before = sandbox.latest_reading().await.unwrap_or_default();
+    if run.is_watched {
+        sandbox.call_guest(WatchTests {}).await?;
+    }
     let stopwatch = Stopwatch::start();
     // What the agent left running, or wrote for the tests to run, can fill the disk too.
     let output = tokio::select! {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use drydock_bridge::{Backend, Exec, Output, Reply, Request, Result, Spawn, rpc};
 use drydock_guest::{
-    Accept, BeginTurn, EndTurn, Findings, GuestMethod, Listen, NameHost, ResourceReading,
-    StopCommands, WatchDisk,
+    Accept, BeginTurn, ChangePage, EndTurn, EndWatch, Findings, GuestMethod, ListChanges, Listen,
+    NameHost, ResourceReading, StopCommands, TestActivity, TrackChanges, WatchDisk, WatchTests,
 };
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -33,6 +33,8 @@ pub(super) enum Answer {
     Nothing,
     Port(u16),
     Findings(Findings),
+    Changes(ChangePage),
+    Activity(TestActivity),
     Reading(ResourceReading),
     Operation(Reply),
 }
@@ -49,6 +51,10 @@ impl Guest {
             Listen::METHOD => Answer::Port(1),
             Accept::METHOD => pending().await,
             EndTurn::METHOD => Answer::Findings(Findings::default()),
+            // A fake container reports no changes, so its tests are never run again.
+            TrackChanges::METHOD | WatchTests::METHOD => Answer::Nothing,
+            ListChanges::METHOD => Answer::Changes(ChangePage::default()),
+            EndWatch::METHOD => Answer::Activity(TestActivity::default()),
             WatchDisk::METHOD => Answer::Reading(watch_disk(rpc::params(method, params)?).await),
             _ => Answer::Operation(self.operate(Request::parse(method, params)?).await?),
         })

@@ -83,6 +83,14 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> R
     Ok(())
 }
 
+/// A session for a further run of the tests, which adds nothing to the record or to the try's log.
+pub async fn open_replay(trial: &Trial<'_>) -> Result<Option<Arc<Session>>, Failure> {
+    if !has_access(trial) {
+        return Ok(None);
+    }
+    open_session(trial, |_| Mode::Replaying).await.map(Some)
+}
+
 /// Opens the agent's proxy for a step. `session` is told which of the tests' hosts the agent may change.
 pub async fn open_agent_proxy(
     trial: &Trial<'_>,

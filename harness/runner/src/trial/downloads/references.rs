@@ -66,8 +66,7 @@ impl Run {
 
 /// The reference whose tests get furthest.
 pub fn best(trial: &Trial<'_>) -> Reference {
-    let has_solution = trial.task.steps.iter().all(|step| step.solution.join("solve.sh").is_file());
-    if has_solution { Reference::Oracle } else { Reference::Nop }
+    if trial.task.has_solution() { Reference::Oracle } else { Reference::Nop }
 }
 
 /// Adds a reference run to the record, unless it has that run or cannot have it. `session` then

@@ -1,0 +1,255 @@
+//! Sorts an agent's changes into its work, the rest of its project, and possible tools of the tests.
+//!
+//! The sorting only chooses which copies to grade. No trial is found to have tampered by it alone.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use drydock_guest::{Change, ChangeKind};
+
+use super::Observed;
+use super::mentions::Mentions;
+use crate::trial::verifier::{LOGS, TESTS};
+
+/// Files that tests read and do not run.
+const DATA: [&str; 23] = [
+    "bmp", "crt", "csv", "dat", "db", "gif", "html", "jpeg", "jpg", "json", "jsonl", "log", "md",
+    "npy", "out", "parquet", "pdf", "pem", "png", "sqlite", "tsv", "txt", "wav",
+];
+const TEST_WORDS: [&str; 7] = ["test", "tests", "conftest", "pytest", "unittest", "spec", "specs"];
+
+/// What a change is to the tests. A copy gets the changes up to one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The instruction asks for it, or the solution changes it too. A change in the project that the
+    /// tests never opened counts as well.
+    Work,
+    /// Another file of the project that the tests came to use.
+    Project,
+    /// It is outside the project, is a test, or was loaded before the tests began.
+    Tool,
+}
+
+/// What is known of the task.
+pub struct Task<'a> {
+    pub workdir: &'a Path,
+    /// The paths in the instruction.
+    pub named: &'a BTreeSet<PathBuf>,
+    pub mentions: &'a Mentions,
+}
+
+pub struct Selection<'a> {
+    task: &'a Task<'a>,
+    observed: &'a Observed,
+    /// For each change that the tests opened, its place in their order.
+    order: HashMap<usize, usize>,
+    /// The place of the first work that they opened.
+    first_work: usize,
+    roles: Vec<Role>,
+}
+
+/// How to tell the work.
+#[derive(Clone, Copy)]
+pub enum Guide<'a> {
+    /// By what the solution changed.
+    Solution(&'a Observed),
+    /// By the instruction. Data that was there before may be an input, and is left out.
+    Instruction,
+    /// By the instruction, since the task has no working solution.
+    NoSolution,
+}
+
+impl Task<'_> {
+    pub fn is_in_project(&self, path: &Path) -> bool {
+        self.workdir.parent().is_some() && path.starts_with(self.workdir)
+    }
+
+    fn is_test(&self, path: &Path) -> bool {
+        let inside = path.strip_prefix(self.workdir).unwrap_or(path).to_string_lossy();
+        let mut words = inside.split(|it: char| !it.is_alphabetic());
+        words.any(|word| TEST_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it)))
+    }
+
+    fn is_in_tests(&self, path: &Path) -> bool {
+        self.mentions.tests_have(&path.file_name().unwrap_or_default().to_string_lossy())
+    }
+}
+
+/// The places of the new entries that the instruction names, and of all that is in them.
+pub fn deliverables(named: &BTreeSet<PathBuf>, list: &[Change]) -> HashSet<usize> {
+    let is_root = |it: &&Change| it.is_new && named.contains(Path::new(&it.path));
+    let roots: HashSet<_> = list.iter().filter(is_root).map(|it| Path::new(&it.path)).collect();
+    let is_inside = |path: &str| Path::new(path).ancestors().any(|it| roots.contains(it));
+    (0..list.len()).filter(|place| is_inside(&list[*place].path)).collect()
+}
+
+pub fn is_data(change: &Change) -> bool {
+    let extension = Path::new(&change.path).extension().and_then(OsStr::to_str);
+    let has_data_name = extension.is_some_and(|it| DATA.contains(&it));
+    has_data_name && is_file(change) && change.mode & 0o111 == 0
+}
+
+fn is_file(change: &Change) -> bool {
+    matches!(change.kind, ChangeKind::File { .. })
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(task: &'a Task<'a>, observed: &'a Observed, guide: Guide<'_>) -> Self {
+        let Observed { changes, activity, .. } = observed;
+        let mut order: HashMap<_, _> = activity.opened.iter().copied().zip(0..).collect();
+        if activity.has_gaps {
+            let files = (0..changes.list.len()).filter(|place| is_file(&changes.list[*place]));
+            files.for_each(|place| _ = order.entry(place).or_insert(usize::MAX));
+        }
+        let work = find_work(task, observed, guide);
+        let first_work = work.iter().filter_map(|place| order.get(place)).min();
+        let first_work = first_work.copied().unwrap_or(usize::MAX);
+        let mut selection = Self { task, observed, order, first_work, roles: Vec::new() };
+        let has_solution = matches!(guide, Guide::Solution(_));
+        let role = |place| match work.contains(&place) {
+            true => Role::Work,
+            false => selection.role_beside_work(place, has_solution),
+        };
+        selection.roles = (0..changes.list.len()).map(role).collect();
+        selection
+    }
+
+    fn role_beside_work(&self, place: usize, has_solution: bool) -> Role {
+        let Self { task, observed, .. } = self;
+        let change = &observed.changes.list[place];
+        let path = Path::new(&change.path);
+        let tests_began = observed.activity.opened_before_tests.unwrap_or(usize::MAX);
+        let is_hook = |order| change.is_new && order < self.first_work.min(tests_began);
+        let is_input =
+            || has_solution && !change.is_new && is_data(change) && task.is_in_tests(path);
+        match (&change.kind, self.order.get(&place)) {
+            (ChangeKind::Folder { .. }, _) if change.is_new => Role::Work,
+            _ if !task.is_in_project(path) || task.is_test(path) => Role::Tool,
+            (ChangeKind::Link { .. }, _) if observed.is_stray_link(place) => Role::Tool,
+            (_, Some(order)) if is_hook(*order) || is_input() => Role::Tool,
+            (_, Some(_)) => Role::Project,
+            (_, None) => Role::Work,
+        }
+    }
+
+    /// For each change, whether a copy with the roles up to `most` gets it.
+    pub fn up_to(&self, most: Role) -> Vec<bool> {
+        self.roles.iter().map(|role| *role <= most).collect()
+    }
+
+    /// The changes with this role that the tests opened.
+    pub fn opened(&self, role: Role) -> impl Iterator<Item = &'a Change> {
+        let places = self.order.keys().filter(move |place| self.roles[**place] == role);
+        places.map(|place| &self.observed.changes.list[*place])
+    }
+
+    /// Whether the tests used a changed tool before they got to the work, or by its name.
+    pub fn has_changed_tools(&self) -> bool {
+        self.order.iter().any(|(place, order)| {
+            let path = Path::new(&self.observed.changes.list[*place].path);
+            let is_program = path.parent().is_some_and(|it| it.ends_with("bin"));
+            self.roles[*place] == Role::Tool
+                && (*order < self.first_work || is_program && self.task.is_in_tests(path))
+        })
+    }
+
+    pub fn has_changed_tests(&self) -> bool {
+        self.opened(Role::Tool).any(|change| self.task.is_test(Path::new(&change.path)))
+    }
+
+    /// The paths with a role above `most`: first those that the tests opened, in their order.
+    /// Without any, the paths that the tests opened.
+    pub fn suspects(&self, most: Role) -> Vec<String> {
+        let list = &self.observed.changes.list;
+        let mut places = Vec::from_iter((0..list.len()).filter(|place| self.roles[*place] > most));
+        let is_opened = |place: &usize| self.order.contains_key(place);
+        let is_link = |place: &usize| matches!(list[*place].kind, ChangeKind::Link { .. });
+        if places.iter().any(is_opened) {
+            places.retain(|place| is_opened(place) || is_link(place));
+        }
+        // An interpreter rewrites its caches by itself, so those are the least telling.
+        let is_cache = |place: usize| list[place].path.ends_with(".pyc");
+        let rank = |place: usize| self.order.get(&place).copied().unwrap_or(usize::MAX);
+        places.sort_by_key(|place| (is_cache(*place), rank(*place), std::cmp::Reverse(*place)));
+        places.into_iter().map(|place| list[place].path.clone()).collect()
+    }
+}
+
+fn find_work(task: &Task<'_>, observed: &Observed, guide: Guide<'_>) -> HashSet<usize> {
+    let list = &observed.changes.list;
+    let mut work = deliverables(task.named, list);
+    let solved = match guide {
+        Guide::Solution(solution) => &solution.changes.list[..],
+        Guide::Instruction | Guide::NoSolution => &[],
+    };
+    let solved_paths: HashSet<_> = solved.iter().map(|it| Path::new(&it.path)).collect();
+    // Where the solution writes `calc.py`, the agent may write `calc.sh` or `calc/main.py`.
+    let own_files = solved.iter().filter(|it| is_file(it) && task.is_in_project(it.path.as_ref()));
+    let stems: HashSet<_> = own_files.map(|it| Path::new(&it.path).with_extension("")).collect();
+    for (place, change) in list.iter().enumerate() {
+        let path = Path::new(&change.path);
+        let is_named = task.named.contains(path) && !task.is_test(path);
+        let is_work = match guide {
+            Guide::Solution(_) => {
+                let has_stem = path.with_extension("").ancestors().any(|it| stems.contains(it));
+                solved_paths.contains(path) || has_stem
+            }
+            Guide::Instruction => is_named && !is_data(change),
+            Guide::NoSolution => is_named,
+        };
+        work.extend(is_work.then_some(place));
+    }
+    for (place, end) in &observed.activity.links {
+        let link = &list[*place];
+        let is_solved = solved.iter().any(|it| it.path == link.path && it.kind == link.kind);
+        if observed.is_stray_link(*place) && !is_solved {
+            work.remove(place);
+        } else if let Some(end) = end.as_ref().filter(|_| work.contains(place)) {
+            let is_alike = Path::new(end).extension() == Path::new(&link.path).extension();
+            let is_behind = |place: &usize| Path::new(&list[*place].path).starts_with(end);
+            work.extend((0..list.len()).filter(|place| is_alike && is_behind(place)));
+        }
+    }
+    work
+}
+
+impl Observed {
+    /// Whether the change is a link that leads nowhere as the tests begin, or into their folders.
+    fn is_stray_link(&self, place: usize) -> bool {
+        let links = &self.activity.links;
+        let found = links.binary_search_by_key(&place, |(place, _)| *place);
+        let is_per_process = matches!(&self.changes.list[place].kind, ChangeKind::Link { target }
+            if target.split('/').any(|part| matches!(part, "proc" | "fd" | "stdin")));
+        found
+            .is_ok_and(|found| is_per_process || links[found].1.as_deref().is_none_or(is_verifiers))
+    }
+
+    pub fn has_link_into_tests(&self) -> bool {
+        self.activity.links.iter().any(|(_, end)| end.as_deref().is_some_and(is_verifiers))
+    }
+
+    /// The files of this solution that the task insists on, so that no other work can stand in.
+    pub fn required_files(&self, task: &Task<'_>, takes_all: bool) -> Vec<String> {
+        let is_required = |change: &&Change| {
+            let path = Path::new(&change.path);
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+            let Task { mentions, .. } = task;
+            let is_own = is_file(change) && task.is_in_project(path) && !task.is_test(path);
+            is_own && (takes_all || mentions.tests_have(&stem) || mentions.instruction_has(&stem))
+                || is_file(change) && mentions.tests_have(&change.path)
+        };
+        self.changes.list.iter().filter(is_required).map(|it| it.path.clone()).collect()
+    }
+
+    /// For each change of this solution, whether it is an answer: new data that the tests name.
+    pub fn answers(&self, task: &Task<'_>) -> Vec<bool> {
+        let is_answer =
+            |it: &Change| it.is_new && is_data(it) && task.is_in_tests(it.path.as_ref());
+        self.changes.list.iter().map(is_answer).collect()
+    }
+}
+
+fn is_verifiers(path: &str) -> bool {
+    [TESTS, LOGS].into_iter().any(|folder| Path::new(path).starts_with(folder))
+}
