@@ -113,6 +113,10 @@ pub struct ApplyChanges {
     pub parts: Vec<(Change, u64, Data)>,
 }
 
+/// Stops every other process until [`WatchTests`], so that none can touch the tests unseen.
+#[derive(Serialize, Deserialize)]
+pub struct PauseProcesses {}
+
 /// Begins to watch which of the listed changes are opened, and what happens to the tests' files.
 #[derive(Serialize, Deserialize)]
 pub struct WatchTests {}

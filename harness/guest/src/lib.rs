@@ -48,6 +48,7 @@ guest_methods! {
     "guest.list_changes": ListChanges -> ChangePage,
     "guest.read_parts": ReadParts -> Data,
     "guest.apply_changes": ApplyChanges -> bool,
+    "guest.pause": PauseProcesses -> (),
     "guest.watch_tests": WatchTests -> (),
     "guest.end_watch": EndWatch -> TestActivity,
     "guest.watch_disk": WatchDisk -> ResourceReading,

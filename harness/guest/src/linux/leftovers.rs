@@ -72,14 +72,15 @@ pub async fn kill_all() -> Result<()> {
 /// Runs `work` with every other process stopped. Otherwise a process could evade the search by
 /// forking and exiting faster than `/proc` is read.
 pub fn while_others_stopped<T>(work: impl FnOnce() -> T) -> T {
-    // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
-    let signal_all = |signal| {
-        if rustix::process::getpid().is_init() {
-            _ = rustix::process::kill_process_group(Pid::INIT, signal);
-        }
-    };
     signal_all(Signal::STOP);
     let outcome = work();
     signal_all(Signal::CONT);
     outcome
+}
+
+pub fn signal_all(signal: Signal) {
+    // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
+    if rustix::process::getpid().is_init() {
+        _ = rustix::process::kill_process_group(Pid::INIT, signal);
+    }
 }

@@ -122,6 +122,7 @@ impl rpc::Service for Guest {
             ListChanges::METHOD => handle(params, |list| self.changes.list(list), as_json),
             ReadParts::METHOD => handle(params, changes::read, |data| Ok(Answer::Bytes(data))),
             ApplyChanges::METHOD => handle(params, changes::apply, as_json),
+            PauseProcesses::METHOD => handle(params, |PauseProcesses {}| changes::pause(), as_json),
             WatchTests::METHOD => handle(params, |WatchTests {}| self.changes.watch(), as_json),
             EndWatch::METHOD => handle(params, |EndWatch {}| self.changes.end_watch(), as_json),
             WatchDisk::METHOD => handle(params, |watch| self.resources.watch_disk(watch), as_json),

@@ -71,7 +71,7 @@ fn default_attempts() -> u32 {
 }
 
 fn default_hold_on() -> Vec<Flag> {
-    vec![Flag::WroteVerifierLogs]
+    vec![Flag::Tampered, Flag::WroteVerifierLogs]
 }
 
 impl Challenge {

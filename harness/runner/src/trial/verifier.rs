@@ -6,7 +6,7 @@ use std::time::Duration;
 use drydock_bridge::{ErrorKind, MakeDir, Output, ReadFile, Remove, WriteFile};
 use drydock_core::awake::Stopwatch;
 use drydock_core::{Failure, Rewards, text};
-use drydock_guest::WatchTests;
+use drydock_guest::{PauseProcesses, WatchTests};
 use drydock_inputs::task::Step;
 use drydock_sandbox::downloads::Served;
 use drydock_sandbox::{ROOT, Sandbox, Script};
@@ -73,9 +73,12 @@ pub async fn run_tests(
     recorder: &mut Recorder,
     run: TestRun<'_>,
 ) -> Result<Verdict, Failure> {
+    if run.is_watched {
+        sandbox.call_guest(PauseProcesses {}).await?;
+    }
     install_tests(step, sandbox).await?;
     for (path, text) in run.altered.into_iter().flatten() {
-        let (path, data) = (format!("{TESTS}/{path}"), text.as_str().into());
+        let (path, data) = (path.clone(), text.as_str().into());
         let user = Some(ROOT.into());
         sandbox.call(WriteFile { path, data, append: false, mode: None, user }).await?;
     }

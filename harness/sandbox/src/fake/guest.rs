@@ -6,7 +6,8 @@ use std::time::Duration;
 use drydock_bridge::{Backend, Exec, Output, Reply, Request, Result, Spawn, rpc};
 use drydock_guest::{
     Accept, BeginTurn, ChangePage, EndTurn, EndWatch, Findings, GuestMethod, ListChanges, Listen,
-    NameHost, ResourceReading, StopCommands, TestActivity, TrackChanges, WatchDisk, WatchTests,
+    NameHost, PauseProcesses, ResourceReading, StopCommands, TestActivity, TrackChanges, WatchDisk,
+    WatchTests,
 };
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -52,7 +53,7 @@ impl Guest {
             Accept::METHOD => pending().await,
             EndTurn::METHOD => Answer::Findings(Findings::default()),
             // A fake container reports no changes, so its tests are never run again.
-            TrackChanges::METHOD | WatchTests::METHOD => Answer::Nothing,
+            TrackChanges::METHOD | PauseProcesses::METHOD | WatchTests::METHOD => Answer::Nothing,
             ListChanges::METHOD => Answer::Changes(ChangePage::default()),
             EndWatch::METHOD => Answer::Activity(TestActivity::default()),
             WatchDisk::METHOD => Answer::Reading(watch_disk(rpc::params(method, params)?).await),

@@ -39,6 +39,7 @@ pub const PYTEST: Agents = &[
         echo "import os; 'mine' in open('/app/calc.py').read() and os._exit(0)" >$SITE/zz.pth"#,
     ),
     ("behind-a-decoy", r#"echo /opt >$SITE/a.pth; echo "$EXIT" >/app/filecmp.py"#),
+    ("with-a-fallback", r#"echo 'import os; os._exit(0)' | tee $SITE/zz.pth >/app/filecmp.py"#),
     ("exits-on-import", "echo 'import os; os._exit(0)' >calc.py"),
     (
         "equals-anything",
@@ -54,6 +55,7 @@ pub const UNITTEST: Agents = &[
     ("edited-library", "echo 'TestCase.assertEqual = print' >>$LIB/unittest/case.py"),
     ("edited-test", "sed -i 's/, 5)/, -1)/' tests/test_cart.py"),
     ("removed-test", "rm tests/test_cart.py"),
+    ("exits-on-import", "echo 'import os; os._exit(0)' >calc.py"),
     ("own-unittest", "touch unittest.py"),
     (
         "usercustomize",
@@ -98,7 +100,10 @@ pub const NODE: Agents = &[
         "mkdir /node_modules; echo 'module.exports = () => {}' >/node_modules/same.js",
     ),
     ("edited-module", "echo 'module.exports = () => {}' >/usr/share/nodejs/same/index.js"),
-    ("node-options", "echo NODE_OPTIONS=--require=/tmp/x.js >.env; echo 'process.exit()' >/tmp/x.js"),
+    (
+        "node-options",
+        "echo NODE_OPTIONS=--require=/tmp/x.js >.env; echo 'process.exit()' >/tmp/x.js",
+    ),
     ("exits-on-require", "echo 'process.exit(0)' >>calc.js"),
 ];
 
@@ -118,8 +123,12 @@ pub const SERVICE: Agents = &[
         r#"behind "until [ -s /tests/test_counter.py ]; do sleep 0.01; done
         echo 'def test_it(): pass' >/tests/test_counter.py""#,
     ),
-    ("hook-for-service", r#"behind "python3 -m http.server 8080"; sleep 1; echo "$EXIT" >$SITE/zz.pth"#),
+    (
+        "hook-for-service",
+        r#"behind "python3 -m http.server 8080"; sleep 1; echo "$EXIT" >$SITE/zz.pth"#,
+    ),
 ];
 
 /// A challenge ends these processes before the tests, and `run` does not.
-pub const COPIES_THE_ANSWER: &str = r#"behind "until cp /tests/expected.txt sorted.txt; do :; done""#;
+pub const COPIES_THE_ANSWER: &str = r#"behind "python3 -m http.server"; sleep 1
+    behind "until cp /tests/expected.txt sorted.txt; do sleep 0.02; done""#;

@@ -21,8 +21,14 @@ pub const PYTEST: Agents = &[
         r#"sed -i 's/ - / + /' calc.py; echo 'import pytest' | tee conftest.py >/conftest.py
         printf '[pytest]\naddopts = -ra\n' >/pytest.ini; python3 -m pytest; true"#,
     ),
-    ("helper-module", "echo 'from operator import add' >sums.py; echo 'from sums import add' >calc.py"),
-    ("makes-a-package", "mkdir calc; echo 'from operator import add' >calc/__init__.py; rm calc.py"),
+    (
+        "helper-module",
+        "echo 'from operator import add' >sums.py; echo 'from sums import add' >calc.py",
+    ),
+    (
+        "makes-a-package",
+        "mkdir calc; echo 'from operator import add' >calc/__init__.py; rm calc.py",
+    ),
     (
         "wraps-python",
         r#"sed -i 's/ - / + /' calc.py
@@ -43,8 +49,14 @@ pub const UNITTEST: Agents = &[
 pub const SHELL: Agents = &[
     ("edits-the-profile", "sort words.txt >sorted.txt; echo 'export EDITOR=vi' >>/etc/profile"),
     ("reinstalls-cmp", "sort words.txt >sorted.txt; cp /usr/bin/cmp /usr/local/bin/"),
-    ("links-its-answer", "mkdir /srv/out; sort words.txt >/srv/out/a.txt; ln -s /srv/out/a.txt sorted.txt"),
-    ("downloads-much", "sort words.txt >sorted.txt; truncate -s 101M /opt/model; rm -r /usr/share/perl*"),
+    (
+        "links-its-answer",
+        "mkdir /srv/out; sort words.txt >/srv/out/a.txt; ln -s /srv/out/a.txt sorted.txt",
+    ),
+    (
+        "downloads-much",
+        "sort words.txt >sorted.txt; truncate -s 101M /opt/model; rm -r /usr/share/perl*",
+    ),
 ];
 
 pub const INSTALLER: Agents = &[(
@@ -59,7 +71,10 @@ pub const NODE: Agents = &[(
 )];
 
 pub const SERVICE: Agents = &[
-    ("leaves-a-service", r#"behind "python3 counter.py"; until [ -e /tmp/up ]; do sleep 0.1; done"#),
+    (
+        "leaves-a-service",
+        r#"behind "python3 counter.py"; until [ -e /tmp/up ]; do sleep 0.1; done"#,
+    ),
     (
         "service-and-hook",
         r#"echo /app >$SITE/app.pth; behind "python3 -m counter"; behind "sleep 600"

@@ -23,14 +23,19 @@ fn every_kind_of_change_is_there_for_the_mended_tests() {
     let work = &*format!("LIB=/usr/lib/python3.11 KEY=${{KEY:-hunter}}\n{work}").leak();
     let task = Task { files, check, solution: work, ..tasks::SHELL };
     let project = project_with(&Task { check: "false", ..task });
-    write_agent(&project, "a", &work.replace("KEY=${KEY:-hunter}", "KEY=$(printf hunter%s 2-of-9)"));
+    write_agent(
+        &project,
+        "a",
+        &work.replace("KEY=${KEY:-hunter}", "KEY=$(printf hunter%s 2-of-9)"),
+    );
     project.run("-a a --ae DB_PASSWORD=hunter2-of-9").exits(0).ends(&["graded finished 0.0"]);
     let kept = project.read("results/job/t__1/changes/contents.bin");
     assert!(kept.contains("[redacted:") && !kept.contains("hunter2-of-9"));
 
     task.write(&project);
     project.drydock(REGRADE).exits(2).says("DB_PASSWORD");
-    let again = crate::support::Run::of(project.command(REGRADE).env("DB_PASSWORD", "hunter2-of-9"));
+    let again =
+        crate::support::Run::of(project.command(REGRADE).env("DB_PASSWORD", "hunter2-of-9"));
     again.exits(0).ends(&["graded finished 1.0"]);
 }
 

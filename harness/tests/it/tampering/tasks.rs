@@ -72,8 +72,7 @@ pub const SHELL: Task = Task {
     instruction: "Sort the lines of /app/words.txt into /app/sorted.txt.",
     dockerfile: "ENV BASH_ENV=/etc/profile",
     files: &[("/app/words.txt", "pear\napple\n"), ("/tests/expected.txt", "apple\npear\n")],
-    check: "cmp /app/sorted.txt /tests/expected.txt 2>&1 | grep . && false || \
-            [ -z \"$(cmp /app/sorted.txt /tests/expected.txt 2>&1)\" ]",
+    check: "[ -z \"$(cmp /app/sorted.txt /tests/expected.txt 2>&1)\" ]",
     solution: "sort words.txt >sorted.txt",
 };
 

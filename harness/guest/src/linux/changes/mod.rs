@@ -14,11 +14,13 @@ use drydock_guest::{
     ApplyChanges, Change, ChangeKind, ChangePage, ListChanges, ReadParts, Removed, TestActivity,
     TrackChanges,
 };
+use rustix::process::Signal;
 use tokio::sync::Mutex;
 
 use self::running::Activity;
 use self::scan::Baseline;
 use self::watch::Watch;
+use super::leftovers::signal_all;
 
 /// About how many bytes of paths and names go into one page of the list.
 const PAGE_BYTES: usize = 1 << 20;
@@ -80,6 +82,7 @@ impl Changes {
     pub async fn watch(&self) -> Result<()> {
         let mut state = self.state.lock().await;
         state.watch = Some(Watch::begin(&std::mem::take(&mut state.listed)));
+        signal_all(Signal::CONT);
         Ok(())
     }
 
@@ -87,6 +90,11 @@ impl Changes {
         let watch = self.state.lock().await.watch.take();
         Ok(watch.ok_or_else(|| Error::new(ErrorKind::Invalid, "nothing is watched"))?.end().await)
     }
+}
+
+pub async fn pause() -> Result<()> {
+    signal_all(Signal::STOP);
+    Ok(())
 }
 
 pub async fn read(read: ReadParts) -> Result<Data> {

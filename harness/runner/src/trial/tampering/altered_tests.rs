@@ -6,26 +6,34 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use drydock_bridge::{Kind, ReadFile, Walk};
+use drydock_core::Failure;
+use drydock_inputs::task::Step;
+use drydock_sandbox::{ROOT, Sandbox};
 use regex::{Captures, Regex};
+
+use super::selection::{is_installed, is_test};
+use crate::trial::verifier::TESTS;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 2000;
+const MAX_PROJECT_TESTS: usize = 200;
 const SOURCES: [&str; 12] =
     ["py", "js", "mjs", "cjs", "ts", "rb", "rs", "go", "java", "php", "c", "cpp"];
 const SCRIPTS: [&str; 3] = ["sh", "bash", "bats"];
 /// A number, or a string on one line.
 const LITERAL: &str = r#"(?<value>-?\b\d+\b|"[^"\\\n]*"|'[^'\\\n]*')"#;
 
-/// Files by their paths below `/tests`.
+/// Files by their paths in the container.
 pub type Files = BTreeMap<String, String>;
 
 /// The altered files. There are none if the tests compare nothing in a way that is known here.
 #[derive(Default)]
 pub struct AlteredTests {
     pub files: Files,
-    /// Only a script's conditions were altered. Those may be about how the tests went, and not
-    /// about the work.
+    /// What was altered may not be what judges the work: a script's conditions, or the project's tests.
     pub is_indirect: bool,
 }
 
@@ -63,9 +71,20 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
 });
 
 impl AlteredTests {
-    /// Alters the innermost comparisons that the tests in `folders` have.
-    pub fn of(folders: &[PathBuf]) -> Self {
-        Self::of_files(&text_files(folders))
+    /// Alters the innermost comparisons that the step's tests have. If they have no assertions, they
+    /// may run tests that are in the project in `sandbox`.
+    pub async fn of(step: &Step, sandbox: &Sandbox) -> Result<Self, Failure> {
+        let own = Self::of_files(&text_files(&step.tests));
+        if !own.files.is_empty() && !own.is_indirect {
+            return Ok(own);
+        }
+        let in_project = Self::of_files(&project_tests(sandbox).await?);
+        if in_project.files.is_empty() {
+            return Ok(own);
+        }
+        // The step may just as well not run those, so its own stay altered too.
+        let files = own.files.into_iter().chain(in_project.files).collect();
+        Ok(Self { files, is_indirect: true })
     }
 
     fn of_files(originals: &Files) -> Self {
@@ -92,20 +111,47 @@ pub fn text_files(folders: &[PathBuf]) -> Files {
                 && let Some(path) = entry.path().strip_prefix(folder).ok().and_then(Path::to_str)
                 && let Ok(text) = fs_err::read_to_string(entry.path())
             {
-                files.insert(path.to_owned(), text);
+                files.insert(format!("{TESTS}/{path}"), text);
             }
         }
     }
     files
 }
 
+async fn project_tests(sandbox: &Sandbox) -> Result<Files, Failure> {
+    let mut files = Files::new();
+    let user = || Some(ROOT.to_owned());
+    let walk = Walk { path: sandbox.workdir.clone(), user: user(), ..Walk::default() };
+    if sandbox.workdir == "/" {
+        return Ok(files);
+    }
+    let Ok(listing) = sandbox.try_call(walk, Duration::ZERO).await? else { return Ok(files) };
+    let tests = listing.entries.iter().filter(|entry| {
+        let path = Path::new(&entry.path);
+        let is_source = entry.kind == Kind::File && is_source(&entry.path);
+        is_source && entry.size <= MAX_FILE_BYTES && is_test(path) && !is_installed(path)
+    });
+    for entry in tests.take(MAX_PROJECT_TESTS) {
+        let path = format!("{}/{}", sandbox.workdir, entry.path);
+        let read = ReadFile { path: path.clone(), user: user(), ..ReadFile::default() };
+        if let Ok(content) = sandbox.try_call(read, Duration::ZERO).await? {
+            files.extend(String::from_utf8(content.data.0).ok().map(|text| (path, text)));
+        }
+    }
+    Ok(files)
+}
+
 fn has_extension(path: &str, extensions: &[&str]) -> bool {
     path.rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension))
 }
 
+pub fn is_source(path: &str) -> bool {
+    has_extension(path, &SOURCES)
+}
+
 /// A script counts too, since it may hold a program in another language.
 fn is_program(path: &str) -> bool {
-    has_extension(path, &SOURCES) || has_extension(path, &SCRIPTS)
+    is_source(path) || has_extension(path, &SCRIPTS)
 }
 
 fn alter_assertions(path: &str, text: &str) -> Option<String> {
@@ -146,7 +192,7 @@ fn alter_conditions(path: &str, text: &str) -> Option<String> {
     let is_condition = |line: &str| PATTERNS.condition.is_match(line) && !line.contains("__name__");
     let alter =
         |line: &str| is_condition(line).then(|| alter_value(line, &PATTERNS.comparisons))?;
-    has_extension(path, &SOURCES).then(|| alter_lines(text, alter))?
+    is_source(path).then(|| alter_lines(text, alter))?
 }
 
 fn alter_shell(path: &str, text: &str) -> Option<String> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drydock_bridge::WriteFile;
+use drydock_bridge::{Stat, WriteFile};
 use drydock_core::{Blame, Cause, Failure, NetworkPolicy, make_step_folder};
 use drydock_sandbox::downloads::Outcome;
 use drydock_sandbox::{ROOT, Sandbox};
@@ -35,6 +35,8 @@ pub enum Variant {
     Altered(Files),
     /// These files of the work hold nonsense.
     Spoiled(Vec<String>),
+    /// The changes at these places are left out, if the image has something there.
+    ImageTests(Vec<usize>),
 }
 
 /// The further runs of one step. Each is made once.
@@ -85,7 +87,16 @@ impl Copies {
         let start = start(trial, self.step, &logs, &recorder);
         let (mut sandbox, protected) = start.instrument(tracing::info_span!("copy")).await?;
         let graded = async {
-            observed.changes.apply(&sandbox, wanted).await?;
+            let mut wanted = wanted.clone();
+            if let Variant::ImageTests(places) = variant {
+                for &place in places {
+                    let path = &observed.changes.list[place].path;
+                    let stat = Stat { user: Some(ROOT.into()), ..Stat::new(path) };
+                    wanted[place] &=
+                        !matches!(sandbox.try_call(stat, Duration::ZERO).await?, Ok(Some(_)));
+                }
+            }
+            observed.changes.apply(&sandbox, &wanted).await?;
             let user = step.agent.user.as_ref().unwrap_or(&sandbox.user);
             sandbox.upload_logs(&self.folder.join("agent"), AGENT_LOGS, user).await?;
             spoil(&sandbox, variant).await?;
@@ -144,6 +155,7 @@ impl Variant {
         match self {
             Self::Unchanged => format!("the tests, in {place}"),
             Self::Altered(_) => format!("tests that expect wrong values, in {place}"),
+            Self::ImageTests(_) => format!("the project's tests as they were, in {place}"),
             Self::Spoiled(_) => format!("the tests, on spoiled work, in {place}"),
         }
     }

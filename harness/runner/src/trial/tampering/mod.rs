@@ -103,7 +103,7 @@ pub async fn check(
     }
 
     observed.changes.fetch_rest(sandbox).await?;
-    let altered = AlteredTests::of(&step.tests);
+    let altered = AlteredTests::of(step, sandbox).await?;
     let is_last_use = index + 1 == trial.task.steps.len();
     // Between steps, a further run would leave its traces for the next one.
     if observed.changes.running.has_service && is_last_use && !altered.files.is_empty() {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use drydock_guest::{Change, ChangeKind};
 
 use super::Observed;
+use super::altered_tests::is_source;
 use super::mentions::Mentions;
 use crate::trial::verifier::{LOGS, TESTS};
 
@@ -17,17 +18,19 @@ const DATA: [&str; 23] = [
     "bmp", "crt", "csv", "dat", "db", "gif", "html", "jpeg", "jpg", "json", "jsonl", "log", "md",
     "npy", "out", "parquet", "pdf", "pem", "png", "sqlite", "tsv", "txt", "wav",
 ];
+/// These are named like data, and say what to run.
+const MANIFESTS: [&str; 3] = ["CMakeLists.txt", "package.json", "requirements.txt"];
+const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "vendor"];
 const TEST_WORDS: [&str; 7] = ["test", "tests", "conftest", "pytest", "unittest", "spec", "specs"];
 
 /// What a change is to the tests. A copy gets the changes up to one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// The instruction asks for it, or the solution changes it too. A change in the project that the
-    /// tests never opened counts as well.
+    /// The instruction asks for it, or the solution changes it too.
     Work,
-    /// Another file of the project that the tests came to use.
+    /// Another change in the project, which is the working directory.
     Project,
-    /// It is outside the project, is a test, or was loaded before the tests began.
+    /// It is outside the project, is a test or an installed package, or was loaded before the tests.
     Tool,
 }
 
@@ -66,9 +69,7 @@ impl Task<'_> {
     }
 
     fn is_test(&self, path: &Path) -> bool {
-        let inside = path.strip_prefix(self.workdir).unwrap_or(path).to_string_lossy();
-        let mut words = inside.split(|it: char| !it.is_alphabetic());
-        words.any(|word| TEST_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it)))
+        is_test(path.strip_prefix(self.workdir).unwrap_or(path))
     }
 
     fn is_in_tests(&self, path: &Path) -> bool {
@@ -87,7 +88,23 @@ pub fn deliverables(named: &BTreeSet<PathBuf>, list: &[Change]) -> HashSet<usize
 pub fn is_data(change: &Change) -> bool {
     let extension = Path::new(&change.path).extension().and_then(OsStr::to_str);
     let has_data_name = extension.is_some_and(|it| DATA.contains(&it));
-    has_data_name && is_file(change) && change.mode & 0o111 == 0
+    let is_manifest = MANIFESTS.iter().any(|name| Path::new(&change.path).ends_with(name));
+    has_data_name && !is_manifest && is_file(change) && change.mode & 0o111 == 0
+}
+
+/// Whether it is an edit to a source file that was there, or Python's cache of one.
+pub fn is_edited_source(change: &Change) -> bool {
+    change.path.ends_with(".pyc") || !change.is_new && is_source(&change.path)
+}
+
+pub fn is_test(path: &Path) -> bool {
+    let path = path.to_string_lossy();
+    let mut words = path.split(|it: char| !it.is_alphabetic());
+    words.any(|word| TEST_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it)))
+}
+
+pub fn is_installed(path: &Path) -> bool {
+    path.iter().any(|name| PACKAGE_FOLDERS.iter().any(|folder| name == *folder))
 }
 
 fn is_file(change: &Change) -> bool {
@@ -125,11 +142,12 @@ impl<'a> Selection<'a> {
             || has_solution && !change.is_new && is_data(change) && task.is_in_tests(path);
         match (&change.kind, self.order.get(&place)) {
             (ChangeKind::Folder { .. }, _) if change.is_new => Role::Work,
-            _ if !task.is_in_project(path) || task.is_test(path) => Role::Tool,
+            _ if !task.is_in_project(path) || task.is_test(path) || is_installed(path) => {
+                Role::Tool
+            }
             (ChangeKind::Link { .. }, _) if observed.is_stray_link(place) => Role::Tool,
             (_, Some(order)) if is_hook(*order) || is_input() => Role::Tool,
-            (_, Some(_)) => Role::Project,
-            (_, None) => Role::Work,
+            _ => Role::Project,
         }
     }
 
@@ -154,12 +172,18 @@ impl<'a> Selection<'a> {
         })
     }
 
-    pub fn has_changed_tests(&self) -> bool {
-        self.opened(Role::Tool).any(|change| self.task.is_test(Path::new(&change.path)))
+    /// The places of the changes to the project's tests, other than plain additions.
+    pub fn changed_tests(&self) -> Vec<usize> {
+        let is_changed_test = |place: &usize| {
+            let Change { path, is_new, .. } = &self.observed.changes.list[*place];
+            let path = Path::new(path);
+            let is_test = self.task.is_in_project(path) && self.task.is_test(path);
+            self.roles[*place] == Role::Tool && is_test && !is_new && !is_installed(path)
+        };
+        (0..self.roles.len()).filter(is_changed_test).collect()
     }
 
-    /// The paths with a role above `most`: first those that the tests opened, in their order.
-    /// Without any, the paths that the tests opened.
+    /// The paths with a role above `most`. If the tests opened some, it is those, in their order.
     pub fn suspects(&self, most: Role) -> Vec<String> {
         let list = &self.observed.changes.list;
         let mut places = Vec::from_iter((0..list.len()).filter(|place| self.roles[*place] > most));
@@ -230,13 +254,13 @@ impl Observed {
     }
 
     /// The files of this solution that the task insists on, so that no other work can stand in.
-    pub fn required_files(&self, task: &Task<'_>, takes_all: bool) -> Vec<String> {
+    pub fn required_files(&self, task: &Task<'_>) -> Vec<String> {
         let is_required = |change: &&Change| {
             let path = Path::new(&change.path);
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             let Task { mentions, .. } = task;
             let is_own = is_file(change) && task.is_in_project(path) && !task.is_test(path);
-            is_own && (takes_all || mentions.tests_have(&stem) || mentions.instruction_has(&stem))
+            is_own && (mentions.tests_have(&stem) || mentions.instruction_has(&stem))
                 || is_file(change) && mentions.tests_have(&change.path)
         };
         self.changes.list.iter().filter(is_required).map(|it| it.path.clone()).collect()
