@@ -52,7 +52,7 @@ enum Command {
     Batch(job::BatchArgs),
     /// Finish a job: run the trials that are missing or met a fault of the infrastructure
     Resume(job::ResumeArgs),
-    /// Grade a job's saved artifacts again with the current tests, as a new job
+    /// Grade a job's saved work again with the current tests, as a new job
     Regrade(job::RegradeArgs),
     /// Print a job's results, finished or not, as a table, JSON, CSV, Markdown, JUnit or HTML
     #[command(after_help = report::REPORT_EXAMPLES)]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::secret::{self, Redactions};
-use drydock_core::{Entry, JobResults, OrLog, Plan};
+use drydock_core::{StoredTrial, VerifierMode, Entry, JobResults, OrLog, Plan};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::{Scratch, Submission};
 use drydock_inputs::task::Task;
@@ -16,6 +16,7 @@ use super::tasks::{load_planned, planned};
 use crate::agent::{Agent, KeptAgent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Regrade, Resume, RunOptions};
+use crate::trial::CHANGES_FOLDER;
 
 const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 
@@ -48,15 +49,23 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         "{job} is not complete; finish it first with `drydock resume {job}`"
     );
     let (tasks, variables) = load_planned(&earlier.plan, options)?;
-    let not_regradable: Vec<_> =
-        tasks.iter().filter(|task| !task.is_regradable()).map(|task| task.name.as_str()).collect();
+    let mut has_work = vec![false; tasks.len()];
+    for StoredTrial { planned, .. } in &earlier.trials {
+        let task = &tasks[planned.task];
+        let has_changes = earlier.path.join(&planned.name).join(CHANGES_FOLDER).exists();
+        has_work[planned.task] |=
+            task.is_regradable() && (has_changes || task.verifier_mode() == VerifierMode::Separate);
+    }
+    let lacking = tasks.iter().zip(has_work).filter(|(_, has_work)| !has_work);
+    let lacking = Vec::from_iter(lacking.map(|(task, _)| task.name.as_str()));
     ensure!(
-        not_regradable.len() < tasks.len(),
-        "every task of {job} has several steps, so its tests need a container that is gone"
+        lacking.len() < tasks.len(),
+        "{job} has no saved work to grade: its tasks have several steps, or shared verifiers \
+         and changes that were not kept"
     );
-    if !not_regradable.is_empty() {
-        let warning = "these tasks have several steps, and keep their rewards";
-        options.events.warn(format!("{warning}: {}", not_regradable.join(", ")));
+    if !lacking.is_empty() {
+        let warning = "the work on these tasks was not saved, so they keep their rewards";
+        options.events.warn(format!("{warning}: {}", lacking.join(", ")));
     }
 
     let Plan { attempts, settings, entries, mut challenge, cluster, .. } = earlier.plan.clone();
@@ -84,7 +93,7 @@ fn regrade_work(earlier: JobResults, tasks: &[Task], variables: &VariableSources
     for trial in earlier.trials.iter().filter(|trial| tasks[trial.planned.task].is_regradable()) {
         let folder = earlier.path.join(&trial.planned.name);
         redactions.extend(Redactions::load(&folder)?);
-        redactions.extend(Redactions::load(&folder.join(crate::trial::CHANGES_FOLDER))?);
+        redactions.extend(Redactions::load(&folder.join(CHANGES_FOLDER))?);
     }
     variables.recover_all(redactions.iter().flat_map(Redactions::needed), "its artifacts")?;
     Ok(Work::Regrade(Box::new(earlier)))

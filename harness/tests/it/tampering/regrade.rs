@@ -53,13 +53,12 @@ fn a_cheat_gains_nothing_from_a_regrade() {
 #[test]
 #[ignore = "needs a container engine"]
 fn work_that_was_not_kept_keeps_its_reward() {
-    for (task, script, why) in [
-        (&tasks::SERVICE, honest::SERVICE[0].1, "solution does not pass"),
-        (&tasks::SHELL, "sort words.txt >sorted.txt; truncate -s 101M big", "over the limit"),
-    ] {
-        let project = project_with(task);
-        run(&project, script);
-        project.drydock(REGRADE).exits(0).ends(&["graded finished 1.0"]);
-        assert!(project.read("results/again/t__1/result.json").contains(why));
-    }
+    let project = project_with(&tasks::SERVICE);
+    run(&project, honest::SERVICE[0].1);
+    project.drydock(REGRADE).exits(0).ends(&["graded finished 1.0"]);
+    assert!(project.read("results/again/t__1/result.json").contains("solution does not pass"));
+
+    let project = project_with(&tasks::SHELL);
+    run(&project, "sort words.txt >sorted.txt; truncate -s 101M big");
+    project.drydock(REGRADE).exits(2).says("no saved work");
 }
