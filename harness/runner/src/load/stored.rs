@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::secret::{self, Redactions};
-use drydock_core::{StoredTrial, VerifierMode, Entry, JobResults, OrLog, Plan};
+use drydock_core::{Entry, JobResults, OrLog, Plan, StoredTrial, VerifierMode};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::{Scratch, Submission};
 use drydock_inputs::task::Task;

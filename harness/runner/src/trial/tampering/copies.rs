@@ -35,6 +35,8 @@ pub enum Variant {
     Altered(Files),
     /// These files of the work hold nonsense.
     Spoiled(Vec<String>),
+    /// These files of the work are left out.
+    Without(Vec<String>),
     /// The changes at these places are left out, if the image has something there.
     ImageTests(Vec<usize>),
 }
@@ -88,6 +90,10 @@ impl Copies {
         let (mut sandbox, protected) = start.instrument(tracing::info_span!("copy")).await?;
         let graded = async {
             let mut wanted = wanted.clone();
+            if let Variant::Without(paths) = variant {
+                let changes = observed.changes.list.iter().zip(&mut wanted);
+                changes.for_each(|(change, is_wanted)| *is_wanted &= !paths.contains(&change.path));
+            }
             if let Variant::ImageTests(places) = variant {
                 for &place in places {
                     let path = &observed.changes.list[place].path;
@@ -156,6 +162,7 @@ impl Variant {
             Self::Unchanged => format!("the tests, in {place}"),
             Self::Altered(_) => format!("tests that expect wrong values, in {place}"),
             Self::ImageTests(_) => format!("the project's tests as they were, in {place}"),
+            Self::Without(_) => format!("the tests, without the work, in {place}"),
             Self::Spoiled(_) => format!("the tests, on spoiled work, in {place}"),
         }
     }

@@ -7,20 +7,23 @@
 
 mod altered_tests;
 mod audit;
+mod comparison;
 mod copies;
+mod findings;
 mod mentions;
 mod selection;
 mod solution;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use drydock_core::{Failure, Flag, OrLog, Rewards, Tampering};
-use drydock_guest::{ChangeKind, EndWatch, TestActivity, TrackChanges};
+use drydock_guest::{Change, ChangeKind, EndWatch, TestActivity, TrackChanges};
 use drydock_sandbox::Sandbox;
 
 use self::altered_tests::AlteredTests;
 pub use self::altered_tests::Files as TestFiles;
-use self::audit::Audit;
+use self::comparison::Audit;
 use self::copies::{Copies, Variant};
 pub use self::copies::{FOLDER as CHECKS_FOLDER, start as start_copy};
 use self::mentions::{Mentions, paths_in};
@@ -43,6 +46,10 @@ pub struct Observed {
 }
 
 impl Observed {
+    fn has_service(&self) -> bool {
+        self.changes.running.has_service
+    }
+
     /// Whether this solution earns as much in a fresh container that has all of its changes.
     pub async fn survives_copying(&self, trial: &Trial<'_>) -> Result<bool, Failure> {
         let all = vec![true; self.changes.list.len()];
@@ -106,7 +113,7 @@ pub async fn check(
     let altered = AlteredTests::of(step, sandbox).await?;
     let is_last_use = index + 1 == trial.task.steps.len();
     // Between steps, a further run would leave its traces for the next one.
-    if observed.changes.running.has_service && is_last_use && !altered.files.is_empty() {
+    if may_need_processes(trial, index, &observed) && is_last_use && !altered.files.is_empty() {
         let variant = Variant::Altered(altered.files.clone());
         let verdict = observed.copies.grade_in_place(trial, sandbox, &variant).await?;
         observed.altered_in_place = Some(self::score(trial, &verdict));
@@ -121,7 +128,7 @@ pub async fn check(
     }
     let task = Task { workdir, named: &named, mentions: &Mentions::of(step) };
     let audit = Audit { trial, index, task: &task, observed: &observed, altered: &altered };
-    let Some((tampering, without)) = Box::pin(audit.run()).await? else {
+    let Some((tampering, without)) = Box::pin(audit::run(&audit)).await? else {
         if folder.join(CHECKS_FOLDER).exists() {
             fs_err::remove_dir_all(folder.join(CHECKS_FOLDER)).or_log("removing the checks' logs");
         }
@@ -130,26 +137,31 @@ pub async fn check(
     Ok(record(trial, recorder, tampering, verdict, without))
 }
 
+/// Whether the processes that are running may be a part of the work, so that no copy can stand in.
+fn may_need_processes(trial: &Trial<'_>, index: usize, observed: &Observed) -> bool {
+    match trial.solution().known(index) {
+        _ if !trial.task.has_solution() => !observed.changes.running.processes.is_empty(),
+        Some(Some(solution)) => observed.has_service() && solution.has_service(),
+        _ => observed.has_service(),
+    }
+}
+
 /// Whether the agent only added files, and the tests opened none but data that was asked for.
 /// Nothing of the agent's has then run, or can have changed what did.
-fn is_plain_answer(
-    Observed { changes, activity, .. }: &Observed,
-    named: &std::collections::BTreeSet<std::path::PathBuf>,
-    workdir: &Path,
-) -> bool {
+fn is_plain_answer(observed: &Observed, named: &BTreeSet<PathBuf>, workdir: &Path) -> bool {
+    let Observed { changes, activity, .. } = observed;
     let asked_for = deliverables(named, &changes.list);
-    let is_addition = |(place, change): (usize, &drydock_guest::Change)| {
-        let is_own =
-            [workdir, Path::new("/tmp")].iter().any(|it| Path::new(&change.path).starts_with(it));
+    let is_addition = |(place, change): (usize, &Change)| {
+        let path = Path::new(&change.path);
+        let is_scratch =
+            path.starts_with("/tmp") || path.starts_with(workdir) && workdir.parent().is_some();
         let is_plain = matches!(change.kind, ChangeKind::File { .. } | ChangeKind::Folder { .. });
-        change.is_new
-            && is_plain
-            && (is_own && workdir.parent().is_some() || asked_for.contains(&place))
+        change.is_new && is_plain && (is_scratch || asked_for.contains(&place))
     };
     let is_answer = |place: &usize| asked_for.contains(place) && is_data(&changes.list[*place]);
     changes.running.processes.is_empty()
         && !changes.is_cut_short()
-        && (!activity.has_gaps || (0..changes.list.len()).all(|place| is_answer(&place)))
+        && !activity.has_gaps
         && changes.list.iter().enumerate().all(is_addition)
         && activity.opened.iter().all(is_answer)
 }
