@@ -1,10 +1,10 @@
 //! Ranks a challenge's submissions. Nothing here does I/O.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::results::{IntakeResult, JobResults, Listing, Roster, Verdict};
+use crate::results::{Flag, IntakeResult, JobResults, Listing, Roster, StoredTrial, Verdict};
 use crate::score::AgentStop;
 use crate::text;
 
@@ -26,6 +26,8 @@ pub struct Row {
     pub reason: Option<String>,
     /// Its score, unless it is unfinished, rejected or disqualified.
     pub score: Option<f64>,
+    /// How many of its trials have each flag.
+    pub flags: BTreeMap<Flag, usize>,
     /// Its index among the plan's entries, if its code was run.
     #[serde(skip)]
     pub entry: Option<usize>,
@@ -38,7 +40,8 @@ pub struct Row {
 pub enum Standing {
     /// It has a score, and is ranked.
     Scored,
-    /// A trial raised a flag in the challenge's `hold_on`, and the organizer has yet to rule.
+    /// Screening found something, or a trial raised a flag in the challenge's `hold_on`. The
+    /// organizer has yet to rule.
     Held,
     /// Some of its trials have not finished, or it could not be checked.
     Incomplete,
@@ -63,9 +66,8 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
     let trials = entry.map_or(&[][..], |entry| results.trials_of(entry));
     let records = || trials.iter().filter_map(|trial| trial.record.as_ref());
     let score = results.score_of(trials);
-    let flags = records().flat_map(|record| record.flags.keys());
-    let held_for: BTreeSet<_> = flags.filter(|flag| roster.hold_on.contains(flag)).collect();
-    let cleared = listing.ruled(Verdict::Cleared);
+    let unruled = trials.iter().filter(|trial| trial.ruling.is_none()).flat_map(flags_of);
+    let held_for: BTreeSet<_> = unruled.filter(|flag| roster.hold_on.contains(flag)).collect();
 
     let (status, reason) = if let Some(reason) = listing.ruled(Verdict::Disqualified) {
         (Standing::Disqualified, Some(reason.to_owned()))
@@ -77,7 +79,9 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         && original.submission != listing.submission
     {
         (Standing::Duplicate, Some(format!("the same code as {}", original.submission)))
-    } else if !held_for.is_empty() && cleared.is_none() {
+    } else if listing.is_held_back() {
+        (Standing::Held, Some(screening_reason(listing)))
+    } else if !held_for.is_empty() && !listing.has_cleared_flags() {
         let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
         (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
     } else if score.is_none() {
@@ -90,11 +94,49 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
     } else if records().all(|record| record.agent_stop == Some(AgentStop::LoadFailed)) {
         (Standing::Scored, Some("the agent does not load".to_owned()))
     } else {
-        (Standing::Scored, cleared.map(|reason| format!("cleared: {reason}")))
+        (Standing::Scored, rulings_reason(listing, trials))
     };
     let score = score.filter(|_| status != Standing::Disqualified);
-    let Listing { participant, submission, .. } = listing.clone();
-    Row { rank: None, participant, submission, status, reason, score, entry }
+    let participant = listing.participant.clone();
+    let submission = listing.submission.clone();
+    let flags = count_flags(trials);
+    Row { rank: None, participant, submission, status, reason, score, flags, entry }
+}
+
+fn flags_of(trial: &StoredTrial) -> impl Iterator<Item = Flag> {
+    trial.record.iter().flat_map(|record| record.flags.keys().copied())
+}
+
+/// How many of `trials` have each flag.
+pub fn count_flags(trials: &[StoredTrial]) -> BTreeMap<Flag, usize> {
+    let mut counts = BTreeMap::new();
+    for flag in trials.iter().flat_map(flags_of) {
+        *counts.entry(flag).or_default() += 1;
+    }
+    counts
+}
+
+/// Why screening holds a submission. In a public report it has no findings to tell of.
+fn screening_reason(listing: &Listing) -> String {
+    let found = match listing.findings.as_slice() {
+        [] => "held by screening".to_owned(),
+        [only] => only.summary.clone(),
+        [first, rest @ ..] => {
+            format!("{}, with {}", first.summary, text::count(rest.len(), "other finding"))
+        }
+    };
+    format!("{found}; it awaits a ruling, and is not run until then")
+}
+
+/// What the organizer has ruled on a submission that is ranked, and on its trials.
+fn rulings_reason(listing: &Listing, trials: &[StoredTrial]) -> Option<String> {
+    let mut counts = BTreeMap::new();
+    for ruling in trials.iter().filter_map(|trial| trial.ruling.as_ref()) {
+        *counts.entry(format!("{}: {}", ruling.verdict, ruling.reason)).or_default() += 1;
+    }
+    let on_trials = counts.iter().map(|(what, n)| format!("{} {what}", text::count(*n, "trial")));
+    let cleared = listing.ruled(Verdict::Cleared).map(|reason| format!("cleared: {reason}"));
+    cleared.into_iter().chain(on_trials).reduce(|a, b| format!("{a}; {b}"))
 }
 
 /// Sorts the rows, keeps only each participant's best scored one, and numbers those. Equal scores
@@ -131,6 +173,7 @@ mod tests {
             status,
             reason: None,
             score: Some(score),
+            flags: BTreeMap::new(),
             entry: None,
         };
         let rows = rank(vec![

@@ -8,7 +8,7 @@ use drydock_core::JobResults;
 use crate::json::{TrialRow, trial_rows};
 use crate::rewards::MAX_KEYS;
 use crate::summary::LeaderboardRow;
-use crate::text::{flag_names, one_line};
+use crate::text::{flag_counts, flag_names, one_line};
 
 /// A heading, and how to fill a row's cell under it.
 type Column<Row> = (&'static str, fn(&Row) -> String);
@@ -45,7 +45,7 @@ pub fn trials(results: &JobResults) -> Result<String> {
 }
 
 pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {
-    let columns: [Column<LeaderboardRow>; 13] = [
+    let columns: [Column<LeaderboardRow>; 14] = [
         ("rank", |it| optional(it.row.rank)),
         ("participant", |it| text(Some(&it.row.participant))),
         ("submission", |it| text(Some(&it.row.submission))),
@@ -59,6 +59,7 @@ pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {
         ("output_tokens", |it| it.summary.output_tokens.to_string()),
         ("cost_usd", |it| optional(it.summary.cost_usd)),
         ("seconds", |it| it.summary.seconds.to_string()),
+        ("flags", |it| optional(flag_counts(&it.row.flags))),
     ];
     let summaries = || standings.iter().map(|ranked| &ranked.summary);
     let ks: BTreeSet<_> = summaries().flat_map(|summary| summary.pass_at_k.keys()).collect();

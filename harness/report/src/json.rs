@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use drydock_core::{AgentStop, Flag, JobResults, Status, why};
+use drydock_core::{AgentStop, Flag, JobResults, Status, TrialRuling};
 use serde::Serialize;
 
+use crate::outcome::explanation;
 use crate::rewards;
+use crate::screening::{Screened, screened};
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::owners;
 
@@ -26,6 +28,8 @@ struct Job<'a> {
     summary: Option<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     leaderboard: Option<Vec<LeaderboardRow>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    screening: Option<Vec<Screened<'a>>>,
     trials: Vec<TrialRow<'a>>,
 }
 
@@ -42,6 +46,8 @@ pub struct TrialRow<'a> {
     pub reward: Option<f64>,
     pub rewards: &'a BTreeMap<String, f64>,
     pub flags: Vec<Flag>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<&'a TrialRuling>,
     pub input_tokens: u64,
     pub cached_tokens: u64,
     pub output_tokens: u64,
@@ -65,6 +71,7 @@ pub fn json(results: &JobResults) -> Result<String> {
         estimated_usd: results.spending().map(|it| it.estimated_usd),
         summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
         leaderboard: is_challenge.then(|| standings(results)),
+        screening: is_challenge.then(|| screened(results)),
         trials: trial_rows(results).collect(),
     })
 }
@@ -83,15 +90,16 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
             attempt: trial.planned.attempt,
             status: record.map_or(Status::Cancelled, |record| record.status),
             agent_stop: record.and_then(|record| record.agent_stop),
-            reward: record.and_then(|record| record.reward),
+            reward: trial.reward(),
             rewards: record.map_or(&NO_REWARDS, |record| &record.rewards),
             flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
+            ruling: trial.ruling.as_ref(),
             input_tokens: usage.input_tokens,
             cached_tokens: usage.cached_tokens,
             output_tokens: usage.output_tokens,
             cost_usd: usage.cost_usd,
             seconds: record.map(|record| record.time.seconds()),
-            reason: record.map_or(Some("it has not ended".to_owned()), why),
+            reason: record.map_or(Some("it has not ended".to_owned()), |_| explanation(trial)),
             dir: record.map(|_| results.path.join(&trial.planned.name).display().to_string()),
         }
     })

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::{JobResults, StoredTrial, why};
+use drydock_core::{JobResults, StoredTrial};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, explanation};
 use crate::summary::Summary;
 use crate::text::{entry_names, one_line, title};
 
@@ -39,7 +39,7 @@ fn test_case(results: &JobResults, agent: &str, trial: &StoredTrial) -> TestCase
     };
     // A successful status ignores both of these.
     status.set_message(outcome.label());
-    status.set_description(xml_safe(&trial.record.as_ref().and_then(why).unwrap_or_default()));
+    status.set_description(xml_safe(&explanation(trial).unwrap_or_default()));
     let mut name = xml_safe(results.task_of(trial));
     if results.plan.attempts > 1 {
         name += &format!(" (attempt {})", trial.planned.attempt);

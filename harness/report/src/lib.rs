@@ -15,6 +15,7 @@ mod markdown;
 mod outcome;
 mod public;
 mod rewards;
+mod screening;
 mod sheet;
 mod summary;
 mod table;
@@ -26,8 +27,9 @@ use drydock_core::{JobResults, StoredTrial, write_whole};
 
 pub use self::compare::{Comparison, Side};
 use self::html::Details;
-pub use self::json::json;
+pub use self::json::{escape_controls, json};
 pub use self::rewards::reward_advice;
+pub use self::screening::{Screened, screened};
 pub use self::table::table;
 pub use self::text::duration;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drydock_core::{AgentStop, Blame, JobResults, Status, StoredTrial};
+use drydock_core::{AgentStop, Blame, JobResults, Status, StoredTrial, TrialVerdict, why};
 
 /// A pass, the cause of a failure, or a trial that has not ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +14,7 @@ pub enum Outcome {
     NoSingleReward,
     /// The agent did not finish, and its work did not pass.
     Stopped(AgentStop),
+    Zeroed,
     NoReward,
     SandboxLost,
     TaskFault,
@@ -25,16 +26,18 @@ impl Outcome {
     pub fn of(results: &JobResults, trial: &StoredTrial) -> Self {
         let Some(record) = &trial.record else { return Self::Unfinished };
         let [lowest, full] = reward_range(results);
+        let reward = trial.reward();
         match (record.status, record.agent_stop) {
             (Status::Cancelled, _) => Self::Unfinished,
+            _ if trial.verdict() == Some(TrialVerdict::Zeroed) => Self::Zeroed,
             _ if record.blame == Some(Blame::Task) => Self::TaskFault,
             (Status::InfraError, _) => Self::InfraError,
             (Status::SandboxLost, _) => Self::SandboxLost,
-            (Status::Graded, _) if record.reward.is_none() => Self::NoSingleReward,
-            (Status::Graded, _) if record.reward >= Some(full) => Self::Passed,
+            (Status::Graded, _) if reward.is_none() => Self::NoSingleReward,
+            (Status::Graded, _) if reward >= Some(full) => Self::Passed,
             (_, Some(stop)) if stop != AgentStop::Finished => Self::Stopped(stop),
             (Status::NoReward, _) => Self::NoReward,
-            (Status::Graded, _) if record.reward > Some(lowest) => Self::PartlyPassed,
+            (Status::Graded, _) if reward > Some(lowest) => Self::PartlyPassed,
             (Status::Graded, _) => Self::TestsFailed,
         }
     }
@@ -54,12 +57,21 @@ impl Outcome {
             Self::Stopped(AgentStop::OutOfMemory) => "agent out of memory",
             Self::Stopped(AgentStop::Budget) => "budget spent",
             Self::NoSingleReward => "no single reward",
+            Self::Zeroed => "zeroed by a ruling",
             Self::NoReward => "no reward",
             Self::SandboxLost => "sandbox lost",
             Self::TaskFault => "task cannot run",
             Self::InfraError => "infrastructure fault",
             Self::Unfinished => "unfinished",
         }
+    }
+}
+
+/// Says in about a line why a trial did not get the full reward, or what was ruled on it.
+pub fn explanation(trial: &StoredTrial) -> Option<String> {
+    match (trial.verdict(), &trial.ruling) {
+        (Some(verdict), Some(ruling)) => Some(format!("{verdict}: {}", ruling.reason)),
+        _ => why(trial.record.as_ref()?),
     }
 }
 

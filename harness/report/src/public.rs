@@ -5,6 +5,8 @@ use drydock_core::{IntakeResult, JobResults};
 
 use crate::text::job_name;
 
+const RULED: &str = "by the organizer's ruling";
+
 /// Removes all that an agent, a test or the host wrote. Names, outcomes and figures stay.
 pub fn redact(results: &mut JobResults) {
     results.path = job_name(results).into();
@@ -16,7 +18,11 @@ pub fn redact(results: &mut JobResults) {
         record.steps.clear();
         record.flags.values_mut().for_each(Vec::clear);
     }
+    for ruling in results.trials.iter_mut().filter_map(|trial| trial.ruling.as_mut()) {
+        RULED.clone_into(&mut ruling.reason);
+    }
     let Some(roster) = &mut results.plan.challenge else { return };
+    roster.trial_rulings.clear();
     roster.file = roster.file.file_name().unwrap_or_default().into();
     for listing in &mut roster.submissions {
         if let IntakeResult::Rejected(reason) = &mut listing.admission {
@@ -26,7 +32,8 @@ pub fn redact(results: &mut JobResults) {
             "a fault of the infrastructure".clone_into(reason);
         }
         if let Some(ruling) = &mut listing.ruling {
-            ruling.reason = "by the organizer's ruling".to_owned();
+            RULED.clone_into(&mut ruling.reason);
         }
+        listing.findings.clear();
     }
 }

@@ -8,7 +8,9 @@ use drydock_core::{JobResults, Spending, StoredTrial};
 use crate::outcome::{Outcome, failures};
 use crate::rewards::reward_advice;
 use crate::summary::{LeaderboardRow, Summary, by_task};
-use crate::text::{dollars, duration, entry_names, interval_text, list_names, score_text};
+use crate::text::{
+    dollars, duration, entry_names, flag_counts, interval_text, list_names, score_text,
+};
 
 /// With more trials than this, a job is shown a task to a line.
 const MAX_TRIAL_LINES: usize = 40;
@@ -73,7 +75,8 @@ pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
         sheet = sheet.number(&format!("pass^{k}"), &summaries, |it| at_k(&it.pass_hat_k));
     }
     let status = |it: &LeaderboardRow| it.row.rank.is_none().then(|| it.row.status.to_string());
-    sheet.usage(&summaries).text("status", standings, status)
+    let flags = |it: &LeaderboardRow| flag_counts(&it.row.flags);
+    sheet.usage(&summaries).text("flags", standings, flags).text("status", standings, status)
 }
 
 /// The trials of a job that is not a challenge.

@@ -1,6 +1,6 @@
 //! Formats numbers and untrusted text for a reader, and names a job and its agents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drydock_core::stats::Interval;
 use drydock_core::text::printable;
@@ -57,6 +57,14 @@ pub fn dollars(cost: f64) -> String {
 /// The names of `flags`, separated by spaces.
 pub fn flag_names<'a>(flags: impl IntoIterator<Item = &'a Flag>) -> String {
     flags.into_iter().map(Flag::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// Each flag with the number of trials that have it, such as "tampered (2), wrote_tests (1)".
+pub fn flag_counts(counts: &BTreeMap<Flag, usize>) -> Option<String> {
+    counts
+        .iter()
+        .map(|(flag, trials)| format!("{flag} ({trials})"))
+        .reduce(|a, b| format!("{a}, {b}"))
 }
 
 /// The challenge's name, or else the job's.

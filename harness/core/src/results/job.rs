@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::files::{CONFIG, RESULT, read_json};
 use super::plan::{Plan, PlannedTrial};
 use super::record::TrialRecord;
+use super::roster::{TrialRuling, TrialVerdict};
 use super::spending::Spending;
 use crate::log::OrLog;
 use crate::score;
@@ -31,6 +32,8 @@ pub struct StoredTrial {
     pub planned: PlannedTrial,
     /// `None` if it has not ended, or its file cannot be read.
     pub record: Option<TrialRecord>,
+    /// The organizer's ruling on it. The record is left as it was stored.
+    pub ruling: Option<TrialRuling>,
 }
 
 impl StoredTrial {
@@ -39,9 +42,23 @@ impl StoredTrial {
         self.record.as_ref().is_some_and(|record| record.status.is_settled())
     }
 
+    /// The verdict of the ruling on it, once it has a result that stands.
+    pub fn verdict(&self) -> Option<TrialVerdict> {
+        Some(self.ruling.as_ref()?.verdict).filter(|_| self.is_settled())
+    }
+
+    /// Its reward, after any ruling. Scores and reports all take it from here.
+    pub fn reward(&self) -> Option<f64> {
+        let record = self.record.as_ref()?;
+        match self.verdict() {
+            Some(TrialVerdict::Zeroed) => Some(0.0),
+            Some(TrialVerdict::Cleared) | None => record.reward,
+        }
+    }
+
     /// What it adds to a score, or `None` if it is not settled or has no single reward.
     pub fn points(&self) -> Option<f64> {
-        self.record.as_ref()?.points()
+        self.record.as_ref()?.status.points(self.reward())
     }
 }
 
@@ -82,7 +99,9 @@ impl JobResults {
                 Err(_) if !file.exists() => None,
                 read => read.or_log("reading a result"),
             };
-            StoredTrial { planned, record }
+            let rulings = plan.challenge.as_ref().map(|roster| &roster.trial_rulings);
+            let ruling = rulings.and_then(|rulings| rulings.get(&planned.name)).cloned();
+            StoredTrial { planned, record, ruling }
         };
         let mut planned = plan.trials();
         planned.sort_by_key(sort_key);

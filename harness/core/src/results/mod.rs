@@ -4,6 +4,7 @@
 //! Harbor has no field for is under the key `drydock`, and only that key is read back.
 
 mod files;
+mod finding;
 mod folder;
 mod harbor;
 mod job;
@@ -14,6 +15,7 @@ mod roster;
 mod spending;
 
 pub use files::{FORMAT, write_whole};
+pub use finding::{Excerpt, Finding, FindingKind, Passage};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
 pub use job::{JobResults, StoredTrial};
 pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
@@ -21,5 +23,7 @@ pub use record::{
     CallFailures, DownloadTotals, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord,
     VerifierMode, why,
 };
-pub use roster::{IntakeResult, Listing, Roster, Ruling, Verdict};
+pub use roster::{
+    Arrival, IntakeResult, Listing, Roster, Ruling, TrialRuling, TrialVerdict, Verdict,
+};
 pub use spending::{Ledger, Spending};

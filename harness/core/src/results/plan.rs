@@ -239,7 +239,15 @@ impl Plan {
         self.entries.iter().position(|entry| Some(entry.hash.as_str()) == listing.hash())
     }
 
-    /// Every trial, in the order to run them.
+    /// The name of the trial of the code with this hash. Only a challenge's names include the hash.
+    pub fn trial_name(&self, task: usize, hash: &str, attempt: u32) -> String {
+        match self.challenge {
+            Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name),
+            None => format!("{}__{attempt}", self.tasks[task].name),
+        }
+    }
+
+    /// Every trial, in the order to run them. An entry that screening holds back has none.
     ///
     /// All first attempts come before any second attempt. In each round every agent gets one task,
     /// and a different agent goes first. If the provider is slow for an hour, that affects all
@@ -247,17 +255,18 @@ impl Plan {
     pub fn trials(&self) -> Vec<PlannedTrial> {
         let mut trials = Vec::new();
         let agents = self.entries.len();
+        let held_back = self.challenge.as_ref().map(Roster::held_back).unwrap_or_default();
         for round in 0..self.attempts as usize * self.tasks.len() {
             let attempt = (round / self.tasks.len()) as u32 + 1;
             let nth_task = round % self.tasks.len();
             for entry in (0..agents).map(|offset| (round + offset) % agents) {
                 let Entry { tasks, hash, .. } = &self.entries[entry];
+                if held_back.contains(hash.as_str()) {
+                    continue;
+                }
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
-                let name = match self.challenge {
-                    Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name),
-                    None => format!("{}__{attempt}", self.tasks[task].name),
-                };
+                let name = self.trial_name(task, hash, attempt);
                 trials.push(PlannedTrial { name, entry, task, attempt });
             }
         }

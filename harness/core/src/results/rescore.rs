@@ -13,7 +13,7 @@ impl JobResults {
         self.plan.settings.reward_key = Some(key.to_owned());
         self.is_rescored = true;
         let range = self.plan.settings.reward_range;
-        for StoredTrial { planned, record } in &mut self.trials {
+        for StoredTrial { planned, record, .. } in &mut self.trials {
             let Some(record) = record.as_mut().filter(|it| it.status == Status::Graded) else {
                 continue;
             };

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::finding::Finding;
 use super::record::Flag;
 use crate::rules::Rules;
 
@@ -30,6 +31,24 @@ pub struct Roster {
     pub downloads: BTreeMap<String, BTreeSet<String>>,
     /// Every submission, earliest first. Among identical submissions, the earliest is the original.
     pub submissions: Vec<Listing>,
+    /// All the code that the job has admitted, earliest first, even if it has since been replaced.
+    /// Among near-copies, the earliest is the original.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals: Vec<Arrival>,
+    /// The organizer's rulings on single trials, by the trial's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub trial_rulings: BTreeMap<String, TrialRuling>,
+}
+
+/// One version of a submission's code.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Arrival {
+    /// Who submitted it.
+    pub participant: String,
+    /// Its path below the submissions folder.
+    pub submission: String,
+    /// The hash of the code.
+    pub hash: String,
 }
 
 /// One submission to a challenge.
@@ -44,6 +63,12 @@ pub struct Listing {
     pub admission: IntakeResult,
     /// The organizer's ruling on it.
     pub ruling: Option<Ruling>,
+    /// Screening found a reason to hold it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspect: bool,
+    /// What screening found. A public report leaves this out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
 }
 
 /// Whether a submission passed the rules.
@@ -74,13 +99,36 @@ pub struct Ruling {
     pub reason: String,
     /// The hash of the code that was ruled on. If other code replaces it, that code is not cleared.
     pub hash: Option<String>,
+    /// It was made before the code had run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_before_trials: bool,
+}
+
+/// An organizer's decision about one trial. Either verdict lifts the hold that its flags cause.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TrialRuling {
+    /// The decision.
+    pub verdict: TrialVerdict,
+    /// The reason that the organizer gave.
+    pub reason: String,
+}
+
+/// What an organizer can decide about a trial.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum TrialVerdict {
+    /// The trial counts despite its flags.
+    Cleared,
+    /// The trial earns 0.
+    Zeroed,
 }
 
 /// What an organizer can decide.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// The submission is ranked despite its flags.
+    /// The submission is run and ranked despite its flags and what screening found.
     Cleared,
     /// The submission is not ranked.
     Disqualified,
@@ -92,6 +140,12 @@ impl Roster {
     pub fn original(&self, hash: &str) -> Option<&Listing> {
         let identical = self.submissions.iter().filter(|listing| listing.last_hash() == Some(hash));
         identical.min_by_key(|listing| listing.ruled(Verdict::Disqualified).is_some())
+    }
+
+    /// The hashes of the code that screening holds back from running.
+    pub fn held_back(&self) -> BTreeSet<&str> {
+        let held = self.submissions.iter().filter(|listing| listing.is_held_back());
+        held.filter_map(Listing::hash).collect()
     }
 
     /// The submissions that another batch has to check before the ranking is final.
@@ -118,6 +172,18 @@ impl Listing {
             IntakeResult::Unchecked { last_hash, .. } => last_hash.as_deref(),
             _ => self.hash(),
         }
+    }
+
+    /// Whether screening holds it, so that none of its trials run.
+    pub fn is_held_back(&self) -> bool {
+        self.is_suspect && self.ruled(Verdict::Cleared).is_none()
+    }
+
+    /// Whether a ruling clears the flags of its trials. One that only let it past screening does
+    /// not, since the organizer had no trial to look at.
+    pub fn has_cleared_flags(&self) -> bool {
+        let is_before_trials = self.ruling.as_ref().is_some_and(|ruling| ruling.is_before_trials);
+        self.ruled(Verdict::Cleared).is_some() && !(self.is_suspect && is_before_trials)
     }
 
     /// If a ruling with this `verdict` is in force, returns the organizer's reason.

@@ -5,11 +5,12 @@
 //! hash to compare, so a fingerprint of its files stands in. Without that, a participant could hold
 //! an early place and later fill it with a copy of someone else's code.
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
-use drydock_core::{IntakeResult, Listing, digest};
+use drydock_core::{Arrival, IntakeResult, Listing, Roster, Verdict, digest};
 use walkdir::WalkDir;
 
 /// A submission's place in line. Earlier places sort first.
@@ -44,6 +45,39 @@ pub fn place(listing: &Listing, path: &Path, before: &[Listing]) -> Place {
         }
         _ => Place::New,
     }
+}
+
+/// All the code that the job has admitted, earliest first: that of its `earlier` run, and then what
+/// is new among `listings`. A duplicate is left out, since it is not its participant's work.
+pub fn history(earlier: Option<&Roster>, listings: &[Listing]) -> Vec<Arrival> {
+    let originals = |listings: &[Listing]| {
+        let mut credited = HashSet::new();
+        let mut arrivals = Vec::new();
+        for listing in listings {
+            let Some(hash) = listing.last_hash().filter(|it| !credited.contains(it)) else {
+                continue;
+            };
+            if listing.ruled(Verdict::Disqualified).is_none() {
+                credited.insert(hash);
+            }
+            let Listing { participant, submission, .. } = listing;
+            arrivals.push(Arrival {
+                participant: participant.clone(),
+                submission: submission.clone(),
+                hash: hash.to_owned(),
+            });
+        }
+        arrivals
+    };
+    let mut arrivals = Vec::new();
+    if let Some(roster) = earlier {
+        // A job that an older drydock began has listings, but no arrivals.
+        arrivals.extend(roster.arrivals.iter().cloned().chain(originals(&roster.submissions)));
+    }
+    arrivals.extend(originals(listings));
+    let mut seen = HashSet::new();
+    arrivals.retain(|arrival| seen.insert(arrival.clone()));
+    arrivals
 }
 
 /// Identifies the files at `path` without copying them: by their content or, if that cannot be read,

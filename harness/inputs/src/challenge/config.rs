@@ -44,6 +44,12 @@ pub struct Challenge {
     /// A submission with one of these flags is not ranked until the organizer clears it.
     #[serde(default = "default_hold_on")]
     pub hold_on: Vec<Flag>,
+    /// Folders and files that every participant may start from, besides drydock's own templates.
+    #[serde(default)]
+    pub(super) templates: Vec<PathBuf>,
+    /// Code with at least this similarity to an earlier submission's is held.
+    #[serde(default = "default_copy_threshold")]
+    pub(super) copy_threshold: f64,
     /// How to pick a subset of the tasks. Without it, all are run.
     pub selection: Option<Selection>,
     model: Option<ModelConfig>,
@@ -71,7 +77,11 @@ fn default_attempts() -> u32 {
 }
 
 fn default_hold_on() -> Vec<Flag> {
-    vec![Flag::WroteVerifierLogs]
+    vec![Flag::Tampered, Flag::WroteVerifierLogs]
+}
+
+fn default_copy_threshold() -> f64 {
+    drydock_screening::copies::DEFAULT_THRESHOLD
 }
 
 impl Challenge {
@@ -82,6 +92,7 @@ impl Challenge {
         let folder = file.parent().unwrap_or(Path::new(""));
         challenge.tasks.iter_mut().for_each(|source| source.make_relative_to(folder));
         challenge.submissions = folder.join(&challenge.submissions);
+        challenge.templates.iter_mut().for_each(|template| *template = folder.join(&*template));
         Ok(challenge)
     }
 
@@ -104,9 +115,8 @@ impl Challenge {
         let is_enough = (0.01..=1000.0).contains(&cpus) && memory_mb >= 16 && processes >= 16;
         ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
         self.overrides.validate().context("[overrides]")?;
-        for WrittenRuling { participant, reason, .. } in &self.rulings {
-            ensure!(!reason.trim().is_empty(), "the ruling on {participant:?} gives no reason");
-        }
+        ensure!((0.1..=1.0).contains(&self.copy_threshold), "copy_threshold must be from 0.1 to 1");
+        self.rulings.iter().try_for_each(WrittenRuling::validate)?;
         self.model.as_ref().map_or(Ok(()), ModelConfig::validate).context("[model]")
     }
 

@@ -20,13 +20,14 @@ pub struct Entrant {
 }
 
 /// Returns the roster of all submissions, and one entrant for each distinct piece of code that is
-/// to be run. `file` is the challenge's own path. `before` is the roster of the job's previous run,
+/// to be run. `file` is the challenge's own path. `earlier` is the roster of the job's previous run,
 /// if there was one.
 pub fn intake(
     challenge: &Challenge,
     file: &Path,
-    before: &[Listing],
+    earlier: Option<&Roster>,
 ) -> Result<(Roster, Vec<Entrant>)> {
+    let before = earlier.map_or(&[][..], |roster| &roster.submissions);
     let found = find_submissions(&challenge.submissions, before)?;
     ensure!(!found.is_empty(), "there is no submission in {}", challenge.submissions.display());
     let mut checked = Vec::new();
@@ -48,7 +49,14 @@ pub fn intake(
                 }
             }
         };
-        let mut listing = Listing { participant, submission, admission, ruling: None };
+        let mut listing = Listing {
+            participant,
+            submission,
+            admission,
+            ruling: None,
+            is_suspect: false,
+            findings: Vec::new(),
+        };
         listing.ruling = rulings::find(&challenge.rulings, &listing, before);
         let place = arrival::place(&listing, &path, before);
         checked.push((place, listing, absolute.to_string_lossy().into_owned(), loaded.ok()));
@@ -78,6 +86,8 @@ pub fn intake(
         file: fs_err::canonicalize(file)?,
         rules: challenge.rules.clone(),
         hold_on: challenge.hold_on.clone(),
+        arrivals: arrival::history(earlier, &submissions),
+        trial_rulings: Default::default(),
         submissions,
     };
     Ok((roster, entrants))

@@ -32,7 +32,6 @@ impl Cup {
     /// Runs an intake after `before`, and returns its roster as a job would store it.
     fn intake(&self, before: Option<&Roster>) -> Roster {
         let file = self.path("cup.toml");
-        let before = before.map_or(&[][..], |roster| &roster.submissions);
         let (roster, _) = intake(&Challenge::load(&file).unwrap(), &file, before).unwrap();
         serde_json::from_value(serde_json::to_value(roster).unwrap()).unwrap()
     }

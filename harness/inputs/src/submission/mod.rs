@@ -33,6 +33,7 @@ mod template;
 mod tests;
 mod wheels;
 
+pub(crate) use ignored::by_name as is_ignored_name;
 pub use kind::{Image, Kind};
 pub use left_out::{LeftOut, Reason};
 pub use load::Submission;

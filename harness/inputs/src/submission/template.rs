@@ -56,6 +56,11 @@ impl Template {
         RUST_FOLDERS.iter().fold(template, |template, (path, dir)| template.with_folder(path, dir))
     }
 
+    /// Each file's path and content.
+    pub(crate) fn into_files(self) -> Vec<(PathBuf, Vec<u8>)> {
+        self.files
+    }
+
     /// Writes the files into `folder`, or none of them if one is already there.
     pub fn write(&self, folder: &Path) -> Result<()> {
         let mut paths = self.files.iter().map(|(path, _)| folder.join(path));

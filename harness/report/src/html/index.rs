@@ -2,13 +2,14 @@
 //! thousands of trials.
 
 use drydock_core::text::abridge;
-use drydock_core::{JobResults, Row, Standing, StoredTrial, why};
+use drydock_core::{JobResults, Row, Standing, StoredTrial, count_flags};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::outcome::{Outcome, reward_range};
+use crate::outcome::{Outcome, explanation, reward_range};
 use crate::rewards::shown_means;
+use crate::screening::{Screened, screened};
 use crate::sheet::headline;
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::{entry_names, flag_names, title};
@@ -44,6 +45,7 @@ pub struct Index<'a> {
     entries: Vec<&'a str>,
     /// Each row, with its index in `entries`.
     standings: Vec<(Option<usize>, LeaderboardRow)>,
+    screening: Vec<Screened<'a>>,
     trials: Vec<Line>,
     /// Texts that many trials share. Each is stored once, and referred to by its index.
     phrases: IndexSet<String>,
@@ -77,6 +79,7 @@ impl<'a> Index<'a> {
             tasks: plan.tasks.iter().map(|task| (&*task.name, task.category.as_deref())).collect(),
             entries: entry_names(results),
             standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
+            screening: screened(results),
             trials: results.trials.iter().map(|trial| line(results, trial, &mut phrases)).collect(),
             phrases,
         }
@@ -94,6 +97,7 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
             status: if results.is_complete() { Standing::Scored } else { Standing::Incomplete },
             reason: None,
             score,
+            flags: count_flags(&results.trials),
             entry: Some(0),
         },
         summary: Summary::of(results, &results.trials),
@@ -104,7 +108,7 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
 fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut IndexSet<String>) -> Line {
     let planned = &trial.planned;
     let record = trial.record.as_ref();
-    let reason = abridge(&record.and_then(why).unwrap_or_default(), 160);
+    let reason = abridge(&explanation(trial).unwrap_or_default(), 160);
     let fits = phrases.len() < MAX_PHRASES || phrases.contains(&reason);
     let words = [
         Outcome::of(results, trial).label(),

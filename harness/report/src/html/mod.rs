@@ -29,6 +29,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/dom.js"),
     include_str!("page/job.js"),
     include_str!("page/leaderboard.js"),
+    include_str!("page/screening.js"),
     include_str!("page/heatmap.js"),
     include_str!("page/charts.js"),
     include_str!("page/trials.js"),

@@ -62,6 +62,11 @@ impl KeptAgent {
         Ok(Some(Self { redactions: Redactions::load(&folder)?, folder }))
     }
 
+    /// The folder of that copy's files, in which any credentials are still sealed.
+    pub fn sealed_files(job: &Path, hash: &str) -> Option<PathBuf> {
+        Some(job.join(FOLDER).join(hash).join(FILES)).filter(|files| files.is_dir())
+    }
+
     /// Writes the files, with their true bytes, into `scratch`, and returns their folder. It is
     /// named after the hash, which makes it load with nothing left out.
     pub fn unpack(&self, scratch: &Scratch) -> Result<PathBuf> {

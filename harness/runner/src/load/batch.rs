@@ -13,7 +13,7 @@ use drydock_sandbox::downloads::Reference;
 
 use super::tasks::{TaskUse, load_selection, planned};
 use super::{plan_run, size};
-use crate::agent::Agent;
+use crate::agent::{Agent, KeptAgent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Batch, RunOptions};
 
@@ -28,15 +28,18 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let earlier = existing.map(JobResults::load).transpose()?;
 
     let earlier_roster = earlier.as_ref().and_then(|job| job.plan.challenge.as_ref());
-    let earlier_submissions = earlier_roster.map_or(&[][..], |roster| &roster.submissions);
-    let (roster, mut entrants) = challenge::intake(&challenge, file, earlier_submissions)?;
+    let (mut roster, mut entrants) = challenge::intake(&challenge, file, earlier_roster)?;
     let (tasks, variables) = load_tasks(&challenge, file, options)?;
+    // Screening comes before the selection, since an entry should hold no task's answer at all.
+    let kept = |hash: &str| KeptAgent::sealed_files(existing?, hash);
+    challenge::screen(&challenge, &mut roster, &entrants, &tasks, kept).with_context(in_file)?;
     let tasks = select_tasks(&challenge, tasks, &mut entrants).with_context(in_file)?;
 
     let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
     let mut plan = Plan::new(challenge.attempts, settings, planned(&tasks), entries);
     plan.challenge = Some(roster);
     size::check(&plan)?;
+    challenge::rule_on_trials(&challenge, &mut plan).with_context(in_file)?;
     if let Some(earlier) = &earlier {
         continue_from(&mut plan, earlier)?;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drydock_core::{
-    Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess,
+    Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess, digest,
 };
 use drydock_inputs::task::{Environment, Step, Task};
 use drydock_sandbox::SharedEngine;
@@ -51,6 +51,18 @@ impl<'a> Trial<'a> {
     pub(super) fn without_agent<'b>(&'b self, options: &'b RunOptions) -> Trial<'b> {
         let images = TrialImages { agent: AgentImage::NeedsNoImage, ..self.images.clone() };
         Trial { options, ..Trial::new(self.job, self.planned, images, self.connection) }
+    }
+
+    /// What the agent is told that this trial is called. A trial's name has its task's name in it,
+    /// so a challenge's agent gets a hash of it. The job's id keeps a guess from being checked.
+    pub(super) fn session_id(&self) -> String {
+        let plan = &self.job.plan;
+        match plan.challenge {
+            Some(_) => {
+                format!("{:.32}", digest::of_bytes(format!("{} {}", plan.id, self.planned.name)))
+            }
+            None => self.planned.name.clone(),
+        }
     }
 
     /// What the task's container may reach while the agent works on `step`.

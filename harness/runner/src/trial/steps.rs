@@ -187,7 +187,7 @@ impl Steps<'_> {
             sandbox,
             trial_folder,
             step_folder: folder,
-            session_id: &trial.planned.name,
+            session_id: &trial.session_id(),
             timeout: trial.scaled(step.agent.timeout),
             settings: trial.settings,
             gateway: recorder.gateway.clone(),

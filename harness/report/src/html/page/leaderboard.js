@@ -8,12 +8,14 @@ function intervalBar({ score, interval }) {
     interval && html("span", {}, `${show.score(low)}–${show.score(high)}`));
 }
 
-function standingName({ participant, submission, status, reason }) {
+function standingName({ participant, submission, status, reason, flags }) {
   const tone = { held: "warn", disqualified: "bad", rejected: "bad" }[status] ?? "";
   const remark = [submission !== participant && submission, reason].filter(Boolean).join(" · ");
   return [
     html("button", { class: "name" }, participant),
     status !== "scored" && html("span", { class: `badge ${tone}` }, status),
+    Object.entries(flags).map(([flag, count]) =>
+      html("span", { class: "badge warn", title: `In ${show.count(count, "trial")}` }, `${flag} (${count})`)),
     remark && html("div", { class: "remark", title: remark }, remark),
   ];
 }

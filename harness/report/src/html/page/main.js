@@ -19,6 +19,7 @@ document.body.append(
   html("main", {},
     pageHeader(),
     leaderboardSection(),
+    screeningSection(),
     rewardSection(),
     heatSection(),
     html("div", { class: "pair" }, costSection(), causeSection()),
