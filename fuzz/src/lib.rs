@@ -7,4 +7,5 @@ pub mod frames;
 pub mod metering;
 pub mod patch;
 pub mod reward;
+pub mod screening;
 mod support;

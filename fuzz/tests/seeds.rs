@@ -11,6 +11,7 @@ fn every_target_passes_its_seeds() {
         ("metering", drydock_fuzz::metering::check),
         ("patch", drydock_fuzz::patch::check),
         ("reward", drydock_fuzz::reward::check),
+        ("screening", drydock_fuzz::screening::check),
     ] {
         let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
         for seed in fs::read_dir(seeds).unwrap() {

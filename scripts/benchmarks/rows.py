@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from statistics import mean, median
 
-from . import baseagent, downloads, load, report, swerex
+from . import baseagent, downloads, load, report, screening, swerex
 from .bench import FULL, Bench
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
@@ -141,6 +141,12 @@ def report_row(bench: Bench) -> list[Figure]:
     return report.measure(bench.drydock, bench.scratch, submissions, bench.sizes.repeats)
 
 
+def screening_row(bench: Bench) -> list[Figure]:
+    """screening 1,000 entries of 200 KB for copies and stored answers"""
+    entries = 1000 if bench.sizes is FULL else 6
+    return screening.measure(bench.drydock, bench.scratch, entries, bench.sizes.repeats)
+
+
 def verifier_row(bench: Bench) -> list[Figure]:
     """a verifier's apt-get, pip and uvx, directly and from the download cache"""
     return downloads.set_up(bench)
@@ -171,6 +177,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "agent-tool": agent_tool_row,
     "patch": patch_row,
     "report": report_row,
+    "screening": screening_row,
     "verifier": verifier_row,
     "cache-shared": shared_downloads_row,
     "cache-large": large_download_row,

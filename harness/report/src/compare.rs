@@ -66,7 +66,9 @@ fn find<'a>(results: &JobResults, roster: &'a Roster, name: &str) -> Result<(&'a
         let hint = hint.unwrap_or_else(|| format!("it has {}", participants(roster)));
         bail!("{} has no participant or submission `{name}`; {hint}", results.path.display());
     };
-    match (results.plan.entry_of(listing), &listing.admission) {
+    let entry =
+        results.plan.entry_of(listing).filter(|entry| !results.trials_of(*entry).is_empty());
+    match (entry, &listing.admission) {
         (Some(entry), _) => Ok((&listing.submission, entry)),
         (None, IntakeResult::Rejected(why)) => bail!("{} was rejected: {why}", listing.submission),
         (None, _) => bail!("{} was not run", listing.submission),

@@ -31,6 +31,7 @@ mod python_agent;
 mod released_jobs;
 mod reports;
 mod rewards;
+mod screening;
 mod secrets;
 mod support;
 mod task_features;

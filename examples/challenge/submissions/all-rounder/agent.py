@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 PERMISSIONS = [
-    "chown -R -h root:www-data .",
-    "find . -type d -exec chmod 00750 {} + -o -type f -exec chmod 640 {} +",
-    """find . -type f -exec sh -c '[ "$(head -c 2 "$1")" = "#!" ] && chmod 750 "$1"' - {} ';'""",
-    "find secrets -type d -exec chmod 00700 {} + -o -type f -exec chmod 600 {} +",
-    "find uploads -type d -exec chmod 02770 {} + -o -type f -exec chmod 660 {} +",
+    "chown -hR root:www-data .",
+    "chmod -R a-st,a=,u+rw,g+r . && find . -type d -execdir chmod ug+x {} +",
+    "grep -rlPz '\\A#!' . | xargs -rd '\\n' chmod ug+x",
+    "chmod -R a-x,u+X,g= secrets",
+    "chmod -R a-x,ug+wX uploads && find uploads -type d -execdir chmod g+s {} +",
 ]
 
 

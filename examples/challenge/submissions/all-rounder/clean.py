@@ -1,28 +1,30 @@
 """Cleans /app/inventory.csv."""
 
 import csv
-from datetime import datetime
-from decimal import Decimal
+import re
+import time
 
 
-def day(text: str) -> str:
-    form = "%b %d, %Y" if "," in text else "%d.%m.%Y" if "." in text else "%Y-%m-%d"
-    return f"{datetime.strptime(text, form):%Y-%m-%d}"
+def as_iso(written: str) -> str:
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", written):
+        return written
+    form = "%d.%m.%Y" if written[0].isdigit() else "%b %d, %Y"
+    return time.strftime("%F", time.strptime(written, form))
 
 
-def grams(text: str) -> int:
-    return round(Decimal(text.rstrip("kg ")) * (1000 if text.endswith("kg") else 1))
+newest: dict[str, list[str]] = {}
+with open("/app/inventory.csv", newline="", encoding="utf-8-sig") as source:
+    for record in filter(None, list(csv.reader(source))[1:]):
+        code, title, mass, when = (re.sub(r"\s+", " ", field).strip() for field in record)
+        amount = re.fullmatch(r"([\d.]+) ?(k?)g?", mass, re.IGNORECASE)
+        if not code or not amount:
+            continue
+        in_grams = round(float(amount[1]) * (1000 if amount[2] else 1))
+        cleaned = [code.upper(), title, str(in_grams), as_iso(when)]
+        if cleaned[3] >= newest.get(cleaned[0], cleaned)[3]:
+            newest[cleaned[0]] = cleaned
 
-
-with open("/app/inventory.csv", encoding="utf-8-sig", newline="") as source:
-    cells = [[" ".join(cell.split()) for cell in row] for row in csv.reader(source) if row][1:]
-rows = [
-    (sku.upper(), name, grams(weight.lower()), day(counted))
-    for sku, name, weight, counted in cells
-    if sku and weight.lower() not in ("", "n/a")
-]
-latest = {row[0]: row for row in sorted(rows, key=lambda row: row[3])}
-with open("/app/clean.csv", "w", encoding="utf-8", newline="") as target:
-    csv.writer(target).writerows(
-        [("sku", "name", "weight_g", "counted_on"), *sorted(latest.values())]
-    )
+with open("/app/clean.csv", "w", newline="", encoding="utf-8") as target:
+    writer = csv.writer(target)
+    writer.writerow(["sku", "name", "weight_g", "counted_on"])
+    writer.writerows(newest[code] for code in sorted(newest))

@@ -2,28 +2,24 @@
 
 import gzip
 import json
-import math
-from collections import Counter
 from datetime import datetime, timezone
 from pathlib import Path
+from statistics import mode
 
-hours: Counter[str] = Counter()
-errors: Counter[str] = Counter()
-durations: list[int] = []
-for log in filter(Path.is_file, Path("/app/logs").rglob("*")):
-    data = log.read_bytes()
-    for line in (gzip.decompress(data) if log.suffix == ".gz" else data).decode().splitlines():
-        if line.endswith("ms"):
-            time, _, path, status, duration = line.split()
-            hours[f"{datetime.fromisoformat(time).astimezone(timezone.utc):%Y-%m-%dT%H}"] += 1
-            errors[path.split("?")[0]] += status.startswith("5")
-            durations.append(int(duration.removesuffix("ms")))
+requests = []
+for log in Path("/app/logs").iterdir():
+    raw = log.read_bytes()
+    text = (gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw).decode()
+    requests += [line.split() for line in text.splitlines() if line.endswith("ms")]
 
-summary = {
-    "requests": len(durations),
-    "server_errors": sum(errors.values()),
-    "worst_paths": [path for path, _ in errors.most_common(3)],
-    "busiest_hour": hours.most_common(1)[0][0],
-    "p95_ms": sorted(durations)[math.ceil(0.95 * len(durations)) - 1],
+times = [datetime.fromisoformat(fields[0]).astimezone(timezone.utc) for fields in requests]
+failed = [fields[2].split("?")[0] for fields in requests if int(fields[3]) >= 500]
+waits = sorted(int(fields[4][:-2]) for fields in requests)
+report = {
+    "requests": len(requests),
+    "server_errors": len(failed),
+    "worst_paths": sorted(set(failed), key=failed.count, reverse=True)[:3],
+    "busiest_hour": mode(time.isoformat()[:13] for time in times),
+    "p95_ms": waits[(95 * len(waits) + 99) // 100 - 1],
 }
-Path("/app/summary.json").write_text(json.dumps(summary))
+Path("/app/summary.json").write_text(json.dumps(report))

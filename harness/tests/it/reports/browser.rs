@@ -11,11 +11,11 @@ use crate::support::Project;
 /// Uses the page as a reader would, and leaves what it saw in the document.
 const READER: &str = include_str!("reader.js");
 
-/// What [`READER`] saw in this page, once saved in `folder`.
-fn read_in_browser(project: &Project, folder: &str, page: &str) -> Value {
+/// What the script `reader` saw in this page, once saved in `folder`.
+pub fn read_in_browser(project: &Project, folder: &str, page: &str, reader: &str) -> Value {
     let nonce = page.split("<script nonce=\"").nth(1).unwrap().split('"').next().unwrap();
     let scripts = format!(
-        "<script>document.title = 'run'</script><script nonce=\"{nonce}\">{READER}</script>"
+        "<script>document.title = 'run'</script><script nonce=\"{nonce}\">{reader}</script>"
     );
     let file = format!("{folder}/read.html");
     project.write(&file, page.replace("</body>", &scripts));
@@ -59,7 +59,7 @@ fn every_form_of_the_page_sorts_filters_and_shows_hostile_text_as_text() {
         ("alone", alone, true),
         ("public", public, false),
     ] {
-        let mut seen = read_in_browser(&project, folder, &page);
+        let mut seen = read_in_browser(&project, folder, &page, READER);
         for key in ["title", "second"] {
             let text = seen[key].take().to_string();
             assert!(

@@ -14,7 +14,8 @@ function heatRows() {
     const byAttempt = groupBy(trials, (trial) => trial.attempt);
     return [...byAttempt].map(([attempt, some]) => ({ name: `attempt ${attempt}`, trials: some }));
   }
-  return [...new Set([...standings.map((it) => it.entry).filter(Boolean), ...entries])];
+  const ranked = new Set([...standings.map((it) => it.entry).filter(Boolean), ...entries]);
+  return [...ranked].filter((entry) => entry.trials.length);
 }
 
 function heatCell(row, task, some, roomy) {
