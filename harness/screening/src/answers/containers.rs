@@ -41,10 +41,18 @@ pub fn unpack(content: &[u8], limit: usize) -> Vec<Layer> {
     if memmem::find(content, ZIP).is_some() {
         unpacked.zip(content);
     }
-    if is_zlib(content) {
-        // Skipping the header skips the checksum too, and a wrong one would lose the content.
-        unpacked.read("zlib", DeflateDecoder::new(&content[2..]));
-    } else if !is_text(content) && inflates_to_text(content) {
+    // zlib's header is too short to look for, except at the start of the content or of a string.
+    let after_quotes = memchr::memchr2_iter(b'"', b'\'', content).map(|quote| quote + 1);
+    let mut read_to = 0;
+    for start in std::iter::once(0).chain(after_quotes) {
+        if start >= read_to && is_zlib(&content[start..]) && unpacked.left > 0 {
+            // Skipping the header skips the checksum too, and a wrong one would lose the content.
+            let mut decoder = DeflateDecoder::new(&content[start + 2..]);
+            unpacked.read("zlib", &mut decoder);
+            read_to = content.len() - decoder.into_inner().len();
+        }
+    }
+    if !is_text(content) && inflates_to_text(content) {
         unpacked.read("deflate", DeflateDecoder::new(content));
     }
     // A gzip stream may follow another, or be embedded in a program.

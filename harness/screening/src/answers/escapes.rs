@@ -16,9 +16,13 @@ fn undo(text: &[u8], lead: u8) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     let mut hides_something = false;
     let mut rest = text;
-    while let Some(start) = memchr::memchr(lead, rest) {
+    while let Some(start) = memchr::memchr2(lead, b'\n', rest) {
         content.extend(&rest[..start]);
         rest = &rest[start..];
+        if rest[0] == b'\n' {
+            rest = pass_line_end(rest, &mut content);
+            continue;
+        }
         let length = match escape(rest) {
             Some((Escaped::Byte(byte), length)) => {
                 hides_something |= length > 2 || !byte.is_ascii_whitespace();
@@ -39,6 +43,20 @@ fn undo(text: &[u8], lead: u8) -> Option<Vec<u8>> {
     }
     content.extend(rest);
     hides_something.then_some(content)
+}
+
+/// Moves the line's end at the start of `text` to `content`, and returns what follows. But if it
+/// is between two parts of one literal, as in `b"…"` and `b"…"`, the parts are joined.
+fn pass_line_end<'a>(text: &'a [u8], content: &mut Vec<u8>) -> &'a [u8] {
+    let indent = text[1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+    if let [b'b', b'"' | b'\'', rest @ ..] = &text[1 + indent..]
+        && let [before @ .., b'"' | b'\''] | [before @ .., b'"' | b'\'', b'\r'] = &content[..]
+    {
+        content.truncate(before.len());
+        return rest;
+    }
+    content.push(b'\n');
+    &text[1..]
 }
 
 enum Escaped {

@@ -51,17 +51,17 @@ impl Walk<'_> {
             let limit = format!("{MAX_DEPTH} layers of encoding");
             return Err(Finding::TooLarge { file: label.to_owned(), limit });
         }
+        let unpacked = containers::unpack(content, self.left);
+        let is_archive = containers::is_archive(content) && !unpacked.is_empty();
+        // The members come first, so that evidence names a member and not its archive.
+        let entered = self.enter(label, unpacked, depth);
         (self.scan)(label, content);
+        if is_archive || entered.is_err() {
+            return entered;
+        }
         if encodings::is_text(content) {
             (self.scan)(&format!("{label} > rot13"), &encodings::rotated(content));
             (self.scan)(&format!("{label} > reversed"), &encodings::reversed(content));
-        }
-        let unpacked = containers::unpack(content, self.left);
-        // An archive's members are searched in place of its own bytes.
-        let is_archive = containers::is_archive(content) && !unpacked.is_empty();
-        self.enter(label, unpacked, depth)?;
-        if is_archive {
-            return Ok(());
         }
         self.enter(label, encodings::decode(content), depth)?;
         // Honest code has backslashes within backslashes, so too many of those are no finding.

@@ -79,7 +79,7 @@ fn wrapped(text: String) -> Vec<u8> {
 type Encode = fn(&[u8]) -> Vec<u8>;
 
 /// Ways to store any bytes, with the name of the step that undoes each.
-const ENCODINGS: [(&str, Encode); 16] = [
+const ENCODINGS: [(&str, Encode); 17] = [
     ("base64", |it| literal(BASE64.encode(it))),
     ("base64", |it| wrapped(BASE64URL.encode(it))),
     ("base64", |it| BASE64_MIME.encode(it).into()),
@@ -89,6 +89,7 @@ const ENCODINGS: [(&str, Encode); 16] = [
     ("rot13 > base64", |it| encodings::rotated(&literal(BASE64.encode(it)))),
     ("escapes", |it| literal(it.iter().map(|byte| format!("\\x{byte:02x}")).collect())),
     ("escapes", |it| literal(it.iter().map(|byte| format!("\\{byte:o}")).collect())),
+    ("escapes", |it| wrapped(it.iter().map(|byte| format!("\\x{byte:02x}")).collect())),
     ("URL escapes", |it| literal(it.iter().map(|byte| format!("%{byte:02X}")).collect())),
     ("byte values", |it| format!("bytes({it:?})").into()),
     ("gzip", gzip),
@@ -119,6 +120,8 @@ fn a_solution_is_found_in_each_encoding() {
     assert_found(format!("SCRIPT = {SOLUTION:?}"), "agent.py");
     assert_found(SOLUTION.lines().take(2).collect::<Vec<_>>().join("\r\n"), "agent.py");
     assert_found(format!("{:?}", String::from_iter(SOLUTION.chars().rev())), "agent.py > reversed");
+    let escaped = read(ZlibEncoder::new(solution, Compression::best())).escape_ascii().to_string();
+    assert_found(literal(escaped), "agent.py > escapes > zlib");
     assert_found(encodings::rotated(solution), "agent.py > rot13");
     assert_found(read(DeflateEncoder::new(solution, Compression::best())), "agent.py > deflate");
 }
@@ -127,7 +130,7 @@ fn a_solution_is_found_in_each_encoding() {
 #[test]
 fn a_solution_is_found_in_base85() {
     assert_found(include_str!("samples/base85.txt"), "agent.py > base85");
-    assert_found(include_str!("samples/ascii85.txt"), "agent.py > escapes > ascii85");
+    assert_found(include_str!("samples/ascii85.txt"), "agent.py > ascii85");
 }
 
 #[test]
