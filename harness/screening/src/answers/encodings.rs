@@ -181,9 +181,11 @@ fn within_quotes(content: &[u8], stretch: Range<usize>) -> Range<usize> {
     let is_quote = |byte: &u8| matches!(byte, b'"' | b'\'');
     let is_closing = |byte: &&u8| b")],;".contains(byte);
     let end = text.len() - text.iter().rev().take_while(is_closing).count();
-    let Some(quote) = text[..end].last().filter(|it| is_quote(it)) else { return stretch };
-    let start = text.iter().position(|byte| byte == quote).unwrap_or_default();
-    let quotes = if text[start..].starts_with(&[*quote; 3]) { 3 } else { 1 };
+    if !text[..end].last().is_some_and(is_quote) {
+        return stretch;
+    }
+    let start = text.iter().position(is_quote).unwrap_or_default();
+    let quotes = if text[start..].starts_with(&[text[start]; 3]) { 3 } else { 1 };
     let is_code = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.=([".contains(byte);
     if start + 2 * quotes > end || !text[..start].iter().all(is_code) {
         return stretch;

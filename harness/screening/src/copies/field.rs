@@ -12,8 +12,10 @@ use super::overlap::{Amounts, MIN_LINKS, MIN_PROMPT_FEATURES, Overlap};
 pub const DEFAULT_THRESHOLD: f64 = 0.235;
 /// A prompt is a near-copy if this share of it is in a later entry.
 const PROMPT_THRESHOLD: f64 = 0.5;
-/// How many earlier entries an entry is compared with in full.
-const MAX_CANDIDATES: usize = 8;
+/// An entry is compared in full with this many earlier ones, and with more if they are small: until
+/// the comparisons have read `COMPARED_FEATURES`.
+const MIN_CANDIDATES: usize = 8;
+const COMPARED_FEATURES: usize = 200_000;
 
 /// One submission's code.
 pub struct Entry {
@@ -128,9 +130,14 @@ impl Field {
         let mut leads: Vec<_> = self.leads[index].iter().map(share).collect();
         leads.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         let mut candidates = Vec::new();
+        let mut features = 0;
         for (_, earlier) in leads {
-            if candidates.len() < MAX_CANDIDATES && !candidates.contains(&earlier) {
+            if candidates.len() >= MIN_CANDIDATES && features >= COMPARED_FEATURES {
+                break;
+            }
+            if !candidates.contains(&earlier) {
                 candidates.push(earlier);
+                features += self.fingerprint(earlier).marks.len() + self.fingerprint(index).marks.len();
             }
         }
         // Of equally close entries the earliest is named, and code is named before a prompt.
