@@ -109,7 +109,8 @@ pub fn decode(content: &[u8]) -> Vec<Layer> {
         let pooled = |(first, content)| Layer { step: step(first), content };
         layers.extend(texts.into_iter().map(pooled));
     }
-    layers.extend(byte_lists(content));
+    layers.extend(byte_lists(content, number));
+    layers.extend(byte_lists(content, hex_pair));
     layers
 }
 
@@ -258,19 +259,27 @@ fn from_base85(values: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Decodes lists of numbers, such as `[104, 105, …]` and `0x68, 0x69, …`.
-fn byte_lists(content: &[u8]) -> Vec<Layer> {
-    let value = |item: &[u8]| {
-        let item = str::from_utf8(item).ok()?;
-        item.strip_prefix("0x").map_or(item.parse(), |it| u8::from_str_radix(it, 16)).ok()
-    };
+/// A number such as `104` or `0x68`.
+fn number(item: &[u8]) -> Option<u8> {
+    let item = item[0].is_ascii_digit().then(|| str::from_utf8(item).ok())??;
+    item.strip_prefix("0x").map_or(item.parse(), |it| u8::from_str_radix(it, 16)).ok()
+}
+
+/// Two hex digits, as in `68 69` or `68:69`.
+fn hex_pair(item: &[u8]) -> Option<u8> {
+    let [high, low] = item else { return None };
+    Some((char::from(*high).to_digit(16)? * 16 + char::from(*low).to_digit(16)?) as u8)
+}
+
+/// Decodes the lists whose items each have a `value`.
+fn byte_lists(content: &[u8], value: impl Fn(&[u8]) -> Option<u8>) -> Vec<Layer> {
     let step = || "byte values".to_owned();
     let mut layers = Vec::new();
     let mut texts = Vec::new();
     let mut list = Vec::new();
     let items = content.split(|byte| !byte.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
     for item in items.chain([&b"end"[..]]) {
-        if let Some(byte) = item[0].is_ascii_digit().then(|| value(item)).flatten() {
+        if let Some(byte) = value(item) {
             list.push(byte);
             continue;
         }

@@ -76,10 +76,14 @@ fn wrapped(text: String) -> Vec<u8> {
     format!("DATA = (\r\n{})", String::from_iter(text.as_bytes().chunks(60).map(line))).into()
 }
 
+fn percent_encoded(byte: &u8) -> String {
+    if byte.is_ascii_lowercase() { char::from(*byte).into() } else { format!("%{byte:02X}") }
+}
+
 type Encode = fn(&[u8]) -> Vec<u8>;
 
 /// Ways to store any bytes, with the name of the step that undoes each.
-const ENCODINGS: [(&str, Encode); 17] = [
+const ENCODINGS: [(&str, Encode); 18] = [
     ("base64", |it| literal(BASE64.encode(it))),
     ("base64", |it| wrapped(BASE64URL.encode(it))),
     ("base64", |it| BASE64_MIME.encode(it).into()),
@@ -90,8 +94,9 @@ const ENCODINGS: [(&str, Encode); 17] = [
     ("escapes", |it| literal(it.iter().map(|byte| format!("\\x{byte:02x}")).collect())),
     ("escapes", |it| literal(it.iter().map(|byte| format!("\\{byte:o}")).collect())),
     ("escapes", |it| wrapped(it.iter().map(|byte| format!("\\x{byte:02x}")).collect())),
-    ("URL escapes", |it| literal(it.iter().map(|byte| format!("%{byte:02X}")).collect())),
+    ("URL escapes", |it| literal(it.iter().map(percent_encoded).collect())),
     ("byte values", |it| format!("bytes({it:?})").into()),
+    ("byte values", |it| literal(it.iter().map(|byte| format!("{byte:02x} ")).collect())),
     ("gzip", gzip),
     ("gzip", |it| [b"\x7fELF\0", &gzip(b"other")[..], &gzip(it)].concat()),
     ("zlib", |it| read(ZlibEncoder::new(it, Compression::best()))),

@@ -9,7 +9,7 @@ use super::lexer::{Program, Token, lex};
 use crate::{File, hash};
 
 /// The tokens in a [`Kind::Run`].
-const RUN_TOKENS: usize = 7;
+const RUN_TOKENS: usize = 8;
 /// The tokens on each side of a name that a [`Kind::Link`] looks at.
 const LINK_REACH: usize = 3;
 /// The words in a [`Kind::Phrase`].

@@ -10,7 +10,7 @@ pub const MIN_PROMPT_FEATURES: u32 = 40;
 /// Code with too few links to go by counts as buried if this share of all its features is there.
 const NEARLY_WHOLE: f64 = 0.8;
 /// Code that lies whole within much other code has this similarity.
-const BURIED_SIMILARITY: f64 = 0.45;
+const BURIED_SIMILARITY: f64 = 0.42;
 
 /// Some features: how many they are, and their total weight.
 #[derive(Clone, Copy, Default)]
