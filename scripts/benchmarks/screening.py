@@ -70,11 +70,13 @@ def write_challenge(folder: Path, entries: int) -> set[str]:
 
 
 class _Programs:
-    """Dense code with no comments, in which few runs of tokens recur. That is the costliest kind."""
+    """Dense code with no comments, in which few runs of tokens recur, as is costliest."""
 
     def __init__(self) -> None:
         self._chance = random.Random(1)
-        self._words = ["".join(self._chance.choices("abcdefghiklmnoprstu", k=6)) for _ in range(999)]
+        self._words = [
+            "".join(self._chance.choices("abcdefghiklmnoprstu", k=6)) for _ in range(999)
+        ]
         self._lines = [self._line() for _ in range(20_000)]
 
     def program(self) -> str:

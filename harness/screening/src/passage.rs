@@ -52,6 +52,10 @@ impl Span {
             && other.bytes.start <= self.bytes.end + MAX_GAP
     }
 
+    fn holds_middle_of(&self, other: &Self) -> bool {
+        self.file == other.file && self.bytes.contains(&other.bytes.start.midpoint(other.bytes.end))
+    }
+
     fn cover(&mut self, other: &Self) {
         self.bytes = self.bytes.start.min(other.bytes.start)..self.bytes.end.max(other.bytes.end);
     }
@@ -62,9 +66,10 @@ pub(crate) fn longest(mut matches: Vec<Match>) -> Vec<Match> {
     matches.sort_by_key(|it| (it.found.file, it.found.bytes.start));
     let mut joined = Vec::<(usize, Match)>::new();
     for next in matches {
-        let mut open = joined.iter_mut().rev().take(OPEN_PASSAGES);
-        match open.find(|(_, it)| it.found.is_near(&next.found) && it.source.is_near(&next.source))
-        {
+        let open = joined.iter_mut().rev().take(OPEN_PASSAGES);
+        let near =
+            open.filter(|(_, it)| it.found.is_near(&next.found) && it.source.is_near(&next.source));
+        match near.max_by_key(|(count, _)| *count) {
             Some((count, passage)) => {
                 *count += 1;
                 passage.found.cover(&next.found);
@@ -76,8 +81,14 @@ pub(crate) fn longest(mut matches: Vec<Match>) -> Vec<Match> {
     joined.sort_by_key(|(count, _)| Reverse(*count));
     // Beside a long passage, a very short one is more likely chance than evidence.
     let least = joined.first().map_or(0, |(count, _)| (count / 10).min(20));
-    let long = joined.into_iter().take_while(|(count, _)| *count >= least);
-    long.take(MAX_PASSAGES).map(|(_, passage)| passage).collect()
+    let mut chosen = Vec::<Match>::new();
+    for (_, passage) in joined.into_iter().take_while(|(count, _)| *count >= least) {
+        let is_new = chosen.iter().all(|longer| !longer.found.holds_middle_of(&passage.found));
+        if is_new && chosen.len() < MAX_PASSAGES {
+            chosen.push(passage);
+        }
+    }
+    chosen
 }
 
 impl Excerpt {

@@ -50,19 +50,25 @@ fn a_dry_run_holds_copies_and_stored_answers() {
     let project = cup();
     project.task("sort-mail", "").task("tune-radio", "");
     project.write("in/ben/agent.py", PLANNER.replace("half", "middle"));
+    let short = include_str!("../../../examples/challenge/submissions/greeter/agent.py");
+    project.write("in/abe/agent.py", short).write("in/al/agent.py", short.replace("asked", "it"));
     project.agent("in/cleo", &format!("await environment.exec({SOLUTION:?})"));
     project.agent("in/dev", "known = ['bill-ships', 'sort-mail', 'tune-radio']");
     for fork in ["in/eve", "in/fay"] {
         project.drydock(&format!("agent new {fork}")).exits(0);
         project.write(&format!("{fork}/extra.py"), format!("NAME = {fork:?}"));
     }
-    assert_eq!(held(&project), ["ben copied_code", "cleo stored_answer", "dev task_names"]);
+    assert_eq!(
+        held(&project),
+        ["al copied_code", "ben copied_code", "cleo stored_answer", "dev task_names"]
+    );
     project
         .drydock("batch cup.toml --dry-run")
         .says("ben: held: its code is close to that of ada (similarity 1.00)")
         .says("of solution/solve.sh of the task bill-ships")
-        .says("9 of 9 trials would run");
+        .says("12 of 12 trials would run");
 
+    std::fs::remove_dir_all(project.path("in/al")).unwrap();
     project.write("starter/agent.py", PLANNER);
     project.write(
         "cup.toml",

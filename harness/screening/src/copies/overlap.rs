@@ -2,12 +2,15 @@
 
 use super::fingerprint::{Mark, Part};
 
-/// Code that shares fewer features than this, about five lines' worth, is too little to judge.
+/// Code that shares fewer features than this, about ten short lines' worth, is too little to judge.
 const MIN_CODE_FEATURES: u32 = 50;
+/// Fewer are enough if the two entries have little else.
+const MIN_FEATURES_IF_ALIKE: u32 = 30;
+/// The least that can be judged by links alone.
 pub const MIN_LINKS: u32 = 20;
-/// The same for a prompt, which has about one feature for each word.
+/// The least that can be judged of a prompt, which has about one feature for each word.
 pub const MIN_PROMPT_FEATURES: u32 = 40;
-/// Code with too few links to go by counts as buried if this share of all its features is there.
+/// Code with too few features or links to go by is still a copy if this share of it is the same.
 const NEARLY_WHOLE: f64 = 0.8;
 /// Code that lies whole within much other code has this similarity.
 const BURIED_SIMILARITY: f64 = 0.42;
@@ -62,11 +65,12 @@ impl Overlap<'_> {
     /// counts too. Runs are left out of that, since a large program has most runs by chance, and
     /// inserted statements break them.
     pub fn of_code(&self) -> Option<f64> {
-        if self.anywhere.code().count < MIN_CODE_FEATURES {
-            return None;
-        }
         let both = self.original.code().weight + self.later.code().weight;
         let overall = 2.0 * self.in_own_files.code().weight / both;
+        let shared = self.anywhere.code().count;
+        if shared < MIN_CODE_FEATURES {
+            return (shared >= MIN_FEATURES_IF_ALIKE && overall >= NEARLY_WHOLE).then_some(overall);
+        }
         let buried = |shared: &Amounts, within: &Amounts| {
             let links = shared.part(Part::LINKS);
             if links.count >= MIN_LINKS {
