@@ -176,7 +176,7 @@ proptest! {
         comment in "[ -~]{0,30}",
         newline in "\r?\n{1,2}",
     ) {
-        let copy = renamed(PLANNER, &format!("nothing {}", names.join(" ")).trim_end().to_owned());
+        let copy = renamed(PLANNER, format!("nothing {}", names.join(" ")).trim_end());
         let copy = copy.replace(", ", " ,  ").replace('\n', &format!(" #{comment}{newline}"));
         let field = field(&[], &[(0, &[("a.py", PLANNER)]), (1, &[("b.py", &copy)])]);
         prop_assert_eq!(field.original_of(1, 1.0).map(|copy| copy.similarity), Some(1.0));
