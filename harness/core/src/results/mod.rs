@@ -4,6 +4,7 @@
 //! Harbor has no field for is under the key `drydock`, and only that key is read back.
 
 mod files;
+mod finding;
 mod folder;
 mod harbor;
 mod job;
@@ -15,6 +16,7 @@ mod spending;
 mod tampering;
 
 pub use files::{FORMAT, write_whole};
+pub use finding::{Excerpt, Finding, FindingKind, Passage};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
 pub use job::{JobResults, StoredTrial};
 pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
@@ -22,6 +24,8 @@ pub use record::{
     CallFailures, DownloadTotals, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord,
     VerifierMode, why,
 };
-pub use roster::{IntakeResult, Listing, Roster, Ruling, Verdict};
+pub use roster::{
+    Arrival, IntakeResult, Listing, Roster, Ruling, TrialRuling, TrialVerdict, Verdict,
+};
 pub use spending::{Ledger, Spending};
 pub use tampering::{Tampering, TamperingCheck};
