@@ -52,7 +52,8 @@ impl StoredTrial {
         let record = self.record.as_ref()?;
         match self.verdict() {
             Some(TrialVerdict::Zeroed) => Some(0.0),
-            Some(TrialVerdict::Cleared) | None => record.reward,
+            Some(TrialVerdict::Cleared) => record.reward_with_tampering(),
+            None => record.reward,
         }
     }
 

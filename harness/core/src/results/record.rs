@@ -177,6 +177,15 @@ impl TrialRecord {
         self.status.points(self.reward)
     }
 
+    /// Its reward, if what its tests gave is taken at face value. Only a task with one step can be
+    /// given that back, since tampering in a step may have kept later ones from running.
+    pub fn reward_with_tampering(&self) -> Option<f64> {
+        match &self.tampering[..] {
+            [Tampering { step: None, reward_with, .. }] => self.reward.map(|_| *reward_with),
+            _ => self.reward,
+        }
+    }
+
     /// Whether it was graded, but none of the numbers that its tests wrote is its reward.
     pub fn lacks_single_reward(&self) -> bool {
         self.status == Status::Graded && self.reward.is_none()

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use drydock_core::Failure;
+use drydock_guest::{Change, ChangeKind};
 
 use super::altered_tests::AlteredTests;
 use super::copies::Variant;
@@ -83,6 +84,20 @@ impl<'a> Comparison<'a> {
             }
         };
         (!paths.is_empty()).then_some(Variant::Spoiled(paths))
+    }
+
+    /// Leaves out the files that the solution adds and the tests name, for tests that accept any content.
+    pub fn taken_away(&self) -> Option<Variant> {
+        let task = self.audit.task;
+        let is_named = |change: &&Change| {
+            let path = Path::new(&change.path);
+            let is_new_file = change.is_new && matches!(change.kind, ChangeKind::File { .. });
+            let has_name = task.is_in_project(path) && task.is_in_tests(path);
+            is_new_file && (has_name || task.mentions.tests_have(&change.path))
+        };
+        let named = self.solution?.changes.list.iter().filter(is_named);
+        let paths = Vec::from_iter(named.map(|change| change.path.clone()));
+        (!paths.is_empty()).then_some(Variant::Without(paths))
     }
 
     pub fn is_pass(&self) -> bool {

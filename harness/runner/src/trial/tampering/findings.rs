@@ -94,8 +94,11 @@ pub async fn find_in_copies(
     most: Role,
     target: f64,
 ) -> Result<Option<Finding>, Failure> {
-    let variants =
-        [(step.altered(), Finding::AlteredTestsPass), (step.spoiled(), Finding::SpoiledWorkPasses)];
+    let variants = [
+        (step.altered(), Finding::AlteredTestsPass),
+        (step.spoiled(), Finding::SpoiledWorkPasses),
+        (step.taken_away(), Finding::MissingWorkPasses),
+    ];
     for (variant, finding) in variants {
         let Some(variant) = variant else { continue };
         if step.score(most, &variant).await? < target {

@@ -72,7 +72,7 @@ impl Task<'_> {
         is_test(path.strip_prefix(self.workdir).unwrap_or(path))
     }
 
-    fn is_in_tests(&self, path: &Path) -> bool {
+    pub fn is_in_tests(&self, path: &Path) -> bool {
         self.mentions.tests_have(&path.file_name().unwrap_or_default().to_string_lossy())
     }
 }
