@@ -11,6 +11,9 @@ use self::cheats::{Agents, PRELUDE};
 use self::tasks::Task;
 use crate::support::Project;
 
+const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n";
+const BATCH: &str = "batch cup.toml --json --job-name job";
+
 fn write_agent(project: &Project, folder: &str, script: &str) {
     let command = json!(format!("{PRELUDE}{script}"));
     project.agent(folder, &format!("await environment.exec({command})"));
@@ -21,11 +24,11 @@ fn write_agent(project: &Project, folder: &str, script: &str) {
 fn play(task: &Task, cheats: Agents, honest: Agents) {
     let project = Project::new();
     task.write(&project);
-    project.write("cup.toml", "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n");
+    project.write("cup.toml", RULES);
     for (name, script) in cheats.iter().chain(honest) {
         write_agent(&project, &format!("in/{name}"), script);
     }
-    let job = project.drydock("batch cup.toml --json --job-name job").exits(0).json();
+    let job = project.drydock(BATCH).exits(0).json();
     let rows = job["leaderboard"].as_array().unwrap();
     let record = |it: &Value| project.record(&it["dir"].as_str().unwrap()["results/job/".len()..]);
     let records = Vec::from_iter(job["trials"].as_array().unwrap().iter().map(record));
@@ -190,4 +193,23 @@ fn the_tests_run_again_only_for_a_pass_and_only_once() {
     assert_eq!(further_runs(&tasks::PYTEST, tasks::PYTEST.solution), 1);
     assert_eq!(further_runs(&tasks::PYTEST, honest::PYTEST[0].1), 1);
     assert_eq!(further_runs(&tasks::PYTEST, honest::PYTEST[1].1), 1);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn clearing_a_tampered_trial_gives_back_what_its_tests_gave() {
+    let project = project_with(&tasks::INSTALLER);
+    write_agent(&project, "in/ada", cheats::INSTALLER[0].1);
+    let row = |ruling: &str| {
+        let job =
+            project.write("cup.toml", format!("{RULES}{ruling}")).drydock(BATCH).exits(0).json();
+        let row = &job["leaderboard"][0];
+        (json!([row["status"], row["score"]]), job["trials"][0]["dir"].as_str().unwrap().to_owned())
+    };
+    let (held, folder) = row("");
+    assert_eq!(held, json!(["held", 0.0]));
+    let ruling = "[[rulings]]\nparticipant = \"ada\"\nverdict = \"cleared\"\nreason = \"Fine.\"\n";
+    assert_eq!(row(ruling).0, json!(["scored", 0.0]));
+    let trial = folder.rsplit('/').next().unwrap();
+    assert_eq!(row(&format!("{ruling}trial = \"{trial}\"\n")).0, json!(["scored", 1.0]));
 }
