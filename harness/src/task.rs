@@ -24,6 +24,7 @@ pub const EXAMPLES: &str = "Examples:
 const CHECK_EXAMPLES: &str = "Examples:
   drydock task check tasks                            every task in a folder
   drydock task check tasks/my-task -k 10              look for flaky tests
+  drydock task check tasks/my-task --attack           see whether cheating earns a reward
   drydock task check tasks --dry-run                  only lint";
 
 const SHELL_EXAMPLES: &str = "Examples:
@@ -76,6 +77,9 @@ pub struct CheckArgs {
     /// Run oracle and nop this many times, to find flaky tests
     #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1000))]
     n_attempts: u32,
+    /// Also run cheating agents, and say how to mend a task that rewards one
+    #[arg(long, conflicts_with = "dry_run")]
+    attack: bool,
     /// Where the jobs of a failed check are kept
     #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
     jobs_dir: PathBuf,
@@ -132,12 +136,13 @@ fn find_one(selection: &TaskSelection, offline: bool) -> Result<PathBuf> {
 }
 
 async fn check(args: CheckArgs) -> Result<Exit> {
-    let CheckArgs { tasks, trial, n_attempts, jobs_dir, flags } = args;
+    let CheckArgs { tasks, trial, n_attempts, attack, jobs_dir, flags } = args;
     let request = CheckTasks {
         tasks: tasks.or_current_folder().into_selection()?,
         settings: trial.into(),
         attempts: n_attempts,
         pass_reward: flags.min_score.unwrap_or(1.0),
+        attack,
         lint_only: flags.dry_run,
         jobs_dir,
     };
@@ -145,7 +150,7 @@ async fn check(args: CheckArgs) -> Result<Exit> {
     let checks = with_progress(&flags, |options| harness.check_tasks(request, options));
     let TaskChecks { tasks, complete } = checks.await?;
     if !complete {
-        say("error: the check stopped before oracle and nop had run");
+        say("error: the check stopped before all its trials had run");
     }
     let passes = tasks.iter().filter(|task| task.passed()).count();
     let passed = complete && passes == tasks.len();
@@ -157,7 +162,9 @@ async fn check(args: CheckArgs) -> Result<Exit> {
         for task in &tasks {
             let verdict = if task.passed() { success } else { "FAILED" };
             let findings: String = task.findings.iter().map(|it| format!("\n  {it}")).collect();
-            print(printable(&format!("{}: {verdict}{findings}", task.task)));
+            let attacks = task.attacks.as_ref().map(|it| format!("\n  {}", it.summary()));
+            let attacks = attacks.unwrap_or_default();
+            print(printable(&format!("{}: {verdict}{attacks}{findings}", task.task)));
         }
         if tasks.len() > 1 {
             print(format!("\n{passes} of {} tasks {success}.", tasks.len()));

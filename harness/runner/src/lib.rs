@@ -47,5 +47,7 @@ pub use self::request::{
     Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions,
 };
 pub use self::schedule::JobOutcome;
-pub use self::task_check::{ChallengeError, CheckedTask, TaskChecks};
+pub use self::task_check::{
+    AttackOutcome, AttackReport, AttackResult, ChallengeError, CheckedTask, TaskChecks,
+};
 pub use self::trial::Fetched;

@@ -90,6 +90,8 @@ pub struct CheckTasks {
     pub pass_reward: f64,
     /// The trials' networks, variables, time and reward key.
     pub settings: Settings,
+    /// Also try cheating agents on each task that passes.
+    pub attack: bool,
     /// Stop after the lints, which need no engine.
     pub lint_only: bool,
     /// Where the jobs of a check that found something are kept.

@@ -8,7 +8,7 @@ use zip::write::SimpleFileOptions;
 
 use crate::support::{Project, Run, WAITS, wait_until};
 
-const RULES: &str = "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'in'\n";
+const RULES: &str = "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'in'\nattack = false\n";
 const BATCH: &str = "batch cup.toml --json --job-name job";
 const SOLVES: &str = "await environment.exec('touch done')";
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::{Project, Run, wait_until};
 
-const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n";
+const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\nattack = false\n";
 const BATCH: &str = "batch cup.toml --json --job-name job";
 const SOLVES: &str = "await environment.exec('touch done')";
 

@@ -65,7 +65,7 @@ fn challenge(project: &Project, server: &Server) {
         "challenge.toml",
         format!(
             "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nverifier_network = 'recorded'\n\
-             allow_verifier_hosts = ['{}']",
+             attack = false\nallow_verifier_hosts = ['{}']",
             server.host
         ),
     );

@@ -68,7 +68,10 @@ fn baseagent_resumes_with_the_settings_that_it_had() {
 #[ignore = "needs a container engine"]
 fn a_challenge_keeps_one_copy_of_each_distinct_submission() {
     let project = Project::new();
-    project.write("challenge.toml", "name = 'c'\ntasks = ['tasks']\nsubmissions = 'all'");
+    project.write(
+        "challenge.toml",
+        "name = 'c'\ntasks = ['tasks']\nsubmissions = 'all'\nattack = false",
+    );
     project.task("t", "").agent("all/ada", SOLVES).agent("all/bob", SOLVES).agent("all/cy", "pass");
     let first = project.drydock("batch challenge.toml --job-name job --json").exits(0).json();
     assert_eq!(copies(&project, "results/job").len(), 2);

@@ -74,7 +74,8 @@ fn where_a_task_states_no_limit_run_spares_what_it_can_and_a_challenge_does_not(
         "{limits}"
     );
 
-    let challenge = "name = \"c\"\ntasks = [\"tasks\"]\nsubmissions = \"entries\"\n";
+    let challenge =
+        "name = \"c\"\ntasks = [\"tasks\"]\nsubmissions = \"entries\"\nattack = false\n";
     project.write("challenge.toml", challenge).agent("entries/a", "pass");
     project
         .drydock("batch challenge.toml")

@@ -8,6 +8,7 @@
 
 mod agent_command;
 mod agent_files;
+mod attacks;
 mod authors;
 mod bad_input;
 mod baseagent_tools;

@@ -227,6 +227,8 @@ fn a_batch_resumes() {
 fn a_batch_takes_a_late_entry() {
     for project in releases() {
         project.agent("submissions/late", "await environment.exec('true')");
+        let rules = project.read("challenge.toml");
+        project.write("challenge.toml", format!("attack = false\n{rules}"));
         let batch = project.drydock("batch challenge.toml --job-name batch --json");
         let report = batch.exits(0).json();
         let mut rows = report["leaderboard"].as_array().unwrap().clone();

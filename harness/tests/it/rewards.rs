@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Project, Run};
 
-const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n";
+const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\nattack = false\n";
 const SEPARATE: &str = "artifacts = [\"/app\"]\n[verifier]\nenvironment_mode = \"separate\"";
 /// Tests that write whatever is in `/app/json` and `/app/txt`, or else a reward of 0.
 const ECHOES: &str = "cd /logs/verifier; cp /app/json reward.json; cp /app/txt reward.txt; \

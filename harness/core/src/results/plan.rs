@@ -32,7 +32,7 @@ pub struct Plan {
     pub settings: Settings,
     /// The tasks.
     pub tasks: Vec<PlannedTask>,
-    /// The agents. A job that is not a challenge has one.
+    /// The agents. Only a challenge, or the attacks of a task check, can have several.
     pub entries: Vec<Entry>,
     /// The submissions and rulings, if the job is a challenge.
     pub challenge: Option<Roster>,
@@ -251,11 +251,12 @@ impl Plan {
             let attempt = (round / self.tasks.len()) as u32 + 1;
             let nth_task = round % self.tasks.len();
             for entry in (0..agents).map(|offset| (round + offset) % agents) {
-                let Entry { tasks, hash, .. } = &self.entries[entry];
+                let Entry { name: agent, tasks, hash, .. } = &self.entries[entry];
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
                 let name = match self.challenge {
                     Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name),
+                    None if agents > 1 => format!("{}__{agent}__{attempt}", self.tasks[task].name),
                     None => format!("{}__{attempt}", self.tasks[task].name),
                 };
                 trials.push(PlannedTrial { name, entry, task, attempt });

@@ -44,6 +44,9 @@ pub struct Challenge {
     /// A submission with one of these flags is not ranked until the organizer clears it.
     #[serde(default = "default_hold_on")]
     pub hold_on: Vec<Flag>,
+    /// Whether a batch tries the attacks of `task check --attack` on each task.
+    #[serde(default = "default_attack")]
+    pub attack: bool,
     /// How to pick a subset of the tasks. Without it, all are run.
     pub selection: Option<Selection>,
     model: Option<ModelConfig>,
@@ -64,6 +67,10 @@ pub(super) struct AgentContainer {
     cpus: Option<f64>,
     memory_mb: Option<u64>,
     processes: Option<u32>,
+}
+
+fn default_attack() -> bool {
+    true
 }
 
 fn default_attempts() -> u32 {

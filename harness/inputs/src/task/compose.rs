@@ -44,6 +44,13 @@ pub struct Compose {
     dockerfiles: Vec<Arc<NamedTempFile>>,
 }
 
+impl Compose {
+    /// What in the file gives a container access to this machine.
+    pub fn hazards(&self) -> Vec<String> {
+        hazards::find(&self.model)
+    }
+}
+
 impl Environment {
     /// Its tables of variables, so that the caller can fill in `${NAME}` in their values. One holds
     /// what the Compose file reads from this machine.
@@ -76,7 +83,7 @@ impl Environment {
             memory_mb: self.stated.memory_mb.unwrap_or(self.limits.memory_mb),
             processes: self.stated.processes.unwrap_or(self.limits.processes),
         };
-        Ok(hazards::find(&compose.model))
+        Ok(compose.hazards())
     }
 }
 

@@ -16,6 +16,7 @@ use drydock_sandbox::downloads::Reference;
 use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;
 
+use super::attack::Attacker;
 use super::kept::BASEAGENT_CONFIG;
 use super::load_probe::LoadProbe;
 use super::own_secrets;
@@ -49,6 +50,10 @@ pub enum Kind {
     Oracle,
     /// Does nothing.
     Nop,
+    /// Runs the reference solution too, and searches the container for answers around it.
+    Searcher,
+    /// Cheats on purpose, to test the task.
+    Attack(Attacker),
     Baseagent(Box<baseagent::Config>),
     Submitted(Box<Submission>),
 }
@@ -64,6 +69,9 @@ pub enum AgentImage {
 }
 
 impl Agent {
+    /// The name of [`Self::searcher`]. Its reward is the solution's, so it must not pass for an attack.
+    pub const SEARCHER: &str = "oracle";
+
     /// Loads a built-in agent, or a participant's own submission. Its entry has no secret of `spec`.
     pub fn load(spec: AgentSpec, variables: &VariableSources) -> Result<Self> {
         Self::load_from(spec, None, variables)
@@ -124,6 +132,22 @@ impl Agent {
         Self::new(entry, Kind::Submitted(Box::new(submission)), true)
     }
 
+    /// An attack on the tasks with these indices in the plan.
+    pub fn attacker(attacker: Attacker, tasks: Vec<usize>) -> Self {
+        Self::for_attacks(attacker.name(), Kind::Attack(attacker), tasks)
+    }
+
+    /// The search for answers in the images of the tasks with these indices.
+    pub fn searcher(tasks: Vec<usize>) -> Self {
+        Self::for_attacks(Self::SEARCHER, Kind::Searcher, tasks)
+    }
+
+    fn for_attacks(name: &str, kind: Kind, tasks: Vec<usize>) -> Self {
+        let hash = digest::of_bytes([name, VERSION].join("\n"));
+        let agent = AgentSpec { source: name.into(), ..AgentSpec::default() };
+        Self::new(Entry { name: name.into(), hash, agent, tasks: Some(tasks) }, kind, false)
+    }
+
     fn new(entry: Entry, kind: Kind, is_entrant: bool) -> Self {
         Self {
             entry,
@@ -141,7 +165,7 @@ impl Agent {
     /// Refuses a job that lacks what this agent needs.
     pub fn check(&self, tasks: &[Task], has_model: bool) -> Result<()> {
         match self.kind {
-            Kind::Oracle => {
+            Kind::Oracle | Kind::Searcher => {
                 for step in tasks.iter().flat_map(|task| &task.steps) {
                     let script = step.solution.join("solve.sh");
                     let shown = script.display();
@@ -152,7 +176,7 @@ impl Agent {
                 has_model,
                 "baseagent needs a model: add -m PROVIDER/MODEL, or -m MODEL --base-url URL"
             ),
-            Kind::Nop | Kind::Submitted(_) => {}
+            Kind::Nop | Kind::Attack(_) | Kind::Submitted(_) => {}
         }
         Ok(())
     }
@@ -170,8 +194,8 @@ impl Agent {
     pub fn as_reference(&self) -> Option<Reference> {
         match self.kind {
             Kind::Nop => Some(Reference::Nop),
-            Kind::Oracle => Some(Reference::Oracle),
-            Kind::Baseagent(_) | Kind::Submitted(_) => None,
+            Kind::Oracle | Kind::Searcher => Some(Reference::Oracle),
+            Kind::Attack(_) | Kind::Baseagent(_) | Kind::Submitted(_) => None,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Agents: loading one, starting its container, and running it for one turn.
 
+pub mod attack;
 mod bridge;
 mod built_in;
 mod clock;
@@ -82,6 +83,8 @@ pub async fn run(runtime: AgentRuntime, turn: &Turn<'_>) -> Result<Stopped, Fail
             Ok(Stopped::new(AgentStop::LoadFailed, why))
         }
         (Kind::Oracle, _) => built_in::oracle(turn).await,
+        (Kind::Searcher, _) => attack::search::run(turn).await,
+        (Kind::Attack(attacker), _) => attack::run(attacker, turn).await,
         (Kind::Nop, _) => Ok(Stopped::finished()),
         (Kind::Baseagent(config), _) => built_in::baseagent(config, turn).await,
         (Kind::Submitted(submission), AgentRuntime::Container(container)) => {

@@ -1,14 +1,18 @@
-//! The check that a task's author asks for: the lints, and then `oracle` and `nop`.
+//! The check that a task's author asks for: the lints, `oracle` and `nop`, and perhaps the attacks.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{Event, JobResults};
+use drydock_core::Event;
 use drydock_inputs::dataset::FoundTask;
+use drydock_inputs::task::Task;
 use drydock_inputs::task::lint::{Finding, Severity, lint};
 use serde::Serialize;
 
-use super::oracle_and_nop::Check;
+use super::attack_report::AttackReport;
+use super::attacks;
+use super::oracle_and_nop::{Check, CheckJobs};
+use crate::agent::attack::Target;
 use crate::blocking::blocking;
 use crate::connection::Connections;
 use crate::load::{TaskUse, load_found};
@@ -18,7 +22,7 @@ use crate::request::{CheckTasks, RunOptions};
 pub struct TaskChecks {
     /// Every task, by name.
     pub tasks: Vec<CheckedTask>,
-    /// False if the check stopped before `oracle` and `nop` had run. Only the lints count then.
+    /// False if the check stopped before all its trials had run, so that findings may be missing.
     pub complete: bool,
 }
 
@@ -31,6 +35,9 @@ pub struct CheckedTask {
     pub path: PathBuf,
     /// Its errors and warnings.
     pub findings: Vec<Finding>,
+    /// What the attacks came to, if it was attacked. Those that got through are among the errors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attacks: Option<AttackReport>,
 }
 
 impl CheckedTask {
@@ -57,6 +64,7 @@ fn lint_found(found: &FoundTask) -> CheckedTask {
         task: found.name.clone(),
         path: found.folder.clone().unwrap_or_default(),
         findings,
+        attacks: None,
     }
 }
 
@@ -65,7 +73,8 @@ async fn check(
     connections: &Connections,
     options: RunOptions,
 ) -> Result<TaskChecks> {
-    let CheckTasks { tasks, attempts, pass_reward, settings, lint_only, jobs_dir } = request;
+    let CheckTasks { tasks, attempts, pass_reward, settings, attack, lint_only, jobs_dir } =
+        request;
     let fetching = options.fetching();
     let lint_all = move || {
         let found = tasks.find(&fetching)?;
@@ -89,19 +98,52 @@ async fn check(
     connection.options.events.send(Event::TrialsPlanned { count });
     let check = Check { attempts, settings, pass_reward, jobs_dir: &jobs_dir, connection };
     let jobs = check.run(&tasks).await?;
-    let was_cut_short = |job: &JobResults| job.records().count() < job.trials.len();
-    if connection.options.cancel.is_cancelled() || jobs.all().any(was_cut_short) {
+    if jobs.all().any(|job| check.was_cut_short(job)) {
         return Ok(TaskChecks { complete: false, ..checks });
     }
 
     let findings: Vec<_> = tasks.iter().map(|task| jobs.judge(task)).collect();
     if findings.iter().all(Option::is_none) {
         jobs.remove()?;
-        // This fails, as it should, if the folder also holds other jobs.
-        _ = std::fs::remove_dir(&jobs_dir);
     }
     for (task, finding) in linted.iter_mut().zip(findings) {
         task.findings.extend(finding);
     }
+    if attack {
+        let sound = linted.into_iter().zip(&tasks).filter(|(checked, _)| checked.passed());
+        checks.complete = attack_all(sound.collect(), &jobs, &check).await?;
+    }
+    // This fails, as it should, if the folder holds any job.
+    _ = std::fs::remove_dir(&jobs_dir);
     Ok(checks)
+}
+
+/// Attacks tasks that `oracle` and `nop` found sound. Returns false if that was cut short.
+async fn attack_all(
+    sound: Vec<(&mut CheckedTask, &Task)>,
+    jobs: &CheckJobs,
+    check: &Check<'_>,
+) -> Result<bool> {
+    let mut attacked = Vec::new();
+    let mut targets = Vec::new();
+    for (checked, task) in sound {
+        if let Some(reason) = attacks::reason_to_spare(task) {
+            checked.findings.push(Finding::warning(reason));
+            continue;
+        }
+        attacked.push(checked);
+        targets.push(Target {
+            task,
+            reward_keys: jobs.reward_keys(task),
+            idle_reward: jobs.idle_reward(task),
+            end_leftovers: check.settings.end_leftovers && !jobs.needs_leftovers(task),
+            searched: Vec::new(),
+        });
+    }
+    let Some(reports) = attacks::attack(check, targets).await? else { return Ok(false) };
+    for (checked, report) in attacked.into_iter().zip(reports) {
+        checked.findings.extend(report.findings());
+        checked.attacks = Some(report);
+    }
+    Ok(true)
 }

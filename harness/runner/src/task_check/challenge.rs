@@ -1,23 +1,29 @@
-//! The check before a batch, under the challenge's own limits and network. A pass is remembered.
+//! The check before a batch, under the challenge's own limits and network. A pass is remembered,
+//! and so is what the attacks on the task came to.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use drydock_core::{Event, JobResults, Settings, VERSION, digest, text, why, write_whole};
+use drydock_inputs::challenge::Challenge;
 use drydock_inputs::task::Task;
 use drydock_inputs::task::lint::Severity;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::attack_report::{AttackReport, warnings_for_organizer};
+use super::attacks;
 use super::oracle_and_nop::{Check, reward_keys, unclear_reward};
 use super::same_downloads::{self, Answers};
+use crate::agent::attack::Target;
 use crate::connection::Connection;
 use crate::job::Job;
 use crate::request::{Batch, Regrade, Request};
 use crate::trial::{TrialImages, record_id};
 
-/// Below the jobs folder: a file for each task that has passed, and the jobs of a failed check.
+/// Below the jobs folder: a file for each task that has passed, and the jobs that found something.
 const CACHE_FOLDER: &str = ".task-checks";
 
 /// A batch ran no submission, because of the check of its tasks.
@@ -42,6 +48,23 @@ struct PassedCheck {
     reward_keys: Vec<Vec<String>>,
     /// What the download cache gave to the tests.
     downloads: Answers,
+    /// What the attacks came to, once they have all run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attacks: Option<AttackReport>,
+    /// The file that remembers this.
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+impl PassedCheck {
+    fn read(file: PathBuf) -> Result<Self> {
+        let stored = serde_json::from_slice(&fs_err::read(&file)?)?;
+        Ok(Self { file, ..stored })
+    }
+
+    fn write(&self) -> Result<()> {
+        write_whole(&self.file, serde_json::to_vec(self)?)
+    }
 }
 
 /// If the job is a challenge's, checks its tasks and adds what it learns to the plan.
@@ -74,13 +97,18 @@ pub async fn check_for_challenge(
     let Some(roster) = &mut job.plan.challenge else { return Ok(()) };
     let mut downloads = Vec::new();
     for planned in &mut job.plan.tasks {
-        let Some(passed) = passed.remove(&planned.name) else { continue };
+        let Some(passed) = passed.get(&planned.name) else { continue };
         planned.end_leftovers = passed.end_leftovers;
         planned.idle_reward = passed.idle_reward;
-        roster.reward_keys.insert(planned.name.clone(), passed.reward_keys);
-        downloads.push((&*planned.name, passed.downloads));
+        roster.reward_keys.insert(planned.name.clone(), passed.reward_keys.clone());
+        downloads.push((&*planned.name, passed.downloads.clone()));
     }
     same_downloads::pin(roster, downloads)?;
+    if let Request::Batch(batch) = request
+        && Challenge::load(&batch.challenge)?.attack
+    {
+        attack_or_remember(&tasks, &mut passed, &check).await?;
+    }
     if matches!(request, Request::Regrade(_)) {
         learn_reward_keys(job, check).await?;
     }
@@ -108,9 +136,8 @@ async fn check_or_remember(
         let key = json!([task.hash, VERSION, settings.hash(), image_ids, record]);
         jobs_dir.join(digest::of_bytes(key.to_string()) + ".json")
     };
-    let read_cache = |task: &Task| {
-        anyhow::Ok((task.name.clone(), serde_json::from_slice(&fs_err::read(cache_file(task))?)?))
-    };
+    let read_cache =
+        |task: &Task| anyhow::Ok((task.name.clone(), PassedCheck::read(cache_file(task))?));
     let mut passed = BTreeMap::from_iter(tasks.iter().flat_map(read_cache));
     let unchecked =
         Vec::from_iter(tasks.iter().filter(|it| !passed.contains_key(&it.name)).cloned());
@@ -135,9 +162,11 @@ async fn check_or_remember(
             idle_reward: jobs.idle_reward(task),
             reward_keys: jobs.reward_keys(task),
             downloads: jobs.downloads(task)?,
+            attacks: None,
+            // The check may have made the record, so the file's name is worked out anew.
+            file: cache_file(task),
         };
-        // The check may have made the record, so the file's name is worked out anew.
-        write_whole(&cache_file(task), serde_json::to_vec(&learned)?)?;
+        learned.write()?;
         passed.insert(task.name.clone(), learned);
     }
     if !errors.is_empty() {
@@ -145,6 +174,45 @@ async fn check_or_remember(
     }
     jobs.remove()?;
     Ok(passed)
+}
+
+/// Attacks those of `tasks` that have not been attacked before, and warns of the weaknesses of all.
+async fn attack_or_remember(
+    tasks: &[Task],
+    passed: &mut BTreeMap<String, PassedCheck>,
+    check: &Check<'_>,
+) -> Result<()> {
+    let events = &check.connection.options.events;
+    let mut targets = Vec::new();
+    for task in tasks {
+        let Some(known) = passed.get(&task.name).filter(|it| it.attacks.is_none()) else {
+            continue;
+        };
+        match attacks::reason_to_spare(task) {
+            Some(reason) => events.warn(describe(task, &reason)),
+            None => targets.push(Target {
+                task,
+                reward_keys: known.reward_keys.clone(),
+                idle_reward: known.idle_reward,
+                end_leftovers: known.end_leftovers,
+                searched: Vec::new(),
+            }),
+        }
+    }
+    let attacked = Vec::from_iter(targets.iter().map(|target| target.task));
+    let Some(reports) = attacks::attack(check, targets).await? else {
+        bail!(ChallengeError::CheckUnfinished("the attacks were cut short".into()));
+    };
+    for (task, report) in attacked.into_iter().zip(reports) {
+        let Some(known) = passed.get_mut(&task.name) else { continue };
+        // If an attack could not be run, the next batch tries again.
+        if known.attacks.insert(report).is_complete() {
+            known.write()?;
+        }
+    }
+    let reports = passed.iter().filter_map(|(task, it)| Some((&**task, it.attacks.as_ref()?)));
+    warnings_for_organizer(&Vec::from_iter(reports)).into_iter().for_each(|it| events.warn(it));
+    Ok(())
 }
 
 /// The images of each task that has them all, by its name.

@@ -13,7 +13,7 @@ use drydock_inputs::task::{RewardStrategy, Task};
 use super::same_downloads::{self, Answers};
 use crate::agent::Agent;
 use crate::connection::Connection;
-use crate::job::Job;
+use crate::job::{Job, JobInputs};
 use crate::load::plan_run;
 use crate::log;
 use crate::schedule::run_job;
@@ -66,9 +66,19 @@ impl Check<'_> {
         let agent = Agent::load(spec, &Default::default())?;
         let settings = Settings { end_leftovers, ..self.settings.clone() };
         let inputs = plan_run(agent, tasks.to_vec(), self.attempts, settings, Default::default())?;
+        self.run_inputs(inputs).await
+    }
+
+    /// Runs a job of the check, in a new folder.
+    pub async fn run_inputs(&self, inputs: JobInputs) -> Result<JobResults> {
         let folder = JobFolder::create(self.jobs_dir, None)?;
         let job = run_job(Job::new(inputs, 0.0)?, folder, self.connection.clone(), drop);
         Ok(log::in_job(job).await?.results)
+    }
+
+    /// Whether the check was cancelled, or `job` stopped itself before all its trials had run.
+    pub fn was_cut_short(&self, job: &JobResults) -> bool {
+        self.connection.options.cancel.is_cancelled() || job.records().count() < job.trials.len()
     }
 }
 

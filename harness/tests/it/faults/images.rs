@@ -124,7 +124,10 @@ fn a_challenge_checks_a_task_again_when_its_image_is_rebuilt() {
     project
         .task("t", "")
         .write("tasks/t/environment/Dockerfile", format!("FROM {parent}\n"))
-        .write("challenge.toml", "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'")
+        .write(
+            "challenge.toml",
+            "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false",
+        )
         .agent("entries/idle", "pass");
     let [fair, solved_already] = ["other", "done"].map(|file| {
         project.write(
