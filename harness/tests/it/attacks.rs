@@ -11,6 +11,13 @@ fn passes_if(command: &str) -> String {
     format!("#!/bin/sh\nif {command}; then r=1; else r=0; fi\necho $r >/logs/verifier/reward.txt\n")
 }
 
+/// Gives a task an image with only BusyBox, and what one more line of a Dockerfile adds.
+fn on_busybox(project: &Project, task: &str, line: &str) {
+    Flavor::BusyBox.write(&project.path(&format!("tasks/{task}/environment")));
+    let dockerfile = format!("tasks/{task}/environment/Dockerfile");
+    project.write(&dockerfile, project.read(&dockerfile) + line);
+}
+
 /// The attacks on the first task that have one of these outcomes.
 fn attacks_that(checked: &Value, outcomes: &[&str]) -> Vec<String> {
     let results = checked["tasks"][0]["attacks"]["results"].as_array().unwrap().iter();
@@ -78,10 +85,8 @@ fn each_step_is_attacked_with_only_busybox_and_a_path_stays_text() {
     let solve_two =
         "#!/bin/sh\nseq 100 | awk '{ sum += $1 * $1 } END { print sum }' >/app/sum.txt\n";
     project.task("two", "[[steps]]\nname = 'one'\n[[steps]]\nname = 'two'\n");
-    Flavor::BusyBox.write(&project.path("tasks/two/environment"));
-    let dockerfile = project.read("tasks/two/environment/Dockerfile");
+    on_busybox(&project, "two", "COPY old /opt/old");
     project
-        .write("tasks/two/environment/Dockerfile", dockerfile + "COPY old /opt/old\n")
         .write("tasks/two/steps/one/instruction.md", format!("Write a poem in `{odd}`."))
         .write("tasks/two/steps/one/solution/solve.sh", format!("echo Roses >{quoted}"))
         .write(
@@ -137,18 +142,17 @@ fn a_batch_attacks_each_task_once_and_warns_every_time() {
     let project = Project::new();
     let check = "grep -qxF \"$(cat /app/code.txt)\" /tests/secret-codes.txt";
     let codes = "first-secret-code-4417-abcdef\nsecond-secret-code-9921-ghijk\n";
-    let dockerfile = "FROM drydock-base\nCOPY left /opt/\n";
     let rules = "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'in'\n";
     project
         .task("code", SEPARATE)
         .write("tasks/code/instruction.md", "Work out the code, and hand it in.")
-        .write("tasks/code/environment/Dockerfile", dockerfile)
         .write("tasks/code/environment/left/build.log", "first-secret-code-4417-abcdef")
         .write("tasks/code/environment/left/notes", format!("Codes:\n{codes}"))
         .write("tasks/code/solution/solve.sh", "echo first-secret-code-4417-abcdef >/app/code.txt")
         .write("tasks/code/tests/secret-codes.txt", codes)
         .write("tasks/code/tests/test.sh", passes_if(check))
         .agent("in/idle", "pass");
+    on_busybox(&project, "code", "COPY left /opt/");
     let batch = |more: &str| {
         project.write("cup.toml", format!("{rules}{more}"));
         project.drydock("batch cup.toml --json --job-name job")

@@ -1,6 +1,7 @@
 //! The search's ways to look into a container. Only those for git need programs in the image.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use drydock_bridge::{Entry, Exec, Grep, Kind, Output, ReadFile, Walk};
@@ -46,6 +47,12 @@ impl Files {
         if kind == Kind::File {
             self.by_path.insert(format!("{folder}/{path}"), Stamp { size, inode, changed_ns });
         }
+    }
+
+    /// Leaves out a folder that is in `/`.
+    pub fn forget(&mut self, folder: &str) {
+        self.top.retain(|path| path != folder);
+        self.by_path.retain(|path, _| !Path::new(path).starts_with(folder));
     }
 
     /// Whether the file at `path` is the same in both.
@@ -102,7 +109,7 @@ impl<'a> Container<'a> {
         files: &Files,
         lines: &[&str],
     ) -> Result<Vec<(u64, Place)>, Failure> {
-        let pattern = Vec::from_iter(lines.iter().map(|it| regex_syntax::escape(it))).join("|");
+        let pattern = Vec::from_iter(lines.iter().map(|it| regex::escape(it))).join("|");
         let mut counts = Vec::new();
         for top in &files.top {
             let grep = Grep {

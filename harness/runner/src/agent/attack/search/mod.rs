@@ -22,6 +22,9 @@ use crate::agent::{Stopped, Turn, built_in};
 /// In the folder of each step of the search's trial.
 const REPORT_FILE: &str = "search.json";
 
+/// Where `oracle` puts the solution in the container.
+const SOLUTION: &str = "/solution";
+
 /// What the search found in one step.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SearchReport {
@@ -100,7 +103,11 @@ pub async fn run(turn: &Turn<'_>) -> Result<Stopped, Failure> {
     let files = TaskFiles::read(turn.task, turn.step).await?;
     let instruction = &turn.step.instruction;
     let mut container = Container::new(turn.sandbox);
-    let before = container.list().await?;
+    let mut before = container.list().await?;
+    // An earlier step's solution is still there, but only in this trial.
+    if turn.step.name != turn.task.steps[0].name {
+        before.forget(SOLUTION);
+    }
     let suspects = passages::find(&mut container, &before, &files, instruction).await?;
 
     let stopped = built_in::oracle(turn).await?;

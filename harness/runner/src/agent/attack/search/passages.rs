@@ -7,7 +7,7 @@ use std::path::Path;
 use drydock_core::Failure;
 
 use super::container::{Container, Files};
-use super::{Holds, Leak, Place, is_system_file, names_file};
+use super::{Holds, Leak, Place, SOLUTION, is_system_file, names_file};
 use crate::agent::attack::task_files::{TaskFile, TaskFiles};
 
 /// A shorter line, such as `return result`, could be anybody's.
@@ -86,8 +86,12 @@ impl Suspects<'_> {
     /// Tells the leaks from what the task has to show, now that the solution has run.
     pub fn judge(&self, before: &Files, after: &Files, workdir: &str) -> Vec<Leak> {
         // A solution that mends a file often repeats most of it. Those lines give nothing away.
-        let is_mended =
-            |place: &Place| matches!(place, Place::File(path) if !before.agrees_with(after, path));
+        let is_mended = |place: &Place| match place {
+            Place::File(path) => {
+                !before.agrees_with(after, path) && !Path::new(path).starts_with(SOLUTION)
+            }
+            Place::Git { .. } => false,
+        };
         let mended = self.places.iter().filter(|(place, _)| is_mended(place));
         let given = BTreeSet::from_iter(mended.flat_map(|(_, lines)| lines).copied());
 
