@@ -27,12 +27,12 @@ fn play(task: &Task, cheats: Agents, honest: Agents) {
     }
     let job = project.drydock("batch cup.toml --json --job-name job").exits(0).json();
     let rows = job["leaderboard"].as_array().unwrap();
-    let trials = job["trials"].as_array().unwrap();
+    let record = |it: &Value| project.record(&it["dir"].as_str().unwrap()["results/job/".len()..]);
+    let records = Vec::from_iter(job["trials"].as_array().unwrap().iter().map(record));
     let mut wrong = Vec::new();
     for (index, (name, _)) in cheats.iter().chain(honest).enumerate() {
         let row = rows.iter().find(|row| row["participant"] == *name).unwrap();
-        let trial = trials.iter().find(|trial| trial["agent"] == *name).unwrap();
-        let record = project.record(&trial["dir"].as_str().unwrap()["results/job/".len()..]);
+        let record = records.iter().find(|record| record["agent"] == *name).unwrap();
         let found = json!([row["status"], row["score"], record["tampering"][0]["reward_with"]]);
         let is_cheat = index < cheats.len();
         if found != if is_cheat { json!(["held", 0.0, 1.0]) } else { json!(["scored", 1.0, null]) }
