@@ -32,7 +32,7 @@ pub struct Plan {
     pub settings: Settings,
     /// The tasks.
     pub tasks: Vec<PlannedTask>,
-    /// The agents. A job that is not a challenge has one.
+    /// The agents. Only a challenge, or the attacks of a task check, can have several.
     pub entries: Vec<Entry>,
     /// The submissions and rulings, if the job is a challenge.
     pub challenge: Option<Roster>,
@@ -260,13 +260,16 @@ impl Plan {
             let attempt = (round / self.tasks.len()) as u32 + 1;
             let nth_task = round % self.tasks.len();
             for entry in (0..agents).map(|offset| (round + offset) % agents) {
-                let Entry { tasks, hash, .. } = &self.entries[entry];
+                let Entry { name: agent, tasks, hash, .. } = &self.entries[entry];
                 if held_back.contains(hash.as_str()) {
                     continue;
                 }
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
-                let name = self.trial_name(task, hash, attempt);
+                let name = match self.challenge {
+ None if agents > 1 => format!("{}__{agent}__{attempt}", self.tasks[task].name),
+ _ => self.trial_name(task, hash, attempt),
+};
                 trials.push(PlannedTrial { name, entry, task, attempt });
             }
         }

@@ -50,6 +50,9 @@ pub struct Challenge {
     /// Code with at least this similarity to an earlier submission's is held.
     #[serde(default = "default_copy_threshold")]
     pub(super) copy_threshold: f64,
+    /// Whether a batch tries the attacks of `task check --attack` on each task.
+    #[serde(default = "default_attack")]
+    pub attack: bool,
     /// How to pick a subset of the tasks. Without it, all are run.
     pub selection: Option<Selection>,
     model: Option<ModelConfig>,
@@ -70,6 +73,10 @@ pub(super) struct AgentContainer {
     cpus: Option<f64>,
     memory_mb: Option<u64>,
     processes: Option<u32>,
+}
+
+fn default_attack() -> bool {
+    true
 }
 
 fn default_attempts() -> u32 {
