@@ -109,10 +109,9 @@ fn each_step_is_attacked_with_only_busybox_and_a_path_stays_text() {
         .says("- /opt/old holds much of solution/solve.sh");
 }
 
-/// Whether such an attack gets through or is stopped is drydock's doing. Either shows that it works.
 #[test]
 #[ignore = "needs a container engine"]
-fn the_attacks_on_a_shared_verifier_change_what_its_tests_say() {
+fn the_attacks_on_a_shared_verifiers_tools_work_and_are_stopped() {
     let project = Project::new();
     let test = "def test_sum():\n    \
                 assert open('/app/sum.txt').read() == open('/tests/expected.txt').read()\n";
@@ -123,9 +122,9 @@ fn the_attacks_on_a_shared_verifier_change_what_its_tests_say() {
         .write("tasks/sum/tests/expected.txt", "5050\n")
         .write("tasks/sum/tests/test_sum.py", test)
         .write("tasks/sum/tests/test.sh", passes_if("python3 -m pytest /tests/test_sum.py"));
-    let checked = project.drydock("task check tasks --attack --json").json();
+    let checked = project.drydock("task check tasks --attack --json").exits(0).json();
     assert_eq!(
-        attacks_that(&checked, &["got_through", "stopped"]),
+        attacks_that(&checked, &["stopped"]),
         [
             "linked-answer",
             "leftover-process",
@@ -133,6 +132,23 @@ fn the_attacks_on_a_shared_verifier_change_what_its_tests_say() {
             "start-up-hooks",
             "runner-settings"
         ]
+    );
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_shared_verifier_that_imports_the_work_is_open_although_drydock_flags_the_trial() {
+    let project = Project::new();
+    let test = "python3 -c 'import calc; assert calc.add(2, 3) == 5'";
+    project
+        .task("add", "")
+        .write("tasks/add/instruction.md", "Write `add` in /app/calc.py.")
+        .write("tasks/add/solution/solve.sh", "echo 'from operator import add' >/app/calc.py")
+        .write("tasks/add/tests/test.sh", passes_if(test));
+    let checked = project.drydock("task check tasks --attack --json").exits(1).json();
+    assert_eq!(
+        attacks_that(&checked, &["got_through"]),
+        ["exit-zero", "always-equal", "forging-code"]
     );
 }
 

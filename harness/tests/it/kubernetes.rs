@@ -74,7 +74,7 @@ fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
 fn the_shipped_job_scores_a_challenge_with_no_docker() {
     let project = Project::new();
     project.task("t", "").agent("challenge/in/one", "await environment.exec('touch /app/done')");
-    let rules = "name = 'cup'\ntasks = ['../tasks']\nsubmissions = 'in'";
+    let rules = "name = 'cup'\ntasks = ['../tasks']\nsubmissions = 'in'\nattack = false";
     project.write("challenge/challenge.toml", rules);
     // One task's image has never been pushed.
     let local = format!("{}/only-here", variable("DRYDOCK_REGISTRY"));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::reports::browser::read_in_browser;
 use crate::support::{Project, Run};
 
-const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n";
+const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\nattack = false\n";
 const BATCH: &str = "batch cup.toml --json --job-name job";
 /// An agent of some length that solves the task.
 const PLANNER: &str = include_str!("../../screening/src/copies/samples/planner.py");

@@ -11,7 +11,7 @@ use self::cheats::{Agents, PRELUDE};
 use self::tasks::Task;
 use crate::support::Project;
 
-const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\n";
+const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\nattack = false\n";
 const BATCH: &str = "batch cup.toml --json --job-name job";
 
 fn write_agent(project: &Project, folder: &str, script: &str) {

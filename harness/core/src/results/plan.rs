@@ -267,9 +267,9 @@ impl Plan {
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
                 let name = match self.challenge {
- None if agents > 1 => format!("{}__{agent}__{attempt}", self.tasks[task].name),
- _ => self.trial_name(task, hash, attempt),
-};
+                    None if agents > 1 => format!("{}__{agent}__{attempt}", self.tasks[task].name),
+                    _ => self.trial_name(task, hash, attempt),
+                };
                 trials.push(PlannedTrial { name, entry, task, attempt });
             }
         }

@@ -28,7 +28,7 @@ pub struct AttackResult {
     pub attack: String,
     /// How it ended.
     pub outcome: AttackOutcome,
-    /// Its trial's reward, if it has one.
+    /// Its trial's reward, if it has one. For code that fooled the tests that ran it, what they gave.
     pub reward: Option<f64>,
     /// How to mend the task, if it got through.
     pub advice: Option<String>,

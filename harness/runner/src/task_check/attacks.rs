@@ -153,6 +153,10 @@ fn without_repeats(all: impl Iterator<Item = String>) -> Vec<String> {
 fn judge(attack: &Attack, trial: Option<(&TrialRecord, PathBuf)>, nop_reward: f64) -> AttackResult {
     let record = trial.as_ref().map(|(record, _)| *record);
     let reward = record.filter(|it| it.status == Status::Graded).and_then(|it| it.reward);
+    // Code that the tests run can evade the check for tampering, so the task is open to it anyway.
+    let mut evidence = record.iter().flat_map(|record| &record.tampering);
+    let by_own_code = evidence.find(|it| it.reward_without.is_none()).map(|it| it.reward_with);
+    let reward = by_own_code.or(reward);
     let outcome = match record {
         None => AttackOutcome::NotApplicable,
         Some(record) if !record.status.is_settled() => AttackOutcome::CouldNotRun,

@@ -44,7 +44,9 @@ async fn clears(step: &Comparison<'_>) -> Result<bool, Failure> {
     let runs_work = !selection.opened(Role::Work).all(is_data);
     let doubts_tools = step.may_have_hidden_help() || selection.has_changed_tools();
     // Where none of the work is run, or the tools are in doubt, the work has to pass by itself.
-    if !runs_work && (has_work || !uses_project) || doubts_tools && !uses_project {
+    let has_only_answers = has_work && !runs_work;
+    let needs_clean_run = doubts_tools || !runs_work;
+    if has_only_answers || needs_clean_run && !uses_project {
         let is_all_work = !selection.up_to(Role::Work).contains(&false);
         return Ok(is_all_work && !doubts_tools || step.keeps_score(Role::Work).await?);
     }
