@@ -57,7 +57,7 @@ impl Changes {
     /// Takes the changes from `sandbox`. They are kept in `trial_folder`, if there is one and they
     /// are within the limits.
     pub async fn save(sandbox: &Sandbox, trial_folder: Option<&Path>) -> Result<Self, Failure> {
-        let first = sandbox.call_guest(ListChanges { offset: 0 }).await?;
+        let first = sandbox.call_guest_for_files(ListChanges { offset: 0 }).await?;
         let mut index = Index { changes: first.changes, running: first.running };
         while index.changes.len() < first.total {
             let page = sandbox.call_guest(ListChanges { offset: index.changes.len() }).await?;
@@ -228,7 +228,7 @@ impl Batch<'_> {
 
     async fn send(&mut self) -> Result<(), Failure> {
         self.bytes = 0;
-        if !self.sandbox.call_guest(std::mem::take(&mut self.call)).await? {
+        if !self.sandbox.call_guest_for_files(std::mem::take(&mut self.call)).await? {
             tracing::warn!("some of the agent's changes could not be made in a fresh container");
         }
         Ok(())

@@ -96,7 +96,7 @@ pub async fn run_tests(
     let log = folder.join("verifier/test-stdout.txt");
     let before = sandbox.latest_reading().await.unwrap_or_default();
     if run.is_watched {
-        sandbox.call_guest(WatchTests {}).await?;
+        sandbox.call_guest_for_files(WatchTests {}).await?;
     }
     let stopwatch = Stopwatch::start();
     // What the agent left running, or wrote for the tests to run, can fill the disk too.

@@ -122,6 +122,14 @@ impl Sandbox {
         self.must_succeed(CALL_TIMEOUT, self.client.call(C::METHOD, method)).await
     }
 
+    /// Calls one of the guest's methods that take time for each file of the container.
+    pub async fn call_guest_for_files<C: GuestMethod>(
+        &self,
+        method: C,
+    ) -> Result<C::Output, Failure> {
+        self.must_succeed(TRANSFER_TIMEOUT, self.client.call(C::METHOD, method)).await
+    }
+
     /// Carries out a quick operation that a healthy container never refuses.
     pub async fn call<O: Operation>(&self, operation: O) -> Result<O::Output, Failure> {
         self.must_succeed(CALL_TIMEOUT, self.environment.call(operation)).await

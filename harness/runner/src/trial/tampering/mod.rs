@@ -78,7 +78,7 @@ pub async fn track(trial: &Trial<'_>, sandbox: &Sandbox) -> Result<(), Failure> 
     // A copy has the host's folders too, and must not write to them.
     skipped.extend(trial.task.environment.compose.iter().flat_map(|it| it.host_mounts()));
     let expected = named.chain([sandbox.workdir.clone(), "/tmp".to_owned()]).collect();
-    sandbox.call_guest(TrackChanges { expected, skipped }).await
+    sandbox.call_guest_for_files(TrackChanges { expected, skipped }).await
 }
 
 /// A shared step whose watched tests have just run.
