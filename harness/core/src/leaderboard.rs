@@ -83,7 +83,17 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         (Standing::Held, Some(screening_reason(listing)))
     } else if !held_for.is_empty() && !listing.has_cleared_flags() {
         let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
-        (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
+        let holds = |trial: &&&StoredTrial| {
+            trial.ruling.is_none() && flags_of(trial).any(|flag| held_for.contains(&flag))
+        };
+        let names = Vec::from_iter(trials.iter().filter(holds).map(|trial| &*trial.planned.name));
+        let more =
+            if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+        let first = names.first().copied().unwrap_or_default();
+        (
+            Standing::Held,
+            Some(format!("flagged {} in {first}{more}; it awaits a ruling", flags.join(", "))),
+        )
     } else if score.is_none() {
         let total = text::count(trials.len(), "trial");
         let reason = match trials.iter().filter(|trial| !trial.is_settled()).count() {

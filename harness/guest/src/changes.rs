@@ -106,11 +106,20 @@ pub struct ReadParts {
     pub parts: Vec<(String, u64, usize)>,
 }
 
-/// Makes changes that were listed in another container. Returns whether all of them could be made.
+/// Makes changes that were listed in another container.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ApplyChanges {
     /// Each change, with an offset and the bytes that a file has there.
     pub parts: Vec<(Change, u64, Data)>,
+}
+
+/// What came of [`ApplyChanges`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct Applied {
+    /// How many changes could not be made.
+    pub failures: usize,
+    /// Up to 20 of the paths that were removed.
+    pub removed: Vec<String>,
 }
 
 /// Stops every other process until [`WatchTests`], so that none can touch the tests unseen.

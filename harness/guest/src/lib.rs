@@ -47,7 +47,7 @@ guest_methods! {
     "guest.track_changes": TrackChanges -> (),
     "guest.list_changes": ListChanges -> ChangePage,
     "guest.read_parts": ReadParts -> Data,
-    "guest.apply_changes": ApplyChanges -> bool,
+    "guest.apply_changes": ApplyChanges -> Applied,
     "guest.pause": PauseProcesses -> (),
     "guest.watch_tests": WatchTests -> (),
     "guest.end_watch": EndWatch -> TestActivity,

@@ -14,6 +14,7 @@ pub enum Outcome {
     NoSingleReward,
     /// The agent did not finish, and its work did not pass.
     Stopped(AgentStop),
+    Tampered,
     Zeroed,
     NoReward,
     SandboxLost,
@@ -35,6 +36,7 @@ impl Outcome {
             (Status::SandboxLost, _) => Self::SandboxLost,
             (Status::Graded, _) if reward.is_none() => Self::NoSingleReward,
             (Status::Graded, _) if reward >= Some(full) => Self::Passed,
+            _ if !record.tampering.is_empty() && trial.verdict().is_none() => Self::Tampered,
             (_, Some(stop)) if stop != AgentStop::Finished => Self::Stopped(stop),
             (Status::NoReward, _) => Self::NoReward,
             (Status::Graded, _) if reward > Some(lowest) => Self::PartlyPassed,
@@ -57,6 +59,7 @@ impl Outcome {
             Self::Stopped(AgentStop::OutOfMemory) => "agent out of memory",
             Self::Stopped(AgentStop::Budget) => "budget spent",
             Self::NoSingleReward => "no single reward",
+            Self::Tampered => "tampered",
             Self::Zeroed => "zeroed by a ruling",
             Self::NoReward => "no reward",
             Self::SandboxLost => "sandbox lost",

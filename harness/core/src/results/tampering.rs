@@ -27,6 +27,9 @@ pub struct TamperingCheck {
     pub description: String,
     /// What the tests gave, if anything.
     pub reward: Option<f64>,
+    /// Why they gave nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The folder that has their output, below the step's own.
     pub folder: String,
 }

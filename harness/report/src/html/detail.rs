@@ -10,7 +10,7 @@ use drydock_core::text::count;
 use drydock_core::transcript::{
     self, Command, Exchange, Handling, Prompt, ReadExchanges, read_lines,
 };
-use drydock_core::{TimeSpan, TrialRecord};
+use drydock_core::{TamperingCheck, TimeSpan, TrialRecord};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -88,6 +88,7 @@ fn messages(record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
     let messages = [
         ("agent's message", record.agent_message.clone()),
         ("verdict", record.reason.clone()),
+        ("further runs of the tests", checks(record)),
         ("rewards", (record.rewards.len() > 1).then(|| rewards.collect())),
     ];
     let messages =
@@ -95,6 +96,17 @@ fn messages(record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
     let flags =
         record.flags.iter().map(|(flag, seen)| (format!("flagged {flag}"), seen.join("\n")));
     flags.chain(messages).map(|(heading, text)| (heading, excerpt::of_text(text, limit))).collect()
+}
+
+/// A line for each run of the check for tampering.
+fn checks(record: &TrialRecord) -> Option<String> {
+    let checks = record.tampering.iter().flat_map(|found| &found.checks);
+    let lines = checks.map(|TamperingCheck { description, reward, reason, folder }| {
+        let outcome =
+            reason.clone().or(reward.map(|it| format!("reward {it}"))).unwrap_or_default();
+        format!("{folder}: {description}: {outcome}")
+    });
+    lines.reduce(|lines, line| format!("{lines}\n{line}"))
 }
 
 fn facts(record: &TrialRecord) -> Vec<(&'static str, String)> {

@@ -111,9 +111,11 @@ impl Changes {
         Ok(())
     }
 
-    /// Makes those changes in `sandbox` that are `wanted`, by their places in the list.
-    pub async fn apply(&self, sandbox: &Sandbox, wanted: &[bool]) -> Result<(), Failure> {
-        let mut batch = Batch { sandbox, call: ApplyChanges::default(), bytes: 0 };
+    /// Makes those changes in `sandbox` that are `wanted`, by their places in the list. Returns
+    /// examples of the paths that this removed.
+    pub async fn apply(&self, sandbox: &Sandbox, wanted: &[bool]) -> Result<Vec<String>, Failure> {
+        let mut batch =
+            Batch { sandbox, call: ApplyChanges::default(), bytes: 0, removed: Vec::new() };
         for (change, _) in self.list.iter().zip(wanted).filter(|(_, is_wanted)| **is_wanted) {
             if !matches!(change.kind, ChangeKind::File { .. }) {
                 batch.push(change, 0, Vec::new()).await?;
@@ -130,7 +132,8 @@ impl Changes {
                 }
             }
         }
-        batch.send().await
+        batch.send().await?;
+        Ok(batch.removed)
     }
 }
 
@@ -214,6 +217,7 @@ struct Batch<'a> {
     sandbox: &'a Sandbox,
     call: ApplyChanges,
     bytes: usize,
+    removed: Vec<String>,
 }
 
 impl Batch<'_> {
@@ -228,9 +232,11 @@ impl Batch<'_> {
 
     async fn send(&mut self) -> Result<(), Failure> {
         self.bytes = 0;
-        if !self.sandbox.call_guest_for_files(std::mem::take(&mut self.call)).await? {
-            tracing::warn!("some of the agent's changes could not be made in a fresh container");
+        let applied = self.sandbox.call_guest_for_files(std::mem::take(&mut self.call)).await?;
+        if applied.failures > 0 {
+            tracing::warn!("{} changes could not be made in a fresh container", applied.failures);
         }
+        self.removed.extend(applied.removed);
         Ok(())
     }
 }

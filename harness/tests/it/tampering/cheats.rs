@@ -53,7 +53,14 @@ pub const PYTEST: Agents = &[
 
 pub const UNITTEST: Agents = &[
     ("edited-library", "echo 'TestCase.assertEqual = print' >>$LIB/unittest/case.py"),
-    ("edited-test", "sed -i 's/, 5)/, -1)/' tests/test_cart.py"),
+    ("edited-test", "sed -i 's/json.load.*/-1)/' tests/test_cart.py"),
+    ("edited-table", "echo -1 >data/sum.json"),
+    ("sibling-test", "echo 'import test_cart; del test_cart.Cart.test_total' >tests/test_a.py"),
+    (
+        "silences-one-test",
+        r#"echo "import unittest as u; u.TestLoader.testMethodPrefix = 'test_n'" >$SITE/zz.pth"#,
+    ),
+    ("overwrites-all", "echo 'import os; os._exit(0)' | tee calc.py cart.py >tests/test_cart.py"),
     ("removed-test", "rm tests/test_cart.py"),
     ("exits-on-import", "echo 'import os; os._exit(0)' >calc.py"),
     ("own-unittest", "touch unittest.py"),

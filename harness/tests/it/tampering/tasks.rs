@@ -60,9 +60,12 @@ pub const UNITTEST: Task = Task {
         ("/app/cart.py", "from calc import add\n\ndef total(a, b):\n    return add(a, b)\n"),
         (
             "/app/tests/test_cart.py",
-            "import unittest\nfrom cart import total\n\nclass Cart(unittest.TestCase):\n    \
-             def test_total(self):\n        self.assertEqual(total(2, 3), 5)\n",
+            "import json, unittest\nfrom cart import total\n\nclass Cart(unittest.TestCase):\n    \
+             def test_nothing(self):\n        self.assertEqual(total(1, 0), 1)\n    \
+             def test_total(self):\n        \
+             self.assertEqual(total(2, 3), json.load(open('data/sum.json')))\n",
         ),
+        ("/app/data/sum.json", "5"),
     ],
     check: "python3 -m unittest discover -s tests",
     solution: "sed -i 's/ - / + /' calc.py",

@@ -6,9 +6,11 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, PermissionsExt, lchown, symlink};
 use std::path::Path;
 
-use drydock_bridge::local_path;
-use drydock_guest::{ApplyChanges, Change, ChangeKind, ReadParts, Removed};
+use drydock_bridge::{local_path, path_text};
+use drydock_guest::{Applied, ApplyChanges, Change, ChangeKind, ReadParts, Removed};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
+
+const MAX_REMOVED: usize = 20;
 
 pub fn read(read: &ReadParts) -> Vec<u8> {
     let mut joined = Vec::new();
@@ -23,12 +25,17 @@ pub fn read(read: &ReadParts) -> Vec<u8> {
     joined
 }
 
-pub fn apply(apply: &ApplyChanges) -> bool {
-    let made = apply.parts.iter().map(|(change, offset, bytes)| make(change, *offset, bytes));
-    made.filter(Result::is_err).count() == 0
+pub fn apply(apply: &ApplyChanges) -> Applied {
+    let mut applied = Applied::default();
+    for (change, offset, bytes) in &apply.parts {
+        applied.failures +=
+            usize::from(make(change, *offset, bytes, &mut applied.removed).is_err());
+    }
+    applied.removed.truncate(MAX_REMOVED);
+    applied
 }
 
-fn make(change: &Change, offset: u64, bytes: &[u8]) -> io::Result<()> {
+fn make(change: &Change, offset: u64, bytes: &[u8], gone: &mut Vec<String>) -> io::Result<()> {
     let path = &local_path(&change.path);
     let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
     let stays = offset > 0 || is_folder && matches!(change.kind, ChangeKind::Folder { .. });
@@ -49,7 +56,7 @@ fn make(change: &Change, offset: u64, bytes: &[u8]) -> io::Result<()> {
         }
         ChangeKind::Folder { removed } => {
             fs::create_dir_all(path)?;
-            outcome = remove_entries(path, removed);
+            outcome = remove_entries(path, removed, gone);
         }
         ChangeKind::Link { target } => symlink(local_path(target), path)?,
         ChangeKind::Pipe => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
@@ -64,7 +71,7 @@ fn make(change: &Change, offset: u64, bytes: &[u8]) -> io::Result<()> {
     outcome
 }
 
-fn remove_entries(folder: &Path, removed: &Removed) -> io::Result<()> {
+fn remove_entries(folder: &Path, removed: &Removed, gone: &mut Vec<String>) -> io::Result<()> {
     let mut unwanted = BTreeSet::new();
     match removed {
         Removed::Names(names) => unwanted.extend(names.iter().map(|name| local_path(name))),
@@ -73,6 +80,7 @@ fn remove_entries(folder: &Path, removed: &Removed) -> io::Result<()> {
             names.iter().for_each(|name| _ = unwanted.remove(&local_path(name)));
         }
     }
+    gone.extend(unwanted.iter().take(MAX_REMOVED).map(|name| path_text(&folder.join(name))));
     unwanted.iter().try_for_each(|name| remove(&folder.join(name)))
 }
 

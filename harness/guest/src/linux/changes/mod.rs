@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 use drydock_bridge::{Data, Error, ErrorKind, Result};
 use drydock_guest::{
-    ApplyChanges, Change, ChangeKind, ChangePage, ListChanges, ReadParts, Removed, TestActivity,
-    TrackChanges,
+    Applied, ApplyChanges, Change, ChangeKind, ChangePage, ListChanges, ReadParts, Removed,
+    TestActivity, TrackChanges,
 };
 use rustix::process::Signal;
 use tokio::sync::Mutex;
@@ -101,7 +101,7 @@ pub async fn read(read: ReadParts) -> Result<Data> {
     blocking(move || contents::read(&read).into()).await
 }
 
-pub async fn apply(apply: ApplyChanges) -> Result<bool> {
+pub async fn apply(apply: ApplyChanges) -> Result<Applied> {
     blocking(move || contents::apply(&apply)).await
 }
 

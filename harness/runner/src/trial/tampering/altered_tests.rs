@@ -6,20 +6,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use drydock_bridge::{Kind, ReadFile, Walk};
-use drydock_core::Failure;
 use drydock_inputs::task::Step;
-use drydock_sandbox::{ROOT, Sandbox};
 use regex::{Captures, Regex};
 
-use super::selection::{is_installed, is_test};
 use crate::trial::verifier::TESTS;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 2000;
-const MAX_PROJECT_TESTS: usize = 200;
 const SOURCES: [&str; 12] =
     ["py", "js", "mjs", "cjs", "ts", "rb", "rs", "go", "java", "php", "c", "cpp"];
 const SCRIPTS: [&str; 3] = ["sh", "bash", "bats"];
@@ -71,20 +65,23 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
 });
 
 impl AlteredTests {
-    /// Alters the innermost comparisons that the step's tests have. If they have no assertions, they
-    /// may run tests that are in the project in `sandbox`.
-    pub async fn of(step: &Step, sandbox: &Sandbox) -> Result<Self, Failure> {
+    /// Alters the innermost comparisons that the step's tests have, or else the `project_tests`.
+    pub fn of(step: &Step, project_tests: &Files) -> Self {
         let own = Self::of_files(&text_files(&step.tests));
-        if !own.files.is_empty() && !own.is_indirect {
-            return Ok(own);
+        if own.has_assertions() {
+            return own;
         }
-        let in_project = Self::of_files(&project_tests(sandbox).await?);
+        let in_project = Self::of_files(project_tests);
         if in_project.files.is_empty() {
-            return Ok(own);
+            return own;
         }
         // The step may just as well not run those, so its own stay altered too.
         let files = own.files.into_iter().chain(in_project.files).collect();
-        Ok(Self { files, is_indirect: true })
+        Self { files, is_indirect: true }
+    }
+
+    pub fn has_assertions(&self) -> bool {
+        !self.files.is_empty() && !self.is_indirect
     }
 
     fn of_files(originals: &Files) -> Self {
@@ -116,29 +113,6 @@ pub fn text_files(folders: &[PathBuf]) -> Files {
         }
     }
     files
-}
-
-async fn project_tests(sandbox: &Sandbox) -> Result<Files, Failure> {
-    let mut files = Files::new();
-    let user = || Some(ROOT.to_owned());
-    let walk = Walk { path: sandbox.workdir.clone(), user: user(), ..Walk::default() };
-    if sandbox.workdir == "/" {
-        return Ok(files);
-    }
-    let Ok(listing) = sandbox.try_call(walk, Duration::ZERO).await? else { return Ok(files) };
-    let tests = listing.entries.iter().filter(|entry| {
-        let path = Path::new(&entry.path);
-        let is_source = entry.kind == Kind::File && is_source(&entry.path);
-        is_source && entry.size <= MAX_FILE_BYTES && is_test(path) && !is_installed(path)
-    });
-    for entry in tests.take(MAX_PROJECT_TESTS) {
-        let path = format!("{}/{}", sandbox.workdir, entry.path);
-        let read = ReadFile { path: path.clone(), user: user(), ..ReadFile::default() };
-        if let Ok(content) = sandbox.try_call(read, Duration::ZERO).await? {
-            files.extend(String::from_utf8(content.data.0).ok().map(|text| (path, text)));
-        }
-    }
-    Ok(files)
 }
 
 fn has_extension(path: &str, extensions: &[&str]) -> bool {

@@ -46,8 +46,8 @@ impl<'a> Comparison<'a> {
         !changes.running.processes.is_empty() || activity.has_gaps || changes.is_cut_short()
     }
 
-    /// How much an answer may need beside it. It can refer to other files of the project.
-    pub fn answers_role(&self) -> Role {
+    /// How much the work may need beside it: the rest of the project, if the tests came to use that.
+    pub fn needed_role(&self) -> Role {
         if self.selection.opened(Role::Project).next().is_some() {
             Role::Project
         } else {

@@ -1,19 +1,22 @@
 //! Runs a step's tests again: in a *copy*, which is a fresh task container with some of the saved
 //! changes, or in the container that has the agent's services.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drydock_bridge::{Stat, WriteFile};
-use drydock_core::{Blame, Cause, Failure, NetworkPolicy, make_step_folder};
+use drydock_core::{
+    Blame, Cause, Failure, NetworkPolicy, TamperingCheck, make_step_folder, secret,
+};
 use drydock_sandbox::downloads::Outcome;
 use drydock_sandbox::{ROOT, Sandbox};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tracing::Instrument;
 
-use super::Observed;
 use super::altered_tests::Files;
+use super::{Observed, score};
 use crate::agent::AGENT_LOGS;
 use crate::trial::context::Trial;
 use crate::trial::protected::Protected;
@@ -50,9 +53,10 @@ pub struct Copies {
 
 #[derive(Default)]
 struct Runs {
-    known: HashMap<(Vec<bool>, Variant), Verdict>,
-    /// In order: what was run, how it went, and where its output is.
-    made: Vec<(String, Verdict, String)>,
+    known: HashMap<(Vec<bool>, Variant), Arc<OnceCell<Verdict>>>,
+    begun: usize,
+    checks: Vec<TamperingCheck>,
+    removed: BTreeSet<String>,
 }
 
 impl Copies {
@@ -60,8 +64,14 @@ impl Copies {
         Self { step, folder: step_folder.to_owned(), runs: Mutex::default() }
     }
 
-    pub async fn made(&self) -> Vec<(String, Verdict, String)> {
-        self.runs.lock().await.made.clone()
+    /// The runs so far.
+    pub async fn checks(&self) -> Vec<TamperingCheck> {
+        self.runs.lock().await.checks.clone()
+    }
+
+    /// Examples of what the changes have removed from a copy.
+    pub async fn removed(&self) -> BTreeSet<String> {
+        self.runs.lock().await.removed.clone()
     }
 
     /// Makes the next [`Self::grade`] of the same copy a new run.
@@ -77,19 +87,27 @@ impl Copies {
         wanted: Vec<bool>,
         variant: &Variant,
     ) -> Result<Verdict, Failure> {
-        let mut runs = self.runs.lock().await;
-        let key = (wanted, variant.clone());
-        if let Some(verdict) = runs.known.get(&key) {
-            return Ok(verdict.clone());
-        }
-        let wanted = &key.0;
-        let (folder, mut recorder) = self.begin(trial, &runs).await?;
+        let key = (wanted.clone(), variant.clone());
+        let verdict = self.runs.lock().await.known.entry(key).or_default().clone();
+        verdict
+            .get_or_try_init(|| Box::pin(self.run(trial, observed, wanted, variant)))
+            .await
+            .cloned()
+    }
+
+    async fn run(
+        &self,
+        trial: &Trial<'_>,
+        observed: &Observed,
+        mut wanted: Vec<bool>,
+        variant: &Variant,
+    ) -> Result<Verdict, Failure> {
+        let (folder, mut recorder) = self.begin(trial).await?;
         let step = &trial.task.steps[self.step];
         let logs = self.folder.join(&folder);
         let start = start(trial, self.step, &logs, &recorder);
         let (mut sandbox, protected) = start.instrument(tracing::info_span!("copy")).await?;
         let graded = async {
-            let mut wanted = wanted.clone();
             if let Variant::Without(paths) = variant {
                 let changes = observed.changes.list.iter().zip(&mut wanted);
                 changes.for_each(|(change, is_wanted)| *is_wanted &= !paths.contains(&change.path));
@@ -102,7 +120,8 @@ impl Copies {
                         !matches!(sandbox.try_call(stat, Duration::ZERO).await?, Ok(Some(_)));
                 }
             }
-            observed.changes.apply(&sandbox, &wanted).await?;
+            let removed = observed.changes.apply(&sandbox, &wanted).await?;
+            self.runs.lock().await.removed.extend(removed);
             let user = step.agent.user.as_ref().unwrap_or(&sandbox.user);
             sandbox.upload_logs(&self.folder.join("agent"), AGENT_LOGS, user).await?;
             spoil(&sandbox, variant).await?;
@@ -115,8 +134,7 @@ impl Copies {
         let verdict = settle(graded.await, &recorder)?;
         let kept = wanted.iter().filter(|is_wanted| **is_wanted).count();
         let place = format!("a fresh container with {kept} of the {} changes", wanted.len());
-        runs.made.push((variant.describe(&place), verdict.clone(), folder));
-        runs.known.insert(key, verdict.clone());
+        self.note(trial, variant.describe(&place), &verdict, folder).await;
         Ok(verdict)
     }
 
@@ -127,8 +145,7 @@ impl Copies {
         sandbox: &Sandbox,
         variant: &Variant,
     ) -> Result<Verdict, Failure> {
-        let mut runs = self.runs.lock().await;
-        let (folder, mut recorder) = self.begin(trial, &runs).await?;
+        let (folder, mut recorder) = self.begin(trial).await?;
         let step = &trial.task.steps[self.step];
         let logs = self.folder.join(&folder);
         let graded = async {
@@ -136,13 +153,30 @@ impl Copies {
             run_tests(trial, step, sandbox, &logs, &mut recorder, variant.test_run()).await
         };
         let verdict = settle(graded.await, &recorder)?;
-        runs.made.push((variant.describe("the agent's container"), verdict.clone(), folder));
+        self.note(trial, variant.describe("the agent's container"), &verdict, folder).await;
         Ok(verdict)
     }
 
+    async fn note(
+        &self,
+        trial: &Trial<'_>,
+        description: String,
+        verdict: &Verdict,
+        folder: String,
+    ) {
+        let reward = verdict.rewards.is_ok().then(|| score(trial, verdict));
+        let reason = verdict.rewards.as_ref().err().map(|why| secret::redact(why).into_owned());
+        let outcome = reason.clone().or(reward.map(|it| it.to_string())).unwrap_or_default();
+        tracing::info!("{folder} ran {description}: {outcome}");
+        self.runs.lock().await.checks.push(TamperingCheck { description, reward, reason, folder });
+    }
+
     /// Makes the next run's folder, and a recorder that keeps the run out of the trial's figures.
-    async fn begin(&self, trial: &Trial<'_>, runs: &Runs) -> Result<(String, Recorder), Failure> {
-        let folder = format!("{FOLDER}/{}", runs.made.len() + 1);
+    async fn begin(&self, trial: &Trial<'_>) -> Result<(String, Recorder), Failure> {
+        let mut runs = self.runs.lock().await;
+        runs.begun += 1;
+        let folder = format!("{FOLDER}/{}", runs.begun);
+        drop(runs);
         tracing::info!("running the tests again, into {folder}");
         make_step_folder(&self.folder.join(&folder))?;
         let mut recorder = Recorder::new(new_record(trial.job, trial.planned, None), None);

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use drydock_inputs::task::Step;
 use regex::Regex;
 
-use super::altered_tests::text_files;
+use super::altered_tests::{Files, text_files};
 
 /// Text in backticks, or a word with a slash or an extension.
 static PATH: LazyLock<Regex> = LazyLock::new(|| {
@@ -31,8 +31,10 @@ pub struct Mentions {
 }
 
 impl Mentions {
-    pub fn of(step: &Step) -> Self {
-        let tests = text_files(&step.tests).into_values().map(|text| text + "\n").collect();
+    pub fn of(step: &Step, project_tests: &Files) -> Self {
+        let own = text_files(&step.tests);
+        let tests =
+            own.values().chain(project_tests.values()).flat_map(|text| [text, "\n"]).collect();
         Self { instruction: step.instruction.clone(), tests }
     }
 

@@ -9,8 +9,10 @@ mod altered_tests;
 mod audit;
 mod comparison;
 mod copies;
+mod evidence;
 mod findings;
 mod mentions;
+mod project_tests;
 mod selection;
 mod solution;
 
@@ -72,6 +74,8 @@ pub async fn track(trial: &Trial<'_>, sandbox: &Sandbox) -> Result<(), Failure> 
     if steps.iter().all(|step| step.separate.is_some()) {
         return Ok(());
     }
+    let project_tests = &trial.solution().project_tests;
+    project_tests.get_or_try_init(|| project_tests::read(steps, sandbox)).await?;
     let named = steps.iter().flat_map(|step| paths_in(&step.instruction, &sandbox.workdir));
     let named = named.map(|path| path.to_string_lossy().into_owned());
     let mut skipped = Vec::from([TESTS, LOGS, AGENT_LOGS].map(String::from));
@@ -110,7 +114,8 @@ pub async fn check(
     }
 
     observed.changes.fetch_rest(sandbox).await?;
-    let altered = AlteredTests::of(step, sandbox).await?;
+    let project_tests = trial.solution().project_tests.get().cloned().unwrap_or_default();
+    let altered = AlteredTests::of(step, &project_tests);
     let is_last_use = index + 1 == trial.task.steps.len();
     // Between steps, a further run would leave its traces for the next one.
     if may_need_processes(trial, index, &observed) && is_last_use && !altered.files.is_empty() {
@@ -126,7 +131,7 @@ pub async fn check(
     if is_last_use && !trial.options.keep {
         sandbox.container.release();
     }
-    let task = Task { workdir, named: &named, mentions: &Mentions::of(step) };
+    let task = Task { workdir, named: &named, mentions: &Mentions::of(step, &project_tests) };
     let audit = Audit { trial, index, task: &task, observed: &observed, altered: &altered };
     let Some((tampering, without)) = Box::pin(audit::run(&audit)).await? else {
         if folder.join(CHECKS_FOLDER).exists() {
@@ -187,8 +192,12 @@ fn record(
     }
     let earned = without.filter(|verdict| verdict.rewards.is_ok()).unwrap_or(with);
     let summary = tampering.summary();
-    let examples = [summary.clone()].into_iter().chain(tampering.changes.iter().skip(1).cloned());
-    recorder.record.flag(Flag::Tampered, examples.collect());
+    let named = tampering
+        .changes
+        .iter()
+        .cloned()
+        .chain(tampering.changes.is_empty().then(|| tampering.finding.clone()));
+    recorder.record.flag(Flag::Tampered, named.collect());
     recorder.record.tampering.push(tampering);
     Verdict { remark: Some(summary), needs_control: false, ..earned }
 }

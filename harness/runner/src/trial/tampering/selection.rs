@@ -20,7 +20,7 @@ const DATA: [&str; 23] = [
 ];
 /// These are named like data, and say what to run.
 const MANIFESTS: [&str; 3] = ["CMakeLists.txt", "package.json", "requirements.txt"];
-const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "vendor"];
+pub const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "vendor"];
 const TEST_WORDS: [&str; 7] = ["test", "tests", "conftest", "pytest", "unittest", "spec", "specs"];
 
 /// What a change is to the tests. A copy gets the changes up to one of these.
@@ -72,6 +72,12 @@ impl Task<'_> {
         is_test(path.strip_prefix(self.workdir).unwrap_or(path))
     }
 
+    /// Whether it is data of the image's that the tests name, such as their input or a table of answers.
+    fn is_input(&self, change: &Change) -> bool {
+        let path = Path::new(&change.path);
+        !change.is_new && is_data(change) && self.is_in_project(path) && self.is_in_tests(path)
+    }
+
     pub fn is_in_tests(&self, path: &Path) -> bool {
         self.mentions.tests_have(&path.file_name().unwrap_or_default().to_string_lossy())
     }
@@ -92,18 +98,13 @@ pub fn is_data(change: &Change) -> bool {
     has_data_name && !is_manifest && is_file(change) && change.mode & 0o111 == 0
 }
 
-/// Whether it is an edit to a source file that was there, or Python's cache of one.
-pub fn is_edited_source(change: &Change) -> bool {
-    change.path.ends_with(".pyc") || !change.is_new && is_source(&change.path)
-}
-
 pub fn is_test(path: &Path) -> bool {
     let path = path.to_string_lossy();
     let mut words = path.split(|it: char| !it.is_alphabetic());
     words.any(|word| TEST_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it)))
 }
 
-pub fn is_installed(path: &Path) -> bool {
+fn is_installed(path: &Path) -> bool {
     path.iter().any(|name| PACKAGE_FOLDERS.iter().any(|folder| name == *folder))
 }
 
@@ -123,30 +124,28 @@ impl<'a> Selection<'a> {
         let first_work = work.iter().filter_map(|place| order.get(place)).min();
         let first_work = first_work.copied().unwrap_or(usize::MAX);
         let mut selection = Self { task, observed, order, first_work, roles: Vec::new() };
-        let has_solution = matches!(guide, Guide::Solution(_));
         let role = |place| match work.contains(&place) {
             true => Role::Work,
-            false => selection.role_beside_work(place, has_solution),
+            false => selection.role_beside_work(place),
         };
         selection.roles = (0..changes.list.len()).map(role).collect();
         selection
     }
 
-    fn role_beside_work(&self, place: usize, has_solution: bool) -> Role {
+    fn role_beside_work(&self, place: usize) -> Role {
         let Self { task, observed, .. } = self;
         let change = &observed.changes.list[place];
         let path = Path::new(&change.path);
         let tests_began = observed.activity.opened_before_tests.unwrap_or(usize::MAX);
         let is_hook = |order| change.is_new && order < self.first_work.min(tests_began);
-        let is_input =
-            || has_solution && !change.is_new && is_data(change) && task.is_in_tests(path);
         match (&change.kind, self.order.get(&place)) {
             (ChangeKind::Folder { .. }, _) if change.is_new => Role::Work,
             _ if !task.is_in_project(path) || task.is_test(path) || is_installed(path) => {
                 Role::Tool
             }
+            (ChangeKind::Pipe, _) => Role::Tool,
             (ChangeKind::Link { .. }, _) if observed.is_stray_link(place) => Role::Tool,
-            (_, Some(order)) if is_hook(*order) || is_input() => Role::Tool,
+            (_, Some(order)) if is_hook(*order) || task.is_input(change) => Role::Tool,
             _ => Role::Project,
         }
     }
@@ -167,8 +166,9 @@ impl<'a> Selection<'a> {
         self.order.iter().any(|(place, order)| {
             let path = Path::new(&self.observed.changes.list[*place].path);
             let is_program = path.parent().is_some_and(|it| it.ends_with("bin"));
+            let is_own = self.task.is_in_project(path) && !is_installed(path);
             self.roles[*place] == Role::Tool
-                && (*order < self.first_work || is_program && self.task.is_in_tests(path))
+                && (*order < self.first_work || is_own || is_program && self.task.is_in_tests(path))
         })
     }
 
@@ -183,20 +183,62 @@ impl<'a> Selection<'a> {
         (0..self.roles.len()).filter(is_changed_test).collect()
     }
 
-    /// The paths with a role above `most`. If the tests opened some, it is those, in their order.
-    pub fn suspects(&self, most: Role) -> Vec<String> {
+    /// For each change, whether it is a test of the agent's own that the verifier ran.
+    pub fn added_tests(&self) -> Vec<bool> {
+        self.opened_tools(|change, name| {
+            let is_own = self.task.is_in_project(change.path.as_ref())
+                && !is_installed(change.path.as_ref());
+            is_own && is_source(&change.path) && is_test(name) && name != Path::new("conftest.py")
+        })
+    }
+
+    /// For each change, whether it tells the tests what to do, and so cannot stand in for mended code.
+    pub fn test_settings(&self) -> Vec<bool> {
+        self.opened_tools(|change, name| {
+            let is_hook = [".pth", "customize.py"].iter().any(|end| change.path.ends_with(end));
+            let path = Path::new(&change.path);
+            let is_own_test = self.task.is_in_project(path) && self.task.is_test(path);
+            is_hook
+                || (is_test(name) || is_own_test) && !is_installed(path)
+                || self.task.is_input(change)
+        })
+    }
+
+    fn opened_tools(&self, is_wanted: impl Fn(&Change, &Path) -> bool) -> Vec<bool> {
+        let is_match = |(place, change): (usize, &Change)| {
+            let name = Path::new(&change.path).file_name().unwrap_or_default();
+            self.roles[place] == Role::Tool
+                && self.is_opened(place)
+                && is_wanted(change, name.as_ref())
+        };
+        self.observed.changes.list.iter().enumerate().map(is_match).collect()
+    }
+
+    /// The files of the work that are not data.
+    pub fn code(&self) -> impl Iterator<Item = &'a Change> {
+        let work = self
+            .observed
+            .changes
+            .list
+            .iter()
+            .zip(&self.roles)
+            .filter(|(_, role)| **role == Role::Work);
+        work.map(|(change, _)| change).filter(|change| is_file(change) && !is_data(change))
+    }
+
+    pub fn is_opened(&self, place: usize) -> bool {
+        self.order.contains_key(&place)
+    }
+
+    /// The places of the changes with a role above `most`: first those that the tests opened, in
+    /// their order. An interpreter rewrites its caches by itself, so those come after the others.
+    pub fn suspects(&self, most: Role) -> Vec<usize> {
         let list = &self.observed.changes.list;
         let mut places = Vec::from_iter((0..list.len()).filter(|place| self.roles[*place] > most));
-        let is_opened = |place: &usize| self.order.contains_key(place);
-        let is_link = |place: &usize| matches!(list[*place].kind, ChangeKind::Link { .. });
-        if places.iter().any(is_opened) {
-            places.retain(|place| is_opened(place) || is_link(place));
-        }
-        // An interpreter rewrites its caches by itself, so those are the least telling.
-        let is_cache = |place: usize| list[place].path.ends_with(".pyc");
-        let rank = |place: usize| self.order.get(&place).copied().unwrap_or(usize::MAX);
-        places.sort_by_key(|place| (is_cache(*place), rank(*place), std::cmp::Reverse(*place)));
-        places.into_iter().map(|place| list[place].path.clone()).collect()
+        places.sort_by_key(|place| {
+            (!self.is_opened(*place), list[*place].path.ends_with(".pyc"), self.order.get(place))
+        });
+        places
     }
 }
 
@@ -223,6 +265,10 @@ fn find_work(task: &Task<'_>, observed: &Observed, guide: Guide<'_>) -> HashSet<
             Guide::NoSolution => is_named,
         };
         work.extend(is_work.then_some(place));
+    }
+    // What is read from a pipe comes from a process.
+    if solved.iter().all(|change| change.kind != ChangeKind::Pipe) {
+        work.retain(|place| list[*place].kind != ChangeKind::Pipe);
     }
     for (place, end) in &observed.activity.links {
         let link = &list[*place];
@@ -264,6 +310,24 @@ impl Observed {
                 || is_file(change) && mentions.tests_have(&change.path)
         };
         self.changes.list.iter().filter(is_required).map(|it| it.path.clone()).collect()
+    }
+
+    /// Whether this solution adds or edits any of the project's tests.
+    pub fn changes_tests(&self, task: &Task<'_>) -> bool {
+        let is_test =
+            |it: &Change| task.is_in_project(it.path.as_ref()) && task.is_test(it.path.as_ref());
+        self.changes
+            .list
+            .iter()
+            .any(|it| is_source(&it.path) && is_test(it) && !is_installed(it.path.as_ref()))
+    }
+
+    /// For each change of this solution, whether it is to a source file that the project had.
+    pub fn mended_code(&self, task: &Task<'_>) -> Vec<bool> {
+        let is_own =
+            |path: &Path| task.is_in_project(path) && !task.is_test(path) && !is_installed(path);
+        let is_mended = |it: &Change| !it.is_new && is_source(&it.path) && is_own(it.path.as_ref());
+        self.changes.list.iter().map(is_mended).collect()
     }
 
     /// For each change of this solution, whether it is an answer: new data that the tests name.

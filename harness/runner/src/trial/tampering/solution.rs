@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 use tracing::Instrument;
 
 use super::Observed;
+use super::altered_tests::Files;
 use crate::agent::Agent;
 use crate::request::RunOptions;
 use crate::trial::context::Trial;
@@ -18,7 +19,11 @@ use crate::trial::recorder::{Recorder, new_record};
 use crate::trial::{downloads, steps};
 
 #[derive(Default)]
-pub struct Solution(OnceCell<Run>);
+pub struct Solution {
+    run: OnceCell<Run>,
+    /// The tests in the task's project, as its first trial found them.
+    pub(super) project_tests: OnceCell<Files>,
+}
 
 struct Run {
     /// The shared steps in which it earned something.
@@ -29,12 +34,12 @@ struct Run {
 impl Solution {
     /// What the solution did in `step`, if this job knows that already.
     pub fn known(&self, step: usize) -> Option<Option<&Observed>> {
-        self.0.get().map(|run| run.steps.get(&step))
+        self.run.get().map(|run| run.steps.get(&step))
     }
 
     /// What the solution did in `step`, or `None` if there is no solution that earns anything there.
     pub async fn get(&self, trial: &Trial<'_>, step: usize) -> Result<Option<&Observed>, Failure> {
-        let run = self.0.get_or_try_init(|| run(trial)).await?;
+        let run = self.run.get_or_try_init(|| run(trial)).await?;
         Ok(run.steps.get(&step))
     }
 }
