@@ -9,9 +9,11 @@ use super::lexer::{Program, Token, lex};
 use crate::{File, hash};
 
 /// The tokens in a [`Kind::Run`].
-const RUN_TOKENS: usize = 8;
+const RUN_TOKENS: usize = 6;
 /// The tokens on each side of a name that a [`Kind::Link`] looks at.
 const LINK_REACH: usize = 3;
+/// Each use of a name is linked with this many of the uses before it.
+const LINKED_USES: usize = 2;
 /// The words in a [`Kind::Phrase`].
 const PHRASE_WORDS: usize = 3;
 /// A line with fewer plain words than this is data or code, and no part of a prompt.
@@ -22,8 +24,8 @@ pub enum Kind {
     /// Consecutive tokens. A name counts only by where it recurs among them, so `a = a + b` equals
     /// `x = x + y`, and differs from `x = y + z`.
     Run,
-    /// The tokens around one use of a name, with those around its next use. Statements that are put
-    /// between the two do not change it, and neither does their order.
+    /// The tokens around one use of a name, with those around one of its next uses. Statements that
+    /// are put between the two do not change it, and neither does their order.
     Link,
     /// Consecutive words of the sentences in a text file, or in a program's strings.
     Phrase,
@@ -62,17 +64,20 @@ fn shape(seed: u64, tokens: &[Token]) -> u64 {
 }
 
 fn links(program: &Program, add: &mut impl FnMut(Kind, u64, Range<usize>)) {
-    let mut last_uses = FxHashMap::default();
+    let mut last_uses = FxHashMap::<u64, [Option<u64>; LINKED_USES]>::default();
     for statement in &program.statements {
         let tokens = &program.tokens[statement.clone()];
         for (index, name) in tokens.iter().enumerate().filter(|(_, token)| token.is_name) {
             let start = index.saturating_sub(LINK_REACH);
             let around = &tokens[start..tokens.len().min(index + LINK_REACH + 1)];
             let this = shape((index - start) as u64, around);
-            if let Some(last) = last_uses.insert(name.value, this) {
+            let uses = last_uses.entry(name.value).or_default();
+            for &last in uses.iter().flatten() {
                 let hash = hash::of_all(2, [this.min(last), this.max(last)]);
                 add(Kind::Link, hash, name.bytes.clone());
             }
+            uses.rotate_right(1);
+            uses[0] = Some(this);
         }
     }
 }

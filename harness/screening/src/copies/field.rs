@@ -9,7 +9,7 @@ use super::fingerprint::{Fingerprint, Mark, Part};
 use super::overlap::{Amounts, MIN_LINKS, MIN_PROMPT_FEATURES, Overlap};
 
 /// Code with at least this similarity is a near-copy. `docs/screening.md` says how it was chosen.
-pub const DEFAULT_THRESHOLD: f64 = 0.22;
+pub const DEFAULT_THRESHOLD: f64 = 0.25;
 /// A prompt is a near-copy if this share of it is in a later entry.
 const PROMPT_THRESHOLD: f64 = 0.5;
 /// An entry is compared in full with this many earlier ones, and with more if they are small: until

@@ -7,11 +7,13 @@ use std::ops::Range;
 
 use memchr::{memchr, memmem};
 
+use super::annotations;
 use super::language::{Language, Word};
 use crate::hash;
 
 const STRING: u64 = 1;
 const DECLARATION: u64 = 2;
+const OPERATORS: &[u8] = b"+-*/<>=!&|";
 
 pub struct Token {
     /// The hash of its text. All strings have the same one.
@@ -82,6 +84,11 @@ impl Lexer<'_> {
             [b'"' | b'\'', ..] => self.string(),
             [b'`', ..] if self.language == Language::JavaScript => self.string(),
             [byte, ..] if is_in_word(*byte) => self.word(),
+            // An operator such as `+=` or `&&` is one token.
+            [b'-', b'>', ..] => self.symbol(2),
+            [first, second, ..] if OPERATORS.contains(first) && [b'=', *first].contains(second) => {
+                self.symbol(2);
+            }
             _ => self.punctuation(),
         }
     }
@@ -220,7 +227,25 @@ impl Lexer<'_> {
             let kept = self.program.strings.partition_point(|string| string.start < first_byte);
             self.program.strings.truncate(kept);
         } else {
+            if self.language == Language::Python {
+                self.drop_annotations();
+            }
             self.program.statements.push(start..self.program.tokens.len());
+        }
+    }
+
+    fn drop_annotations(&mut self) {
+        let found = annotations::find(self.text, self.statement());
+        if found.is_empty() {
+            return;
+        }
+        let statement = self.program.tokens.split_off(self.statement_start());
+        let mut found = found.into_iter().peekable();
+        for (index, token) in statement.into_iter().enumerate() {
+            found.next_if(|annotation| annotation.end <= index);
+            if !found.peek().is_some_and(|annotation| annotation.contains(&index)) {
+                self.program.tokens.push(token);
+            }
         }
     }
 }

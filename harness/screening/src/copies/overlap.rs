@@ -5,15 +5,15 @@ use super::fingerprint::{Mark, Part};
 /// Code that shares fewer features than this, about ten short lines' worth, is too little to judge.
 const MIN_CODE_FEATURES: u32 = 50;
 /// Fewer are enough if the two entries have little else.
-const MIN_FEATURES_IF_ALIKE: u32 = 30;
+const MIN_FEATURES_IF_ALIKE: u32 = 24;
 /// The least that can be judged by links alone.
-pub const MIN_LINKS: u32 = 20;
+pub const MIN_LINKS: u32 = 15;
 /// The least that can be judged of a prompt, which has about one feature for each word.
 pub const MIN_PROMPT_FEATURES: u32 = 40;
 /// Code with too few features or links to go by is still a copy if this share of it is the same.
 const NEARLY_WHOLE: f64 = 0.8;
 /// Code that lies whole within much other code has this similarity.
-const BURIED_SIMILARITY: f64 = 0.42;
+const BURIED_SIMILARITY: f64 = 0.48;
 
 /// Some features: how many they are, and their total weight.
 #[derive(Clone, Copy, Default)]

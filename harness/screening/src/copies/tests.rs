@@ -14,6 +14,14 @@ const OTHER_PYTHON: [&str; 3] = [
     include_str!("../../../driver/_drydock/environment.py"),
     include_str!("../../../driver/_drydock/transfer.py"),
 ];
+const TEMPLATE: &str = include_str!("../../../templates/python-agent/agent.py");
+/// Independent agents that all have the usual loop, and call the model through the same library.
+const HONEST: [&str; 4] = [
+    include_str!("samples/bash_tool.py"),
+    include_str!("samples/fenced_commands.py"),
+    include_str!("samples/file_tools.py"),
+    include_str!("samples/tagged_commands.py"),
+];
 
 type Files<'a> = &'a [(&'a str, &'a str)];
 
@@ -40,6 +48,13 @@ fn originals(template: Files, entries: &[(usize, Files)]) -> Vec<Option<usize>> 
 
 fn is_held(earlier: Files, later: Files) -> bool {
     originals(&[], &[(0, earlier), (1, later)]) == [None, Some(0)]
+}
+
+/// [`originals`] for agents of one file each, by different participants who were given `TEMPLATE`.
+fn originals_of_agents(agents: &[&str]) -> Vec<Option<usize>> {
+    let agents = Vec::from_iter(agents.iter().map(|code| [("agent.py", *code)]));
+    let entries = Vec::from_iter(agents.iter().map(|files| &files[..]).enumerate());
+    originals(&[("agent.py", TEMPLATE)], &entries)
 }
 
 /// Gives another name to every word of `code` that is in `names`.
@@ -123,6 +138,50 @@ fn forks_of_a_template_are_judged_by_their_own_code() {
 }
 
 #[test]
+fn honest_agents_are_told_from_copies_in_a_field_of_any_size() {
+    let names = "client messages history msgs response result output command tools context";
+    for (index, agent) in HONEST.into_iter().enumerate() {
+        for other in HONEST.into_iter().filter(|other| *other != agent) {
+            assert_eq!(originals_of_agents(&[agent, other]), [None, None]);
+        }
+        let copy = padded(&renamed(agent, names), &[')'], "spare = [1, 2] # a remark");
+        assert_eq!(originals_of_agents(&[agent, &copy]), [None, Some(0)]);
+        let everyone = [&HONEST[..], &[&copy]].concat();
+        assert_eq!(originals_of_agents(&everyone), [None, None, None, None, Some(index)]);
+    }
+}
+
+#[test]
+fn forks_that_both_drop_the_templates_annotations_share_nothing() {
+    let types = "list[dict[str, Any]]|dict[str, Any]|dict[str, str]|Any|Path|None|str".split('|');
+    let drop =
+        |code: String, it| code.replace(&format!(": {it}"), "").replace(&format!(" -> {it}"), "");
+    let untyped = types.fold(TEMPLATE.to_owned(), drop);
+    let [one, other] = ["LIMIT = 3", "print(MAX_STEPS)"].map(|own| format!("{untyped}{own}"));
+    assert_eq!(originals_of_agents(&[&one, &other]), [None, None]);
+}
+
+#[test]
+fn only_annotations_are_dropped() {
+    let tokens = |code: &str| {
+        let program = lexer::lex(code.as_bytes(), language::Language::Python);
+        String::from_iter(program.tokens.into_iter().map(|token| &code[token.bytes]))
+    };
+    for (code, kept) in [
+        (
+            "def f(a: dict[str, int], b=g(1), *, c: int = 2) -> T[x:y]: go",
+            "deff(a,b=g(1),*,c=2):go",
+        ),
+        ("def f(a={1: 2}): return a[1:]", "deff(a={1:2}):returna[1:]"),
+        ("self.seen: set[str] = {a: b}", "self.seen={a:b}"),
+        ("size: int\nelse: go\nrows[1:] = x", "sizeelse:gorows[1:]=x"),
+        ("def f(a: list[", "deff(a"),
+    ] {
+        assert_eq!(tokens(code), kept);
+    }
+}
+
+#[test]
 fn what_many_entries_carry_is_not_theirs() {
     let library = OTHER_PYTHON[..2].concat();
     let with_notice = format!("# Copyright (c) 2010 A. Stranger\n{library}");
@@ -157,7 +216,7 @@ fn a_team_keeps_the_credit_for_its_first_version() {
 fn a_few_lines_are_too_little_to_judge() {
     let small = "class Agent:\n  async def run(self, instruction, environment, context):\n    \
                  result = await environment.exec('ls')\n    return result.stdout\n";
-    assert!(!is_held(&[("agent.py", small)], &[("agent.py", small)]));
+    assert_eq!(originals_of_agents(&[small, small]), [None, None]);
 }
 
 #[test]
