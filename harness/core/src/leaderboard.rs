@@ -83,7 +83,7 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         (Standing::Held, Some(screening_reason(listing)))
     } else if !held_for.is_empty() && !listing.has_cleared_flags() {
         let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
-        let holds = |trial: &&&StoredTrial| {
+        let holds = |trial: &&StoredTrial| {
             trial.ruling.is_none() && flags_of(trial).any(|flag| held_for.contains(&flag))
         };
         let names = Vec::from_iter(trials.iter().filter(holds).map(|trial| &*trial.planned.name));

@@ -16,6 +16,10 @@ pub fn redact(results: &mut JobResults) {
         record.limits_reached.clear();
         record.rewards.clear();
         record.steps.clear();
+        for tampering in &mut record.tampering {
+            tampering.changes.clear();
+            tampering.checks.clear();
+        }
         record.flags.values_mut().for_each(Vec::clear);
     }
     for ruling in results.trials.iter_mut().filter_map(|trial| trial.ruling.as_mut()) {

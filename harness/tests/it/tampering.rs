@@ -211,6 +211,12 @@ fn clearing_a_tampered_trial_gives_back_what_its_tests_gave() {
     };
     let (held, folder) = row("");
     assert_eq!(held, json!(["held", 0.0]));
+    for format in ["json", "html", "csv"] {
+        let report =
+            |flags| project.drydock(&format!("report results/job --format {format} {flags}"));
+        assert!(report("").exits(0).stdout.contains(".cache"), "{format}");
+        assert!(!report("--public").exits(0).stdout.contains(".cache"), "{format}");
+    }
     let ruling = "[[rulings]]\nparticipant = \"ada\"\nverdict = \"cleared\"\nreason = \"Fine.\"\n";
     assert_eq!(row(ruling).0, json!(["scored", 0.0]));
     let trial = folder.rsplit('/').next().unwrap();

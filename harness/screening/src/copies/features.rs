@@ -120,8 +120,11 @@ fn is_sentence(line: &[u8]) -> bool {
             !letters.is_empty() && letters.iter().all(is_letter)
         }
     };
-    let plain = line.split(u8::is_ascii_whitespace).filter(is_plain).count();
-    plain + line.iter().filter(|byte| starts_ideograph(byte)).count() / 2 >= MIN_SENTENCE_WORDS
+    let words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let ideographs = line.iter().filter(|byte| starts_ideograph(byte)).count();
+    let plain = words().filter(is_plain).count() + ideographs / 2;
+    // A long shell command has a few plain words too.
+    plain >= MIN_SENTENCE_WORDS && 2 * plain >= words().count()
 }
 
 /// Adds the hash and the place of each word of `line`, which begins at `offset` in its file.

@@ -124,6 +124,15 @@ fn a_prompt_is_found_in_other_strings_and_other_order() {
 }
 
 #[test]
+fn a_shell_command_is_no_prompt() {
+    let agent = |last: &str| {
+        let steps = ('a'..='z').map(|it| format!("cp -r /opt/{it}x/lib /usr/{it}y/ && "));
+        format!("run(\"{}{last}\")\n", String::from_iter(steps))
+    };
+    assert!(!is_held(&[("agent.py", &agent("make"))], &[("agent.py", &agent("true"))]));
+}
+
+#[test]
 fn forks_of_a_template_are_judged_by_their_own_code() {
     let template = OTHER_PYTHON[..2].concat();
     let fork = |own: &str| format!("{template}{own}");
