@@ -8,7 +8,7 @@ use crate::support::{Project, Run};
 const RULES: &str = "name = \"cup\"\ntasks = [\"tasks\"]\nsubmissions = \"in\"\nattack = false\n";
 const BATCH: &str = "batch cup.toml --json --job-name job";
 /// An agent of some length that solves the task.
-const PLANNER: &str = include_str!("../../screening/src/copies/samples/planner.py");
+const PLANNER: &str = include_str!("../../screening/tests/samples/planner.py");
 const SOLUTION: &str = "#!/bin/sh\ntouch /app/done\n\
     berths=$(tally_berths --harbour north --overdue)\n\
     invoice_owners \"$berths\" --daily-fee 37 --memo 'late departure' || radio harbourmaster\n";

@@ -4,8 +4,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::File;
 
-const PLANNER: &str = include_str!("samples/planner.py");
-const PROMPT: &str = include_str!("samples/prompt.md");
+const PLANNER: &str = include_str!("../../tests/samples/planner.py");
+const PROMPT: &str = include_str!("../../tests/samples/prompt.md");
 /// Real programs that have nothing to do with one another.
 const RUST: &str = include_str!("../passage.rs");
 const OTHER_RUST: &str = include_str!("../answers/escapes.rs");
@@ -17,10 +17,10 @@ const OTHER_PYTHON: [&str; 3] = [
 const TEMPLATE: &str = include_str!("../../../templates/python-agent/agent.py");
 /// Independent agents that all have the usual loop, and call the model through the same library.
 const HONEST: [&str; 4] = [
-    include_str!("samples/bash_tool.py"),
-    include_str!("samples/fenced_commands.py"),
-    include_str!("samples/file_tools.py"),
-    include_str!("samples/tagged_commands.py"),
+    include_str!("../../tests/samples/bash_tool.py"),
+    include_str!("../../tests/samples/fenced_commands.py"),
+    include_str!("../../tests/samples/file_tools.py"),
+    include_str!("../../tests/samples/tagged_commands.py"),
 ];
 
 type Files<'a> = &'a [(&'a str, &'a str)];
