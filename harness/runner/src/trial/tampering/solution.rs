@@ -62,9 +62,14 @@ fn run<'a>(trial: &'a Trial<'a>) -> BoxFuture<'a, Result<Run, Failure>> {
         make_step_folder(folder.path())?;
         let oracle = Agent::reference(Reference::Oracle)?;
         match steps::run(trial, &oracle, folder.path(), &mut recorder).await {
-            Err(failure) if failure.blame() != Blame::Agent => Err(failure),
-            _ => Ok(Run { steps: recorder.observed.unwrap_or_default(), _folder: folder }),
+            Err(failure) if failure.blame() != Blame::Agent => return Err(failure),
+            _ => {}
         }
+        // A busy machine must not make the whole job take the task for one with no solution.
+        if let Some(starved) = recorder.starved.filter(|_| !trial.is_pass(recorder.record.reward)) {
+            return Err(starved);
+        }
+        Ok(Run { steps: recorder.observed.unwrap_or_default(), _folder: folder })
     };
     Box::pin(run.instrument(tracing::info_span!("solution")))
 }
