@@ -237,7 +237,7 @@ fn a_dry_run_needs_no_engine_and_mistakes_are_named() {
         .says("4 of 4 trials would run");
     assert!(!project.path("results").exists());
     for (rest, message) in [
-        ("atempts = 2", "cup.toml:4: unknown key `atempts`; did you mean `attempts`?"),
+        ("atempts = 2", "cup.toml:5: unknown key `atempts`; did you mean `attempts`?"),
         ("attempts = 0", "attempts must be from 1"),
         ("network = \"none\"", "unknown value `none`"),
         ("[selection]\ncount = 9", "there are only 3 tasks"),
