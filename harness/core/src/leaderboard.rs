@@ -28,6 +28,8 @@ pub struct Row {
     pub score: Option<f64>,
     /// How many of its trials have each flag.
     pub flags: BTreeMap<Flag, usize>,
+    /// The names of the trials whose flags hold it.
+    pub held_trials: Vec<String>,
     /// Its index among the plan's entries, if its code was run.
     #[serde(skip)]
     pub entry: Option<usize>,
@@ -68,6 +70,7 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
     let score = results.score_of(trials);
     let unruled = trials.iter().filter(|trial| trial.ruling.is_none()).flat_map(flags_of);
     let held_for: BTreeSet<_> = unruled.filter(|flag| roster.hold_on.contains(flag)).collect();
+    let mut held_trials = Vec::new();
 
     let (status, reason) = if let Some(reason) = listing.ruled(Verdict::Disqualified) {
         (Standing::Disqualified, Some(reason.to_owned()))
@@ -86,14 +89,8 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         let holds = |trial: &&StoredTrial| {
             trial.ruling.is_none() && flags_of(trial).any(|flag| held_for.contains(&flag))
         };
-        let names = Vec::from_iter(trials.iter().filter(holds).map(|trial| &*trial.planned.name));
-        let more =
-            if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
-        let first = names.first().copied().unwrap_or_default();
-        (
-            Standing::Held,
-            Some(format!("flagged {} in {first}{more}; it awaits a ruling", flags.join(", "))),
-        )
+        held_trials.extend(trials.iter().filter(holds).map(|trial| trial.planned.name.clone()));
+        (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
     } else if score.is_none() {
         let total = text::count(trials.len(), "trial");
         let reason = match trials.iter().filter(|trial| !trial.is_settled()).count() {
@@ -110,7 +107,7 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
     let participant = listing.participant.clone();
     let submission = listing.submission.clone();
     let flags = count_flags(trials);
-    Row { rank: None, participant, submission, status, reason, score, flags, entry }
+    Row { rank: None, participant, submission, status, reason, score, flags, held_trials, entry }
 }
 
 fn flags_of(trial: &StoredTrial) -> impl Iterator<Item = Flag> {
@@ -184,6 +181,7 @@ mod tests {
             reason: None,
             score: Some(score),
             flags: BTreeMap::new(),
+            held_trials: Vec::new(),
             entry: None,
         };
         let rows = rank(vec![

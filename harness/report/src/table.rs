@@ -59,7 +59,12 @@ pub fn draw(sheet: &Sheet) -> String {
 }
 
 fn remark(LeaderboardRow { row, .. }: &LeaderboardRow) -> Option<String> {
-    Some(format!("{} ({}): {}", row.submission, row.status, row.reason.as_ref()?))
+    let trials = match row.held_trials.as_slice() {
+        [] => String::new(),
+        [only] => format!(" (trial {only})"),
+        [first, rest @ ..] => format!(" (trial {first} and {} more)", rest.len()),
+    };
+    Some(format!("{} ({}): {}{trials}", row.submission, row.status, row.reason.as_ref()?))
 }
 
 /// Why trials could not be scored, with one line for those of a task that have the same reason.

@@ -98,6 +98,7 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
             reason: None,
             score,
             flags: count_flags(&results.trials),
+            held_trials: Vec::new(),
             entry: Some(0),
         },
         summary: Summary::of(results, &results.trials),
