@@ -37,7 +37,8 @@ fn a_batch_has_a_leaderboard_with_its_figures() {
     assert_eq!(best["interval"].take()["kind"], "wilson");
     let expected = json!({
         "rank": 1, "participant": "ada", "submission": "ada/1.zip", "status": "scored", "reason": null,
-        "flags": {}, "score": 0.75, "interval": null, "pass_at_k": {"1": 0.75, "2": 1.0}, "pass_hat_k": {"1": 0.75, "2": 0.5},
+        "flags": {}, "held_trials": [],
+        "score": 0.75, "interval": null, "pass_at_k": {"1": 0.75, "2": 1.0}, "pass_hat_k": {"1": 0.75, "2": 0.5},
         "categories": {"kind 0": 1.0, "kind 1": 0.5}, "input_tokens": 400, "cached_tokens": 0,
         "output_tokens": 40, "cost_usd": 1.0, "usage_is_self_reported": false, "seconds": 8.0,
     });
