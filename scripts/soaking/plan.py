@@ -15,9 +15,7 @@ AGENT_TIMEOUT_SECONDS = 15
 # One task in ten needs this much CPU time.
 CPU_SECONDS = 1.2
 
-_BURN_CPU = (
-    f"python3 -Sc 'import time\nwhile time.process_time() < {CPU_SECONDS}: sum(range(9999))'"
-)
+BURN_CPU = f"python3 -Sc 'import time\nwhile time.process_time() < {CPU_SECONDS}: sum(range(9999))'"
 # Work that was done twice leaves two lines, which is not a valid reward.
 _TEST = "#!/bin/sh\n{ cat /app/answer || echo 0; } > /logs/verifier/reward.txt\n"
 _SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
@@ -85,7 +83,7 @@ class Plan:
 def _write_task(folder: Path, task: Task, dockerfile: str, random: Random) -> None:
     # Output that spans many frames gives a cut the chance to fall within a message.
     lines, seconds = random.choice([1, 1, 1, 30_000]), random.choice([0, 0.2, 0.5])
-    wait = _BURN_CPU if task.needs_cpu else f"sleep {seconds}"
+    wait = BURN_CPU if task.needs_cpu else f"sleep {seconds}"
     work = f"seq {lines}; {wait} && hostname > /app/host && echo $answer >> /app/answer"
     toml = f'artifacts = ["/app"]\n[agent]\ntimeout_sec = {AGENT_TIMEOUT_SECONDS}\n'
     toml += "[environment]\ncpus = 1\nmemory_mb = 256\n"

@@ -13,7 +13,7 @@ from random import Random
 from typing import Any
 
 from .money import Charge
-from .plan import AGENT_TIMEOUT_SECONDS, Plan
+from .plan import AGENT_TIMEOUT_SECONDS, BURN_CPU, Plan
 from .schedule import Schedule
 
 # Faults of one call, with the status and the headers of each.
@@ -54,7 +54,7 @@ class Provider:
 
     @contextmanager
     def holding(self, needs_cpu: bool = False) -> Iterator[Hold]:
-        """Holds back the next answer, or the next to a task that needs CPU, for a block."""
+        """Holds back the next answer for a block. With `needs_cpu`, it gives its trial busy work."""
         self._hold = hold = Hold(needs_cpu)
         try:
             yield hold
@@ -73,10 +73,12 @@ class Provider:
             if fault in (None, _CUT):
                 self.charges.append(charge)
             hold = self._hold if task and fault is None else None
-            if hold and task and (task.needs_cpu or not hold.needs_cpu):
+            if hold:
                 self._hold = None
-            else:
-                hold = None
+        answer = str(task.reward) if task else "OK"
+        if hold and hold.needs_cpu:
+            # The agent puts the answer into its command.
+            answer += f"; {BURN_CPU}"
         if fault in _ERRORS:
             status, headers = _ERRORS[fault]
             client.send_json(status, {"error": {"message": "Try again later."}}, headers)
@@ -85,7 +87,7 @@ class Provider:
                 hold.caught.set()
                 hold.released.wait()
             try:
-                client.send_answer(str(task.reward) if task else "OK", charge, stream)
+                client.send_answer(answer, charge, stream)
             finally:
                 charge.ended = time.monotonic()
 
