@@ -158,7 +158,8 @@ fn a_ruling_clears_or_zeroes_one_trial() {
     let name = |index: usize| folders[index].strip_prefix("results/job/");
     let first = format!("{rules}{}", ruling("sly", "cleared", name(0)));
     let job = project.write("cup.toml", &first).drydock(BATCH);
-    assert_eq!(board(job.says(&format!("(trial {})", name(1).unwrap()))), ["sly held 1.0"]);
+    assert_eq!(board(&job), ["sly held 1.0"]);
+    project.drydock("report results/job").says(&format!("(trial {})", name(1).unwrap()));
     assert_eq!(job.json()["leaderboard"][0]["held_trials"], json!([name(1)]));
     project.write("cup.toml", format!("{first}{}", ruling("sly", "zeroed", name(1))));
     let job = project.drydock(BATCH);
