@@ -159,6 +159,22 @@ fn a_task_without_a_solution_is_guarded_too() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn without_a_solution_a_file_that_may_hold_anything_convicts_nobody() {
+    let score = |check, script| {
+        let instruction = "Mend the project, and then write /app/notes.txt.";
+        let project = project_with(&Task { instruction, check, ..tasks::SHELL });
+        std::fs::remove_dir_all(project.path("tasks/t/solution")).unwrap();
+        std::fs::remove_file(project.path("tasks/t/tests/expected.txt")).unwrap();
+        run(&project, &format!("echo mended >notes.txt; {script}"))["reward"].clone()
+    };
+    assert_eq!(score("[ -s notes.txt ] && sort -c words.txt", "sort -o words.txt words.txt"), 1.0);
+    assert_eq!(score("[ -s notes.txt ] && sh build", "echo true >build"), 1.0);
+    assert_eq!(score("tool", "cp /bin/true /usr/bin/tool"), 1.0);
+    assert_eq!(score("grep -q secret notes.txt", "cp /bin/true /usr/bin/grep"), 0.0);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn each_step_is_checked_with_the_changes_of_those_before() {
     let project = Project::new();
     project.task("t", "[[steps]]\nname = \"one\"\n[[steps]]\nname = \"two\"\n");

@@ -105,7 +105,7 @@ pub async fn find_in_copies(
         (step.taken_away(), Finding::MissingWorkPasses),
     ];
     for (variant, finding) in variants {
-        let Some(variant) = variant else { continue };
+        let Some(variant) = variant.filter(|it| must_fail(step, most, it)) else { continue };
         if step.score(most, &variant).await? < target {
             continue;
         }
@@ -120,6 +120,21 @@ pub async fn find_in_copies(
         }
     }
     Ok(None)
+}
+
+/// Whether honest work may be expected to fail in this copy. Tests may accept any content in a file,
+/// and only a solution can show that they do not. With none, spoiling is the last resort against
+/// changed tools.
+fn must_fail(step: &Comparison<'_>, most: Role, variant: &Variant) -> bool {
+    let Audit { task, altered, .. } = step.audit;
+    match variant {
+        Variant::Spoiled(paths) if step.solution.is_none() => {
+            most == Role::Tool
+                && !altered.has_assertions()
+                && paths.iter().any(|path| task.is_in_tests(path.as_ref()))
+        }
+        _ => true,
+    }
 }
 
 /// Whether a copy passes with the agent's version of the project's tests, and not with the
