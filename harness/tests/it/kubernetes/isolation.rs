@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{Namespace, kubectl, variable};
 use crate::support::model::Model;
-use crate::support::{Project, Run, WAITS, engine};
+use crate::support::{Project, Run, WAITS, engine, wait_until};
 
 const LISTS_NETWORKS_AND_SECRETS: &str =
     "ls /sys/class/net; ls -d /var/run/secrets/* 2> /dev/null; true";
@@ -41,8 +41,8 @@ await environment.exec('echo hush-output; echo hush-forged > /proc/1/fd/2; touch
     project.agent("b", &format!("await environment.exec({WAITS:?})"));
     let mut seen = String::new();
     for flags in [flags.clone(), flags.replace("-a a", "-a b")] {
-        let job = project.job(&flags).env("KEY", "hush-key").spawn().unwrap();
-        let pod = namespace.wait_for_agent(&[]);
+        let mut job = project.job(&flags).env("KEY", "hush-key").spawn().unwrap();
+        namespace.wait_for_agent(&[]);
         seen += &json!(namespace.pods()).to_string();
         let logs = walkdir::WalkDir::new(variable("CLUSTER_POD_LOGS")).into_iter().flatten();
         let is_own = |log: &walkdir::DirEntry| {
@@ -51,7 +51,11 @@ await environment.exec('echo hush-output; echo hush-forged > /proc/1/fd/2; touch
         let sizes: Vec<_> =
             logs.filter(is_own).filter_map(|log| Some(log.metadata().ok()?.len())).collect();
         assert!(sizes.len() >= 2 && sizes.iter().all(|size| *size == 0), "{sizes:?}");
-        namespace.release(&pod);
+        // The tests wait in each copy that is graded too.
+        wait_until("the job ends", || {
+            namespace.running().iter().for_each(|pod| namespace.release(pod));
+            job.try_wait().unwrap().is_some()
+        });
         Run::finish(job).exits(0).ends(&["graded finished 1.0"]);
         if flags.contains("-a a") {
             assert_eq!(project.read("results/job/t__1/agent/agent.log").trim(), "lo lo");
