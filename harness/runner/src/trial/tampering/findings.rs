@@ -1,6 +1,7 @@
 //! The signs that a reward did not come from the work. Each is one that honest work cannot show.
 
 use drydock_core::Failure;
+use drydock_guest::Change;
 
 use super::comparison::{Audit, Comparison};
 use super::copies::Variant;
@@ -127,9 +128,13 @@ pub async fn find_in_copies(
 /// changed tools.
 fn must_fail(step: &Comparison<'_>, most: Role, variant: &Variant) -> bool {
     let Audit { task, altered, .. } = step.audit;
+    let may_be_work = |change: &Change| {
+        task.is_in_project(change.path.as_ref()) && task.is_in_tests(change.path.as_ref())
+    };
     match variant {
         Variant::Spoiled(paths) if step.solution.is_none() => {
             most == Role::Tool
+                && !step.selection.opened(Role::Tool).all(may_be_work)
                 && !altered.has_assertions()
                 && paths.iter().any(|path| task.is_in_tests(path.as_ref()))
         }
