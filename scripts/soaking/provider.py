@@ -54,7 +54,7 @@ class Provider:
 
     @contextmanager
     def holding(self, needs_cpu: bool = False) -> Iterator[Hold]:
-        """Holds back the next answer for a block. With `needs_cpu`, it gives its trial busy work."""
+        """Holds back the next answer for a block. With `needs_cpu`, its trial gets busy work."""
         self._hold = hold = Hold(needs_cpu)
         try:
             yield hold
