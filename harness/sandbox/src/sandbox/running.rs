@@ -20,6 +20,8 @@ use crate::engine::{Container, DEFAULT_STORAGE_MB, Engine, ExitCause, HealthChec
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The deadline of a whole upload or download.
 pub(super) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(900);
+/// How long a call goes unanswered before the engine is asked about the container.
+const MAX_SILENCE: Duration = Duration::from_secs(7);
 
 /// A running container. Dropping it removes the container, in the background.
 pub struct Sandbox {
@@ -210,13 +212,28 @@ impl Sandbox {
         limit: Duration,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<Result<T, Error>, Failure> {
-        match awake::timeout(limit, call).await {
+        let answer = tokio::select! {
+            biased;
+            answer = awake::timeout(limit, call) => answer,
+            failure = self.engine_fault() => return Err(failure),
+        };
+        match answer {
             Some(Err(error)) if error.kind == ErrorKind::Closed => Err(self.loss_cause().await),
             Some(Err(error)) if error.kind == ErrorKind::Own => {
                 Err(Cause::Unclassified.because(error))
             }
             Some(answer) => Ok(answer),
             None => Err(self.diagnose(false, "the container stopped answering").await),
+        }
+    }
+
+    /// Completes if the engine is why a call goes unanswered, as when it has paused the container.
+    async fn engine_fault(&self) -> Failure {
+        loop {
+            tokio::time::sleep(MAX_SILENCE).await;
+            if let ExitCause::Infrastructure(error) = self.container.exit_cause(false).await {
+                return Cause::Engine.because(error);
+            }
         }
     }
 

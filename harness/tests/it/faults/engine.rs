@@ -161,3 +161,14 @@ fn a_container_killed_from_outside_while_the_tests_run_is_retried() {
     job.docker(&["kill", &container]).unwrap();
     job.recovers_from("the container was killed from outside");
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_container_paused_between_the_agent_and_the_tests_is_retried() {
+    let project = Project::new();
+    project.task("t", &format!("[[verifier.collect]]\ncommand = {WAITS:?}\ntimeout_sec = 3000"));
+    let mut job = Job::start(&project, &mut project.job("-a oracle"));
+    let container = job.wait_for_agent();
+    job.docker(&["pause", &container]).unwrap();
+    job.recovers_from("the container was paused from outside");
+}
