@@ -206,10 +206,12 @@ fn floods_forks_and_greed_do_not_harm_a_neighbour() {
         ("honest", 300, "sleep 5; touch done"),
         ("log", 15, "print"),
     ] {
+        // If its processes filled the memory, the container would thrash, and might be lost.
+        let memory = if name == "forks" { 2048 } else { 256 };
         project.task(
             name,
             &format!(
-                "[agent]\ntimeout_sec = {seconds}\n[environment]\nmemory_mb = 256\ncpus = 0.5"
+                "[agent]\ntimeout_sec = {seconds}\n[environment]\nmemory_mb = {memory}\ncpus = 0.5"
             ),
         );
         project.write(&format!("tasks/{name}/instruction.md"), command);
