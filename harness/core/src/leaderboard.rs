@@ -68,8 +68,11 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
     let trials = entry.map_or(&[][..], |entry| results.trials_of(entry));
     let records = || trials.iter().filter_map(|trial| trial.record.as_ref());
     let score = results.score_of(trials);
-    let unruled = trials.iter().filter(|trial| trial.ruling.is_none()).flat_map(flags_of);
-    let held_for: BTreeSet<_> = unruled.filter(|flag| roster.hold_on.contains(flag)).collect();
+    let holding_flags = |trial: &StoredTrial| {
+        let holds = |flag: &Flag| trial.ruling.is_none() && roster.hold_on.contains(flag);
+        Vec::from_iter(flags_of(trial).filter(holds))
+    };
+    let held_for: BTreeSet<_> = trials.iter().flat_map(holding_flags).collect();
     let mut held_trials = Vec::new();
 
     let (status, reason) = if let Some(reason) = listing.ruled(Verdict::Disqualified) {
@@ -86,10 +89,8 @@ fn row_of(results: &JobResults, roster: &Roster, listing: &Listing) -> Row {
         (Standing::Held, Some(screening_reason(listing)))
     } else if !held_for.is_empty() && !listing.has_cleared_flags() {
         let flags: Vec<_> = held_for.iter().map(ToString::to_string).collect();
-        let holds = |trial: &&StoredTrial| {
-            trial.ruling.is_none() && flags_of(trial).any(|flag| held_for.contains(&flag))
-        };
-        held_trials.extend(trials.iter().filter(holds).map(|trial| trial.planned.name.clone()));
+        let held = trials.iter().filter(|trial| !holding_flags(trial).is_empty());
+        held_trials.extend(held.map(|trial| trial.planned.name.clone()));
         (Standing::Held, Some(format!("flagged {}; it awaits a ruling", flags.join(", "))))
     } else if score.is_none() {
         let total = text::count(trials.len(), "trial");
