@@ -231,9 +231,17 @@ impl Sandbox {
     async fn engine_fault(&self) -> Failure {
         loop {
             tokio::time::sleep(MAX_SILENCE).await;
-            if let ExitCause::Infrastructure(error) = self.container.exit_cause(false).await {
-                return Cause::Engine.because(error);
+            if let Err(failure) = self.check_engine().await {
+                return failure;
             }
+        }
+    }
+
+    /// Fails if the engine is to blame for the container's silence.
+    pub(super) async fn check_engine(&self) -> Result<(), Failure> {
+        match self.container.exit_cause(false).await {
+            ExitCause::Infrastructure(error) => Err(Cause::Engine.because(error)),
+            _ => Ok(()),
         }
     }
 

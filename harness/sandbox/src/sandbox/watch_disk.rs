@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::running::{CALL_TIMEOUT, Sandbox};
 use super::storage::StorageBudget;
-use crate::engine::ExitCause;
 
 /// The guest reports this often even if nothing happens, so that its silence is noticed.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -94,11 +93,7 @@ impl Sandbox {
                 sleep(HEARTBEAT).await;
             }
             // A guest that is only starved of CPU has until the work's own deadline.
-            Err(_) => {
-                if let ExitCause::Infrastructure(error) = self.container.exit_cause(false).await {
-                    return Err(Cause::Engine.because(error));
-                }
-            }
+            Err(_) => self.check_engine().await?,
         }
         storage.record_missed_reading();
         Ok(())
