@@ -16,6 +16,8 @@ pub enum ApiError {
     Budget(String),
     #[error("only POST {} are forwarded", endpoints())]
     NotFound,
+    #[error("the gateway has no WebSocket; send the request with POST")]
+    WebSocket,
     #[error("{0}")]
     ReplayMismatch(String),
     #[error("the request is larger than {} MiB", .0 >> 20)]
@@ -32,6 +34,7 @@ impl ApiError {
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
             Self::Budget(_) => (StatusCode::PAYMENT_REQUIRED, "budget_exceeded"),
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
+            Self::WebSocket => (StatusCode::UPGRADE_REQUIRED, "invalid_request_error"),
             Self::ReplayMismatch(_) => (StatusCode::CONFLICT, "replay_mismatch"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Provider(_) => (StatusCode::BAD_GATEWAY, "api_error"),

@@ -31,6 +31,7 @@ const SETTING_FIELDS: &[&str] = &[
     // Caching and bookkeeping.
     "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention", "transforms",
     "prompt_cache_options", "store", "metadata", "user", "safety_identifier", "session_id",
+    "client_metadata", "context_management",
 ];
 
 /// These fields are removed, since the organizer chooses who answers and at which tier.
@@ -40,7 +41,7 @@ const IGNORED_FIELDS: &[&str] = &["model", "provider", "service_tier"];
 #[rustfmt::skip]
 const CLIENT_TOOLS: &[&str] = &[
     "function", "custom", "local_shell", "apply_patch", "computer_use_preview",
-    "bash", "text_editor", "computer", "memory",
+    "bash", "text_editor", "computer", "memory", "namespace", "tool_search",
 ];
 
 /// The most tokens that an answer is assumed to have.
@@ -172,6 +173,10 @@ fn check_tools(tools: &Value) -> Result<(), String> {
                 let rule = "only tools that the agent runs itself are";
                 return Err(format!("the tool type {kind} is not forwarded: {rule}"));
             }
+        }
+        // A namespace holds more tools.
+        for (_, inner) in tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("tools")) {
+            check_tools(inner)?;
         }
         // Google's built-in tools have no type and no name, as in `{"google_search": {}}`.
         if !tool.contains_key("type") && !tool.contains_key("name") {

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderValue, UPGRADE};
 use hyper::server::conn::http1;
 use hyper::{HeaderMap, Method, StatusCode, service};
 use hyper_util::rt::TokioIo;
@@ -43,6 +43,12 @@ async fn respond(session: &GatewaySession, request: HttpRequest) -> Result<Respo
     let format = format_at(&request).unwrap_or_else(|| format::guess(request.headers()));
     Ok(match route(session, request).await {
         Ok(response) => response,
+        // Codex tries a WebSocket first, and only this status makes it fall back at once. That is
+        // part of a healthy run, so it does not count as a refused call.
+        Err(error @ ApiError::WebSocket) => {
+            let (status, body) = error.render(format);
+            json_response(status, body)
+        }
         Err(error) => session.refuse(format, &error).await,
     })
 }
@@ -58,6 +64,7 @@ async fn route(session: &GatewaySession, request: HttpRequest) -> Result<Respons
             let request = Request::new(format, &head.headers, &read(body).await?, session.model())?;
             session.call(request, slot).await
         }
+        (&Method::GET, _) if request.headers().contains_key(UPGRADE) => Err(ApiError::WebSocket),
         (&Method::GET, _) if path(&request) == "/models" => Ok(model_list(session.model())),
         _ => Err(ApiError::NotFound),
     }

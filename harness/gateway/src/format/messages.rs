@@ -32,6 +32,9 @@ pub const VERSION_HEADER: &str = "anthropic-version";
 const BETAS: &[&str] = &[
     "prompt-caching", "interleaved-thinking", "fine-grained-tool-streaming", "effort",
     "token-efficient-tools", "structured-outputs", "output-128k", "computer-use",
+    "claude-code", "context-management", "per-turn-control", "mid-conversation-tool-changes",
+    "thinking-token-count", "advanced-tool-use", "thinking-display-updates",
+    "thinking-binding-controls",
 ];
 
 struct Messages;

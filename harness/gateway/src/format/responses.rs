@@ -1,6 +1,7 @@
 //! OpenAI's responses.
 
 use drydock_core::transcript::Prompt;
+use hyper::HeaderMap;
 use serde_json::{Value, json};
 
 use super::wire::{Codec, Format};
@@ -21,6 +22,10 @@ pub const FORMAT: Format = Format {
     usage_option: None,
     codec: &Responses,
 };
+
+/// Codex says in these how its request is laid out.
+const CODEX_HEADERS: [&str; 2] =
+    ["x-codex-beta-features", "x-openai-internal-codex-responses-lite"];
 
 struct Responses;
 
@@ -67,6 +72,11 @@ impl Codec for Responses {
     fn sample_tool(&self) -> Value {
         let parameters = json!({"type": "object", "properties": {"text": {"type": "string"}}});
         json!({"type": "function", "name": "note", "parameters": parameters})
+    }
+
+    fn headers(&self, from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
+        let header = |name| Some((name, from_agent.get(name)?.to_str().ok()?.to_owned()));
+        CODEX_HEADERS.into_iter().filter_map(header).collect()
     }
 
     fn tool_results(&self, item: &Value) -> Vec<Prompt> {

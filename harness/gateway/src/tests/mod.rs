@@ -1,5 +1,6 @@
 //! The gateway as an agent and a provider see it. `samples/` holds replies of a llama.cpp server.
 
+mod coding_agents;
 mod config;
 mod faults;
 mod forwarding;
