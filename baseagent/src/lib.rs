@@ -8,7 +8,7 @@
 //! | `registry` | the pipeline of every tool call: validate, hooks, permit, cache, run, truncate |
 //! | `config` | the settings file |
 //! | `tools`, `mcp`, `history` | built-in tools, MCP servers' tools, and the conversation |
-//! | `model`, `hooks` | the two provider APIs with retries, and code that runs around each call |
+//! | `model`, `hooks` | the three API formats with retries, and code that runs around each call |
 //! | `tool` | the [`Tool`] trait, and the schema of a tool's arguments |
 //! | `patch`, `permissions`, `output` | diffs, who may change things, and a call's result |
 //! | `clock` | the time left, under a deadline that moves |

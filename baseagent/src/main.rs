@@ -19,7 +19,8 @@ use self::terminal::{Terminal, print_stderr};
 /// A terminal agent. With no instruction it expects drydock on its standard input and output.
 ///
 /// The model is reached through OPENAI_BASE_URL and OPENAI_API_KEY or, with
-/// LLM_API_FORMAT=anthropic_messages, ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
+/// LLM_API_FORMAT=anthropic_messages, ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. OpenAI's own host
+/// gets openai_responses by default, and any other gets openai_chat_completions.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {

@@ -27,6 +27,11 @@ impl Picture {
     pub(crate) fn base64(&self) -> String {
         BASE64_STANDARD.encode(&self.bytes)
     }
+
+    /// The picture as a `data:` URL.
+    pub(crate) fn url(&self) -> String {
+        format!("data:{};base64,{}", self.format.to_mime_type(), self.base64())
+    }
 }
 
 /// Decodes a picture, and scales and re-encodes it where a provider needs that. Also returns its

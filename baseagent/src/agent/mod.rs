@@ -93,7 +93,7 @@ impl Agent {
     ) -> Result<Self, ToolError> {
         let mut registry = Registry::open(environment, handshake, &config).await?;
         let variables = &registry.workspace.variables;
-        let model = Model::new(variables, &config.model, clock.clone())?;
+        let model = Model::open(variables, &config.model, clock.clone()).await?;
         let limits = Limits::new(clock.clone(), config.agent.max_steps, variables)?;
         registry.clock = clock;
 
@@ -105,8 +105,8 @@ impl Agent {
         trajectory.message("system", &system);
         trajectory.message("user", &opening);
         Ok(Self {
+            history: History::new(system, tools, opening, &model, config.context),
             model,
-            history: History::new(system, tools, opening, &config.model, config.context),
             registry,
             limits,
             trajectory,

@@ -3,6 +3,9 @@
 //! The history only grows, so that the provider's prompt cache hits, until the window is nearly
 //! full. Then it is compacted: old tool output is cleared all at once and, if that is not enough, a
 //! summary replaces the oldest turns.
+//!
+//! A reply keeps its reasoning for as long as it is in the history, which most providers require.
+//! Claude is the exception: see [`History::after_edit`].
 
 mod summary;
 mod tokens;
@@ -17,6 +20,7 @@ use crate::tool::ToolSpec;
 
 const CLEARED: &str = "[old output, cleared to save room]";
 const NO_PICTURES: &str = "this model cannot see pictures; examine the file with a program";
+const PICTURE_REMOVED: &str = "the picture was removed, because the request was too large";
 
 /// The `[context]` table.
 #[derive(Clone, Copy, Deserialize, SmartDefault)]
@@ -79,15 +83,15 @@ impl History {
         system: String,
         tools: Vec<ToolSpec>,
         opening: String,
-        model: &model::Settings,
+        model: &Model,
         settings: Settings,
     ) -> Self {
         let mut history = Self {
             uncounted_bytes: preamble_text(&system, &tools).len(),
             system,
             tools,
-            window: model.usable_tokens(),
-            vision: model.vision,
+            window: model.prompt_tokens,
+            vision: model.settings.vision,
             settings,
             ..Self::default()
         };
@@ -95,19 +99,20 @@ impl History {
         history
     }
 
-    pub(crate) fn push(&mut self, turn: Turn) {
+    pub(crate) fn push(&mut self, mut turn: Turn) {
+        if !self.vision {
+            drop_pictures(&mut turn, NO_PICTURES);
+        }
         self.uncounted_bytes += TurnSize::of(&turn, str::len).total();
         self.turns.push(turn);
-        if !self.vision {
-            self.drop_pictures(self.turns.len() - 1);
-        }
     }
 
     /// Asks for the model's next reply, and compacts the history where that is needed.
     pub(crate) async fn ask(&mut self, model: &mut Model) -> Result<Reply, ModelError> {
-        if self.needs_compaction().await {
-            self.compact(model, false).await?;
+        if self.needs_compaction().await && self.compact(model, false).await? {
+            self.after_edit(model);
         }
+        let mut has_dropped_thinking = false;
         loop {
             let error = match model.ask(&self.system, &self.tools, &self.turns).await {
                 Ok(reply) => {
@@ -116,22 +121,43 @@ impl History {
                 }
                 Err(error) => error,
             };
+            if matches!(error.kind, ErrorKind::Transient | ErrorKind::Budget | ErrorKind::Permanent)
+            {
+                return Err(error);
+            }
+            self.count_new_turns().await;
             let can_retry = match error.kind {
                 ErrorKind::Pictures => {
                     self.vision = false;
-                    self.drop_pictures(0)
+                    self.drop_oldest_pictures(usize::MAX, NO_PICTURES)
                 }
-                ErrorKind::TooLong => {
-                    // The window is smaller than the settings say. Remember that.
-                    self.count_new_turns().await;
+                // Pictures have many bytes and few tokens, so this says nothing about the window.
+                ErrorKind::TooLarge if self.turns.iter().any(has_pictures) => {
+                    let turns = self.turns.iter().filter(|turn| has_pictures(turn)).count();
+                    self.drop_oldest_pictures(turns.div_ceil(2), PICTURE_REMOVED)
+                }
+                ErrorKind::TooLong | ErrorKind::TooLarge => {
+                    // The window is smaller than it was thought to be. Remember that.
                     self.window = self.window.min(self.counted()) * 9 / 10;
                     self.compact(model, true).await?
                 }
-                _ => false,
+                // The model's name hid that it is Claude. Dropping the thinking can help only once.
+                _ => !std::mem::replace(&mut has_dropped_thinking, true),
             };
             if !can_retry {
                 return Err(error);
             }
+            self.after_edit(model);
+        }
+    }
+
+    /// Must follow every change to a turn that the model has seen. Claude's thinking blocks are
+    /// bound to all that precedes them, so they cannot be sent again after a change.
+    fn after_edit(&mut self, model: &Model) {
+        self.reported = 0;
+        if model.binds_thinking() {
+            self.turns.iter_mut().for_each(Turn::drop_thinking);
+            self.sizes.iter_mut().for_each(|size| size.thinking = 0);
         }
     }
 
@@ -191,7 +217,6 @@ impl History {
         let turn = Turn::user(format!("# Your notes on the work so far\n{notes}"));
         self.sizes.splice(1..first_kept, [TurnSize::of(&turn, tokens::count)]);
         self.turns.splice(1..first_kept, [turn]);
-        self.reported = 0;
         self.compactions.push(Compaction::Summarised { notes });
         Ok(true)
     }
@@ -224,7 +249,6 @@ impl History {
             self.turns[turn].replace_result(index, Output::new(CLEARED));
             self.sizes[turn].results[index] = placeholder;
         }
-        self.reported = 0;
         self.compactions.push(Compaction::Cleared { tokens: freed });
         true
     }
@@ -237,7 +261,7 @@ impl History {
         while first > 1 && output < self.protected_tokens() {
             let size = &self.sizes[first - 1];
             total += size.total();
-            output += size.total() - size.messages;
+            output += size.output();
             if total > self.window / 2 {
                 break;
             }
@@ -246,19 +270,30 @@ impl History {
         first
     }
 
-    /// Takes the pictures out of the turns from `first` on, and says whether there were any.
-    fn drop_pictures(&mut self, first: usize) -> bool {
+    /// Takes the pictures out of the oldest `count` turns that have any, and returns whether there
+    /// were any. All turns must have been counted.
+    fn drop_oldest_pictures(&mut self, count: usize, why: &str) -> bool {
+        let turns = self.turns.iter_mut().zip(&mut self.sizes);
         let mut found = false;
-        for turn in &mut self.turns[first..] {
-            for index in 0..turn.results.len() {
-                if !turn.results[index].pictures.is_empty() {
-                    let text = Output::new(&turn.results[index].text);
-                    turn.replace_result(index, text.with_footer(NO_PICTURES));
-                    found = true;
-                }
-            }
+        for (turn, size) in turns.filter(|(turn, _)| has_pictures(turn)).take(count) {
+            drop_pictures(turn, why);
+            size.results = TurnSize::of(turn, tokens::count).results;
+            found = true;
         }
         found
+    }
+}
+
+fn has_pictures(turn: &Turn) -> bool {
+    turn.results.iter().any(|result| !result.pictures.is_empty())
+}
+
+/// Replaces the pictures of a turn with a footer that tells the model `why`.
+fn drop_pictures(turn: &mut Turn, why: &str) {
+    for index in 0..turn.results.len() {
+        if !turn.results[index].pictures.is_empty() {
+            turn.replace_result(index, Output::new(&turn.results[index].text).with_footer(why));
+        }
     }
 }
 

@@ -25,7 +25,9 @@ pub(super) async fn write(
             Ok(reply) if !reply.text.trim().is_empty() => {
                 return Ok(truncated(reply.text, window / 2));
             }
-            Err(error) if error.kind != ErrorKind::TooLong => return Err(error),
+            Err(error) if !matches!(error.kind, ErrorKind::TooLong | ErrorKind::TooLarge) => {
+                return Err(error);
+            }
             Err(_) if transcript.len() > MIN_BYTES => {
                 let half = transcript.len() / 2;
                 transcript = truncated(transcript, half);

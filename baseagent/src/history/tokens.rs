@@ -6,13 +6,19 @@ use crate::model::Turn;
 
 /// The tokens that a provider adds around each message.
 const MESSAGE_TOKENS: usize = 8;
+/// The tokens of a tool call's name and id, and of what a provider adds around it.
+const CALL_TOKENS: usize = 24;
+/// A larger count from a provider is nonsense, and could overflow a sum.
+const MAX_REPLY_TOKENS: u64 = 1 << 20;
 /// The tokenizer slows down sharply on a long run of one character, so it gets text in pieces.
 const CHUNK_BYTES: usize = 2048;
 
 /// The size of a turn in tokens.
 pub(super) struct TurnSize {
-    /// The reply and the note together.
+    /// The reply's text and calls, and the note.
     pub messages: usize,
+    /// The reply's reasoning.
+    pub thinking: usize,
     /// Each tool result.
     pub results: Vec<usize>,
 }
@@ -20,13 +26,27 @@ pub(super) struct TurnSize {
 impl TurnSize {
     /// Measures a turn. Pass [`count`] for tokens, or `str::len` for a cheap upper bound.
     pub(super) fn of(turn: &Turn, count: fn(&str) -> usize) -> Self {
-        let reply = turn.reply.iter().map(|reply| count(&reply.raw.to_string()));
-        let messages = reply.chain(turn.note.as_deref().map(count)).sum::<usize>() + MESSAGE_TOKENS;
-        Self { messages, results: turn.results.iter().map(|one| result_size(one, count)).collect() }
+        let mut messages = turn.note.as_deref().map_or(0, count) + MESSAGE_TOKENS;
+        let mut thinking = 0;
+        if let Some(reply) = &turn.reply {
+            let calls = reply.calls.iter().map(|call| count(&call.arguments) + CALL_TOKENS);
+            let visible = count(&reply.text) + calls.sum::<usize>();
+            // Encrypted reasoning cannot be counted, but it is the rest of the reply's tokens.
+            let hidden =
+                (reply.usage.output.min(MAX_REPLY_TOKENS) as usize).saturating_sub(visible);
+            thinking = hidden.max(count(&reply.reasoning));
+            messages += visible;
+        }
+        let results = turn.results.iter().map(|one| result_size(one, count)).collect();
+        Self { messages, thinking, results }
+    }
+
+    pub(super) fn output(&self) -> usize {
+        self.results.iter().sum()
     }
 
     pub(super) fn total(&self) -> usize {
-        self.messages + self.results.iter().sum::<usize>()
+        self.messages + self.thinking + self.output()
     }
 }
 

@@ -2,6 +2,8 @@
 //! task's environment, never on the agent's side.
 
 mod pipe;
+mod spec;
+mod sse;
 mod tool;
 
 use std::collections::BTreeMap;
@@ -11,7 +13,11 @@ use std::time::Duration;
 
 use drydock_bridge::{Exec, McpServer};
 use reqwest::Url;
-use rmcp::ServiceExt;
+use reqwest::header::{HeaderMap, HeaderName};
+use rmcp::RoleClient;
+use rmcp::model::{ClientConfig, ProtocolVersion};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt};
+use rmcp::transport::IntoTransport;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use serde::Deserialize;
@@ -19,6 +25,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use self::pipe::Pipes;
+use self::sse::SseTransport;
 use self::tool::{Client, Connection, McpTool};
 use crate::tool::DynTool;
 use crate::workspace::lock;
@@ -28,8 +35,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const PIPE_BYTES: usize = 64 << 10;
 
 type Table = BTreeMap<String, String>;
-/// A server's tools, or why they could not be listed.
-type Listing = Result<Vec<Arc<dyn DynTool>>, String>;
 type AnyResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// An `[mcp.NAME]` table. `${NAME}` in `env` and `headers` stands for one of the agent's variables.
@@ -48,16 +53,48 @@ pub(crate) struct Server {
     /// variables.
     #[serde(skip)]
     from_task: bool,
+    /// The task says that the server uses the SSE transport, so that is tried first.
+    #[serde(skip)]
+    prefers_sse: bool,
 }
 
-/// The tools of a server that the task names.
-pub(crate) async fn task_server_tools(server: &McpServer, workspace: &Workspace) -> Listing {
-    let McpServer { name, transport, url, command, args, headers } = server.clone();
-    if transport == "sse" {
-        return Err(format!("MCP server {name}: the SSE transport is not supported"));
+#[derive(Clone, Copy)]
+enum Transport {
+    Stdio,
+    StreamableHttp,
+    Sse,
+}
+
+/// Connects to the servers of the settings file and of the task. Returns their tools, and a message
+/// for each of the task's servers that failed. A failure of the settings file's is an error.
+pub(crate) async fn open_all(
+    configured: &BTreeMap<String, Server>,
+    of_task: &[McpServer],
+    workspace: &Workspace,
+) -> Result<(Vec<Arc<dyn DynTool>>, Vec<String>), String> {
+    let mut tools = Vec::new();
+    let mut errors = Vec::new();
+    for (name, server) in configured {
+        tools.extend(server.tools(name, workspace).await?);
     }
-    let server = Server { command, args, url, headers, from_task: true, ..Server::default() };
-    server.tools(&name, workspace).await
+    for McpServer { name, transport, url, command, args, headers } in of_task.iter().cloned() {
+        let prefers_sse = transport == "sse";
+        let server = Server {
+            command,
+            args,
+            url,
+            headers,
+            from_task: true,
+            prefers_sse,
+            ..Server::default()
+        };
+        match server.tools(&name, workspace).await {
+            Ok(more) => tools.extend(more),
+            Err(cause) => errors.push(cause),
+        }
+    }
+    spec::make_names_valid(tools.iter_mut().map(|tool| &mut tool.name).collect());
+    Ok((tools.into_iter().map(|tool| Arc::new(tool) as _).collect(), errors))
 }
 
 impl Server {
@@ -70,11 +107,11 @@ impl Server {
     }
 
     /// The server's tools, each named `NAME__tool`. The connection lasts as long as they do.
-    pub(crate) async fn tools(&self, name: &str, workspace: &Workspace) -> Listing {
+    async fn tools(&self, name: &str, workspace: &Workspace) -> Result<Vec<McpTool>, String> {
         let pipes = Pipes { environment: workspace.environment.clone(), stderr: Arc::default() };
         let mut tasks = JoinSet::new();
         let listing = timeout(CONNECT_TIMEOUT, async {
-            let client = self.connect(&workspace.variables, pipes.clone(), &mut tasks).await?;
+            let client = self.connect(&workspace.variables, &pipes, &mut tasks).await?;
             AnyResult::Ok((client.list_all_tools().await?, client))
         });
         let listed = listing.await.unwrap_or_else(|_| Err("no answer in 30 seconds".into()));
@@ -86,24 +123,80 @@ impl Server {
         let connection =
             Arc::new(Connection { name: name.into(), client, timeout_ms, _tasks: tasks });
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        let wrap = |tool| Arc::new(McpTool { connection: connection.clone(), tool }) as _;
+        let wrap = |tool: rmcp::model::Tool| McpTool {
+            name: format!("{name}__{}", tool.name),
+            connection: connection.clone(),
+            tool,
+        };
         Ok(tools.into_iter().map(wrap).collect())
     }
 
+    /// Tries each way of speaking that the server may know, on a new connection, and reports the
+    /// first failure if none works. The handshake goes before the `server/discover` that replaced it
+    /// in the protocol of 2026-07-28, because some older servers exit on a method they do not know.
     async fn connect(
         &self,
+        variables: &Table,
+        pipes: &Pipes,
+        tasks: &mut JoinSet<()>,
+    ) -> AnyResult<Client> {
+        let transports: &[_] = match self.command {
+            Some(_) => &[Transport::Stdio],
+            None if self.prefers_sse => &[Transport::Sse, Transport::StreamableHttp],
+            None => &[Transport::StreamableHttp, Transport::Sse],
+        };
+        let preferred_versions = vec![ProtocolVersion::LATEST];
+        let lifecycles =
+            [ClientLifecycleMode::Initialize, ClientLifecycleMode::Discover { preferred_versions }];
+        let mut errors = Vec::new();
+        for &transport in transports {
+            for lifecycle in lifecycles.clone() {
+                match self.open(transport, lifecycle, variables, pipes.clone(), tasks).await {
+                    Ok(client) => return Ok(client),
+                    Err(error) => errors.push(error),
+                }
+            }
+        }
+        Err(errors.swap_remove(0))
+    }
+
+    async fn open(
+        &self,
+        transport: Transport,
+        lifecycle: ClientLifecycleMode,
         variables: &Table,
         pipes: Pipes,
         tasks: &mut JoinSet<()>,
     ) -> AnyResult<Client> {
-        if let Some(command) = &self.command {
-            let argv = [command].into_iter().chain(&self.args).cloned().collect();
-            let exec = Exec { argv, env: self.expand(&self.env, variables)?, ..Exec::default() };
-            let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
-            tokio::spawn(pipes.attach(exec, server_end));
-            return Ok(().serve(client_end).await?);
-        }
         let url = self.url.as_deref().unwrap_or_default();
+        match transport {
+            Transport::Stdio => {
+                let argv = self.command.iter().chain(&self.args).cloned().collect();
+                let exec =
+                    Exec { argv, env: self.expand(&self.env, variables)?, ..Exec::default() };
+                let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
+                tokio::spawn(pipes.attach(exec, server_end));
+                start(client_end, lifecycle).await
+            }
+            Transport::StreamableHttp => {
+                let client = self.http_client(url, variables, pipes, tasks)?;
+                let settings = StreamableHttpClientTransportConfig::with_uri(url);
+                start(StreamableHttpClientTransport::with_client(client, settings), lifecycle).await
+            }
+            Transport::Sse => {
+                let client = self.http_client(url, variables, pipes, tasks)?;
+                start(SseTransport::connect(client, url.parse()?).await?, lifecycle).await
+            }
+        }
+    }
+
+    fn http_client(
+        &self,
+        url: &str,
+        variables: &Table,
+        pipes: Pipes,
+        tasks: &mut JoinSet<()>,
+    ) -> AnyResult<reqwest::Client> {
         let mut client = http::client_builder(url).map_err(|cause| format!("its url {cause}"))?;
         if self.from_task {
             let url = Url::parse(url)?;
@@ -111,11 +204,11 @@ impl Server {
             let port = url.port_or_known_default().unwrap_or(80);
             client = client.unix_socket(pipes.tunnel(host, port, tasks)?);
         }
-        let mut settings = StreamableHttpClientTransportConfig::with_uri(url);
+        let mut headers = HeaderMap::new();
         for (name, value) in self.expand(&self.headers, variables)? {
-            settings.custom_headers.insert(name.parse()?, value.parse()?);
+            headers.insert(name.parse::<HeaderName>()?, value.parse()?);
         }
-        Ok(().serve(StreamableHttpClientTransport::with_client(client.build()?, settings)).await?)
+        Ok(client.default_headers(headers).build()?)
     }
 
     /// Replaces each `${NAME}` in the values of `table` with the agent's variable of that name.
@@ -136,4 +229,14 @@ impl Server {
         }
         Ok(expanded)
     }
+}
+
+async fn start<E: Error + Send + Sync + 'static, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+    lifecycle: ClientLifecycleMode,
+) -> AnyResult<Client> {
+    // The version applies only to the handshake, which the latest protocol does not have.
+    let info =
+        ClientConfig::default().with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+    Ok(info.serve_with_lifecycle(transport, lifecycle).await?)
 }

@@ -6,20 +6,21 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientConfig, ContentBlock, ImageContent, Tool,
+};
 use rmcp::service::RunningService;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use super::spec;
 use crate::error::bail;
 use crate::tool::{DynTool, OutputFuture, ToolSpec};
 use crate::{Context, Effect, Output, ToolError};
 
-/// The longest name that providers take.
-const MAX_NAME_BYTES: usize = 64;
 const MAX_PICTURES: usize = 4;
 
-pub(super) type Client = RunningService<RoleClient, ()>;
+pub(super) type Client = RunningService<RoleClient, ClientConfig>;
 
 /// The connection to one server, which its tools share.
 pub(super) struct Connection {
@@ -31,22 +32,23 @@ pub(super) struct Connection {
 }
 
 pub(super) struct McpTool {
+    /// The name that the model sees.
+    pub name: String,
     pub connection: Arc<Connection>,
     pub tool: Tool,
 }
 
 impl DynTool for McpTool {
     fn spec(&self) -> ToolSpec {
-        let name = format!("{}__{}", self.connection.name, self.tool.name);
-        let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        name.truncate(MAX_NAME_BYTES);
-        let mut parameters = (*self.tool.input_schema).clone();
-        parameters.entry("type").or_insert("object".into());
-        parameters.entry("properties").or_insert(json!({}));
+        let mut description = self.tool.description.as_deref().unwrap_or_default().to_owned();
+        let (parameters, removed) = spec::plain_object_schema(&self.tool.input_schema);
+        if !removed.is_empty() {
+            description += &format!("\nThe arguments must also match: {}", Value::from(removed));
+        }
         let read_only = self.tool.annotations.as_ref().and_then(|hints| hints.read_only_hint);
         ToolSpec {
-            name,
-            description: self.tool.description.as_deref().unwrap_or_default().into(),
+            name: self.name.clone(),
+            description,
             parameters: parameters.into(),
             effect: if read_only == Some(true) { Effect::Reads } else { Effect::Changes },
         }
@@ -69,7 +71,7 @@ impl DynTool for McpTool {
             request.arguments = arguments.as_object().cloned();
             let timeout = Duration::from_millis(context.cap_timeout_ms(*timeout_ms));
             match context.clock.timeout(timeout, client.call_tool(request)).await {
-                Some(Ok(result)) => to_output(result).await,
+                Some(Ok(result)) => Ok(to_output(result).await),
                 Some(Err(error)) => bail!("MCP server {name}: {error}"),
                 None => bail!("MCP server {name} did not answer in time"),
             }
@@ -77,15 +79,14 @@ impl DynTool for McpTool {
     }
 }
 
-async fn to_output(result: CallToolResult) -> Result<Output, ToolError> {
+async fn to_output(result: CallToolResult) -> Output {
     let mut parts = Vec::new();
     let mut pictures = Vec::new();
     for block in result.content {
         parts.push(match block {
             ContentBlock::Text(block) => block.text,
             ContentBlock::Image(block) if pictures.len() < MAX_PICTURES => {
-                let bytes = BASE64_STANDARD.decode(block.data).map_err(ToolError::new)?;
-                let shown = Output::picture("picture", bytes).await?;
+                let shown = show(block).await.unwrap_or_else(Output::failure);
                 pictures.extend(shown.pictures);
                 shown.text
             }
@@ -96,5 +97,14 @@ async fn to_output(result: CallToolResult) -> Result<Output, ToolError> {
     if parts.is_empty() {
         parts.extend(result.structured_content.as_ref().map(Value::to_string));
     }
-    Ok(Output { failed: result.is_error == Some(true), pictures, ..Output::new(parts.join("\n")) })
+    Output { failed: result.is_error == Some(true), pictures, ..Output::new(parts.join("\n")) }
+}
+
+/// A picture as the model can take it. No provider takes an SVG as a picture, but it is text.
+async fn show(image: ImageContent) -> Result<Output, ToolError> {
+    let bytes = BASE64_STANDARD.decode(image.data).map_err(ToolError::new)?;
+    if image.mime_type.starts_with("image/svg") {
+        return Ok(Output::new(String::from_utf8_lossy(&bytes)));
+    }
+    Output::picture("picture", bytes).await
 }

@@ -17,7 +17,18 @@ const TOO_LONG_PHRASES: &[&str] = &[
     "input is too long",
     "maximum prompt length",
     "exceeds the maximum number of tokens",
+    "maximum allowed input length",
+    "reduce the length of the messages",
+    "exceeded model token limit",      // Kimi
+    "context_window_exceeded",         // z.ai
+    "prompt exceeds max length",       // z.ai
+    "prompt too long",                 // z.ai
+    "prompt 超长",                     // z.ai, in China
+    "range of input length should be", // DashScope
 ];
+/// How providers say that they take pictures, but not this many.
+const TOO_MANY_PICTURES_PHRASES: &[&str] =
+    &["too many images", "too much media", "many-image", "image(s) may be provided"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -34,6 +45,10 @@ pub(crate) enum ErrorKind {
     Transient,
     /// The prompt does not fit the model's window.
     TooLong,
+    /// The request has too many bytes or pictures, however few its tokens.
+    TooLarge,
+    /// A thinking block no longer matches the conversation before it.
+    StaleThinking,
     /// The model or its server takes no pictures.
     Pictures,
     /// The gateway's limit on cost or calls is reached.
@@ -53,8 +68,10 @@ impl ModelError {
             _ if contains_any(&["budget_exceeded"]) => ErrorKind::Budget,
             _ if contains_any(&["replay_mismatch", "insufficient_quota"]) => ErrorKind::Permanent,
             408 | 429 => ErrorKind::Transient,
-            413 => ErrorKind::TooLong,
             _ if contains_any(TOO_LONG_PHRASES) => ErrorKind::TooLong,
+            413 => ErrorKind::TooLarge,
+            _ if contains_any(TOO_MANY_PICTURES_PHRASES) => ErrorKind::TooLarge,
+            _ if contains_any(&["bound to a different conversation"]) => ErrorKind::StaleThinking,
             400 | 404 | 415 | 422 if contains_any(&["image", "multimodal"]) => ErrorKind::Pictures,
             500 if contains_any(&["image input"]) => ErrorKind::Pictures,
             500.. => ErrorKind::Transient,
@@ -73,12 +90,28 @@ impl ModelError {
         Self { retry_after: retry_after(headers), ..self }
     }
 
-    /// Classifies the `error` field of a response whose status was 200. A router that passes on
-    /// another provider's error puts the real status in `error.code`.
-    pub(super) fn inside_success(error: &Value) -> Self {
-        let code = error["code"].as_u64().filter(|code| (400..600).contains(code));
+    /// Fails if a response with status 200, or an event of its stream, reports an error. A router
+    /// that passes on another provider's error puts the real status in `error.code`.
+    pub(super) fn check_inside(body: &Value) -> Result<(), Self> {
+        let error = match &body["error"] {
+            Value::Null if body["type"] == "error" => body,
+            Value::Null => return Ok(()),
+            error => error,
+        };
+        let status = match error["code"].as_u64() {
+            Some(code @ 400..600) => code as u16,
+            _ if error["type"] == "invalid_request_error" || error["code"] == "invalid_prompt" => {
+                400
+            }
+            _ => 500,
+        };
         let message = format!("an error inside HTTP 200: {:.600}", error.to_string());
-        Self { message, ..Self::from_status(code.unwrap_or(500) as u16, &error.to_string()) }
+        Err(Self { message, ..Self::from_status(status, &error.to_string()) })
+    }
+
+    /// Whether the request was refused for good, in these lowercase words.
+    pub(super) fn refuses_with(&self, words: &str) -> bool {
+        self.kind == ErrorKind::Permanent && self.message.to_lowercase().contains(words)
     }
 }
 
@@ -114,7 +147,11 @@ mod tests {
             (400, r#"{"error":{"code":"context_length_exceeded"}}"#, TooLong),
             (400, "prompt is too long: 210000 tokens > 200000 maximum", TooLong),
             (400, r#"{"error":{"type":"exceed_context_size_error"}}"#, TooLong),
-            (413, "request_too_large", TooLong),
+            (400, "Invalid request: Your request exceeded model token limit: 262144", TooLong),
+            (400, r#"{"error":{"code":"1261","message":"Prompt exceeds max length"}}"#, TooLong),
+            (400, "InvalidParameter: Range of input length should be [1, 129024]", TooLong),
+            (413, "request_too_large", TooLarge),
+            (400, "At most 4 image(s) may be provided in one request.", TooLarge),
             (429, "too many tokens for this context window per minute", Transient),
             (429, r#"{"error":{"code":"insufficient_quota"}}"#, Permanent),
             (529, "overloaded_error", Transient),

@@ -6,13 +6,14 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
+use super::stream::take;
 use crate::Output;
 
 /// What the model said.
 pub(crate) struct Reply {
-    /// The provider's own message. It is sent back in later requests with all its fields, including
-    /// those that this crate does not know.
-    pub raw: Value,
+    /// The provider's own message, or its items in the Responses API. They are sent back in later
+    /// requests with all their fields, including those that this crate does not know.
+    pub(super) raw: Vec<Value>,
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
@@ -33,6 +34,22 @@ pub(crate) struct ToolCall {
     pub arguments: String,
 }
 
+impl ToolCall {
+    /// Reads the `name` and `arguments` of a call in either of OpenAI's formats. The call goes back
+    /// in the next request, so arguments that a server would refuse are replaced in `function`.
+    pub(super) fn from_function(id: String, function: &mut Value) -> Self {
+        let arguments = match &function["arguments"] {
+            Value::String(text) => text.clone(),
+            Value::Null => String::new(),
+            other => other.to_string(),
+        };
+        let is_object =
+            serde_json::from_str(&arguments).is_ok_and(|value: Value| value.is_object());
+        function["arguments"] = if is_object { arguments.as_str() } else { "{}" }.into();
+        Self { id, name: function["name"].as_str().unwrap_or_default().into(), arguments }
+    }
+}
+
 /// Why the model stopped writing.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum EndReason {
@@ -49,6 +66,22 @@ pub(crate) struct Usage {
     pub cached: u64,
     pub output: u64,
     pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    /// Reads the `usage` of either of OpenAI's formats, which differ in the names of two fields.
+    pub(super) fn from_openai(usage: &Value, input_field: &str, output_field: &str) -> Self {
+        let count = |field: &str| usage[field].as_u64().unwrap_or(0);
+        let input = count(input_field);
+        let cached = usage[format!("{input_field}_details")]["cached_tokens"].as_u64();
+        Self {
+            input,
+            cached: cached.unwrap_or(count("prompt_cache_hit_tokens")),
+            // Gemini and xAI count reasoning only in the total.
+            output: count(output_field).max(count("total_tokens").saturating_sub(input)),
+            cost_usd: usage["cost"].as_f64(),
+        }
+    }
 }
 
 impl AddAssign for Usage {
@@ -92,10 +125,32 @@ impl Turn {
         self.encoded.take();
     }
 
-    /// The assistant's message, unless it is empty: providers refuse those.
-    pub(super) fn assistant_message(&self) -> Option<Value> {
-        self.reply.as_ref().filter(|reply| !reply.is_empty()).map(|reply| reply.raw.clone())
+    /// Removes the reasoning from the reply, in whichever form it came, and drops the cached JSON.
+    pub(crate) fn drop_thinking(&mut self) {
+        self.encoded.take();
+        let Some(reply) = &mut self.reply else { return };
+        reply.raw.retain(|item| !is_thinking(item));
+        for message in &mut reply.raw {
+            // In the Responses API, an item's id ties it to the reasoning before it.
+            take(message, "id");
+            for field in ["reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"]
+            {
+                take(message, field);
+            }
+            if let Some(Value::Array(blocks)) = message.get_mut("content") {
+                blocks.retain(|block| !is_thinking(block));
+            }
+        }
     }
+
+    /// The reply as it is sent back. An empty one is not, because providers refuse those.
+    pub(super) fn reply_messages(&self) -> Vec<Value> {
+        self.reply.iter().filter(|reply| !reply.is_empty()).flat_map(|r| r.raw.clone()).collect()
+    }
+}
+
+pub(super) fn is_thinking(block: &Value) -> bool {
+    matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking" | "reasoning"))
 }
 
 /// Gives each call of one reply a unique id. Some servers leave ids out or repeat them.
@@ -109,15 +164,15 @@ impl CallIds {
         Self { request, taken: HashSet::new() }
     }
 
-    /// Returns the id of `call`. If the id is missing or taken, a new one such as `call_3_0` is
-    /// written into `call`.
-    pub(super) fn ensure(&mut self, call: &mut Value) -> String {
-        let id = match call["id"].as_str() {
+    /// Returns the id in `field`. If it is missing or taken, a new one such as `call_3_0` is
+    /// written there.
+    pub(super) fn ensure(&mut self, field: &mut Value) -> String {
+        let id = match field.as_str() {
             Some(id) if !id.is_empty() && !self.taken.contains(id) => id.to_owned(),
             _ => format!("call_{}_{}", self.request, self.taken.len()),
         };
         self.taken.insert(id.clone());
-        call["id"] = id.as_str().into();
+        *field = id.as_str().into();
         id
     }
 }

@@ -1,36 +1,35 @@
-//! Sends the conversation to the model, in either API, and retries transient failures.
+//! Sends the conversation to the model, in one of three API formats, and retries what may pass.
 
 mod anthropic;
 mod api;
+mod chat;
+mod dialect;
+mod endpoint;
 mod error;
 mod message;
-mod openai;
+mod responses;
+mod settings;
+mod stream;
+mod window;
 
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use reqwest::Response;
-use reqwest::header::{HeaderMap, HeaderValue};
-use serde_json::Value;
 
-use self::anthropic::Anthropic;
-use self::api::Api;
-pub(crate) use self::api::Settings;
+pub(crate) use self::chat::tool_definition;
+use self::dialect::Dialect;
+use self::endpoint::Endpoint;
+pub(crate) use self::endpoint::is_api_key;
 pub(crate) use self::error::{ErrorKind, ModelError};
 use self::message::CallIds;
 pub(crate) use self::message::{EndReason, Reply, ToolCall, Turn, Usage};
-use self::openai::OpenAi;
-pub(crate) use self::openai::tool_definition;
+pub(crate) use self::settings::Settings;
+use self::window::Window;
 use crate::clock::Clock;
-use crate::http;
 use crate::tool::ToolSpec;
 use crate::workspace::Variables;
 
-/// The values of `LLM_API_FORMAT`. The first is the default.
-const APIS: [(&str, &dyn Api); 2] =
-    [("openai_chat_completions", &OpenAi), ("anthropic_messages", &Anthropic)];
-const MAX_RESPONSE_BYTES: usize = 16 << 20;
 /// The delay before a retry. Jitter adds up to 100%, so that agents do not all retry at once: the
 /// first delay is 0.25 to 0.5 s, and the range doubles until it is 15 to 30 s.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -38,64 +37,48 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(15))
     .with_jitter();
 
-/// Whether the variable `name` holds an API key for the model.
-pub(crate) fn is_api_key(name: &str) -> bool {
-    APIS.iter().any(|(_, api)| api.variables()[1] == name)
-}
-
 pub(crate) struct Model {
     pub name: String,
+    /// How many tokens a prompt may have.
+    pub prompt_tokens: usize,
     /// How many replies there have been, and their total usage.
     pub calls: u64,
     pub usage: Usage,
-    api: &'static dyn Api,
-    client: reqwest::Client,
-    url: String,
+    pub settings: Settings,
+    endpoint: Endpoint,
+    dialect: Dialect,
     /// Dollars for a million input, cached and output tokens.
     price: Option<[f64; 3]>,
-    settings: Settings,
-    clock: Clock,
 }
 
 impl Model {
-    pub(crate) fn new(
+    /// Finds the model that `variables` name, and asks its server for its limits.
+    pub(crate) async fn open(
         variables: &Variables,
         settings: &Settings,
         clock: Clock,
     ) -> Result<Self, String> {
-        let get = |name| variables.get(name).map(|text| text.trim()).filter(|t| !t.is_empty());
-        let name = get("LLM_MODEL").ok_or("no model is named: pass -m, or set LLM_MODEL")?;
-        let format = get("LLM_API_FORMAT").unwrap_or(APIS[0].0);
-        let Some((_, api)) = APIS.into_iter().find(|(known, _)| *known == format) else {
-            let [(first, _), (second, _)] = APIS;
-            return Err(format!("LLM_API_FORMAT is `{format}`, not {first} or {second}"));
-        };
-        let [url_variable, key_variable] = api.variables();
-        if get(url_variable).or(get(key_variable)).is_none() {
-            let hint = format!("set {key_variable} or {url_variable}");
-            return Err(format!("there is no way to reach {name}: {hint}"));
-        }
-        let url = api.url(get(url_variable).map(|base| base.trim_end_matches('/')));
-        let client =
-            http::client_builder(&url).map_err(|cause| format!("{url_variable} {cause}"))?;
-        let mut headers = HeaderMap::new();
-        headers.insert("content-type", HeaderValue::from_static("application/json"));
-        for (header, value) in api.headers(get(key_variable), settings) {
-            let invalid = |_| format!("the {header} header has a character that HTTP forbids");
-            headers.insert(header, value.parse().map_err(invalid)?);
-        }
-        let client = client.default_headers(headers);
+        let name = variable(variables, "LLM_MODEL");
+        let name = name.ok_or("no model is named: pass -m, or set LLM_MODEL")?;
+        let provider = variable(variables, "LLM_PROVIDER").unwrap_or_default();
+        let price = variable(variables, "LLM_PRICE").map(parse_price).transpose()?;
+        let endpoint = Endpoint::new(variables, settings, clock)?;
+        let window = Window::find(name, &endpoint, settings).await;
         Ok(Self {
             name: name.into(),
+            prompt_tokens: window.prompt_tokens,
             calls: 0,
             usage: Usage::default(),
-            api,
-            client: client.build().map_err(|error| ModelError::from(error).to_string())?,
-            url,
-            price: get("LLM_PRICE").map(parse_price).transpose()?,
             settings: settings.clone(),
-            clock,
+            endpoint,
+            dialect: Dialect::new(name, provider, window.output_tokens, settings),
+            price,
         })
+    }
+
+    /// Whether the model refuses its earlier thinking once anything before that has changed.
+    pub(crate) fn binds_thinking(&self) -> bool {
+        self.dialect.is_claude
     }
 
     /// Asks for the model's next reply. A transient failure is returned only after all retries.
@@ -105,17 +88,28 @@ impl Model {
         tools: &[ToolSpec],
         turns: &[Turn],
     ) -> Result<Reply, ModelError> {
-        let body = Bytes::from(self.body(system, tools, turns));
-        let mut reply = (|| self.send(body.clone()))
-            .retry(BACKOFF.with_max_times(self.settings.retries as usize))
-            .when(|error| error.kind == ErrorKind::Transient)
-            // `delay` is `None` once the retries are used up, whatever the provider asks for.
-            .adjust(|error, delay| delay.map(|delay| error.retry_after.unwrap_or(delay)))
-            .await?;
+        let mut reply = loop {
+            match self.send(self.body(system, tools, turns).into()).await {
+                Ok(reply) => break reply,
+                // A reply is kept in the format that it came in, so only the first call may switch.
+                Err(error) if self.calls == 0 && self.endpoint.switch_api(&error) => {}
+                Err(error) if self.dialect.learn(&error) => {}
+                Err(error) => return Err(error),
+            }
+        };
         reply.usage.cost_usd = reply.usage.cost_usd.or(self.estimate_cost(reply.usage));
         self.calls += 1;
         self.usage += reply.usage;
         Ok(reply)
+    }
+
+    async fn send(&self, body: Bytes) -> Result<Reply, ModelError> {
+        (|| self.endpoint.post(body.clone(), CallIds::new(self.calls)))
+            .retry(BACKOFF.with_max_times(self.settings.retries as usize))
+            .when(|error| error.kind == ErrorKind::Transient)
+            // `delay` is `None` once the retries are used up, whatever the provider asks for.
+            .adjust(|error, delay| delay.map(|delay| error.retry_after.unwrap_or(delay)))
+            .await
     }
 
     /// The cost in dollars at `LLM_PRICE`, if that is set.
@@ -126,61 +120,40 @@ impl Model {
 
     /// The request as JSON. It is joined as text, so that older turns are not encoded again.
     fn body(&self, system: &str, tools: &[ToolSpec], turns: &[Turn]) -> String {
-        let (mut fields, leading) = self.api.preamble(system, tools, &self.settings);
+        let api = self.endpoint.api;
+        let (mut fields, leading) = api.preamble(system, tools, &self.dialect);
         fields["model"] = self.name.as_str().into();
+        fields["stream"] = self.dialect.stream.into();
+        for name in &self.dialect.refused_fields {
+            stream::take(&mut fields, name);
+        }
         for (name, value) in &self.settings.extra {
             fields[name] = value.clone();
         }
-        let encode =
-            |messages: Vec<Value>| messages.iter().map(|message| format!("{message},")).collect();
+        let encode = |messages: Vec<_>| messages.iter().map(|one| format!("{one},")).collect();
         let mut body = fields.to_string();
         // Remove the closing brace.
         body.pop();
-        body.extend([r#","messages":["#.to_owned(), encode(leading)]);
+        body.extend([format!(r#","{}":["#, api.messages_field()), encode(leading)]);
         // The last two turns get a cache breakpoint. The last turn's writes the provider's cache,
         // and the other reads what the previous step wrote.
-        let breakpoints = if self.settings.cache_breakpoints { 2 } else { 0 };
-        let (older, latest) = turns.split_at(turns.len().saturating_sub(breakpoints));
+        let (older, latest) = turns.split_at(turns.len().saturating_sub(2));
         for turn in older {
-            body += turn.encoded.get_or_init(|| encode(self.api.messages(turn, false)));
+            body += turn.encoded.get_or_init(|| encode(api.messages(turn, &self.dialect, false)));
         }
-        body.extend(latest.iter().map(|turn| encode(self.api.messages(turn, true))));
+        let breakpoint = self.dialect.cache_breakpoints;
+        body.extend(
+            latest.iter().map(|turn| encode(api.messages(turn, &self.dialect, breakpoint))),
+        );
         // Remove the last comma.
         body.pop();
         body + "]}"
     }
+}
 
-    /// Makes one request. Time that the gateway spends waiting out a fault does not count toward
-    /// the timeout, because drydock adds it to the deadline.
-    async fn send(&self, body: Bytes) -> Result<Reply, ModelError> {
-        let seconds = self.settings.timeout_sec;
-        let exchange = async {
-            let response = self.client.post(&self.url).body(body).send().await?;
-            let headers = response.headers().clone();
-            self.read_reply(response).await.map_err(|error| error.with_retry_advice(&headers))
-        };
-        let reply = self.clock.timeout(Duration::from_secs(seconds.into()), exchange).await;
-        reply.unwrap_or_else(|| Err(ModelError::transient(format!("timed out after {seconds} s"))))
-    }
-
-    async fn read_reply(&self, mut response: Response) -> Result<Reply, ModelError> {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > MAX_RESPONSE_BYTES {
-                return Err(ModelError::transient("the response is over 16 MiB"));
-            }
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        if !response.status().is_success() {
-            return Err(ModelError::from_status(response.status().as_u16(), &text));
-        }
-        match serde_json::from_str::<Value>(&text) {
-            Ok(body) if body["error"].is_null() => self.api.reply(&body, CallIds::new(self.calls)),
-            Ok(body) => Err(ModelError::inside_success(&body["error"])),
-            Err(_) => Err(ModelError::transient(format!("the response is not JSON: {text:.200}"))),
-        }
-    }
+/// The value of a variable, unless it is blank.
+fn variable<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
+    variables.get(name).map(|text| text.trim()).filter(|text| !text.is_empty())
 }
 
 fn parse_price(text: &str) -> Result<[f64; 3], String> {

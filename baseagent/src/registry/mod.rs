@@ -49,15 +49,10 @@ impl Registry {
             cache: Cache::new(),
         };
         let mut tools = config.tools.build()?;
-        for (name, server) in &config.mcp {
-            tools.extend(server.tools(name, &registry.workspace).await?);
-        }
-        for server in &handshake.mcp_servers {
-            match mcp::task_server_tools(server, &registry.workspace).await {
-                Ok(more) => tools.extend(more),
-                Err(cause) => registry.mcp_errors.push(cause),
-            }
-        }
+        let (from_servers, errors) =
+            mcp::open_all(&config.mcp, &handshake.mcp_servers, &registry.workspace).await?;
+        registry.mcp_errors = errors;
+        tools.extend(from_servers);
         tools.extend(config.added_tools.clone());
         for tool in tools {
             if tool.is_usable(registry.context()).await {

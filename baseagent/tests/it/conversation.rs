@@ -10,7 +10,7 @@ use crate::model_server::Answer::{self, Call, Say};
 use crate::rig::{FORMATS, Rig};
 
 #[tokio::test]
-async fn works_checks_and_records_in_both_formats() {
+async fn works_checks_and_records_in_every_format() {
     for format in FORMATS {
         let rig = Rig { settings: String::new(), ..Rig::new(format) }
             .variable("LLM_PRICE", "1000,100,2000");
@@ -30,7 +30,7 @@ async fn works_checks_and_records_in_both_formats() {
         );
         assert!(
             run.requests[1].text.contains("1\\tmade")
-                && run.last_message(1).contains("iVBORw0KGgo")
+                && run.requests[1].text.contains("iVBORw0KGgo")
         );
         assert!(run.last_message(2).contains("check your work"));
         let finish = &run.finish;

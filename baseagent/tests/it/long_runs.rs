@@ -1,6 +1,6 @@
 //! Runs that outgrow the window.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::model_server::{Answer, ModelServer, Request};
 use crate::rig::{FORMATS, Rig, Run};
@@ -36,12 +36,8 @@ fn compactions(run: &Run, kind: &str) -> usize {
     steps.filter(|step| step["extra"]["context_management"]["type"] == kind).count()
 }
 
-fn messages(request: &Request) -> &[Value] {
-    request.body["messages"].as_array().unwrap()
-}
-
 fn tool_output(request: &Request) -> impl DoubleEndedIterator<Item = &str> {
-    let results = messages(request).iter().filter(|message| message["role"] == "tool");
+    let results = request.messages().iter().filter(|message| message["role"] == "tool");
     results.map(|message| message["content"].as_str().unwrap())
 }
 
@@ -59,8 +55,8 @@ async fn five_hundred_steps_stay_inside_the_window_and_lose_nothing_protected() 
     let mut rewrites = 0;
     for pair in requests.windows(2) {
         let (before, after) = (pair[0], pair[1]);
-        assert_eq!(messages(before)[..2], messages(after)[..2]);
-        if messages(after).starts_with(messages(before)) {
+        assert_eq!(before.messages()[..2], after.messages()[..2]);
+        if after.messages().starts_with(before.messages()) {
             continue;
         }
         rewrites += 1;
@@ -82,5 +78,65 @@ async fn a_provider_that_says_too_long_is_believed() {
         assert_eq!(run.finish.summary.as_deref(), Some("ok"), "{:?}", run.finish);
         let refused = run.requests.iter().filter(|request| request.text.len() > 40_000).count();
         assert!((1..8).contains(&refused), "{refused}");
+    }
+}
+
+#[tokio::test]
+async fn the_window_is_the_settings_or_the_servers_or_the_default() {
+    let one = |entry| json!({"/v1/models/scripted": entry});
+    let listed = |mut entry: serde_json::Value| {
+        entry["id"] = "scripted".into();
+        json!({"/v1/models": {"data": [{"id": "other", "context_window": 5_000}, entry]}})
+    };
+    let gateway = one(json!({"context_window": 20_000, "max_output_tokens": 1_500}));
+    let openrouter =
+        json!({"context_length": 20_000, "top_provider": {"max_completion_tokens": 900}});
+    let llama = json!({"id": "a.gguf", "meta": {"n_ctx": 20_000, "n_ctx_train": 131_072}});
+    for (pages, setting, max_tokens, is_small) in [
+        (json!({}), "", 32_000, false),
+        (gateway.clone(), "", 1_500, true),
+        (gateway.clone(), "model.context_window = 900_000", 1_500, false),
+        (gateway, "model.max_output_tokens = 32_000", 32_000, true),
+        (one(json!({"max_input_tokens": 1_000_000, "max_tokens": 128_000})), "", 128_000, false),
+        (one(json!({"max_input_tokens": 0, "max_tokens": "many"})), "", 32_000, false),
+        (listed(openrouter), "", 900, true),
+        (listed(json!({"max_model_len": 20_000})), "", 4_000, true),
+        (json!({"/v1/models": {"data": [llama]}}), "", 4_000, true),
+    ] {
+        // Each step adds 2,000 tokens, in a format that shows the limit on output.
+        let calls = (0..10).map(|n| Answer::shell(&format!("printf ' {n}%.0s' $(seq 1000)")));
+        let server = ModelServer::scripted(calls.chain([Answer::Say("ok")]).collect()).await;
+        *server.pages.lock().unwrap() = pages.clone();
+        let run = Rig::new(FORMATS[1]).setting(setting).run(server).await;
+        assert_eq!(run.requests[0].body["max_tokens"], max_tokens, "{pages} {setting}");
+        assert_eq!(compactions(&run, "pruning") > 0, is_small, "{pages} {setting}");
+    }
+}
+
+#[tokio::test]
+async fn a_request_too_large_loses_old_pictures_and_keeps_its_window() {
+    for format in FORMATS {
+        let mut step = 0;
+        let server = ModelServer::start(move |request| {
+            if request.text.matches("iVBORw0KGgo").count() > 3 {
+                return Answer::Raw(413, "", "request_too_large".into());
+            }
+            step += 1;
+            let picture = json!({"file_path": step.to_string(), "content": "P1 1 1 0"});
+            let view = json!({"file_path": step.to_string()});
+            match step {
+                1..=4 => Answer::Call(vec![("write_file", picture), ("view_image", view)]),
+                5..=12 => Answer::shell(&format!("printf ' {step}%.0s' $(seq 1000)")),
+                _ => Answer::Say("ok"),
+            }
+        });
+        let run = Rig::new(format).run(server.await).await;
+        run.assert_ended("done", 14);
+        let last = &run.requests[13].text;
+        let count = |text| last.matches(text).count();
+        assert_eq!(
+            (count("iVBORw0KGgo"), count("picture was removed"), count("cleared")),
+            (2, 2, 0)
+        );
     }
 }

@@ -1,11 +1,14 @@
 //! What providers send, and what must go back to them.
 
+use std::io::{Read, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drydock_bridge::Ending;
 use serde_json::{Value, json};
 
 use crate::model_server::Answer::{self, Call, Raw, Say};
+use crate::model_server::ModelServer;
 use crate::rig::{FORMATS, Rig};
 
 const RETRY_AT_ONCE: &str = "retry-after: 0\r\n";
@@ -105,9 +108,12 @@ async fn a_cut_reply_is_not_run() {
     let call =
         json!({"id": "a", "function": {"name": "write_file", "arguments": input.to_string()}});
     let block = json!({"type": "tool_use", "id": "a", "name": "write_file", "input": input});
+    let item =
+        json!({"type": "function_call", "name": "write_file", "arguments": input.to_string()});
     let cut = [
         choice(json!({"tool_calls": [call]}), "length"),
         Answer::json(json!({"content": [block], "stop_reason": "max_tokens"})),
+        Answer::json(json!({"output": [item], "status": "incomplete"})),
     ];
     for (format, cut) in FORMATS.into_iter().zip(cut) {
         let rig = Rig::new(format);
@@ -161,4 +167,97 @@ async fn a_model_without_vision_continues() {
     run.assert_ended("done", 4);
     let last = &run.requests[3].text;
     assert!(!last.contains("image_url") && last.matches("cannot see pictures").count() == 2);
+}
+
+#[tokio::test]
+async fn an_error_in_a_stream_is_handled_like_any_other() {
+    let stream = |events: &[Value]| {
+        Raw(200, RETRY_AT_ONCE, events.iter().map(|event| format!("data: {event}\n\n")).collect())
+    };
+    let starts = [
+        json!({"choices": [{"delta": {"content": "half"}}]}),
+        json!({"type": "content_block_start", "content_block": {"type": "text", "text": "half"}}),
+        json!({"type": "response.output_text.delta", "delta": "half"}),
+    ];
+    for (format, start) in FORMATS.into_iter().zip(starts) {
+        let ended_by = |event| stream(&[start.clone(), event]);
+        let script = vec![
+            stream(std::slice::from_ref(&start)),
+            ended_by(json!({"error": {"type": "api_error", "message": "it broke off"}})),
+            ended_by(json!({"type": "error", "code": "server_error", "message": "it broke off"})),
+            Say("ok"),
+        ];
+        let run = Rig::new(format).script(script).await;
+        run.assert_ended("done", 4);
+        assert_eq!(run.finish.summary.as_deref(), Some("ok"));
+        let refusal = ended_by(json!({"error": {"type": "invalid_request_error"}}));
+        Rig::new(format).script(vec![refusal]).await.assert_ended("model_failed", 1);
+    }
+    let error = json!({"status": "failed", "error": {"code": "insufficient_quota"}});
+    let failed = stream(&[json!({"type": "response.failed", "response": error})]);
+    Rig::new(FORMATS[2]).script(vec![failed]).await.assert_ended("model_failed", 1);
+}
+
+#[tokio::test]
+async fn a_reply_may_take_longer_than_the_timeout_while_it_keeps_coming() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let root = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        _ = stream.read(&mut [0]);
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        for _ in 0..12 {
+            std::thread::sleep(Duration::from_millis(200));
+            stream.write_all(b"data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n").unwrap();
+        }
+        stream.write_all(b"data: [DONE]").unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        _ = stream.read_to_end(&mut Vec::new());
+    });
+    let limits = "context_window = 99000, max_output_tokens = 9";
+    let rig = Rig::new(FORMATS[0])
+        .setting(&format!("model = {{ timeout_sec = 2, retries = 0, {limits} }}"));
+    let run = rig.run(ModelServer { root, requests: Arc::default(), pages: Arc::default() }).await;
+    assert_eq!(run.finish.summary, Some("a".repeat(12)));
+}
+
+#[tokio::test]
+async fn a_refused_optional_field_is_left_out_from_then_on() {
+    for (format, field, refusal) in [
+        (FORMATS[0], "stream_options", "Extra inputs are not permitted: stream_options"),
+        (FORMATS[2], "include", "Encrypted content is not supported with this model."),
+    ] {
+        let refusal = Raw(400, "", refusal.into());
+        let run =
+            Rig::new(format).script(vec![refusal.clone(), Answer::shell("true"), refusal]).await;
+        run.assert_ended("model_failed", 3);
+        assert_eq!([0, 1, 2].map(|n| run.requests[n].body[field].is_null()), [false, true, true]);
+    }
+    let run = Rig::new(FORMATS[0]).setting("model.stream = false").script(vec![Say("ok")]).await;
+    assert!(run.requests[0].body["stream"] == false && !run.requests[0].text.contains("stream_op"));
+}
+
+#[tokio::test]
+async fn reasoning_that_cannot_go_back_is_left_out() {
+    let call = json!({"type": "function_call", "id": "fc", "call_id": "a", "name": "list_dir"});
+    let sealed = json!({"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "eA"});
+    let only_an_id = json!({"type": "reasoning", "id": "rs", "summary": []});
+    for (output, ids) in [
+        (json!([sealed, call]), json!(["rs", "fc", null])),
+        (json!([call, sealed]), json!([null, null])),
+        (json!([only_an_id, call]), json!([null, null])),
+    ] {
+        let script = vec![Answer::json(json!({"output": output})), Say("ok")];
+        let run = Rig::new(FORMATS[2]).script(script).await;
+        let sent = run.requests[1].messages()[1..].iter().map(|item| item["id"].clone());
+        assert_eq!(sent.collect::<Value>(), ids);
+    }
+}
+
+#[tokio::test]
+async fn reasoning_tokens_that_only_the_total_has_are_counted() {
+    let usage = json!({"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 106});
+    let body = json!({"choices": [{"message": {"content": "ok"}}], "usage": usage});
+    let run = Rig::new(FORMATS[0]).script(vec![Answer::json(body)]).await;
+    assert_eq!(run.finish.output_tokens, Some(96));
 }

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 use crate::model_server::{Answer, ModelServer, Request};
 
-pub const FORMATS: [&str; 2] = ["openai_chat_completions", "anthropic_messages"];
+pub const FORMATS: [&str; 3] =
+    ["openai_chat_completions", "anthropic_messages", "openai_responses"];
 
 /// This machine, with temporary files in the build's own folder.
 pub fn local() -> Environment {
@@ -101,6 +102,6 @@ impl Run {
 
     /// The last message of a request, as JSON text.
     pub fn last_message(&self, request: usize) -> String {
-        self.requests[request].body["messages"].as_array().unwrap().last().unwrap().to_string()
+        self.requests[request].messages().last().unwrap().to_string()
     }
 }

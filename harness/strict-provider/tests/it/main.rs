@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as tests do")]
 
+mod baseagent_runs;
 mod client;
 mod replies;
 mod rules;
