@@ -142,6 +142,6 @@ class _Script:
 
         class Handler(QuietHandler):
             def do_POST(self) -> None:
-                self.send_message({"role": "assistant", **answer(self.body())})
+                self.stream_message({"role": "assistant", **answer(self.body())})
 
         return Handler

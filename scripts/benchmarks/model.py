@@ -29,9 +29,13 @@ def model_flags(url: str) -> list[str]:
 
 
 def tool_calls(turn: int, calls: Sequence[Call]) -> list[object]:
-    """`calls` in the form of a message's `tool_calls`."""
+    """`calls` in the form of a message's `tool_calls`, streamed or not."""
     return [
-        {"id": f"call_{turn}_{place}", "function": {"name": name, "arguments": json.dumps(given)}}
+        {
+            "index": place,
+            "id": f"call_{turn}_{place}",
+            "function": {"name": name, "arguments": json.dumps(given)},
+        }
         for place, (name, given) in enumerate(calls)
     ]
 
@@ -52,7 +56,7 @@ def serving(handler: type[BaseHTTPRequestHandler]) -> Iterator[str]:
 
 
 class QuietHandler(BaseHTTPRequestHandler):
-    """The base of every scripted model: it sends JSON answers and logs nothing."""
+    """The base of every scripted model: it sends answers and logs nothing."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -70,6 +74,28 @@ class QuietHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def stream_message(self, message: Mapping[str, object]) -> None:
+        """Sends `message` as a stream of one piece, with no pause."""
+        choice = {"index": 0, "delta": message, "finish_reason": "stop"}
+        self._start_stream()
+        self._event(json.dumps({"choices": [choice]}))
+        self._end_stream()
+
+    def _start_stream(self) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+
+    def _end_stream(self) -> None:
+        self._event(json.dumps({"choices": [], "usage": _USAGE}))
+        self._event("[DONE]")
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _event(self, data: str) -> None:
+        event = f"data: {data}\n\n".encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+
     def log_message(self, format: str, *args: object) -> None:
         """Keeps quiet."""
 
@@ -82,19 +108,10 @@ class _Handler(QuietHandler):
             self.send_message(_MESSAGE)
 
     def _stream(self) -> None:
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
+        self._start_stream()
         began = time.perf_counter()
         for index in range(STREAM_CHUNKS):
             time.sleep(max(0, began + index * STREAM_GAP_SEC - time.perf_counter()))
             self._event(json.dumps({"choices": [{"index": 0, "delta": _MESSAGE}]}))
-        self._event(json.dumps({"choices": [], "usage": _USAGE}))
-        self._event("[DONE]")
-        self.wfile.write(b"0\r\n\r\n")
-
-    def _event(self, data: str) -> None:
-        event = f"data: {data}\n\n".encode()
-        self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
-        self.wfile.flush()
+            self.wfile.flush()
+        self._end_stream()

@@ -73,7 +73,10 @@ impl ModelError {
             _ if contains_any(TOO_MANY_PICTURES_PHRASES) => ErrorKind::TooLarge,
             _ if contains_any(&["bound to a different conversation"]) => ErrorKind::StaleThinking,
             400 | 404 | 415 | 422 if contains_any(&["image", "multimodal"]) => ErrorKind::Pictures,
-            500 if contains_any(&["image input"]) => ErrorKind::Pictures,
+            // These are llama.cpp's, for chat completions and for the Responses API.
+            400 | 500 if contains_any(&["image input", "should be 'input text'"]) => {
+                ErrorKind::Pictures
+            }
             500.. => ErrorKind::Transient,
             _ => ErrorKind::Permanent,
         };
@@ -156,6 +159,7 @@ mod tests {
             (429, r#"{"error":{"code":"insufficient_quota"}}"#, Permanent),
             (529, "overloaded_error", Transient),
             (500, "image input is not supported", Pictures),
+            (400, "Output of tool call should be 'Input text'", Pictures),
             (402, r#"{"error":{"type":"budget_exceeded"}}"#, Budget),
             (409, r#"{"error":{"type":"replay_mismatch","message":"context size"}}"#, Permanent),
             (401, "bad key", Permanent),

@@ -261,3 +261,17 @@ async fn reasoning_tokens_that_only_the_total_has_are_counted() {
     let run = Rig::new(FORMATS[0]).script(vec![Answer::json(body)]).await;
     assert_eq!(run.finish.output_tokens, Some(96));
 }
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_within_the_server() {
+    let within = Raw(307, "location: /v2/messages\r\n", String::new());
+    let run = Rig::new(FORMATS[1]).script(vec![within.clone(), Say("ok")]).await;
+    run.assert_ended("done", 2);
+    Rig::new(FORMATS[1]).script(vec![within]).await.assert_ended("model_failed", 4);
+
+    let other = ModelServer::scripted(vec![Say("ok")]).await;
+    let location = format!("location: {}/v1/messages\r\n", other.root).leak();
+    let run = Rig::new(FORMATS[1]).script(vec![Raw(307, location, String::new())]).await;
+    run.assert_ended("model_failed", 1);
+    assert!(other.requests.lock().unwrap().is_empty());
+}
