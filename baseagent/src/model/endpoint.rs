@@ -21,7 +21,8 @@ use crate::workspace::Variables;
 const APIS: [&dyn Api; 3] = [&Chat, &Responses, &Anthropic];
 /// A stream takes a few hundred bytes for each token.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than the gateway may take to ask its provider.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Whether the variable `name` holds an API key for the model.
 pub(crate) fn is_api_key(name: &str) -> bool {

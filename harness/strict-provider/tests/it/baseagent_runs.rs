@@ -97,10 +97,6 @@ async fn check(steps: usize, model: &str, formats: &str, dialect: ChatDialect) -
 
     let calls = provider.calls();
     let usage = provider.usage();
-    println!(
-        "{model}: {} calls, {prunings} prunings, {summaries} summaries, {usage:?}",
-        calls.len()
-    );
     assert_eq!(calls.len(), steps + 2 + summaries);
     assert!(calls.iter().all(|call| call.request.body["stream"] == true));
     let reported = [finish.input_tokens, finish.cached_tokens, finish.output_tokens];
