@@ -1,13 +1,21 @@
 //! Fuzzes a provider's answers, from which the gateway meters a call.
 
-use drydock_core::{Price, Usage};
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
+
+use drydock_core::{ModelConfig, Price, Usage};
 use drydock_gateway::format::{FORMATS, Format};
-use drydock_gateway::{EventBuffer, Progress, json};
+use drydock_gateway::{EventBuffer, Pricing, Progress, json};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+/// A model with every kind of price: cache reads, cache writes of two lengths, and tiers.
+static TABLE: LazyLock<Pricing> = LazyLock::new(|| {
+    Pricing::of(&ModelConfig::named("anthropic/claude-sonnet-4-5", None).expect("a known provider"))
+});
+
 /// Checks that chunk sizes and line endings do not change what is read, that no other JSON can hide
-/// the usage, and that counts and costs stay in range.
+/// the usage, and that counts and costs stay in range. No counts may leave a listed model unpriced.
 ///
 /// The input is a byte each for the format, the chunk size and the price, and then the body.
 pub fn check(input: &[u8]) {
@@ -29,11 +37,13 @@ pub fn check(input: &[u8]) {
 
     let mut total = Usage::default();
     for answer in [streamed, format.read_body(&text)] {
-        let usage = answer.usage(body.len()).priced(Some(Price { input, cached, output }));
+        let usage = answer.usage(body.len()).priced(Price { input, cached, output });
+        let by_table = TABLE.charge(&answer.bill(body.len()), UNIX_EPOCH);
+        assert_eq!(by_table.output_tokens, usage.output_tokens);
         for _ in 0..2 {
             total += usage;
         }
-        for usage in [usage, total] {
+        for usage in [usage, by_table, total] {
             assert!(usage.cached_tokens <= usage.input_tokens, "{usage:?}");
             assert!(usage.cost_usd.is_some_and(|it| it.is_finite() && it >= 0.0), "{usage:?}");
         }

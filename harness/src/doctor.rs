@@ -1,11 +1,29 @@
-//! `drydock doctor` and `drydock clean`: the state of the engine.
+//! `drydock doctor` and `drydock clean`: the state of the engine, or of a model.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::text::printable;
-use drydock_runner::{Harness, Health};
+use drydock_core::{ModelConfig, secret};
+use drydock_runner::{Checkup, Diagnosis, Harness, Health, try_model};
 
 use crate::flags::EngineFlags;
+use crate::model_flags::{ModelFlags, ModelLimitFlags};
 use crate::output::{Exit, print};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    engine: EngineFlags,
+    #[command(
+        flatten,
+        next_help_heading = "Model, to check with one real call in place of the engine"
+    )]
+    model: ModelFlags,
+    /// Read the key from this file
+    #[arg(long, value_name = "FILE", requires = "model")]
+    env_file: Option<PathBuf>,
+}
 
 #[derive(clap::Args)]
 pub struct Clean {
@@ -16,8 +34,11 @@ pub struct Clean {
     engine: EngineFlags,
 }
 
-pub async fn doctor(engine: EngineFlags) -> Result<Exit> {
-    let findings = Harness::new(engine.into(), None).doctor().await?;
+pub async fn doctor(args: Doctor) -> Result<Exit> {
+    let findings = match args.model.into_config(ModelLimitFlags::default())? {
+        Some(model) => examine_model(model, args.env_file.as_deref()).await,
+        None => Harness::new(args.engine.into(), None).doctor().await?,
+    };
     for (health, subject, finding) in &findings {
         let mark = match health {
             Health::Good => "ok",
@@ -28,6 +49,52 @@ pub async fn doctor(engine: EngineFlags) -> Result<Exit> {
         print(format!("{mark:<6}{subject:<12}{finding}"));
     }
     Ok(Exit::of_check(findings.iter().all(|(health, ..)| *health != Health::Broken)))
+}
+
+async fn examine_model(model: ModelConfig, env_file: Option<&Path>) -> Vec<Diagnosis> {
+    let label = model.label();
+    let Checkup { format, called_tool, usage, is_estimated, limits } =
+        match try_model(model, env_file).await {
+            Ok(checkup) => checkup,
+            Err(error) => {
+                return vec![(
+                    Health::Broken,
+                    "model",
+                    secret::redact(&format!("{error:#}")).into(),
+                )];
+            }
+        };
+    let tools = if called_tool {
+        (Health::Good, "tools", "it called the tool that it was offered".into())
+    } else {
+        let problem = "no tool support: it was told to call a tool, and answered with text alone";
+        (Health::Broken, "tools", problem.into())
+    };
+    let counts = format!("{} in, {} out", usage.input_tokens, usage.output_tokens);
+    let tokens = if is_estimated {
+        (Health::Limited, "tokens", format!("about {counts}; the server reports no counts"))
+    } else {
+        (Health::Good, "tokens", counts)
+    };
+    let cost = match usage.cost_usd.zip(usage.cost_source) {
+        Some((usd, source)) => {
+            (Health::Good, "cost", format!("${usd:.6}, from {}", source.phrase()))
+        }
+        None => {
+            (Health::Limited, "cost", "unknown; give --price to see costs and to limit them".into())
+        }
+    };
+    let window = match limits.context_window {
+        Some(tokens) => (Health::Good, "window", format!("{tokens} tokens")),
+        None => (Health::Limited, "window", "unknown, so agents use their own default".into()),
+    };
+    vec![
+        (Health::Good, "model", format!("{label} answers in {format}")),
+        tools,
+        tokens,
+        cost,
+        window,
+    ]
 }
 
 pub async fn clean(args: Clean) -> Result<Exit> {

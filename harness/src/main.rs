@@ -7,6 +7,7 @@ mod dry_run;
 mod fetch;
 mod flags;
 mod job;
+mod model_flags;
 mod output;
 mod progress;
 mod report;
@@ -72,8 +73,8 @@ enum Command {
     /// Start, check or pack an agent
     #[command(subcommand)]
     Agent(agent::AgentCommand),
-    /// Check the container engine and all else that drydock needs
-    Doctor(flags::EngineFlags),
+    /// Check the container engine and all else that drydock needs; with -m, check a model
+    Doctor(doctor::Doctor),
     /// Remove what killed jobs left in the engine
     Clean(doctor::Clean),
     /// Print the script that completes drydock's commands and flags in a shell

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use drydock_core::{AgentSpec, Limits, ModelConfig, Price, Settings, StatedLimits};
-use drydock_runner::{Request, Run, api_formats};
+use anyhow::Result;
+use drydock_core::{AgentSpec, Limits, Settings, StatedLimits};
+use drydock_runner::{Request, Run};
 
-use crate::flags::{DestinationFlags, JobFlags, TaskFlags, one_of, pair};
+use crate::flags::{DestinationFlags, JobFlags, TaskFlags, pair};
 use crate::job;
+use crate::model_flags::{ModelFlags, ModelLimitFlags};
 use crate::output::Exit;
 use crate::trial_flags::{TrialFlags, factor};
 
@@ -36,6 +37,8 @@ pub struct Args {
     agent: AgentFlags,
     #[command(flatten, next_help_heading = "Model")]
     model: ModelFlags,
+    #[command(flatten, next_help_heading = "Model")]
+    model_limits: ModelLimitFlags,
     /// Offer the model in the task container too, for agents that run their program there
     #[arg(long, help_heading = "Model")]
     gateway_in_task: bool,
@@ -98,37 +101,6 @@ struct AgentFlags {
     agent_processes: u32,
 }
 
-#[derive(Default, PartialEq, clap::Args)]
-struct ModelFlags {
-    /// The model, as PROVIDER/NAME (openai, anthropic, openrouter, deepseek); with --base-url,
-    /// its name alone
-    #[arg(short, long)]
-    model: Option<String>,
-    /// The address of another provider or a local server, such as http://127.0.0.1:8080/v1
-    #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
-    /// The variable that holds the provider's key [default: the provider's usual one; with
-    /// --base-url, no key]
-    #[arg(long, value_name = "NAME")]
-    api_key_name: Option<String>,
-    /// The API that agents are told to use [default: the provider's own; with --base-url, chat
-    /// completions]
-    #[arg(long, value_name = "FORMAT", value_parser = one_of(api_formats()))]
-    api_format: Option<String>,
-    /// US dollars for a million input, cached and output tokens
-    #[arg(long, value_name = "IN,CACHED,OUT")]
-    price: Option<Price>,
-    /// Refuse a trial's model calls once they have cost this much; needs --price
-    #[arg(long, value_name = "USD")]
-    cost_limit: Option<f64>,
-    /// Stop the job once its model calls have cost this much; needs --price
-    #[arg(long, value_name = "USD")]
-    job_cost_limit: Option<f64>,
-    /// Refuse a trial's model calls after this many
-    #[arg(long, value_name = "CALLS")]
-    call_limit: Option<u64>,
-}
-
 pub async fn run(args: Args) -> Result<Exit> {
     let AgentFlags {
         agent_cpus: cpus, agent_memory_mb: memory_mb, agent_processes: processes, ..
@@ -144,7 +116,7 @@ pub async fn run(args: Args) -> Result<Exit> {
             processes: args.overrides.override_processes,
             shm_mb: args.overrides.override_shm_mb,
         },
-        model: args.model.into_config()?,
+        model: args.model.into_config(args.model_limits)?,
         ..args.trial.into()
     };
     let request = Request::Run(Run {
@@ -176,27 +148,5 @@ impl AgentFlags {
             spec.options.insert(name, value);
         }
         Ok(spec)
-    }
-}
-
-impl ModelFlags {
-    fn into_config(self) -> Result<Option<ModelConfig>> {
-        let Some(model) = &self.model else {
-            ensure!(self == Self::default(), "a model's address, price or limits need -m MODEL");
-            return Ok(None);
-        };
-        let config = ModelConfig {
-            api_key_name: self.api_key_name,
-            api_format: self.api_format,
-            cost_limit_usd: self.cost_limit,
-            job_cost_limit_usd: self.job_cost_limit,
-            call_limit: self.call_limit,
-            input_usd_per_mtok: self.price.map(|price| price.input),
-            cached_usd_per_mtok: self.price.map(|price| price.cached),
-            output_usd_per_mtok: self.price.map(|price| price.output),
-            ..ModelConfig::named(model, self.base_url)?
-        };
-        config.validate()?;
-        Ok(Some(config))
     }
 }

@@ -1,10 +1,14 @@
 //! The model that a job uses: its name, its provider, its price and the limits on its use.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString};
+use serde_json::Value;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use url::Url;
 
+use crate::secret;
 use crate::usage::Price;
 
 /// The model's settings, from flags or from a challenge's `[model]` table. They hold no secret, and
@@ -34,6 +38,25 @@ pub struct ModelConfig {
     pub cached_usd_per_mtok: Option<f64>,
     /// Dollars for a million output tokens.
     pub output_usd_per_mtok: Option<f64>,
+    // The settings below are not saved unless they are set, since the saved form is hashed.
+    /// How hard the model reasons, whatever the agent asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// Request fields to forward, which the gateway would refuse or remove.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_fields: Vec<String>,
+    /// Tool types to forward, which the gateway would refuse.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_tools: Vec<String>,
+    /// Betas to forward, which the gateway would remove.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_betas: Vec<String>,
+    /// Headers that every request gets. `${NAME}` in a value stands for that variable.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// Fields that every call gets, in place of the agent's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fields: BTreeMap<String, Value>,
 }
 
 impl ModelConfig {
@@ -47,7 +70,7 @@ impl ModelConfig {
         let Ok(provider) = prefix.parse() else {
             bail!(
                 "`{model}` names no known provider; write openai/NAME, anthropic/NAME, \
-                 openrouter/NAME or deepseek/NAME, or give --base-url"
+                 gemini/NAME, openrouter/NAME or deepseek/NAME, or give --base-url"
             );
         };
         Ok(Self { name: name.to_owned(), provider: Some(provider), ..Self::default() })
@@ -85,14 +108,41 @@ impl ModelConfig {
         ensure!(!is_partial, "a price needs both `input_usd_per_mtok` and `output_usd_per_mtok`");
         for limit in [self.cost_limit_usd, self.job_cost_limit_usd].into_iter().flatten() {
             ensure!(limit.is_finite() && limit > 0.0, "a cost limit must be more than zero");
-            ensure!(
-                self.price().is_some(),
-                "a cost limit needs a price; give --price IN,CACHED,OUT \
-                 (`input_usd_per_mtok` and `output_usd_per_mtok` in a challenge)"
-            );
         }
         ensure!(self.call_limit != Some(0), "a call limit must be at least 1");
+        for (name, value) in &self.headers {
+            let header =
+                HeaderTemplate::parse(value).with_context(|| format!("the header {name}"))?;
+            let is_secret = match header.variable {
+                Some(_) => secret::keys_in(value).next().is_some(),
+                None => secret::is_secret(name, value),
+            };
+            ensure!(
+                !is_secret,
+                "the header {name} is saved with the results, so it may hold no secret; \
+                 write ${{NAME}} for the variable that holds it"
+            );
+        }
+        for (name, value) in &self.fields {
+            ensure!(
+                secret::keys_in(&value.to_string()).next().is_none(),
+                "the field `{name}` is saved with the results, so it may hold no key"
+            );
+        }
         Ok(())
+    }
+
+    /// The provider that is named, or else the one at whose own host the base URL is.
+    pub fn known_provider(&self) -> Option<KnownProvider> {
+        let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
+        let base = self.base_url.as_deref().and_then(origin);
+        let is_at_base = |provider: &KnownProvider| origin(provider.defaults().0) == base;
+        self.provider.or_else(|| KnownProvider::VARIANTS.iter().copied().find(is_at_base))
+    }
+
+    /// Whether a trial or the job has a limit in dollars.
+    pub fn has_cost_limit(&self) -> bool {
+        self.cost_limit_usd.is_some() || self.job_cost_limit_usd.is_some()
     }
 
     /// The address of the provider's API. Fails if it is missing, is not HTTP, or may hold a
@@ -101,7 +151,7 @@ impl ModelConfig {
         let (default_url, _) = self.provider.map(KnownProvider::defaults).unzip();
         let text = self.base_url.as_deref().or(default_url).context(
             "the model needs a `base_url`, or a `provider`: \
-             openai, anthropic, openrouter or deepseek",
+             openai, anthropic, gemini, openrouter or deepseek",
         )?;
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url =
@@ -116,7 +166,7 @@ impl ModelConfig {
         Ok(url)
     }
 
-    /// The price, if one is set. Without a price of their own, cached tokens cost as much as other
+    /// The price, if the user gave one. Without a price of their own, cached tokens cost as much as other
     /// input tokens.
     pub fn price(&self) -> Option<Price> {
         let input = self.input_usd_per_mtok?;
@@ -125,13 +175,77 @@ impl ModelConfig {
     }
 }
 
+/// The value of one of [`ModelConfig::headers`], such as `Bearer ${TOKEN}`.
+pub struct HeaderTemplate<'a> {
+    /// The text before the variable, or all of it.
+    pub before: &'a str,
+    /// The name of the variable, if there is one.
+    pub variable: Option<&'a str>,
+    /// The text after the variable.
+    pub after: &'a str,
+}
+
+impl<'a> HeaderTemplate<'a> {
+    /// Splits `value` at its variable.
+    pub fn parse(value: &'a str) -> Result<Self> {
+        let Some((before, rest)) = value.split_once("${") else {
+            return Ok(Self { before: value, variable: None, after: "" });
+        };
+        match rest.split_once('}') {
+            Some((name, after)) if is_variable_name(name) && !after.contains("${") => {
+                Ok(Self { before, variable: Some(name), after })
+            }
+            _ => bail!("a value may name one variable, as ${{NAME}}"),
+        }
+    }
+}
+
+/// How hard a model reasons. The names are OpenAI's.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Effort {
+    /// No reasoning.
+    None,
+    /// Next to none.
+    Minimal,
+    /// Little.
+    Low,
+    /// A fair amount.
+    Medium,
+    /// Much.
+    High,
+    /// More than `High`.
+    XHigh,
+    /// As much as the model can.
+    Max,
+}
+
+impl Effort {
+    /// Every level, from the lowest.
+    pub const ALL: &[Self] = Self::VARIANTS;
+}
+
 fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
 /// A provider whose address and key variable drydock knows.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum KnownProvider {
@@ -139,6 +253,8 @@ pub enum KnownProvider {
     OpenAi,
     /// Anthropic.
     Anthropic,
+    /// Google's Gemini API.
+    Gemini,
     /// OpenRouter.
     OpenRouter,
     /// DeepSeek.
@@ -151,6 +267,7 @@ impl KnownProvider {
         match self {
             Self::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
             Self::Anthropic => ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+            Self::Gemini => ("https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY"),
             Self::OpenRouter => ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
             Self::DeepSeek => ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
         }

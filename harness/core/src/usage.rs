@@ -19,20 +19,50 @@ pub struct Usage {
     pub output_tokens: u64,
     /// `None` where the price is unknown.
     pub cost_usd: Option<f64>,
+    /// Where the cost comes from. `None` if nothing was charged, or if the job did not store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_source: Option<CostSource>,
+}
+
+/// Where a cost comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CostSource {
+    /// The price that the user gave.
+    GivenPrice,
+    /// The provider's replies stated it.
+    Provider,
+    /// The table of providers' prices that is built into drydock.
+    PriceTable,
+    /// The agent's own word, in a job that has no gateway.
+    Agent,
+    /// The cost is a sum over several of the other sources.
+    Mixed,
+}
+
+impl CostSource {
+    /// The source in words, such as "the price table".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::GivenPrice => "the given price",
+            Self::Provider => "the provider's own figures",
+            Self::PriceTable => "the price table",
+            Self::Agent => "the agent's own figures",
+            Self::Mixed => "more than one source",
+        }
+    }
 }
 
 impl Usage {
     /// The same usage, with its cost computed at `price`.
-    pub fn priced(self, price: Option<Price>) -> Self {
-        let cost = |price: Price| {
-            let fresh = self.input_tokens.saturating_sub(self.cached_tokens);
-            let millionths = fresh as f64 * price.input
-                + self.cached_tokens as f64 * price.cached
-                + self.output_tokens as f64 * price.output;
-            // JSON has no infinity: it would be stored as an unknown cost.
-            (millionths / 1e6).min(f64::MAX)
-        };
-        Self { cost_usd: price.map(cost), ..self }
+    pub fn priced(self, price: Price) -> Self {
+        let fresh = self.input_tokens.saturating_sub(self.cached_tokens);
+        let millionths = fresh as f64 * price.input
+            + self.cached_tokens as f64 * price.cached
+            + self.output_tokens as f64 * price.output;
+        // JSON has no infinity: it would be stored as an unknown cost.
+        let cost_usd = Some((millionths / 1e6).min(f64::MAX));
+        Self { cost_usd, cost_source: (self.calls > 0).then_some(CostSource::GivenPrice), ..self }
     }
 }
 
@@ -44,6 +74,8 @@ impl AddAssign for Usage {
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         let costs = self.cost_usd.into_iter().chain(other.cost_usd);
         self.cost_usd = costs.reduce(|a, b| (a + b).min(f64::MAX));
+        let sources = self.cost_source.into_iter().chain(other.cost_source);
+        self.cost_source = sources.reduce(|a, b| if a == b { a } else { CostSource::Mixed });
     }
 }
 
@@ -83,7 +115,7 @@ mod tests {
     #[test]
     fn a_cost_saturates_as_the_counts_do() {
         let price = Price { input: 1e300, cached: 0.0, output: 0.0 };
-        let mut usage = Usage { input_tokens: u64::MAX, ..Usage::default() }.priced(Some(price));
+        let mut usage = Usage { input_tokens: u64::MAX, ..Usage::default() }.priced(price);
         assert_eq!(usage.cost_usd, Some(f64::MAX));
         usage += usage;
         assert_eq!((usage.input_tokens, usage.cost_usd), (u64::MAX, Some(f64::MAX)));

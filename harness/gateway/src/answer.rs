@@ -6,6 +6,7 @@ use drydock_core::Usage;
 use drydock_core::transcript::ToolCall;
 use serde_json::Value;
 
+use crate::counts::{Counts, Tokens};
 use crate::json::string;
 
 /// Used to estimate tokens that the provider never reported.
@@ -37,17 +38,42 @@ pub struct Answer {
     /// The provider reported an error in the body.
     pub failed: bool,
     counts: Counts,
+    /// The tier that the provider says it used, such as `flex`.
+    service_tier: Option<String>,
 }
 
-/// Token counts as reported. Each is a running total, which later events may raise.
-#[derive(Debug, Default, PartialEq)]
-struct Counts {
-    input: Option<u64>,
-    cached: Option<u64>,
-    /// Anthropic's `input` leaves out the tokens read from the cache and those written to it.
-    cache_read: Option<u64>,
-    cache_written: Option<u64>,
-    output: Option<u64>,
+/// What a call is charged for.
+#[derive(Debug, Default)]
+pub struct Bill {
+    /// The tokens of each run of the model. A price's tier depends on the input of one run.
+    pub(crate) runs: Vec<Tokens>,
+    /// The cost, if the provider states it.
+    pub(crate) stated_usd: Option<f64>,
+    pub(crate) service_tier: Option<String>,
+    /// The model finished its answer.
+    pub(crate) is_whole: bool,
+}
+
+impl Bill {
+    /// The bill for the tokens of `usage`.
+    pub(crate) fn of(usage: Usage) -> Self {
+        let Usage { input_tokens: input, cached_tokens: cached, output_tokens: output, .. } = usage;
+        Self {
+            runs: vec![Tokens { input, cached, output, ..Tokens::default() }],
+            ..Self::default()
+        }
+    }
+
+    /// The tokens, as one call with no cost.
+    pub(crate) fn usage(&self) -> Usage {
+        let mut usage = Usage { calls: 1, ..Usage::default() };
+        for &Tokens { input: input_tokens, cached: cached_tokens, output: output_tokens, .. } in
+            &self.runs
+        {
+            usage += Usage { input_tokens, cached_tokens, output_tokens, ..Usage::default() };
+        }
+        usage
+    }
 }
 
 impl Answer {
@@ -70,16 +96,19 @@ impl Answer {
 
     /// What the call used: as reported, or else estimated from the bytes sent and received.
     pub fn usage(&self, request_bytes: usize) -> Usage {
+        self.bill(request_bytes).usage()
+    }
+
+    /// The same as [`Self::usage`], with all that its cost depends on.
+    pub fn bill(&self, request_bytes: usize) -> Bill {
         let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-        let Counts { input, cached, cache_read, cache_written, output } = self.counts;
-        let input = [input.or(Some(estimate(request_bytes))), cache_read, cache_written];
-        let input_tokens = input.into_iter().flatten().fold(0, u64::saturating_add);
-        let output_tokens = match output {
-            Some(output) if self.progress != Progress::Writing => output,
-            _ => output.unwrap_or(0).max(estimate(self.written_bytes())),
-        };
-        let cached_tokens = cached.max(cache_read).unwrap_or(0).min(input_tokens);
-        Usage { calls: 1, input_tokens, cached_tokens, output_tokens, cost_usd: None }
+        let is_whole = self.progress != Progress::Writing;
+        let is_final = self.counts.output.is_some() && is_whole;
+        let least_output = if is_final { 0 } else { estimate(self.written_bytes()) };
+        let mut runs = vec![self.counts.tokens(estimate(request_bytes), least_output)];
+        runs.extend(&self.counts.compactions);
+        let stated_usd = self.counts.usd.filter(|_| is_whole);
+        Bill { runs, stated_usd, service_tier: self.service_tier.clone(), is_whole }
     }
 
     fn written_bytes(&self) -> usize {
@@ -87,26 +116,11 @@ impl Answer {
         self.text.len() + self.reasoning.len() + calls.sum::<usize>()
     }
 
-    /// Takes the token counts from a `usage` object. Proxies mix the formats' names for the counts,
-    /// so every name is accepted in every format.
-    pub fn read_usage(&mut self, usage: &Value) {
-        if !usage.is_object() {
-            return;
-        }
-        let raise = |count: &mut Option<u64>, pointers: &[&str]| {
-            let reported = pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_f64());
-            *count = reported.map(|tokens| tokens as u64).max().max(*count);
-        };
-        let counts = &mut self.counts;
-        raise(&mut counts.input, &["/prompt_tokens", "/input_tokens"]);
-        raise(&mut counts.output, &["/completion_tokens", "/output_tokens"]);
-        raise(&mut counts.cached, &["/prompt_tokens_details/cached_tokens"]);
-        raise(&mut counts.cached, &["/input_tokens_details/cached_tokens"]);
-        raise(&mut counts.cached, &["/prompt_cache_hit_tokens"]);
-        // Proxies copy these two into a chat's usage, where `prompt_tokens` includes them.
-        if usage["prompt_tokens"].is_null() {
-            raise(&mut counts.cache_read, &["/cache_read_input_tokens"]);
-            raise(&mut counts.cache_written, &["/cache_creation_input_tokens"]);
+    /// Takes the usage from a body, from an event, or from the response within an event.
+    pub fn read_usage(&mut self, parent: &Value) {
+        self.counts.read(parent);
+        if let Some(tier) = parent["service_tier"].as_str() {
+            self.service_tier = Some(tier.to_owned());
         }
     }
 

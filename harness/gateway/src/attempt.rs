@@ -118,7 +118,10 @@ impl<'a> Attempt<'a> {
         } else {
             sink.send_json(self.status(), &self.reply.body, None);
         }
-        self.provider.health.answered(self.request);
+        // A provider may count tokens while its model is down.
+        if !self.request.is_free() {
+            self.provider.health.answered(self.request);
+        }
         Ok(())
     }
 
@@ -134,7 +137,7 @@ impl<'a> Attempt<'a> {
             let (status, body) =
                 ApiError::Provider(error.message.clone()).render(self.request.format);
             if self.reply.streamed {
-                self.reply.body += &format!("event: error\ndata: {body}\n\n");
+                self.reply.body += &self.request.format.codec.error_event(&body);
             } else {
                 self.reply.status = Some(status.as_u16());
                 self.reply.body = body;
@@ -160,12 +163,11 @@ impl<'a> Attempt<'a> {
         let was_accepted = self.response.as_ref().is_some_and(|it| it.status().is_success());
         let broke_off = !self.has_error && (self.reply.streamed || !self.is_body_read);
         let has_failed = self.has_failed || self.reply.ending == Ending::Failed;
-        if !has_failed || was_accepted && (self.answer.has_begun() || broke_off) {
-            self.reply.usage = self.answer.usage(self.request.body.len());
-            self.reply.estimated = self.answer.is_estimated();
-        }
-        let Reply { usage, estimated, .. } = self.reply;
-        Reply { usage: self.estimate.settle(usage, estimated), ..self.reply }
+        let has_run = !has_failed || was_accepted && (self.answer.has_begun() || broke_off);
+        let is_billed = has_run && !self.request.is_free();
+        let bill = is_billed.then(|| self.answer.bill(self.request.body.len()));
+        let estimated = is_billed && self.answer.is_estimated();
+        Reply { usage: self.estimate.settle(bill.as_ref(), estimated), estimated, ..self.reply }
     }
 
     fn status(&self) -> StatusCode {

@@ -39,7 +39,11 @@ impl Account {
             return None;
         }
         let runs_alone = self.first_call_alone && self.highest_cost == 0.0 && estimate > 0.0;
-        let amount = if runs_alone { self.limit } else { estimate.max(self.highest_cost) };
+        let amount = match (self.limit.is_finite(), runs_alone) {
+            (false, _) => 0.0,
+            (true, true) => self.limit,
+            (true, false) => estimate.max(self.highest_cost).min(self.limit),
+        };
         self.reservations.push(amount);
         Some(amount)
     }

@@ -218,14 +218,14 @@ impl<'a> Call<'a> {
             return Ok(Some(End::Cut(error.clone())));
         }
         let is_refusal = error.kind == Kind::Refusal;
-        let is_suspect = error.suggests_account_problem
+        let is_suspect = error.suspect.is_some()
             || is_refusal && self.provider.health.working_format().is_none();
         if is_suspect && self.context.is_first_check_of(error.status) {
             self.provider.control(Shape::after(self.request, error)).await?;
         }
         // A proxy in front of the provider may refuse a good key once, so that gets a second try.
-        if is_refusal && (!error.suggests_account_problem || self.report.retries > 0) {
-            if error.suggests_account_problem {
+        if is_refusal && (error.suspect.is_none() || self.report.retries > 0) {
+            if error.suspect.is_some() {
                 self.context.clock.remove_wait(std::mem::take(&mut self.report.lost));
             }
             return Ok(Some(End::Refused(error.clone())));

@@ -4,6 +4,7 @@ use drydock_core::text;
 use hyper::StatusCode;
 
 use crate::format::{FORMATS, Format};
+use crate::policy::Reason;
 
 /// Why a call gets no answer from the model.
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +15,8 @@ pub enum ApiError {
     Unauthorized,
     #[error("{0}")]
     Budget(String),
-    #[error("only POST {} are forwarded", endpoints())]
-    NotFound,
+    #[error("{request} is not forwarded: {reason}. The model answers POST {}", endpoints())]
+    NotFound { request: String, reason: Reason },
     #[error("the gateway has no WebSocket; send the request with POST")]
     WebSocket,
     #[error("{0}")]
@@ -33,20 +34,27 @@ impl ApiError {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error"),
             Self::Budget(_) => (StatusCode::PAYMENT_REQUIRED, "budget_exceeded"),
-            Self::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
+            Self::NotFound { .. } => (StatusCode::NOT_FOUND, "not_found_error"),
             Self::WebSocket => (StatusCode::UPGRADE_REQUIRED, "invalid_request_error"),
             Self::ReplayMismatch(_) => (StatusCode::CONFLICT, "replay_mismatch"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Provider(_) => (StatusCode::BAD_GATEWAY, "api_error"),
         };
         let message = format!("drydock: {}", text::shorten(&self.to_string(), 1000));
-        (status, format.codec.error_body(kind, &message).to_string())
+        (status, format.codec.error_body(status.as_u16(), kind, &message).to_string())
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Invalid(format!("the request is not valid JSON: {error}"))
     }
 }
 
 /// The path of each format, as "A, B and C".
 fn endpoints() -> String {
-    let mut paths: Vec<_> = FORMATS.iter().map(|format| format!("/v1{}", format.path)).collect();
+    let path = |format: &&Format| [format.added_version.unwrap_or("/v1"), format.path].concat();
+    let mut paths: Vec<_> = FORMATS.iter().map(path).collect();
     let last = paths.pop().unwrap_or_default();
     format!("{} and {last}", paths.join(", "))
 }

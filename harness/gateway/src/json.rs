@@ -57,13 +57,28 @@ pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// `name` as Google writes it: `top_p` gives `topP`.
+pub(crate) fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let mut camel = words.next().unwrap_or_default().to_owned();
+    for mut letters in words.map(str::chars) {
+        camel.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        camel.extend(letters);
+    }
+    camel
+}
+
 /// The text of a message's content, which is a string or a list of parts. A part with no text is
 /// shown as its type, such as `[image]`. Tool results are left out.
 pub(crate) fn text_of(content: &Value) -> String {
-    let parts = items(content).iter().filter(|part| part["type"] != "tool_result");
+    let is_result = |part: &&Value| {
+        let keys = ["functionResponse", "function_response"];
+        part["type"] == "tool_result" || keys.iter().any(|key| part[key].is_object())
+    };
+    let parts = items(content).iter().filter(|part| !is_result(part));
     let texts = parts.map(|part| match part["text"].as_str() {
         Some(text) => text.to_owned(),
-        None => format!("[{}]", string(&part["type"])),
+        None => format!("[{}]", part["type"].as_str().unwrap_or("file")),
     });
     content.as_str().map_or_else(|| texts.collect::<Vec<_>>().join("\n"), str::to_owned)
 }

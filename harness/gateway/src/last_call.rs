@@ -65,16 +65,17 @@ pub struct LastCall {
 impl LastCall {
     async fn judge(&self, provider: &Provider, caused_rate_limit: bool) -> Result<(), Failure> {
         let usual_limit = (self.duration * 2).min(READ_TIMEOUT) + provider.retry_timeout * 2;
+        let smallest = Shape::smallest(self.request.format);
         match &self.end {
             End::RequestFails | End::Failure(_) | End::Answered => Ok(()),
-            End::Abandoned => check(provider, Shape::SMALLEST).await,
+            End::Abandoned => check(provider, smallest).await,
             End::Refused(error) | End::Cut(error) | End::GivenUp(error)
-                if error.kind == Kind::Refusal && !error.suggests_account_problem =>
+                if error.kind == Kind::Refusal && error.suspect.is_none() =>
             {
                 check(provider, Shape::after(&self.request, error)).await
             }
             End::GivenUp(_) if self.held_up < MIN_WAIT || caused_rate_limit => {
-                check(provider, Shape::SMALLEST).await
+                check(provider, smallest).await
             }
             End::Refused(error) | End::Cut(error) | End::GivenUp(error) => {
                 self.send_again(provider, usual_limit, &error.message).await
@@ -83,7 +84,7 @@ impl LastCall {
             End::Silent(silence) => {
                 let problem = ProviderError::silence(*silence).message;
                 self.send_again(provider, *silence / 5, &problem).await?;
-                check(provider, Shape::SMALLEST).await
+                check(provider, smallest).await
             }
         }
     }

@@ -6,10 +6,11 @@
 //! | module | job |
 //! | --- | --- |
 //! | `server` | Receives the HTTP request, and checks its token. |
-//! | `request` | Refuses what could reach the web, another model or a higher price. |
+//! | `request` | Refuses what `policy` does not allow, and sets the organizer's `fields`. |
 //! | `session` | Reserves the call's cost in each `budget`, starts the call, and meters it. |
 //! | `call` or `replay` | Gets the reply from the `provider`, or from an earlier record. |
 //! | `attempt` | Sends the request once. `billing` counts it, and `health` shares how it went. |
+//! | `counts`, `pricing` | Read what the reply used, and decide what that cost. |
 //! | `control`, `clock` | Find out whose fault an error is, and give the agent back its waiting. |
 //! | `sink` | Passes the reply to the agent. |
 //! | `record` | Appends the call to the trial's record, which `transcript` reads back. |
@@ -23,14 +24,22 @@ mod attempt;
 mod billing;
 mod budget;
 mod call;
+mod checkup;
 mod clock;
 mod control;
+mod counts;
+mod credentials;
 mod error;
+mod fields;
 pub mod format;
 mod health;
 pub mod json;
 mod last_call;
+mod listing;
 mod meter;
+mod policy;
+mod price_table;
+mod pricing;
 mod provider;
 mod provider_error;
 mod record;
@@ -43,19 +52,27 @@ mod sse;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod variables;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use drydock_core::{Ledger, ModelConfig};
-use secrecy::SecretString;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use drydock_core::ModelConfig;
+use reqwest::Url;
 
-pub use self::answer::{Answer, Progress};
+pub use self::answer::{Answer, Bill, Progress};
+use self::billing::Billing;
 use self::budget::Budget;
-pub use self::format::{api_formats, check_api_format};
+pub use self::checkup::Checkup;
+use self::credentials::Credentials;
+pub use self::credentials::ReadVariable;
+pub use self::fields::Fields;
+pub use self::format::api_formats;
+pub use self::listing::ModelLimits;
 pub use self::meter::Metered;
+pub use self::pricing::Pricing;
 use self::provider::Provider;
 use self::replay::Replay;
 pub use self::session::GatewaySession;
@@ -63,45 +80,78 @@ use self::session::Source;
 pub use self::sse::EventBuffer;
 pub use self::transcript::read_exchanges;
 
+/// Checks all of a model's settings that can be checked with no key and no call.
+pub fn check_model(config: &ModelConfig) -> Result<()> {
+    config.validate()?;
+    format::configured(config)?;
+    for (name, value) in &config.headers {
+        credentials::header(name, value)?;
+    }
+    for name in config.fields.keys() {
+        let is_conversation = format::FORMATS.iter().any(|it| it.conversation_field == name);
+        ensure!(
+            !is_conversation && !matches!(name.as_str(), "model" | "stream" | "stream_options"),
+            "the field `{name}` cannot be fixed, since the gateway needs it to meter a call"
+        );
+    }
+    if config.has_cost_limit() {
+        Pricing::of(config).check_limits(config)?;
+    }
+    Ok(())
+}
+
 /// What the trials of a job share: the model, the provider's connections and the job's budget.
 #[derive(Clone)]
 pub struct Gateway {
     config: Arc<ModelConfig>,
+    pricing: Arc<Pricing>,
     provider: Option<Arc<Provider>>,
     budget: Budget,
 }
 
 impl Gateway {
-    /// A gateway to the configured provider. `spent_usd` is what the job has spent already, and
-    /// counts against its limit.
-    pub fn new(config: ModelConfig, key: Option<SecretString>, spent_usd: f64) -> Result<Self> {
-        Self::with_retry_timeout(config, key, spent_usd, provider::configured_retry_timeout()?)
+    /// A gateway to the configured provider. `variable` gives the key and the secrets in headers.
+    /// `spent_usd` is what the job has spent already, and counts against its limit.
+    pub fn new(config: ModelConfig, variable: ReadVariable<'_>, spent_usd: f64) -> Result<Self> {
+        let base = config.url()?;
+        Self::at(base, config, variable, spent_usd, provider::configured_retry_timeout()?)
     }
 
-    fn with_retry_timeout(
+    /// Like [`Self::new`], but requests go to `base`, whatever address `config` has.
+    fn at(
+        base: Url,
         config: ModelConfig,
-        key: Option<SecretString>,
+        variable: ReadVariable<'_>,
         spent_usd: f64,
         retry_timeout: Duration,
     ) -> Result<Self> {
-        config.validate()?;
-        check_api_format(&config)?;
+        check_model(&config)?;
+        let credentials = Credentials::read(&config, variable)?;
+        let pricing = Arc::new(Pricing::of(&config));
         let budget = Budget::new(config.job_cost_limit_usd, spent_usd);
-        let provider = Some(Arc::new(Provider::new(&config, key, budget.clone(), retry_timeout)?));
-        Ok(Self { provider, budget, config: Arc::new(config) })
+        let billing = Billing::new(pricing.clone(), config.has_cost_limit(), budget.clone());
+        let provider = Provider::new(&config, base, credentials, billing, retry_timeout)?;
+        Ok(Self { provider: Some(Arc::new(provider)), pricing, budget, config: Arc::new(config) })
     }
 
     /// Writes all spending from now on to the job's `folder`, as it happens.
     pub fn record_spending_in(&self, folder: &Path) -> Result<()> {
-        if let (Some(provider), Some(_)) = (&self.provider, self.config.price()) {
-            _ = provider.billing.ledger.set(Ledger::open(folder)?);
+        if let Some(provider) = &self.provider {
+            provider.billing.record_in(folder)?;
         }
         Ok(())
     }
 
     /// A gateway that answers only from records. It spends nothing, so the job has no cost limit.
     pub fn replaying(config: ModelConfig) -> Self {
-        Self { config: Arc::new(config), provider: None, budget: Budget::new(None, 0.0) }
+        let pricing = Arc::new(Pricing::of(&config));
+        Self { config: Arc::new(config), pricing, provider: None, budget: Budget::new(None, 0.0) }
+    }
+
+    /// Makes one real call with a tool. An error says what is wrong.
+    pub async fn check_up(&self) -> Result<Checkup> {
+        let provider = self.provider.as_ref().context("a replay has no provider")?;
+        provider.check_up().await.map_err(|problem| anyhow!(problem))
     }
 
     /// Opens a session for one trial, whose calls are written to the file `record`.
@@ -119,14 +169,7 @@ impl Gateway {
             (None, Some(provider)) => Source::Provider(provider.clone()),
             (None, None) => bail!("the job being replayed has no record of this trial"),
         };
-        let format = format::configured(&self.config)?;
-        Ok(GatewaySession::new(
-            self.config.clone(),
-            format,
-            source,
-            self.budget.clone(),
-            record,
-            agent_time,
-        ))
+        let Self { config, pricing, budget, .. } = self.clone();
+        GatewaySession::new(config, pricing, source, budget, record, agent_time)
     }
 }

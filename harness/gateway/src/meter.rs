@@ -55,6 +55,10 @@ impl Meter {
         self.count_error(&report.errors);
         self.metered.call_failures.retried += report.retries;
         self.met_rate_limit |= report.met_rate_limit;
+        // A count of tokens shows nothing about the model, whether it is answered or not.
+        if request.is_free() {
+            return;
+        }
         if let End::Answered = end {
             self.traffic.add(request);
         }

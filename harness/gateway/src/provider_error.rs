@@ -13,11 +13,21 @@ use crate::json::string;
 /// What providers write when the key, the account or the model is no good, whatever the status.
 /// "Quota" alone is not among them, since some call a rate limit that.
 #[rustfmt::skip]
-const ACCOUNT_WORDS: &[&str] = &[
-    "insufficient quota", "insufficient balance", "insufficient credit", "credit balance",
-    "invalid api key", "incorrect api key", "api key not valid", "api key invalid",
-    "model not found", "model not exist", "unknown model", "no such model", "not a valid model",
+const ACCOUNT_WORDS: &[(Suspect, &[&str])] = &[
+    (Suspect::Credit, &["insufficient quota", "insufficient balance", "insufficient credit", "credit balance"]),
+    (Suspect::Key, &["invalid api key", "incorrect api key", "api key not valid", "api key invalid"]),
+    (Suspect::Model, &["model not found", "model not exist", "unknown model", "no such model", "not a valid model"]),
 ];
+
+/// What an error's status or wording points at.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Suspect {
+    Key,
+    Credit,
+    Model,
+    /// The server has nothing at that path, or has moved it.
+    Address,
+}
 
 #[derive(Clone, Debug)]
 pub struct ProviderError {
@@ -28,8 +38,8 @@ pub struct ProviderError {
     pub message: String,
     /// How long the provider asks its clients to wait.
     pub retry_after: Option<Duration>,
-    /// Its status or wording points at the key, the account or the model.
-    pub suggests_account_problem: bool,
+    /// Its status or wording may point at the key, the account, the model or the address.
+    pub suspect: Option<Suspect>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +62,7 @@ impl ProviderError {
     /// An error that came without a reply.
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, status: None, message, retry_after: None, suggests_account_problem: false }
+        Self { kind, status: None, message, retry_after: None, suspect: None }
     }
 
     /// The error in `body`, which is a whole reply or the data of one event.
@@ -81,9 +91,23 @@ impl ProviderError {
             status,
             message: format!("HTTP {}: {summary}", status.unwrap_or(http_status)),
             retry_after: None,
-            suggests_account_problem: matches!(status, Some(300..=399 | 401..=404))
-                || ACCOUNT_WORDS.iter().any(|phrase| words.contains(phrase)),
+            suspect: suspect(status, &words),
         }
+    }
+}
+
+fn suspect(status: Option<u16>, words: &str) -> Option<Suspect> {
+    let is_said = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    if let Some((suspect, _)) = ACCOUNT_WORDS.iter().find(|(_, phrases)| is_said(phrases)) {
+        return Some(*suspect);
+    }
+    match status? {
+        401 | 403 => Some(Suspect::Key),
+        402 => Some(Suspect::Credit),
+        // Gemini's paths have the word in them, and some servers quote the path that they lack.
+        404 if words.replace("/models/", "").contains("model") => Some(Suspect::Model),
+        300..=399 | 404 => Some(Suspect::Address),
+        _ => None,
     }
 }
 

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::format::Format;
+use crate::listing::ModelLimits;
 use crate::request::Request;
 
 /// Once the record has passed this size, further calls are metered but not recorded.
@@ -30,6 +31,15 @@ pub struct Call {
     pub duration_ms: u64,
     /// The name of the wire format.
     pub format: String,
+    /// The path, unless it is the format's usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// What the agent was told of the model since the line before, if it asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_limits: Option<ModelLimits>,
+    /// What the gateway took out of the request, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
     /// The request apart from its model and conversation; absent if the line before has the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<Box<RawValue>>,
@@ -97,6 +107,8 @@ pub struct Recorder {
     bytes: usize,
     /// A call has been left out, because of the record's size.
     pub is_full: bool,
+    /// What to write on the next line, so that a replay tells the agent the same.
+    pub model_limits: Option<ModelLimits>,
     hasher: RandomState,
     last_settings: Option<u64>,
     /// Every prefix of a conversation so far, by its hash.
@@ -125,16 +137,24 @@ impl Recorder {
         let (settings, messages) = split(request)?;
         let hash = self.hasher.hash_one(settings.get());
         let settings = (self.last_settings.replace(hash) != Some(hash)).then_some(settings);
-        let continues = self.remember(&messages);
+        // A transcript skips the requests that only count tokens, so no later line may rest on one.
+        if request.is_free() {
+            self.last_settings = None;
+        }
+        let continues = self.find_prefix(&messages, !request.is_free());
         let known = continues.map_or(0, |prefix| prefix.messages);
         let messages = messages.into_iter().skip(known).map(redacted).collect::<Result<_>>()?;
         let settings = settings.as_deref().map(redacted).transpose()?;
         let reply = Reply { body: secret::seal_reply(&reply.body, reply.streamed).into(), ..reply };
         let format = request.format.name.to_owned();
+        let model_limits = self.model_limits.take();
         self.write(&Call {
             started_at,
             duration_ms,
             format,
+            path: (request.path != request.format.path).then(|| request.path.to_owned()),
+            model_limits,
+            removed: request.removed.iter().map(|note| secret::redact(note).into()).collect(),
             settings,
             continues,
             messages,
@@ -157,6 +177,9 @@ impl Recorder {
             started_at: error.at,
             duration_ms: 0,
             format: format.name.to_owned(),
+            path: None,
+            model_limits: None,
+            removed: Vec::new(),
             settings: Some(RawValue::from_string("{}".to_owned())?),
             continues: None,
             messages: Vec::new(),
@@ -174,15 +197,15 @@ impl Recorder {
         Ok(file.open(&self.path)?.write_all(line.as_bytes())?)
     }
 
-    /// Remembers every prefix of `messages`, and returns the longest that was known already.
-    fn remember(&mut self, messages: &[&RawValue]) -> Option<Prefix> {
+    /// Returns the longest prefix of `messages` that is known, and `remembers` the longer ones.
+    fn find_prefix(&mut self, messages: &[&RawValue], remembers: bool) -> Option<Prefix> {
         let mut hash = 0;
         let mut longest = None;
         for (count, message) in (1..).zip(messages) {
             hash = self.hasher.hash_one((hash, message.get()));
             if let Some(known) = self.prefixes.get(&hash) {
                 longest = Some(*known);
-            } else if self.prefixes.len() < MAX_PREFIXES {
+            } else if remembers && self.prefixes.len() < MAX_PREFIXES {
                 self.prefixes.insert(hash, Prefix { line: self.lines, messages: count });
             }
         }

@@ -11,6 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::format::Format;
+use crate::listing::ModelLimits;
+use crate::policy::{self, Part, Verdict};
 use crate::record::{self, Call, Ending, Reply};
 use crate::request::Request;
 use crate::sink::ResponseSink;
@@ -21,6 +23,8 @@ pub struct Replay {
     recorded: usize,
     /// The record reached its size limit, so it may lack the trial's later calls.
     is_full: bool,
+    /// What the agent was told of the model.
+    pub model_limits: ModelLimits,
     unused: Mutex<Vec<(ParsedRequest, Reply)>>,
 }
 
@@ -29,6 +33,7 @@ pub struct Replay {
 #[derive(PartialEq)]
 struct ParsedRequest {
     format_name: &'static str,
+    path: String,
     settings: Arc<Value>,
     messages: Vec<Arc<Value>>,
 }
@@ -36,7 +41,9 @@ struct ParsedRequest {
 impl Replay {
     pub fn load(path: &Path) -> Result<Self> {
         let mut calls: Vec<(ParsedRequest, Reply)> = Vec::new();
+        let mut model_limits = ModelLimits::default();
         for call in read_lines::<Call>(path)? {
+            model_limits = call.model_limits.unwrap_or(model_limits);
             let damaged = || format!("{}:{} is damaged", path.display(), calls.len() + 1);
             calls.push((ParsedRequest::recorded(&call, &calls).with_context(damaged)?, call.reply));
         }
@@ -44,7 +51,7 @@ impl Replay {
         calls.retain(|(_, reply)| reply.ending != Ending::Refused);
         let is_full =
             path.metadata().is_ok_and(|file| file.len() > record::MAX_RECORD_BYTES as u64);
-        Ok(Self { recorded: calls.len(), is_full, unused: Mutex::new(calls) })
+        Ok(Self { recorded: calls.len(), is_full, model_limits, unused: Mutex::new(calls) })
     }
 
     /// Takes the reply of the first unused call with the same request. That need not be the next
@@ -91,14 +98,19 @@ pub async fn play(reply: &Reply, mut sink: ResponseSink, trial_ends: impl Future
 impl ParsedRequest {
     fn sent(request: &Request) -> Option<Self> {
         let (settings, messages) = record::split(request).ok()?;
-        let messages = messages.into_iter().map(parse).collect::<Option<_>>()?;
-        Some(Self { format_name: request.format.name, settings: parse(&settings)?, messages })
+        let messages = messages.into_iter().map(parse_message).collect::<Option<_>>()?;
+        Some(Self {
+            format_name: request.format.name,
+            path: request.path.to_owned(),
+            settings: parse_settings(&settings)?,
+            messages,
+        })
     }
 
     /// Returns `None` if the line is damaged, for example if it refers to a missing message.
     fn recorded(call: &Call, earlier: &[(Self, Reply)]) -> Option<Self> {
         let settings = match &call.settings {
-            Some(settings) => parse(settings)?,
+            Some(settings) => parse_settings(settings)?,
             None => earlier.last()?.0.settings.clone(),
         };
         let mut messages = Vec::new();
@@ -107,14 +119,19 @@ impl ParsedRequest {
             messages.extend_from_slice(source.messages.get(..prefix.messages)?);
         }
         for message in &call.messages {
-            messages.push(parse(message)?);
+            messages.push(parse_message(message)?);
         }
-        Some(Self { format_name: format::named(&call.format).ok()?.name, settings, messages })
+        let format = format::named(&call.format).ok()?;
+        let path = call.path.as_deref().unwrap_or(format.path).to_owned();
+        Some(Self { format_name: format.name, path, settings, messages })
     }
 
     fn describe_mismatch(&self, recorded: &Self, format: &Format) -> String {
         if self.format_name != recorded.format_name {
             return format!("it uses {}, recorded {}", self.format_name, recorded.format_name);
+        }
+        if self.path != recorded.path {
+            return format!("it goes to {}, recorded {}", self.path, recorded.path);
         }
         let [sent, recorded] = [self, recorded].map(|request| {
             let mut fields = request.settings.as_object().cloned().unwrap_or_default();
@@ -126,8 +143,27 @@ impl ParsedRequest {
     }
 }
 
-fn parse(raw: &RawValue) -> Option<Arc<Value>> {
-    json::parse(secret::comparable_json(raw.get()).as_bytes()).ok().map(Arc::new)
+/// A request's settings, without those that only label it. Nor does a field count that is turned
+/// off, since whether that is recorded depends on the gateway's tables at the time.
+fn parse_settings(raw: &RawValue) -> Option<Arc<Value>> {
+    parse_without(raw, |name, value| {
+        let is_off =
+            value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
+        is_off || policy::verdict(Part::Field, name) == Some(Verdict::Label)
+    })
+}
+
+/// A message, without the id and the times that Codex gives each one anew in every run.
+fn parse_message(raw: &RawValue) -> Option<Arc<Value>> {
+    parse_without(raw, |key, _| matches!(key, "id" | "internal_chat_message_metadata_passthrough"))
+}
+
+fn parse_without(raw: &RawValue, is_ignored: impl Fn(&str, &Value) -> bool) -> Option<Arc<Value>> {
+    let mut value = json::parse(secret::comparable_json(raw.get()).as_bytes()).ok()?;
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|key, value| !is_ignored(key, value));
+    }
+    Some(Arc::new(value))
 }
 
 /// Describes the first place under `path` at which two unequal values differ.

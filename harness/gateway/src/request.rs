@@ -1,62 +1,41 @@
-//! Checks an agent's request before it goes to the provider.
+//! Turns an agent's request into the one that goes to the provider.
 //!
-//! Providers keep adding ways to reach the web, another model or a more expensive tier. So the
-//! gateway lists the fields and tools that are allowed, and refuses all others. The lists here
-//! apply to every wire format, and each [`Format`] adds its own fields to them.
-
-use std::collections::BTreeMap;
+//! `policy` says what may be forwarded. The model, the effort and the fixed fields are the
+//! organizer's, and replace the agent's.
 
 use bytes::Bytes;
-use drydock_core::Usage;
+use drydock_core::{ModelConfig, Usage};
 use hyper::HeaderMap;
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
-use crate::format::{FORMATS, Format, without_date};
+use crate::fields::Fields;
+use crate::format::{Endpoint, FORMATS, Format, Purpose};
 use crate::json::{self, items};
-
-/// Settings that are forwarded unchecked: those that formats share, and those that compatible
-/// servers add.
-#[rustfmt::skip]
-const SETTING_FIELDS: &[&str] = &[
-    // Tools and the shape of the output.
-    "tool_choice", "parallel_tool_calls", "verbosity", "grammar", "json_schema", "stream",
-    "stream_options", "usage", "logprobs", "top_logprobs",
-    // Sampling.
-    "n", "temperature", "top_p", "top_k", "top_a", "min_p", "typical_p", "seed", "stop",
-    "logit_bias", "frequency_penalty", "presence_penalty", "repetition_penalty", "repeat_penalty",
-    // Reasoning.
-    "reasoning", "include_reasoning", "enable_thinking", "chat_template_kwargs",
-    // Caching and bookkeeping.
-    "cache_control", "cache_prompt", "prompt_cache_key", "prompt_cache_retention", "transforms",
-    "prompt_cache_options", "store", "metadata", "user", "safety_identifier", "session_id",
-    "client_metadata", "context_management",
-];
-
-/// These fields are removed, since the organizer chooses who answers and at which tier.
-const IGNORED_FIELDS: &[&str] = &["model", "provider", "service_tier"];
-
-/// The types of tool that the agent runs itself, without the dates that Anthropic's end in.
-#[rustfmt::skip]
-const CLIENT_TOOLS: &[&str] = &[
-    "function", "custom", "local_shell", "apply_patch", "computer_use_preview",
-    "bash", "text_editor", "computer", "memory", "namespace", "tool_search",
-];
+use crate::policy::Policy;
 
 /// The most tokens that an answer is assumed to have.
 const MAX_OUTPUT_TOKENS: u64 = 128_000;
 const MAX_CHOICES: u64 = 16;
+/// The fields that ask for several answers.
+const CHOICE_FIELDS: [&str; 3] = ["n", "candidateCount", "candidate_count"];
+/// Gemini's `countTokens` may hold a whole request in this field.
+const COUNTED_REQUEST: &str = "generateContentRequest";
+const MAX_NOTES: usize = 20;
 
 /// A request that has been checked, and may go to the provider.
 #[derive(Clone)]
 pub struct Request {
     pub format: &'static Format,
-    /// The JSON to send. Values keep the agent's own bytes, since the order of a schema's keys
-    /// affects what the model writes.
+    /// The path, as [`Format::path`] writes it.
+    pub path: &'static str,
+    pub purpose: Purpose,
+    /// The JSON to send. Values keep the agent's own bytes.
     pub body: Bytes,
-    /// The headers to send, apart from the key.
+    /// The headers to send, apart from the key and the organizer's.
     pub headers: Vec<(&'static str, String)>,
+    /// What was taken out of the agent's request, and why.
+    pub removed: Vec<String>,
     /// The gateway asked for an extra event with the usage, which the agent does not expect.
     pub hides_usage: bool,
     pub streamed: bool,
@@ -67,46 +46,53 @@ pub struct Request {
 }
 
 impl Request {
-    /// Checks an agent's request and addresses it to `model`.
+    /// Checks an agent's request, and addresses it to the model of `config`.
     pub fn new(
-        format: &'static Format,
+        endpoint: Endpoint,
         headers: &HeaderMap,
         body: &[u8],
-        model: &str,
+        config: &ModelConfig,
     ) -> Result<Self, ApiError> {
-        let malformed =
-            |error| ApiError::Invalid(format!("the request is not valid JSON: {error}"));
-        let request = json::parse(body).map_err(malformed)?;
-        let allowed = allowed_fields(&request).map_err(ApiError::Invalid)?;
-        let usage_option = format.usage_option.filter(|_| request["stream"] == true);
+        let Endpoint { format, path, purpose } = endpoint;
+        let policy = Policy { config, camel_case: format.camel_case };
+        let mut removed = Vec::new();
+        let (mut fields, request) = checked_fields(endpoint, body, policy, &mut removed)?;
+        let headers = checked_headers(format, headers, policy, &mut removed);
+        removed.truncate(MAX_NOTES);
 
-        let model = to_raw_value(model).map_err(malformed)?;
-        let with_usage;
-        let mut fields: BTreeMap<String, &RawValue> =
-            serde_json::from_slice(body).map_err(malformed)?;
-        fields.retain(|name, _| allowed.contains(&name.as_str()));
-        fields.insert("model".into(), &model);
-        if let Some((field, flag)) = usage_option {
-            with_usage = to_raw_value(&json!({flag: true})).map_err(malformed)?;
-            fields.insert(field.into(), &with_usage);
+        // Some servers take the strings "true" and "9", which the gateway would meter wrongly.
+        if !request["stream"].is_boolean() && !request["stream"].is_null() {
+            return Err(ApiError::Invalid("`stream` must be true or false".into()));
         }
-        let mut body = Vec::with_capacity(body.len() + 256);
-        serde_json::to_writer(&mut body, &fields).map_err(malformed)?;
+        let streamed = purpose == Purpose::Stream || request["stream"] == true;
+        let usage_option = format.usage_option.filter(|_| streamed);
+        if let Some((field, flag)) = usage_option {
+            fields.set(field, json!({flag: true}))?;
+        }
+        set_organizers_fields(&mut fields, endpoint, config)?;
 
+        let settings = format.settings_field.map_or(&request, |field| &request[field]);
         let length_fields = FORMATS.iter().flat_map(|format| format.length_fields);
-        let length_limit = length_fields.filter_map(|name| request[name].as_u64()).max();
+        let length_limit = length_fields.filter_map(|name| settings[name].as_u64()).max();
         let length = length_limit.filter(|length| (1..MAX_OUTPUT_TOKENS).contains(length));
-        let choices = request["n"].as_u64().unwrap_or(1);
         Ok(Self {
             format,
-            body: body.into(),
-            headers: format.codec.headers(headers),
+            path,
+            purpose,
+            body: serde_json::to_vec(&fields)?.into(),
+            headers,
+            removed,
             hides_usage: usage_option.is_some_and(|(field, flag)| request[field][flag] != true),
-            streamed: request["stream"] == true,
+            streamed,
             has_tools: !items(&request["tools"]).is_empty(),
             length_limit,
-            max_output_tokens: length.unwrap_or(MAX_OUTPUT_TOKENS) * choices,
+            max_output_tokens: length.unwrap_or(MAX_OUTPUT_TOKENS) * choices(settings)?,
         })
+    }
+
+    /// Whether the request uses no tokens, and does not count as a call.
+    pub fn is_free(&self) -> bool {
+        self.purpose == Purpose::Count
     }
 
     /// The most that the call should use. It counts each byte of the request as a token.
@@ -116,113 +102,105 @@ impl Request {
     }
 }
 
-/// The names of the fields to forward, or why the request is refused.
-fn allowed_fields(request: &Value) -> Result<Vec<&str>, String> {
-    let mut allowed = Vec::new();
-    for (name, value) in request.as_object().ok_or("the request must be a JSON object")? {
-        let name = name.as_str();
-        match name {
-            "tools" => check_tools(value)?,
-            // Some servers take the strings "true" and "9", which the gateway would meter wrongly.
-            "stream" if !value.is_boolean() && !value.is_null() => {
-                return Err("`stream` must be true or false".into());
-            }
-            "n" if !value.is_null() && !matches!(value.as_u64(), Some(1..=MAX_CHOICES)) => {
-                return Err(format!("`n` must be from 1 to {MAX_CHOICES}"));
-            }
-            _ if is_content(name) => check_content(value)?,
-            _ if is_setting(name) => {}
-            _ if IGNORED_FIELDS.contains(&name) || is_turned_off(value) => continue,
-            _ => {
-                return Err(format!(
-                    "`{name}` is not forwarded: a call may use only the chosen model, and only on \
-                     what the request itself holds"
-                ));
-            }
-        }
-        allowed.push(name);
-    }
-    Ok(allowed)
-}
-
-/// Whether a field holds what the model reads, and so may point at something to fetch.
-fn is_content(name: &str) -> bool {
-    name == "prediction"
-        || FORMATS.iter().any(|it| it.conversation_field == name || it.system_field == Some(name))
-}
-
-fn is_setting(name: &str) -> bool {
-    let lists = FORMATS.iter().flat_map(|format| [format.length_fields, format.setting_fields]);
-    lists.chain([SETTING_FIELDS]).any(|list| list.contains(&name))
-}
-
-fn is_turned_off(value: &Value) -> bool {
-    value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty)
-}
-
-/// Refuses tools that the provider would run. Some servers ignore the case of keys, so this does
-/// too.
-fn check_tools(tools: &Value) -> Result<(), String> {
-    if !tools.is_array() && !tools.is_null() {
-        return Err("`tools` must be an array".into());
-    }
-    for tool in items(tools) {
-        let tool = tool.as_object().ok_or("a tool must be an object")?;
-        for (_, kind) in tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("type")) {
-            if !kind.is_null() && !CLIENT_TOOLS.contains(&without_date(json::string(kind))) {
-                let rule = "only tools that the agent runs itself are";
-                return Err(format!("the tool type {kind} is not forwarded: {rule}"));
-            }
-        }
-        // A namespace holds more tools.
-        for (_, inner) in tool.iter().filter(|(key, _)| key.eq_ignore_ascii_case("tools")) {
-            check_tools(inner)?;
-        }
-        // Google's built-in tools have no type and no name, as in `{"google_search": {}}`.
-        if !tool.contains_key("type") && !tool.contains_key("name") {
-            return Err("a tool must have a `type` or a `name`".into());
-        }
-    }
-    Ok(())
-}
-
-/// Refuses content that the provider would fetch from the web or from its own storage.
-fn check_content(content: &Value) -> Result<(), String> {
-    let Value::Object(fields) = content else {
-        return items(content).iter().try_for_each(check_content);
+/// The fields of `body` that are forwarded, and the whole of it as a value.
+fn checked_fields<'a>(
+    endpoint: Endpoint,
+    body: &'a [u8],
+    policy: Policy<'_>,
+    removed: &mut Vec<String>,
+) -> Result<(Fields<'a>, Value), ApiError> {
+    let Value::Object(mut request) = json::parse(body)? else {
+        return Err(ApiError::Invalid("the request must be a JSON object".into()));
     };
-    for (key, value) in fields {
-        match key.to_ascii_lowercase().as_str() {
-            // A past tool call's arguments and a plain document are only text to the provider.
-            "arguments" => {}
-            "input" if content["type"] == "tool_use" => {}
-            "data" if content["type"] == "text" => {}
-            "tools" => check_tools(value)?,
-            // An object with nothing but an id stands for a stored item.
-            key if points_outside(key, value) || key == "id" && fields.len() == 1 => {
-                return Err(format!(
-                    "`{key}` points outside the request, which is not forwarded; send the content \
-                     itself, an image or a file as a data: URL"
-                ));
-            }
-            _ => check_content(value)?,
+    let mut fields = Fields::parse(body)?;
+    if policy.camel_case {
+        fields.use_camel_case()?;
+        request = request.into_iter().map(|(name, it)| (json::camel_case(&name), it)).collect();
+    }
+    let mut forwarded = Vec::new();
+    for (name, value) in &request {
+        if name == COUNTED_REQUEST && endpoint.purpose == Purpose::Count {
+            let inner = value.to_string();
+            let (mut inner, _) =
+                checked_fields(endpoint.format.endpoint(), inner.as_bytes(), policy, removed)?;
+            let model = &policy.config.name;
+            inner.set("model", format!("models/{}", model.trim_start_matches("models/")))?;
+            fields.set(name, inner)?;
+            forwarded.push(name.as_str());
+        } else if policy.config.fields.contains_key(name) || name == "model" {
+            // The organizer's value takes its place.
+        } else if policy.field(name, value).map_err(ApiError::Invalid)? {
+            forwarded.push(name);
+        } else if value.is_string() || value.is_number() || value.is_object() {
+            removed
+                .push(format!("the field `{name}` is not forwarded: the organizer chooses that"));
         }
     }
-    Ok(())
+    fields.retain(|name| forwarded.contains(&name));
+    Ok((fields, request.into()))
 }
 
-fn points_outside(key: &str, value: &Value) -> bool {
-    let Value::String(text) = value else {
-        return items(value).iter().any(|item| points_outside(key, item));
-    };
-    let is_inline = text.starts_with("data:");
-    match key {
-        "type" => text == "item_reference",
-        "file_id" => true,
-        // These hold bare base64 for some servers, and an address for others.
-        "data" | "file_data" | "image" | "images" | "video" | "audio" => {
-            !is_inline && text.contains(':')
-        }
-        _ => !is_inline && (key.ends_with("url") || key.ends_with("uri")),
+fn set_organizers_fields(
+    fields: &mut Fields<'_>,
+    endpoint: Endpoint,
+    config: &ModelConfig,
+) -> serde_json::Result<()> {
+    if !endpoint.path.contains("{model}") {
+        fields.remove("model");
+        fields.set("model", &config.name)?;
     }
+    // The paths that count tokens refuse most settings.
+    if endpoint.purpose == Purpose::Count {
+        return Ok(());
+    }
+    for (name, value) in &config.fields {
+        fields.remove(name);
+        if !value.is_null() {
+            fields.set(name, value)?;
+        }
+    }
+    match config.effort {
+        Some(effort) => endpoint.format.codec.set_effort(fields, effort, config),
+        None => Ok(()),
+    }
+}
+
+fn checked_headers(
+    format: &Format,
+    from_agent: &HeaderMap,
+    policy: Policy<'_>,
+    removed: &mut Vec<String>,
+) -> Vec<(&'static str, String)> {
+    let values = |name| from_agent.get_all(name).iter().flat_map(|value| value.to_str());
+    let mut headers =
+        Vec::from_iter(format.fixed_headers.iter().map(|&(name, it)| (name, it.to_owned())));
+    for &name in format.passed_headers {
+        headers.extend(values(name).take(1).map(|value| (name, value.to_owned())));
+    }
+    if let Some(name) = format.beta_header {
+        let mut betas = Vec::new();
+        for beta in values(name).flat_map(|list| list.split(',')).map(str::trim) {
+            match policy.beta(beta) {
+                Ok(()) => betas.push(beta),
+                Err(note) if !beta.is_empty() => removed.push(note),
+                Err(_) => {}
+            }
+        }
+        if !betas.is_empty() {
+            headers.push((name, betas.join(",")));
+        }
+    }
+    headers
+}
+
+/// How many answers the request asks for.
+fn choices(settings: &Value) -> Result<u64, ApiError> {
+    let mut most = 1;
+    for name in CHOICE_FIELDS.into_iter().filter(|name| !settings[name].is_null()) {
+        let Some(choices @ 1..=MAX_CHOICES) = settings[name].as_u64() else {
+            return Err(ApiError::Invalid(format!("`{name}` must be from 1 to {MAX_CHOICES}")));
+        };
+        most = most.max(choices);
+    }
+    Ok(most)
 }

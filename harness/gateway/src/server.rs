@@ -3,18 +3,20 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
+use drydock_core::text;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderValue, UPGRADE};
 use hyper::server::conn::http1;
 use hyper::{HeaderMap, Method, StatusCode, service};
 use hyper_util::rt::TokioIo;
-use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::debug;
 
 use crate::error::ApiError;
-use crate::format::{self, FORMATS, Format};
+use crate::format::{self, Endpoint, FORMATS, GEMINI, Purpose};
+use crate::listing::Listing;
+use crate::policy;
 use crate::request::Request;
 use crate::session::GatewaySession;
 use crate::sink::{Response, json_response};
@@ -40,8 +42,9 @@ impl GatewaySession {
 }
 
 async fn respond(session: &GatewaySession, request: HttpRequest) -> Result<Response, Infallible> {
-    let format = format_at(&request).unwrap_or_else(|| format::guess(request.headers()));
-    Ok(match route(session, request).await {
+    let endpoint = format::endpoint_at(path(&request));
+    let format = endpoint.map_or_else(|| format::guess(request.headers()), |it| it.format);
+    Ok(match route(session, endpoint, request).await {
         Ok(response) => response,
         // Codex tries a WebSocket first, and only this status makes it fall back at once. That is
         // part of a healthy run, so it does not count as a refused call.
@@ -53,30 +56,65 @@ async fn respond(session: &GatewaySession, request: HttpRequest) -> Result<Respo
     })
 }
 
-async fn route(session: &GatewaySession, request: HttpRequest) -> Result<Response, ApiError> {
-    if !tokens(request.headers()).any(|token| session.accepts(token)) {
+async fn route(
+    session: &GatewaySession,
+    endpoint: Option<Endpoint>,
+    request: HttpRequest,
+) -> Result<Response, ApiError> {
+    let in_query = query(&request, "key").map(str::as_bytes);
+    if !tokens(request.headers()).chain(in_query).any(|token| session.accepts(token)) {
         return Err(ApiError::Unauthorized);
     }
-    match (request.method(), format_at(&request)) {
-        (&Method::POST, Some(format)) => {
+    let path = path(&request);
+    match (request.method(), endpoint) {
+        (&Method::POST, Some(endpoint)) => {
+            if endpoint.purpose == Purpose::Stream && query(&request, "alt") != Some("sse") {
+                return Err(ApiError::Invalid(
+                    "add ?alt=sse, since only events are streamed".into(),
+                ));
+            }
             let slot = session.wait_for_slot().await?;
             let (head, body) = request.into_parts();
-            let request = Request::new(format, &head.headers, &read(body).await?, session.model())?;
+            let request =
+                Request::new(endpoint, &head.headers, &read(body).await?, session.config())?;
             session.call(request, slot).await
         }
-        (&Method::GET, _) if request.headers().contains_key(UPGRADE) => Err(ApiError::WebSocket),
-        (&Method::GET, _) if path(&request) == "/models" => Ok(model_list(session.model())),
-        _ => Err(ApiError::NotFound),
+        (&Method::GET, Some(_)) if request.headers().contains_key(UPGRADE) => {
+            Err(ApiError::WebSocket)
+        }
+        (&Method::GET, None) if path == "/models" || path.starts_with("/models/") => {
+            let is_for_google = format::guess(request.headers()) == GEMINI || in_query.is_some();
+            let model =
+                Listing { name: &session.config().name, limits: session.model_limits().await };
+            let body = if path == "/models" {
+                model.list(is_for_google)
+            } else {
+                model.entry(is_for_google)
+            };
+            Ok(json_response(StatusCode::OK, body.to_string()))
+        }
+        (method, _) => Err(ApiError::NotFound {
+            request: text::shorten(&format!("{method} {}", request.uri().path()), 100),
+            reason: policy::reason_against_path(path),
+        }),
     }
 }
 
-/// The path without `/v1`, which clients may send once, twice or not at all.
+/// The path without its version, which clients may send once, twice or not at all.
 fn path(request: &HttpRequest) -> &str {
-    request.uri().path().trim_start_matches("/v1").trim_end_matches('/')
+    let mut path = request.uri().path().trim_end_matches('/');
+    // `/openai` is where Google keeps its chat completions.
+    let prefixes = ["/v1", "/v1beta", "/v1alpha", "/openai"];
+    while let Some(rest) =
+        prefixes.iter().find_map(|it| path.strip_prefix(it).filter(|rest| rest.starts_with('/')))
+    {
+        path = rest;
+    }
+    path
 }
 
-fn format_at(request: &HttpRequest) -> Option<&'static Format> {
-    FORMATS.iter().copied().find(|format| format.path == path(request))
+fn query<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
 /// What the request offers as its key: a bearer token, or the value of any format's key header.
@@ -95,14 +133,4 @@ async fn read(body: Incoming) -> Result<Bytes, ApiError> {
         Err(error) if error.is::<LengthLimitError>() => Err(ApiError::TooLarge(MAX_REQUEST_BYTES)),
         Err(error) => Err(ApiError::Invalid(format!("the request broke off: {error}"))),
     }
-}
-
-/// A list of the one model, with the fields of both OpenAI's list and Anthropic's.
-fn model_list(model: &str) -> Response {
-    let entry = json!({
-        "id": model, "object": "model", "created": 0, "owned_by": "drydock",
-        "type": "model", "display_name": model, "created_at": "1970-01-01T00:00:00Z",
-    });
-    let list = json!({"object": "list", "data": [entry], "has_more": false});
-    json_response(StatusCode::OK, list.to_string())
 }

@@ -26,12 +26,15 @@ use crate::error::ApiError;
 use crate::format::Format;
 use crate::health::Traffic;
 use crate::last_call::MIN_WAIT;
+use crate::listing::ModelLimits;
 use crate::meter::{Meter, Metered};
+use crate::pricing::Pricing;
 use crate::provider::Provider;
 use crate::record::{Ending, Recorder, Reply};
 use crate::replay::{self, Replay};
 use crate::request::Request;
 use crate::sink::{Response, ResponseSink, json_response};
+use crate::variables;
 
 const MAX_CONNECTIONS: usize = 256;
 /// Further calls wait, and their bodies are not read until it is their turn.
@@ -41,9 +44,6 @@ const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const BUDGET_TICK: Duration = Duration::from_millis(100);
 /// Further refusals are counted, and not recorded.
 const MAX_RECORDED_REFUSALS: u64 = 100;
-/// The prefix of each SDK's variables, and the path that its base URL ends in.
-const SDKS: [(&str, &str); 4] =
-    [("OPENAI", "/v1"), ("OPENROUTER", "/v1"), ("DEEPSEEK", "/v1"), ("ANTHROPIC", "")];
 
 /// Where answers come from.
 pub enum Source {
@@ -57,8 +57,8 @@ pub struct GatewaySession(Arc<State>);
 
 struct State {
     config: Arc<ModelConfig>,
-    /// The format that the agent is told to use.
-    format: &'static Format,
+    pricing: Arc<Pricing>,
+    model_variables: BTreeMap<String, String>,
     source: Source,
     /// What the agent sends in place of the provider's key.
     token: String,
@@ -84,18 +84,19 @@ struct State {
 impl GatewaySession {
     pub(crate) fn new(
         config: Arc<ModelConfig>,
-        format: &'static Format,
+        pricing: Arc<Pricing>,
         source: Source,
         job_budget: Budget,
         record: PathBuf,
         agent_time: Duration,
-    ) -> Self {
+    ) -> Result<Self> {
         let (retry_timeout, earlier_traffic) = match &source {
             Source::Provider(provider) => (provider.retry_timeout, provider.health.traffic()),
             Source::Replay(_) => (Duration::ZERO, Traffic::default()),
         };
-        Self(Arc::new(State {
-            format,
+        Ok(Self(Arc::new(State {
+            model_variables: variables::of_model(&config, &pricing)?,
+            pricing,
             source,
             token: format!("drydock-{}", Uuid::new_v4().simple()),
             connections: Semaphore::new(MAX_CONNECTIONS),
@@ -112,30 +113,14 @@ impl GatewaySession {
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
             config,
-        }))
+        })))
     }
 
     /// The environment variables that point an agent's SDK at the gateway, which the agent reaches
     /// at `port` on its loopback address.
     pub fn variables(&self, port: u16) -> BTreeMap<String, String> {
-        let State { config, format, token, .. } = &*self.0;
-        let mut variables = BTreeMap::new();
-        for (sdk, path) in SDKS {
-            let url = format!("http://127.0.0.1:{port}{path}");
-            variables.insert(format!("{sdk}_BASE_URL"), url.clone());
-            // LiteLLM reads the URL under this name.
-            variables.insert(format!("{sdk}_API_BASE"), url);
-            variables.insert(format!("{sdk}_API_KEY"), token.clone());
-        }
-        let settings = [
-            ("LLM_MODEL", Some(config.name.clone())),
-            ("LLM_API_FORMAT", Some(format.name.to_owned())),
-            ("LLM_COST_LIMIT", config.cost_limit_usd.map(|limit| limit.to_string())),
-            ("LLM_CALL_LIMIT", config.call_limit.map(|limit| limit.to_string())),
-            ("LLM_PRICE", config.price().map(|price| price.to_string())),
-        ];
-        let settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
-        variables.extend(settings);
+        let mut variables = self.0.model_variables.clone();
+        variables.extend(variables::of_gateway(port, &self.0.token));
         variables
     }
 
@@ -181,7 +166,7 @@ impl GatewaySession {
         let record_is_full = state.recorder.lock().await.is_full;
         let mut metered = state.meter().metered.clone();
         metered.call_failures.waited_seconds = state.context.clock.added().borrow().as_secs_f64();
-        Metered { usage: metered.usage.priced(state.config.price()), record_is_full, ..metered }
+        Metered { usage: state.pricing.complete(metered.usage), record_is_full, ..metered }
     }
 
     /// Call this as soon as the agent has stopped. It ends the calls that are still running. If the
@@ -201,8 +186,20 @@ impl GatewaySession {
         self.metered().await
     }
 
-    pub(crate) fn model(&self) -> &str {
-        &self.0.config.name
+    pub(crate) fn config(&self) -> &ModelConfig {
+        &self.0.config
+    }
+
+    /// What to tell the agent of the model's limits.
+    pub(crate) async fn model_limits(&self) -> ModelLimits {
+        let limits = match &self.0.source {
+            Source::Provider(provider) => provider.model_limits().await,
+            Source::Replay(replay) => replay.model_limits,
+        };
+        if limits != ModelLimits::default() {
+            self.0.recorder.lock().await.model_limits = Some(limits);
+        }
+        limits
     }
 
     /// Runs `connection` until the session is closed. Drops it if the trial has too many open.
@@ -293,13 +290,21 @@ impl State {
     }
 
     /// Waits for room under the trial's limits and the job's.
-    async fn admit(&self, request: &Request) -> Result<[Reservation; 3], ApiError> {
+    async fn admit(&self, request: &Request) -> Result<Vec<Reservation>, ApiError> {
+        if request.is_free() {
+            return Ok(Vec::new());
+        }
         let limit_error = |limit: String, setting: &str| {
             let advice = format!("raise the {limit} with {setting}");
             self.meter().metered.limit_reached = Some(advice);
             ApiError::Budget(format!("this trial has reached its {limit}"))
         };
-        let cost = request.worst_case().priced(self.config.price()).cost_usd.unwrap_or(0.0);
+        let cost = match &self.source {
+            Source::Provider(provider) => provider.billing.worst_case(request),
+            Source::Replay(_) => {
+                self.pricing.complete(request.worst_case()).cost_usd.unwrap_or(f64::INFINITY)
+            }
+        };
         let Some(call) = self.call_budget.reserve(1.0).await else {
             let limit = format!("call limit of {}", self.call_budget.limit());
             return Err(limit_error(limit, "--call-limit (`call_limit`)"));
@@ -313,7 +318,7 @@ impl State {
             self.halt(failure.clone());
             return Err(ApiError::Budget(failure.message));
         };
-        Ok([call, own, job])
+        Ok(vec![call, own, job])
     }
 
     /// Reserves under the job's limit. Waiting for other trials' calls is off the agent's clock.
@@ -338,7 +343,7 @@ impl State {
     }
 
     /// Gets the reply, meters it and records it.
-    async fn answer(&self, request: Request, reservations: [Reservation; 3], sink: ResponseSink) {
+    async fn answer(&self, request: Request, reservations: Vec<Reservation>, sink: ResponseSink) {
         let started_at = Timestamp::now();
         let start = Instant::now();
         let report = match &self.source {
@@ -358,7 +363,7 @@ impl State {
         let Report { mut reply, other_usage, errors, .. } = report;
         // However many attempts it took, it is one call.
         reply.usage += Usage { calls: 0, ..other_usage };
-        reply.usage = reply.usage.priced(self.config.price());
+        reply.usage = self.pricing.complete(reply.usage);
         self.meter().metered.usage += reply.usage;
         self.call_budget.charge(reply.usage.calls as f64);
         self.trial_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));

@@ -72,7 +72,12 @@ impl ResponseSink {
 
     pub fn send_json(&mut self, status: StatusCode, body: &str, retry_after: Option<Duration>) {
         let mut response = json_response(status, body.to_owned());
-        response.headers_mut().extend(retry_after.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+        if let Some(wait) = retry_after {
+            // The standard header takes only whole seconds, and the official SDKs prefer the other.
+            let milliseconds = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX);
+            response.headers_mut().insert(RETRY_AFTER, milliseconds.div_ceil(1000).into());
+            response.headers_mut().insert("retry-after-ms", milliseconds.into());
+        }
         self.respond(response);
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::answer::Answer;
-use crate::format::{self, FORMATS, Format};
+use crate::format::{self, FORMATS, Format, Purpose};
 use crate::json::{string, text_of};
 use crate::record::Call;
 
@@ -20,6 +20,10 @@ pub fn read_exchanges(path: &Path) -> Result<Vec<Exchange>> {
     // The record repeats a message whenever it or an earlier one changes, even by a cache marker.
     let mut seen = HashSet::new();
     for call in read_lines::<Call>(path)? {
+        let endpoint = call.path.as_deref().and_then(format::endpoint_at);
+        if endpoint.is_some_and(|endpoint| endpoint.purpose == Purpose::Count) {
+            continue;
+        }
         let unseen = numbered_prompts(&call).filter(|numbered| seen.insert(numbered.clone()));
         prompts.extend(unseen.map(|(_, prompt)| prompt));
         let is_answered = call.reply.usage.calls > 0;
@@ -47,7 +51,8 @@ fn numbered_prompts(call: &Call) -> impl Iterator<Item = (usize, Prompt)> {
     let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
     let settings = call.settings.as_deref().map(parse).unwrap_or_default();
     let system_fields = FORMATS.iter().filter_map(|format| format.system_field);
-    let system: String = system_fields.map(|field| text_of(&settings[field])).collect();
+    let system = system_fields.map(|field| &settings[field]);
+    let system: String = system.map(|it| text_of(it.get("parts").unwrap_or(it))).collect();
     let system = (!system.is_empty()).then_some((0, Prompt::System(system)));
     let positions = call.continues.map_or(0, |prefix| prefix.messages)..;
     system.into_iter().chain(positions.zip(&call.messages).flat_map(move |(position, message)| {
@@ -59,8 +64,12 @@ fn numbered_prompts(call: &Call) -> impl Iterator<Item = (usize, Prompt)> {
 fn prompts_in(message: &Value) -> Vec<Prompt> {
     // Proxies accept one format's messages in another, so every format looks for its tool results.
     let mut prompts = Vec::from_iter(FORMATS.iter().flat_map(|it| it.codec.tool_results(message)));
-    let text = text_of(&message["content"]);
-    match (message, string(&message["role"])) {
+    // Gemini's messages have parts, and one with no role is the user's.
+    let (text, role) = match message.get("parts") {
+        Some(parts) => (text_of(parts), message["role"].as_str().unwrap_or("user")),
+        None => (text_of(&message["content"]), string(&message["role"])),
+    };
+    match (message, role) {
         (Value::String(text), _) => prompts.push(Prompt::User(text.clone())),
         (_, "system" | "developer") => prompts.push(Prompt::System(text)),
         (_, "user") if !text.is_empty() => prompts.push(Prompt::User(text)),

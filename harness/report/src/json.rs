@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use drydock_core::{AgentStop, Flag, JobResults, Status, TrialRuling};
+use drydock_core::{AgentStop, CostSource, Flag, JobResults, Status, TrialRuling};
 use serde::Serialize;
 
 use crate::outcome::explanation;
@@ -24,6 +24,8 @@ struct Job<'a> {
     reward_advice: Option<String>,
     spent_usd: Option<f64>,
     estimated_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost_source: Option<CostSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,6 +54,8 @@ pub struct TrialRow<'a> {
     pub cached_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_source: Option<CostSource>,
     pub seconds: Option<f64>,
     pub reason: Option<String>,
     pub dir: Option<String>,
@@ -69,6 +73,7 @@ pub fn json(results: &JobResults) -> Result<String> {
         reward_advice: rewards::reward_advice(results),
         spent_usd: results.spending().map(|it| it.spent_usd),
         estimated_usd: results.spending().map(|it| it.estimated_usd),
+        cost_source: results.cost_source(),
         summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
         leaderboard: is_challenge.then(|| standings(results)),
         screening: is_challenge.then(|| screened(results)),
@@ -98,6 +103,7 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
             cached_tokens: usage.cached_tokens,
             output_tokens: usage.output_tokens,
             cost_usd: usage.cost_usd,
+            cost_source: usage.cost_source,
             seconds: record.map(|record| record.time.seconds()),
             reason: record.map_or(Some("it has not ended".to_owned()), |_| explanation(trial)),
             dir: record.map(|_| results.path.join(&trial.planned.name).display().to_string()),

@@ -125,7 +125,8 @@ pub fn headline(results: &JobResults) -> String {
     let retries = results.records().filter(|record| record.retries > 0).count();
     let retries =
         (retries > 0).then(|| format!("{} ran again after a fault.", count(retries, "trial")));
-    let remarks = [reward_advice(results), call_failures(results), retries];
+    let source = results.cost_source().map(|it| format!("Costs come from {}.", it.phrase()));
+    let remarks = [source, reward_advice(results), call_failures(results), retries];
     Vec::from_iter([verdict(results)].into_iter().chain(remarks.into_iter().flatten())).join(" ")
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drydock_core::stats::{Interval, pass_at_k, pass_hat_k};
-use drydock_core::{JobResults, Row, StoredTrial, Usage, leaderboard, mean};
+use drydock_core::{CostSource, JobResults, Row, StoredTrial, Usage, leaderboard, mean};
 use serde::Serialize;
 
 use crate::outcome::{Outcome, reward_range};
@@ -21,6 +21,8 @@ pub struct Summary {
     pub cached_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_source: Option<CostSource>,
     /// Some of the usage was reported by the agent, and not measured by the gateway.
     pub usage_is_self_reported: bool,
     pub seconds: f64,
@@ -94,8 +96,8 @@ impl Summary {
             summary.usage_is_self_reported |=
                 record.usage_is_self_reported && record.usage != Usage::default();
         }
-        let Usage { input_tokens, cached_tokens, output_tokens, cost_usd, .. } = usage;
-        Self { input_tokens, cached_tokens, output_tokens, cost_usd, ..summary }
+        let Usage { input_tokens, cached_tokens, output_tokens, cost_usd, cost_source, .. } = usage;
+        Self { input_tokens, cached_tokens, output_tokens, cost_usd, cost_source, ..summary }
     }
 
     pub fn tokens(&self) -> u64 {

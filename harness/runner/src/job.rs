@@ -59,10 +59,7 @@ impl Job {
         let gateway = match (&work, plan.settings.model.clone()) {
             (Work::Regrade(_), _) | (_, None) => None,
             (_, Some(model)) if plan.replay_of.is_some() => Some(Gateway::replaying(model)),
-            (_, Some(model)) => {
-                let key = model.key_name().and_then(|name| variables.key(name));
-                Some(Gateway::new(model, key.map(Into::into), spent_usd)?)
-            }
+            (_, Some(model)) => Some(Gateway::new(model, &|name| variables.key(name), spent_usd)?),
         };
         let verifier_env = given_verifier_env.as_ref().unwrap_or(&plan.settings.verifier_env);
         let verifier_env = variables.fill(verifier_env)?;

@@ -25,6 +25,7 @@ mod harness;
 mod job;
 mod load;
 pub mod log;
+mod model_check;
 mod request;
 mod schedule;
 mod shell;
@@ -32,7 +33,7 @@ mod task_check;
 mod trial;
 
 pub use drydock_core::{Event, Events};
-pub use drydock_gateway::{api_formats, read_exchanges};
+pub use drydock_gateway::{Checkup, ModelLimits, api_formats, check_model, read_exchanges};
 pub use drydock_inputs as inputs;
 pub use drydock_sandbox::downloads::{
     CacheContents, Pruned, RecordSummary, list_cache, prune_cache, verify_cache,
@@ -43,6 +44,7 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::build_images::BuiltImages;
 pub use self::fetch::FetchOutcome;
 pub use self::harness::Harness;
+pub use self::model_check::try_model;
 pub use self::request::{
     Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions,
 };

@@ -1,8 +1,10 @@
 //! Agents that call a model through the gateway, against a scripted server.
 
+mod doctor;
+
 use serde_json::{Value, json};
 
-use crate::support::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS};
+use crate::support::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS, said};
 use crate::support::{Flavor, Project};
 
 /// Calls the model until it is refused, or `CALLS` times, and then hangs if `HANG` is set.
@@ -169,4 +171,71 @@ fn the_official_openai_package_is_installed_offline_and_works() {
         (&record["agent_message"], &record["usage"]["output_tokens"]),
         (&json!("Done."), &json!(OUTPUT_TOKENS))
     );
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn the_providers_own_cost_is_shown_with_its_source_and_settings_outlast_a_resume() {
+    let model = Model::start(|_, _| {
+        let (status, mut body) = said("Done.");
+        body["usage"]["cost"] = 0.25.into();
+        (status, body)
+    });
+    let project = Project::new();
+    project.task("t", "").agent("a", CALLER).write(".env", "PROXY=proxy-secret-0123456789");
+    let settings =
+        r#"--effort high --model-header X-Auth=${PROXY} --model-field provider={"only":["a"]}"#;
+    let run = project.run(&format!("-a a --ae CALLS=2 {settings} {}", model.flags()));
+    let report = run.exits(0).json();
+    assert_eq!(report["spent_usd"], 0.5);
+    let stored: serde_json::Value =
+        serde_json::from_str(&project.read("results/job/result.json")).unwrap();
+    let record = project.record("t__1");
+    for figures in
+        [&report, &report["summary"], &report["trials"][0], &stored["drydock"], &record["usage"]]
+    {
+        assert_eq!(figures["cost_source"], "provider", "{figures}");
+    }
+    for format in ["table", "html"] {
+        project
+            .drydock(&format!("report results/job -f {format}"))
+            .says("Costs come from the provider");
+    }
+
+    std::fs::remove_dir_all(project.path("results/job/t__1")).unwrap();
+    project.drydock("resume results/job").exits(0);
+    assert_eq!(model.requests().len(), 4);
+    for request in model.requests() {
+        assert!(request.head.contains("x-auth: proxy-secret-0123456789"), "{}", request.head);
+        assert_eq!(request.body["reasoning_effort"], "high");
+        assert_eq!(request.body["provider"], json!({"only": ["a"]}));
+    }
+    for entry in walkdir::WalkDir::new(project.path("results")) {
+        let bytes = std::fs::read(entry.unwrap().path()).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&bytes).contains("proxy-secret"));
+    }
+}
+
+#[test]
+fn a_cost_limit_needs_no_price_where_a_cost_can_be_known() {
+    let project = Project::new();
+    project.task("t", "").agent("a", "pass").agent("submissions/ada", "pass");
+    let plan =
+        |model| project.drydock(&format!("run tasks -a a --dry-run --cost-limit 1 -m {model}"));
+    plan("anthropic/claude-sonnet-4-5").exits(0);
+    plan("openrouter/unheard/of").exits(0);
+    plan("anthropic/unheard-of").exits(2).says("needs a price");
+    plan("claude-sonnet-4-5 --base-url http://127.0.0.1:1").exits(2).says("needs a price");
+
+    for (name, code) in [("gemini-2.5-pro", 0), ("unheard-of", 2)] {
+        let rules = format!(
+            "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'submissions'\n\
+             [model]\nprovider = 'gemini'\nname = '{name}'\ncost_limit_usd = 1\neffort = 'low'\n\
+             allow_tools = ['codeExecution']\nheaders = {{X-Team = 'cup'}}\nfields = {{store = false}}"
+        );
+        project
+            .write("challenge.toml", rules)
+            .drydock("batch challenge.toml --dry-run")
+            .exits(code);
+    }
 }

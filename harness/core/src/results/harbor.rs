@@ -147,6 +147,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "score": results.score(),
             "spent_usd": spending.map(|it| it.spent_usd),
             "estimated_usd": spending.map(|it| it.estimated_usd),
+            "cost_source": results.cost_source(),
         },
     })
 }

@@ -11,6 +11,7 @@ use super::roster::{TrialRuling, TrialVerdict};
 use super::spending::Spending;
 use crate::log::OrLog;
 use crate::score;
+use crate::usage::{CostSource, Usage};
 
 /// A job's plan and the results of its trials. The job need not have finished.
 pub struct JobResults {
@@ -22,7 +23,7 @@ pub struct JobResults {
     pub trials: Vec<StoredTrial>,
     /// [`Self::score_by`] has chosen a key, so the job's own report shows other rewards.
     pub is_rescored: bool,
-    /// What the gateway counted, if the job has a priced model.
+    /// What the gateway counted, if any cost is known.
     ledger: Option<Spending>,
 }
 
@@ -164,6 +165,13 @@ impl JobResults {
             return None;
         }
         self.ledger.or_else(|| Some(Spending { spent_usd: self.cost_usd()?, estimated_usd: 0.0 }))
+    }
+
+    /// Where the costs in its results come from.
+    pub fn cost_source(&self) -> Option<CostSource> {
+        let mut total = Usage::default();
+        self.records().for_each(|record| total += record.usage);
+        total.cost_source
     }
 
     /// The cost of the tries whose results it holds, if the cost of any is known.

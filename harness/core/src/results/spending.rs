@@ -25,7 +25,7 @@ pub struct Spending {
 }
 
 impl Spending {
-    /// Reads what the job in `folder` has spent. It is `None` if the job has no priced model.
+    /// Reads what the job in `folder` has spent. It is `None` if no cost is known.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let Some(billed) = sum(&folder.join(BILLED))? else { return Ok(None) };
         let estimated_usd = sum(&folder.join(ESTIMATES))?.unwrap_or(0.0).max(0.0);

@@ -1,23 +1,30 @@
 //! OpenAI's chat completions, which most other providers and local servers also speak.
 
 use drydock_core::transcript::Prompt;
+use drydock_core::{Effort, KnownProvider, ModelConfig};
 use serde_json::Value;
 
 use super::wire::{Codec, Format};
 use crate::answer::{Answer, Progress};
+use crate::fields::Fields;
 use crate::json::{items, string, text_of};
 
 pub const FORMAT: Format = Format {
     name: "openai_chat_completions",
     description: "OpenAI's chat completions",
     path: "/chat/completions",
-    sdk_adds_v1: false,
+    other_paths: &[],
+    added_version: None,
     key_header: None,
+    beta_header: None,
+    fixed_headers: &[],
+    passed_headers: &[],
+    camel_case: false,
+    settings_field: None,
     conversation_field: "messages",
     system_field: None,
     length_fields: &["max_tokens", "max_completion_tokens"],
     requires_length: false,
-    setting_fields: &["functions", "function_call", "response_format", "reasoning_effort"],
     usage_option: Some(("stream_options", "include_usage")),
     codec: &Chat,
 };
@@ -44,6 +51,26 @@ impl Codec for Chat {
 
     fn is_usage_event(&self, event: &Value) -> bool {
         event["usage"].is_object() && items(&event["choices"]).is_empty()
+    }
+
+    fn set_effort(
+        &self,
+        request: &mut Fields<'_>,
+        effort: Effort,
+        model: &ModelConfig,
+    ) -> serde_json::Result<()> {
+        // Gemini refuses an effort beside its own setting for thinking, which is in this field.
+        request.remove("extra_body");
+        request.remove("reasoning_effort");
+        let is_openrouter = model.known_provider() == Some(KnownProvider::OpenRouter);
+        if is_openrouter || request.has("reasoning") {
+            request.edit("reasoning", |reasoning| {
+                reasoning.remove("max_tokens");
+                reasoning.remove("enabled");
+                reasoning.set("effort", effort)
+            })?;
+        }
+        if is_openrouter { Ok(()) } else { request.set("reasoning_effort", effort) }
     }
 
     fn tool_results(&self, message: &Value) -> Vec<Prompt> {

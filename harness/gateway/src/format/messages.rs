@@ -1,41 +1,36 @@
 //! Anthropic's messages.
 
 use drydock_core::transcript::Prompt;
-use hyper::HeaderMap;
+use drydock_core::{Effort, ModelConfig};
 use serde_json::{Value, json};
 
-use super::wire::{Codec, Format, without_date};
+use super::wire::{Codec, Format, Purpose};
 use crate::answer::{Answer, Progress};
+use crate::fields::Fields;
 use crate::json::{items, string, text_of};
 
 pub const FORMAT: Format = Format {
     name: "anthropic_messages",
     description: "Anthropic's messages",
     path: "/messages",
-    sdk_adds_v1: true,
+    other_paths: &[("/messages/count_tokens", Purpose::Count)],
+    added_version: Some("/v1"),
     key_header: Some("x-api-key"),
+    beta_header: Some("anthropic-beta"),
+    fixed_headers: &[(VERSION_HEADER, "2023-06-01")],
+    passed_headers: &[],
+    camel_case: false,
+    settings_field: None,
     conversation_field: "messages",
     system_field: Some("system"),
     length_fields: &["max_tokens"],
     requires_length: true,
-    setting_fields: &["output_config", "output_format", "stop_sequences", "thinking"],
     usage_option: None,
     codec: &Messages,
 };
 
 /// Anthropic's SDKs send this header with every request.
 pub const VERSION_HEADER: &str = "anthropic-version";
-
-/// The values of `anthropic-beta` that are forwarded, without their dates. None of them changes
-/// the price, or what the model can reach.
-#[rustfmt::skip]
-const BETAS: &[&str] = &[
-    "prompt-caching", "interleaved-thinking", "fine-grained-tool-streaming", "effort",
-    "token-efficient-tools", "structured-outputs", "output-128k", "computer-use",
-    "claude-code", "context-management", "per-turn-control", "mid-conversation-tool-changes",
-    "thinking-token-count", "advanced-tool-use", "thinking-display-updates",
-    "thinking-binding-controls",
-];
 
 struct Messages;
 
@@ -65,7 +60,7 @@ impl Codec for Messages {
         blocks.iter().filter(|block| block["type"] == "tool_result").map(result).collect()
     }
 
-    fn error_body(&self, kind: &str, message: &str) -> Value {
+    fn error_body(&self, _status: u16, kind: &str, message: &str) -> Value {
         json!({"type": "error", "error": {"type": kind, "message": message}})
     }
 
@@ -74,15 +69,23 @@ impl Codec for Messages {
         json!({"name": "note", "input_schema": schema})
     }
 
-    fn headers(&self, from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
-        let lists = from_agent.get_all("anthropic-beta").iter().flat_map(|list| list.to_str());
-        let betas = lists.flat_map(|list| list.split(',')).map(str::trim);
-        let betas: Vec<_> = betas.filter(|beta| BETAS.contains(&without_date(beta))).collect();
-        let mut headers = vec![(VERSION_HEADER, "2023-06-01".to_owned())];
-        if !betas.is_empty() {
-            headers.push(("anthropic-beta", betas.join(",")));
+    fn set_effort(
+        &self,
+        request: &mut Fields<'_>,
+        effort: Effort,
+        _: &ModelConfig,
+    ) -> serde_json::Result<()> {
+        let level =
+            if matches!(effort, Effort::None | Effort::Minimal) { Effort::Low } else { effort };
+        let set =
+            |fields: &mut Fields<'_>| fields.edit("output_config", |it| it.set("effort", level));
+        if effort == Effort::None {
+            request.set("thinking", json!({"type": "disabled"}))?;
         }
-        headers
+        // A system message may change the effort from there on, and Claude Code sends one.
+        let changes_effort = |message: &Value| message["output_config"].get("effort").is_some();
+        request.edit_items("messages", changes_effort, set)?;
+        set(request)
     }
 }
 

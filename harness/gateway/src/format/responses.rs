@@ -1,31 +1,37 @@
 //! OpenAI's responses.
 
 use drydock_core::transcript::Prompt;
-use hyper::HeaderMap;
+use drydock_core::{Effort, ModelConfig};
 use serde_json::{Value, json};
 
-use super::wire::{Codec, Format};
+use super::wire::{Codec, Format, Purpose};
 use crate::answer::{Answer, Progress};
+use crate::fields::Fields;
 use crate::json::{items, string, text_of};
 
 pub const FORMAT: Format = Format {
     name: "openai_responses",
     description: "OpenAI's responses",
     path: "/responses",
-    sdk_adds_v1: false,
+    other_paths: &[
+        ("/responses/compact", Purpose::Compact),
+        ("/responses/input_tokens", Purpose::Count),
+    ],
+    added_version: None,
     key_header: None,
+    beta_header: Some("openai-beta"),
+    fixed_headers: &[],
+    // Codex says in these how its request is laid out.
+    passed_headers: &["x-codex-beta-features", "x-openai-internal-codex-responses-lite"],
+    camel_case: false,
+    settings_field: None,
     conversation_field: "input",
     system_field: Some("instructions"),
     length_fields: &["max_output_tokens"],
     requires_length: false,
-    setting_fields: &["max_tool_calls", "text", "include", "truncation"],
     usage_option: None,
     codec: &Responses,
 };
-
-/// Codex says in these how its request is laid out.
-const CODEX_HEADERS: [&str; 2] =
-    ["x-codex-beta-features", "x-openai-internal-codex-responses-lite"];
 
 struct Responses;
 
@@ -40,6 +46,9 @@ impl Codec for Responses {
             let parts = items(&item["summary"]).iter().chain(items(&item["content"]));
             let texts = parts.map(|part| string(&part["text"]));
             match string(&item["type"]) {
+                // A compacted conversation repeats the user's messages.
+                "message" if item["role"] == "user" => {}
+                "compaction" => answer.text += "[compaction]",
                 "message" => answer.text.extend(texts),
                 "reasoning" => answer.reasoning.extend(texts),
                 _ => {
@@ -74,9 +83,17 @@ impl Codec for Responses {
         json!({"type": "function", "name": "note", "parameters": parameters})
     }
 
-    fn headers(&self, from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
-        let header = |name| Some((name, from_agent.get(name)?.to_str().ok()?.to_owned()));
-        CODEX_HEADERS.into_iter().filter_map(header).collect()
+    fn set_effort(
+        &self,
+        request: &mut Fields<'_>,
+        effort: Effort,
+        _: &ModelConfig,
+    ) -> serde_json::Result<()> {
+        let set = |fields: &mut Fields<'_>| fields.edit("reasoning", |it| it.set("effort", effort));
+        // An item of the conversation may change the effort from there on.
+        let changes_effort = |item: &Value| item["reasoning"].get("effort").is_some();
+        request.edit_items("input", changes_effort, set)?;
+        set(request)
     }
 
     fn tool_results(&self, item: &Value) -> Vec<Prompt> {

@@ -1,27 +1,37 @@
 //! What the gateway needs to know about a wire format.
 
 use drydock_core::transcript::Prompt;
-use hyper::HeaderMap;
+use drydock_core::{Effort, ModelConfig};
 use serde_json::{Value, json};
 
 use crate::answer::{Answer, Progress};
+use crate::fields::Fields;
 use crate::{json, sse};
 
 /// A model API, such as OpenAI's chat completions.
-///
-/// Compatible servers take one format's fields in another. So a request in any format may use the
-/// fields that any format lists here.
 pub struct Format {
     /// The name in `--api-format` and in records. The names are Harbor's.
     pub name: &'static str,
     /// What `--help` says of the format.
     pub description: &'static str,
-    /// The path of the endpoint, after `/v1`.
+    /// The path at which the model answers, after the version. `{model}` stands for its name.
     pub path: &'static str,
-    /// The format's SDKs expect a base URL without `/v1`, and add that themselves.
-    pub sdk_adds_v1: bool,
+    /// The format's other paths.
+    pub other_paths: &'static [(&'static str, Purpose)],
+    /// The version, such as `/v1`, if the format's SDKs add it to the base URL themselves.
+    pub added_version: Option<&'static str>,
     /// The header that carries the key, if the format's SDKs do not send it as a bearer token.
     pub key_header: Option<&'static str>,
+    /// The header that lists the betas which a request wants.
+    pub beta_header: Option<&'static str>,
+    /// The headers that every request gets.
+    pub fixed_headers: &'static [(&'static str, &'static str)],
+    /// The agent's headers that are forwarded.
+    pub passed_headers: &'static [&'static str],
+    /// Fields are in camel case, and the provider takes them in snake case too.
+    pub camel_case: bool,
+    /// The request field that holds the limits on the output, if they are not at the top.
+    pub settings_field: Option<&'static str>,
     /// The request field that holds the conversation.
     pub conversation_field: &'static str,
     /// The request field that holds the system prompt, if that is not one of the messages.
@@ -30,18 +40,45 @@ pub struct Format {
     pub length_fields: &'static [&'static str],
     /// A request must have one of those fields.
     pub requires_length: bool,
-    /// The format's own settings, which are forwarded unchecked. None of them may let an agent
-    /// reach the web, another model or a higher price.
-    pub setting_fields: &'static [&'static str],
     /// If a stream reports its usage only on request: the field, and the flag in it, that ask.
     pub usage_option: Option<(&'static str, &'static str)>,
     /// The code that reads and writes the format.
     pub codec: &'static dyn Codec,
 }
 
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+/// What a request to one of a format's paths asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// An answer. It is streamed if the body says so.
+    Answer,
+    /// An answer that is streamed because of its path.
+    Stream,
+    /// A shorter form of the conversation, which costs tokens as an answer does.
+    Compact,
+    /// The number of the request's tokens, which is free.
+    Count,
+}
+
+/// One of a format's paths.
+#[derive(Clone, Copy)]
+pub struct Endpoint {
+    /// The format.
+    pub format: &'static Format,
+    /// The path, as [`Format::path`] writes it.
+    pub path: &'static str,
+    /// What it is for.
+    pub purpose: Purpose,
+}
+
 /// Reads and writes one wire format. The default methods follow OpenAI's conventions.
 ///
-/// [`Format`] reads the `usage` and `error` fields, which all formats share, before it calls these.
+/// [`Format`] reads the usage and the `error` field, which all formats share, before it calls these.
 pub trait Codec: Sync {
     /// Adds the content of a body that was not streamed to `answer`.
     fn read_body(&self, answer: &mut Answer, body: &Value);
@@ -58,30 +95,54 @@ pub trait Codec: Sync {
     fn tool_results(&self, message: &Value) -> Vec<Prompt>;
 
     /// The body of an error, in the shape that the format's SDKs expect.
-    fn error_body(&self, kind: &str, message: &str) -> Value {
+    fn error_body(&self, _status: u16, kind: &str, message: &str) -> Value {
         json!({"error": {"type": kind, "code": kind, "message": message, "param": null}})
     }
 
-    /// A tool that does nothing, for a request of drydock's own.
+    /// The event that reports an error, whose `body` is JSON, in a stream.
+    fn error_event(&self, body: &str) -> String {
+        format!("event: error\ndata: {body}\n\n")
+    }
+
+    /// A user's message, for a request of drydock's own.
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "content": text})
+    }
+
+    /// A tool named `note` that does nothing, for a request of drydock's own.
     fn sample_tool(&self) -> Value {
         let parameters = json!({"type": "object", "properties": {"text": {"type": "string"}}});
         json!({"type": "function", "function": {"name": "note", "parameters": parameters}})
     }
 
-    /// The headers to send to the provider, apart from the key. `from_agent` is untrusted.
-    fn headers(&self, _from_agent: &HeaderMap) -> Vec<(&'static str, String)> {
-        Vec::new()
-    }
+    /// Makes `request` ask for `effort`, in place of whatever it asks for.
+    fn set_effort(
+        &self,
+        request: &mut Fields<'_>,
+        effort: Effort,
+        model: &ModelConfig,
+    ) -> serde_json::Result<()>;
 }
 
 impl Format {
+    /// The endpoint at [`Self::path`].
+    pub fn endpoint(&'static self) -> Endpoint {
+        Endpoint { format: self, path: self.path, purpose: Purpose::Answer }
+    }
+
+    /// All of the format's endpoints.
+    pub fn endpoints(&'static self) -> impl Iterator<Item = Endpoint> {
+        let other = move |&(path, purpose)| Endpoint { format: self, path, purpose };
+        [self.endpoint()].into_iter().chain(self.other_paths.iter().map(other))
+    }
+
     /// Reads a body that was not streamed.
     pub fn read_body(&self, body: &str) -> Answer {
         let mut answer = Answer::default();
         if let Some(body @ Value::Object(_)) = json::parse_lenient(body) {
             answer.progress = Progress::Done;
             answer.failed = !body["error"].is_null();
-            answer.read_usage(&body["usage"]);
+            answer.read_usage(&body);
             self.codec.read_body(&mut answer, &body);
         }
         answer
@@ -107,14 +168,9 @@ impl Format {
         let Some(event) = json::parse_lenient(&data) else { return false };
         answer.failed |= !event["error"].is_null() || event["type"] == "error";
         for parent in [&event, &event["message"], &event["response"]] {
-            answer.read_usage(&parent["usage"]);
+            answer.read_usage(parent);
         }
         self.codec.read_event(answer, &event);
         self.codec.is_usage_event(&event) && !answer.failed
     }
-}
-
-/// `name` without the date that versions it: `bash_20250124` gives `bash`.
-pub fn without_date(name: &str) -> &str {
-    name.trim_end_matches(|character| matches!(character, '0'..='9' | '-' | '_'))
 }

@@ -1,16 +1,7 @@
 use drydock_core::{ModelConfig, Price};
 
-use crate::{Gateway, api_formats, check_api_format};
-
-/// The checked configuration for `-m MODEL`, given as `MODEL` or as `MODEL BASE_URL`, and for more
-/// `lines` of a `[model]` table.
-fn resolve(model: &str, lines: &str) -> anyhow::Result<ModelConfig> {
-    let mut words = model.split(' ');
-    let named = ModelConfig::named(words.next().unwrap(), words.next().map(Into::into))?;
-    let config: ModelConfig = toml::from_str(&(toml::to_string(&named)? + lines))?;
-    config.validate()?;
-    Ok(config)
-}
+use super::support::resolve;
+use crate::{Gateway, api_formats};
 
 const PRICE: &str = "input_usd_per_mtok = 3\ncached_usd_per_mtok = 0.3\noutput_usd_per_mtok = 15\n";
 
@@ -35,12 +26,19 @@ fn invalid_settings_are_refused_without_repeating_a_secret() {
     for (model, lines, expected) in [
         ("gpt", "", "no known provider"),
         ("openai/", "", "not empty"),
-        ("openai/gpt", "cost_limit_usd = 1", "needs a price"),
-        ("openai/gpt", "job_cost_limit_usd = 1", "needs a price"),
+        ("openai/unheard-of", "cost_limit_usd = 1", "needs a price"),
+        ("gpt-5.4 http://127.0.0.1:1", "job_cost_limit_usd = 1", "needs a price"),
         ("openai/gpt", &PRICE.replace("0.3", "nan"), "zero or more"),
         ("openai/gpt", &format!("{PRICE}cost_limit_usd = inf"), "more than zero"),
         ("openai/gpt", "call_limit = 0", "at least 1"),
         ("openai/gpt", "api_key_name = 'sk-hunter2'", "not the key itself"),
+        ("openai/gpt", "headers = {Authorization = 'Bearer hunter2hunter2'}", "may hold no secret"),
+        ("openai/gpt", "headers = {X-Api-Key = 'hunter2hunter2'}", "may hold no secret"),
+        ("openai/gpt", "headers = {X-A = '${sk-hunter2}'}", "one variable"),
+        ("openai/gpt", "headers = {'X A' = 'b'}", "one word"),
+        ("openai/gpt", "headers = {Host = 'b'}", "sets the header host itself"),
+        ("openai/gpt", "fields = {stream = true}", "cannot be fixed"),
+        ("openai/gpt", "effort = 'great'", "unknown variant"),
         ("m localhost:8080", "", "HTTP address"),
         ("m http://me:hunter2@127.0.0.1", "", "no login"),
         ("m http://127.0.0.1?key=hunter2", "", "no query"),
@@ -53,7 +51,7 @@ fn invalid_settings_are_refused_without_repeating_a_secret() {
 
 #[test]
 fn an_api_format_must_be_one_of_those_listed() {
-    let check = |name| check_api_format(&resolve("openai/gpt", &format!("api_format = '{name}'"))?);
+    let check = |name| resolve("openai/gpt", &format!("api_format = '{name}'"));
     for (name, _) in api_formats() {
         check(name).unwrap();
     }
@@ -71,7 +69,7 @@ fn a_missing_broken_or_misplaced_key_is_refused() {
         (Some("hunter2\nmore"), "line break"),
         (Some("hunter2222\n"), "may not hold the key"),
     ] {
-        let error = Gateway::new(config.clone(), key.map(Into::into), 0.0).err().unwrap();
+        let error = Gateway::new(config.clone(), &|_| key.map(Into::into), 0.0).err().unwrap();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
@@ -93,5 +91,39 @@ fn variables_tell_the_agent_the_model_and_its_limits() {
         ("LLM_CALL_LIMIT", "9"),
     ] {
         assert_eq!(variables[name], value);
+    }
+}
+
+#[test]
+fn variables_name_the_provider_and_its_formats_best_first() {
+    let (chat, both) = ("openai_chat_completions", "openai_responses,openai_chat_completions");
+    for (model, lines, provider, format, formats, price) in [
+        ("openai/gpt-5.4", "", Some("openai"), chat, both, Some("2.5,0.25,15")),
+        ("gpt-5.4 https://api.openai.com/v1", "", Some("openai"), chat, both, Some("2.5,0.25,15")),
+        ("openai/new", "api_format = 'openai_chat_completions'", Some("openai"), chat, chat, None),
+        (
+            "gemini/new",
+            "",
+            Some("gemini"),
+            chat,
+            "google_generate_content,openai_chat_completions",
+            None,
+        ),
+        ("gpt-5.4 http://127.0.0.1:1/v1", "", None, chat, chat, None),
+    ] {
+        let gateway =
+            Gateway::replaying(resolve(model, &format!("effort = 'xhigh'\n{lines}")).unwrap());
+        let session = gateway.open("".into(), Some("absent".into()), Default::default()).unwrap();
+        let variables = session.variables(81);
+        let names =
+            ["LLM_PROVIDER", "LLM_API_FORMAT", "LLM_API_FORMATS", "LLM_PRICE", "LLM_EFFORT"];
+        let values = names.map(|name| variables.get(name).map(String::as_str));
+        assert_eq!(
+            values,
+            [provider, Some(format), Some(formats), price, Some("xhigh")],
+            "{model}"
+        );
+        let moves_litellm = variables.contains_key("LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES");
+        assert_eq!(moves_litellm, formats == both);
     }
 }

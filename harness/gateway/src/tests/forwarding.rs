@@ -94,7 +94,7 @@ async fn the_gateways_own_replies_are_in_the_format_of_the_request() {
     let (status, body) = agent.call(MESSAGES, "nonsense").await;
     assert_eq!((status, &parse(&body)["type"]), (400, &json!("error")));
     assert_eq!(agent.call(CHAT, " ".repeat((16 << 20) + 1)).await.0, 413);
-    assert!(provider.received().is_empty());
+    assert!(provider.received().iter().all(|it| it.head.starts_with("GET /v1/models ")));
 }
 
 #[tokio::test]
@@ -102,7 +102,8 @@ async fn each_format_gets_its_own_path_and_key_headers() {
     for (provider_line, format, path, has_bearer, has_key_header) in [
         ("", CHAT, "/api/chat/completions", true, false),
         ("", RESPONSES, "/api/responses", true, false),
-        ("", MESSAGES, "/api/v1/messages", true, true),
+        ("", MESSAGES, "/api/v1/messages", false, true),
+        ("provider = 'openrouter'", MESSAGES, "/api/v1/messages", true, false),
         ("provider = 'anthropic'", CHAT, "/api/chat/completions", true, false),
         ("provider = 'anthropic'", MESSAGES, "/api/v1/messages", false, true),
     ] {
@@ -113,7 +114,7 @@ async fn each_format_gets_its_own_path_and_key_headers() {
         assert!(head.starts_with(&format!("POST {path} ")), "{head}");
         assert_eq!(head.contains(&format!("authorization: Bearer {KEY}")), has_bearer, "{head}");
         assert_eq!(head.contains(&format!("x-api-key: {KEY}")), has_key_header, "{head}");
-        assert_eq!(head.contains("anthropic-version: 2023-06-01"), has_key_header, "{head}");
+        assert_eq!(head.contains("anthropic-version: 2023-06-01"), format == MESSAGES, "{head}");
     }
 }
 
@@ -123,6 +124,75 @@ async fn an_unknown_path_is_answered_with_the_known_ones() {
     let body = agent.post("/v1/embeddings", "{}").send().await.unwrap().text().await.unwrap();
     assert_eq!(
         parse(&body)["error"]["message"],
-        "drydock: only POST /v1/chat/completions, /v1/responses and /v1/messages are forwarded"
+        "drydock: POST /v1/embeddings is not forwarded: it changes the price, or uses another model. \
+         The model answers POST /v1/chat/completions, /v1/responses, /v1/messages and \
+         /v1beta/models/{model}:generateContent"
     );
+}
+
+#[tokio::test]
+async fn a_server_that_takes_only_a_bearer_token_gets_one_and_never_two_headers() {
+    let provider = Provider::start(|received| match received.head.contains("Bearer") {
+        true => reply(200, SAMPLES[2].1),
+        false => error(401, "Unauthorized"),
+    })
+    .await;
+    let agent = provider.agent("").await;
+    for _ in 0..2 {
+        assert_eq!(agent.call(MESSAGES, "{}").await.0, 200);
+    }
+    let headers = |it: &Received| (it.head.contains("x-api-key"), it.head.contains("Bearer"));
+    let sent = Vec::from_iter(provider.received().iter().map(headers));
+    assert_eq!(sent, [(true, false), (false, true), (false, true)]);
+    assert_eq!(agent.stop().await.call_failures, Default::default());
+}
+
+#[tokio::test]
+async fn a_wait_keeps_its_fraction_of_a_second() {
+    for (header, seconds, milliseconds) in [
+        ("retry-after: 0.25\r\n", "1", "250"),
+        ("retry-after: 9\r\nretry-after-ms: 1500\r\n", "2", "1500"),
+        ("retry-after: 3\r\nretry-after-ms: -1\r\n", "3", "3000"),
+    ] {
+        let provider = Provider::start(move |received| match received.is_control() {
+            true => reply(200, CHAT_BODY),
+            false => reply_with(400, header, "{}"),
+        })
+        .await;
+        let response =
+            provider.agent("").await.post("/v1/chat/completions", "{}").send().await.unwrap();
+        assert_eq!(response.headers()["retry-after"], seconds);
+        assert_eq!(response.headers()["retry-after-ms"], milliseconds);
+    }
+}
+
+#[tokio::test]
+async fn the_server_gets_the_whole_name_and_a_refusal_mentions_the_prefix() {
+    let provider = Provider::start(|_| error(404, "The model does not exist.")).await;
+    let agent = provider.hosted_agent(&format!("openai/qwen {}", provider.url), "").await;
+    agent.chat("hi").await;
+    assert_eq!(parse(&provider.received()[0].body)["model"], "openai/qwen");
+    let message = agent.stop().await.failure.unwrap().message;
+    assert!(message.ends_with("would drop `openai/`, so try -m qwen"), "{message}");
+}
+
+#[tokio::test]
+async fn a_model_that_takes_tools_only_in_responses_stops_the_job_only_for_an_agent_told_to_chat() {
+    let provider = Provider::start(|received| {
+        let is_chat = received.target().ends_with("/completions");
+        match is_chat && received.body.contains("tools") || received.body.contains("bad") {
+            true => error(400, "not supported"),
+            false => reply(200, CHAT_BODY),
+        }
+    })
+    .await;
+    for (format, lines, stops) in
+        [(CHAT, "", true), (RESPONSES, "", false), (CHAT, "api_format = 'openai_responses'", false)]
+    {
+        let agent = provider.hosted_agent("openai/new", lines).await;
+        agent.call(format, json!({"user": "bad", "tools": [format.codec.sample_tool()]})).await;
+        let failure = agent.stop().await.failure;
+        assert_eq!(failure.is_some(), stops, "{failure:?}");
+        assert!(failure.is_none_or(|it| it.message.contains("--api-format openai_responses")));
+    }
 }

@@ -58,7 +58,7 @@ async fn calls_run_side_by_side_while_there_is_room() {
 async fn trials_share_the_jobs_limit_with_what_was_spent_before() {
     let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
     let config = provider.config(&format!("{PRICE}job_cost_limit_usd = 1.1"));
-    let gateway = Gateway::new(config, Some(KEY.into()), 1.0).unwrap();
+    let gateway = Gateway::new(config, &|_| Some(KEY.into()), 1.0).unwrap();
     let agents = join_all((0..3).map(|_| Agent::start(&gateway, None))).await;
     let counts = join_all(agents.iter().map(|agent| answered(agent, 31))).await;
     assert_eq!(counts.iter().sum::<usize>(), 4);

@@ -96,7 +96,7 @@ fn input_includes_the_cached_tokens_however_usage_is_reported() {
         let used = CHAT.read_body(&json!({"usage": usage}).to_string()).usage(0);
         let expected = Usage { input_tokens: 100, cached_tokens: 60, output_tokens: 5, ..USED };
         assert_eq!(used, expected);
-        assert_eq!(used.priced("2,1,4".parse().ok()).cost_usd, Some(160e-6));
+        assert_eq!(used.priced("2,1,4".parse().unwrap()).cost_usd, Some(160e-6));
     }
 }
 

@@ -1,13 +1,9 @@
 use serde_json::json;
 
 use super::support::*;
-use crate::{Gateway, read_exchanges};
+use crate::read_exchanges;
 use drydock_core::Cause;
 use drydock_core::transcript::{Handling, Prompt};
-
-async fn replay_of(provider: &Provider, recorded: &Agent) -> Agent {
-    Agent::start(&Gateway::replaying(provider.config("")), Some(recorded.record_path())).await
-}
 
 #[tokio::test]
 async fn interleaved_conversations_are_recorded_once_and_replay_in_any_order() {
@@ -153,4 +149,26 @@ async fn a_full_record_is_flagged_and_its_end_is_not_the_agent_s_fault() {
         again.chat(&prompt(turn)).await;
     }
     assert_eq!(cause(&again.stop().await), Some(Cause::Unclassified));
+}
+
+#[tokio::test]
+async fn labels_that_differ_between_runs_do_not_spoil_a_replay() {
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
+    let request = |run: &str, temperature: f64| {
+        let times = json!({"turn_id": run});
+        let message = json!({"role": "user", "content": "hi", "id": run, "internal_chat_message_metadata_passthrough": times});
+        json!({
+            "input": [message], "temperature": temperature, "prompt_cache_key": run, "user": run,
+            "session_id": run, "safety_identifier": run, "metadata": {"run": run}, "client_metadata": times,
+        })
+    };
+    let agent = provider.agent("").await;
+    assert_eq!(agent.forwarded(&provider, RESPONSES, request("a", 0.5)).await["user"], "a");
+    agent.session.close().await;
+    assert_eq!(replay_of(&provider, &agent).await.call(RESPONSES, request("b", 0.7)).await.0, 409);
+
+    // A record may lack a field that was turned off, as the gateway once dropped those.
+    let mut later = request("b", 0.5);
+    later["skip_special_tokens"] = false.into();
+    assert_eq!(replay_of(&provider, &agent).await.call(RESPONSES, later).await.0, 200);
 }

@@ -156,7 +156,8 @@ async fn an_agent_whose_own_timeout_ends_a_long_wait_is_run_again_but_not_one_th
         .await;
         let config = provider.config("");
         let agent =
-            Agent::start(&crate::Gateway::new(config, Some(KEY.into()), 0.0).unwrap(), None).await;
+            Agent::start(&crate::Gateway::new(config, &|_| Some(KEY.into()), 0.0).unwrap(), None)
+                .await;
         let request = agent.post("/v1/chat/completions", json!({})).timeout(own_timeout / 10 * 9);
         assert!(request.send().await.is_err());
         assert_eq!(cause(&agent.stop().await), expected, "{own_timeout:?}");

@@ -11,8 +11,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use crate::format::{FORMATS, Format};
-use crate::{Gateway, GatewaySession, Metered};
+use crate::format::Format;
+pub(crate) use crate::format::{CHAT, GEMINI, MESSAGES, RESPONSES};
+use crate::{Gateway, GatewaySession, Metered, check_model};
 use drydock_core::transcript::MODEL_CALLS_FILE;
 use drydock_core::{Cause, ModelConfig, Usage};
 
@@ -20,10 +21,6 @@ pub const KEY: &str = "sk-real/key+0123456789";
 
 /// How long the gateway retries a call.
 pub const RETRY_TIMEOUT: Duration = Duration::from_millis(500);
-
-pub const CHAT: &Format = FORMATS[0];
-pub const RESPONSES: &Format = FORMATS[1];
-pub const MESSAGES: &Format = FORMATS[2];
 
 /// The same answer from a llama.cpp server in each format, whole and streamed.
 pub const SAMPLES: [(&Format, &str, &str); 3] = [
@@ -33,10 +30,18 @@ pub const SAMPLES: [(&Format, &str, &str); 3] = [
 ];
 pub const CHAT_BODY: &str = include_str!("samples/chat.json");
 pub const CHAT_STREAM: &str = include_str!("samples/chat.sse");
+pub const GEMINI_BODY: &str = include_str!("samples/gemini.json");
+pub const GEMINI_STREAM: &str = include_str!("samples/gemini.sse");
 
 /// What each of the samples used.
-pub const USED: Usage =
-    Usage { calls: 1, input_tokens: 193, cached_tokens: 192, output_tokens: 31, cost_usd: None };
+pub const USED: Usage = Usage {
+    calls: 1,
+    input_tokens: 193,
+    cached_tokens: 192,
+    output_tokens: 31,
+    cost_usd: None,
+    cost_source: None,
+};
 
 /// A step of a provider's reply. After the last one it hangs up.
 pub enum Step {
@@ -78,6 +83,11 @@ pub struct Received {
 impl Received {
     pub fn is_control(&self) -> bool {
         self.body.contains("a test of the connection")
+    }
+
+    /// The method and the path, such as `GET /v1/models`.
+    pub fn target(&self) -> &str {
+        self.head.split(" HTTP/").next().unwrap()
     }
 }
 
@@ -140,8 +150,18 @@ impl Provider {
     }
 
     pub fn gateway(&self, more: &str) -> Gateway {
-        Gateway::with_retry_timeout(self.config(more), Some(KEY.into()), 0.0, RETRY_TIMEOUT)
-            .unwrap()
+        self.standing_in_for(self.config(more))
+    }
+
+    /// A gateway for `config`, whose requests come here and not to the address in it.
+    pub fn standing_in_for(&self, config: ModelConfig) -> Gateway {
+        let base = self.url.parse::<reqwest::Url>().unwrap();
+        Gateway::at(base, config, &|_| Some(KEY.into()), 0.0, RETRY_TIMEOUT).unwrap()
+    }
+
+    /// An agent whose model is at a hosted provider, as `-m` names it, for which this stands in.
+    pub async fn hosted_agent(&self, model: &str, more: &str) -> Agent {
+        Agent::start(&self.standing_in_for(resolve(model, more).unwrap()), None).await
     }
 
     pub async fn agent(&self, more: &str) -> Agent {
@@ -197,6 +217,19 @@ impl Agent {
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
+    /// The JSON at `path`.
+    pub async fn get(&self, path: &str) -> Value {
+        let request = self.client.get(format!("{}{path}", self.url)).bearer_auth(&self.token);
+        parse(&request.send().await.unwrap().text().await.unwrap())
+    }
+
+    /// Makes a call that must be answered, and returns the body that `provider` got.
+    pub async fn forwarded(&self, provider: &Provider, format: &Format, body: Value) -> Value {
+        let (status, reply) = self.call(format, body).await;
+        assert_eq!(status, 200, "{reply}");
+        parse(&provider.received().pop().unwrap().body)
+    }
+
     pub async fn chat(&self, text: &str) -> (u16, String) {
         self.call(CHAT, json!({"messages": [user(text)]})).await
     }
@@ -223,6 +256,11 @@ impl Agent {
     }
 }
 
+/// An agent whose calls are answered from the record of `recorded`.
+pub async fn replay_of(provider: &Provider, recorded: &Agent) -> Agent {
+    Agent::start(&Gateway::replaying(provider.config("")), Some(recorded.record_path())).await
+}
+
 pub fn cause(metered: &Metered) -> Option<Cause> {
     metered.failure.as_ref().map(|failure| failure.cause)
 }
@@ -237,4 +275,14 @@ pub fn user(text: &str) -> Value {
 
 pub fn parse(body: &str) -> Value {
     serde_json::from_str(body).unwrap()
+}
+
+/// The checked configuration for `-m MODEL`, given as `MODEL` or as `MODEL BASE_URL`, and for more
+/// `lines` of a `[model]` table.
+pub fn resolve(model: &str, lines: &str) -> anyhow::Result<ModelConfig> {
+    let mut words = model.split(' ');
+    let named = ModelConfig::named(words.next().unwrap(), words.next().map(Into::into))?;
+    let config: ModelConfig = toml::from_str(&(toml::to_string(&named)? + lines))?;
+    check_model(&config)?;
+    Ok(config)
 }

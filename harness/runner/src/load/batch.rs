@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{JobResults, Plan, text};
-use drydock_gateway::check_api_format;
+use drydock_gateway::check_model;
 use drydock_inputs::challenge::{self, Challenge, Entrant};
 use drydock_inputs::dataset::TaskSelection;
 use drydock_inputs::task::Task;
@@ -23,7 +23,7 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let in_file = || file.display().to_string();
     let challenge = Challenge::load(file)?;
     let settings = challenge.settings();
-    settings.model.iter().try_for_each(check_api_format).with_context(in_file)?;
+    settings.model.iter().try_for_each(check_model).with_context(in_file)?;
 
     let earlier = existing.map(JobResults::load).transpose()?;
 

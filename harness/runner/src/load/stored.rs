@@ -25,7 +25,7 @@ pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
     let (tasks, variables) = load_planned(&plan, options)?;
     if let (Some(model), Some(limit)) = (&mut plan.settings.model, resume.job_cost_limit_usd) {
         model.job_cost_limit_usd = Some(limit);
-        model.validate()?;
+        drydock_gateway::check_model(model)?;
     }
     for (task, planned) in tasks.iter().zip(&plan.tasks) {
         ensure!(task.hash == planned.hash, "the task {} {HAS_CHANGED}", task.path.display());

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Error;
 use drydock_bridge::Finish;
 use drydock_core::{
-    AgentStop, Cause, FORMAT, Failure, Flag, Hashes, MEAN_KEY, PlannedTrial, RewardRule, Status,
-    TimeSpan, TrialRecord, Usage, list_rewards, text,
+    AgentStop, Cause, CostSource, FORMAT, Failure, Flag, Hashes, MEAN_KEY, PlannedTrial,
+    RewardRule, Status, TimeSpan, TrialRecord, Usage, list_rewards, text,
 };
 use drydock_gateway::{GatewaySession, Metered};
 use drydock_guest::{CpuShare, Findings, ResourceReading};
@@ -143,6 +143,7 @@ impl Recorder {
         usage.output_tokens += tokens(finish.output_tokens);
         if let Some(cost) = finish.cost_usd.filter(|cost| (0.0..1e9).contains(cost)) {
             *usage.cost_usd.get_or_insert(0.0) += cost;
+            usage.cost_source = Some(CostSource::Agent);
         }
         self.record.usage_is_self_reported = self.record.usage != Usage::default();
     }

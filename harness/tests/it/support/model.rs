@@ -33,8 +33,15 @@ impl Model {
         let model = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
         let requests = model.requests.clone();
         std::thread::spawn(move || {
-            for (number, stream) in listener.incoming().flatten().enumerate() {
+            let mut numbers = 0..;
+            for stream in listener.incoming().flatten() {
                 let request = read(&stream);
+                // The gateway may ask for the list of models, which is no part of a script.
+                if request.head.starts_with("GET ") {
+                    respond(&stream, (404, json!({})));
+                    continue;
+                }
+                let number = numbers.next().unwrap();
                 requests.lock().unwrap().push(request.clone());
                 serve(&request, number, stream);
             }
