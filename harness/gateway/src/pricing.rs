@@ -74,18 +74,14 @@ impl Pricing {
         Some((costs.sum::<Option<f64>>()?, CostSource::PriceTable))
     }
 
-    /// `usage`, which is a sum of calls or a recorded call, with its cost. That stays as it is,
-    /// unless the user gave a price or it has none.
-    pub(crate) fn complete(&self, usage: Usage) -> Usage {
-        match (self.given, usage.cost_usd) {
-            (Some(price), _) => usage.priced(price),
-            (None, None) if usage.calls == 0 => {
-                Usage { cost_usd: self.expects_costs().then_some(0.0), ..usage }
-            }
-            (None, None) => {
-                Usage { calls: usage.calls, ..self.charge(&Bill::of(usage), SystemTime::now()) }
-            }
-            (None, Some(_)) => usage,
-        }
+    /// `usage` at the user's price, if there is one. Otherwise it keeps the cost that it has.
+    pub(crate) fn at_given_price(&self, usage: Usage) -> Usage {
+        self.given.map_or(usage, |price| usage.priced(price))
+    }
+
+    /// A trial's total, given the sum of its calls. No calls cost nothing, if calls have a cost.
+    pub(crate) fn total(&self, sum: Usage) -> Usage {
+        let is_free = sum.calls == 0 && self.expects_costs();
+        self.at_given_price(Usage { cost_usd: sum.cost_usd.or(is_free.then_some(0.0)), ..sum })
     }
 }

@@ -56,7 +56,7 @@ impl Request {
         let Endpoint { format, path, purpose } = endpoint;
         let policy = Policy { config, camel_case: format.camel_case };
         let mut removed = Vec::new();
-        let (mut fields, request) = checked_fields(endpoint, body, policy, &mut removed)?;
+        let (mut fields, mut request) = checked_fields(endpoint, body, policy, &mut removed)?;
         let headers = checked_headers(format, headers, policy, &mut removed);
         removed.truncate(MAX_NOTES);
 
@@ -71,6 +71,9 @@ impl Request {
         }
         set_organizers_fields(&mut fields, endpoint, config)?;
 
+        for (name, value) in &config.fields {
+            request[name] = value.clone();
+        }
         let settings = format.settings_field.map_or(&request, |field| &request[field]);
         let length_fields = FORMATS.iter().flat_map(|format| format.length_fields);
         let length_limit = length_fields.filter_map(|name| settings[name].as_u64()).max();

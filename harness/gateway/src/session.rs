@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use drydock_core::awake::Stopwatch;
@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
+use crate::answer::Bill;
 use crate::billing::job_limit_reached;
 use crate::budget::{Budget, Reservation};
 use crate::call::{Call, CallContext, End, Report};
@@ -166,7 +167,7 @@ impl GatewaySession {
         let record_is_full = state.recorder.lock().await.is_full;
         let mut metered = state.meter().metered.clone();
         metered.call_failures.waited_seconds = state.context.clock.added().borrow().as_secs_f64();
-        Metered { usage: state.pricing.complete(metered.usage), record_is_full, ..metered }
+        Metered { usage: state.pricing.total(metered.usage), record_is_full, ..metered }
     }
 
     /// Call this as soon as the agent has stopped. It ends the calls that are still running. If the
@@ -301,9 +302,11 @@ impl State {
         };
         let cost = match &self.source {
             Source::Provider(provider) => provider.billing.worst_case(request),
-            Source::Replay(_) => {
-                self.pricing.complete(request.worst_case()).cost_usd.unwrap_or(f64::INFINITY)
-            }
+            Source::Replay(_) => self
+                .pricing
+                .charge(&Bill::of(request.worst_case()), SystemTime::now())
+                .cost_usd
+                .unwrap_or(f64::INFINITY),
         };
         let Some(call) = self.call_budget.reserve(1.0).await else {
             let limit = format!("call limit of {}", self.call_budget.limit());
@@ -363,7 +366,7 @@ impl State {
         let Report { mut reply, other_usage, errors, .. } = report;
         // However many attempts it took, it is one call.
         reply.usage += Usage { calls: 0, ..other_usage };
-        reply.usage = self.pricing.complete(reply.usage);
+        reply.usage = self.pricing.at_given_price(reply.usage);
         self.meter().metered.usage += reply.usage;
         self.call_budget.charge(reply.usage.calls as f64);
         self.trial_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));

@@ -71,7 +71,7 @@ fn prompts_in(message: &Value) -> Vec<Prompt> {
     };
     match (message, role) {
         (Value::String(text), _) => prompts.push(Prompt::User(text.clone())),
-        (_, "system" | "developer") => prompts.push(Prompt::System(text)),
+        (_, "system" | "developer") if !text.is_empty() => prompts.push(Prompt::System(text)),
         (_, "user") if !text.is_empty() => prompts.push(Prompt::User(text)),
         _ => {}
     }

@@ -27,6 +27,7 @@ async fn codex_is_turned_away_from_its_websocket_and_its_request_arrives_whole()
     assert_eq!(parse(&received.body), body);
     assert!(received.head.contains(&format!("{lite}: true")));
     assert_eq!(agent.stop().await.call_failures.refused, 0);
+    assert!(crate::read_exchanges(&agent.record_path()).unwrap()[0].prompts.is_empty());
 
     let hidden = json!({"tools": [{"type": "namespace", "tools": [{"type": "web_search"}]}]});
     assert_eq!(provider.agent("").await.call(RESPONSES, hidden).await.0, 400);

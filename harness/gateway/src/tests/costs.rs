@@ -6,7 +6,6 @@ use drydock_core::CostSource::{self, GivenPrice, Mixed, PriceTable};
 use drydock_core::{Cause, Spending, Usage};
 use futures_util::future::join_all;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -220,6 +219,24 @@ async fn limits_hold_with_no_price_given_under_concurrent_calls() {
 }
 
 #[tokio::test]
+async fn an_unknown_cost_stays_unknown_beside_a_failed_call_and_in_a_replay() {
+    let provider = Provider::start(|received| match received.body.contains("bad") {
+        true => error(400, "no"),
+        false => reply(200, CHAT_BODY),
+    })
+    .await;
+    let run = async |agent: &Agent| {
+        agent.chat("bad").await;
+        agent.chat("good").await;
+        agent.stop().await.usage
+    };
+    let agent = provider.hosted_agent("openrouter/unheard/of", "").await;
+    assert_eq!(run(&agent).await, USED);
+    let priced = crate::Gateway::replaying(resolve("openai/gpt-5.4", "").unwrap());
+    assert_eq!(run(&Agent::start(&priced, Some(agent.record_path())).await).await, USED);
+}
+
+#[tokio::test]
 async fn a_limit_that_cannot_hold_stops_the_job() {
     let provider = stating_provider().await;
     let agent = provider.hosted_agent("openrouter/unheard/of", "cost_limit_usd = 5").await;
@@ -231,11 +248,7 @@ async fn a_limit_that_cannot_hold_stops_the_job() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn counts_that_contradict_each_other_still_have_a_price(

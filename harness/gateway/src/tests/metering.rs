@@ -1,9 +1,8 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::support::{CHAT, MESSAGES, RESPONSES, SAMPLES, USED};
+use super::support::{CHAT, MESSAGES, RESPONSES, SAMPLES, USED, seeded};
 use crate::answer::{Answer, Progress};
 use crate::format::Format;
 use crate::sse::EventBuffer;
@@ -28,11 +27,7 @@ fn read(format: &Format, mut stream: &[u8], sizes: &[usize]) -> (Answer, String)
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn chunks_and_line_ends_change_nothing(

@@ -1,10 +1,9 @@
 use drydock_core::ModelConfig;
 use hyper::HeaderMap;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::support::CHAT;
+use super::support::{CHAT, seeded};
 use crate::policy::{self, Part, Verdict};
 use crate::request::Request;
 
@@ -146,11 +145,7 @@ fn each_rule_in_the_tables_takes_effect_and_a_refusal_gives_its_reason() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn an_address_is_found_at_any_depth_and_in_any_spelling(

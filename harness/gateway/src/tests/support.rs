@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -285,4 +286,9 @@ pub fn resolve(model: &str, lines: &str) -> anyhow::Result<ModelConfig> {
     let config: ModelConfig = toml::from_str(&(toml::to_string(&named)? + lines))?;
     check_model(&config)?;
     Ok(config)
+}
+
+/// Makes a property test try the same cases in every run.
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
