@@ -145,8 +145,9 @@ fn a_request_that_always_fails_earns_no_retry_and_no_time_and_is_shown_as_the_ca
     }
     let run =
         run_impatiently(&project, &Model::start(|_, _| said("OK")), r#"--ae MORE={"plugins":[1]}"#);
-    run.exits(0)
-        .says("its last model call failed: HTTP 400 from drydock: `plugins` is not forwarded");
+    run.exits(0).says(
+        "its last model call failed: HTTP 400 from drydock: the field `plugins` is not forwarded",
+    );
     assert!(project.read("results/job/t__1/model-calls.jsonl").contains(r#""ending":"refused""#));
 }
 
