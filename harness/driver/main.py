@@ -1,4 +1,4 @@
-"""Runs the Python agent in the working directory: `python3 -u main.py module:Class`."""
+"""Runs the Python agent in the working directory: `python3 -u main.py module:Class [STAGE]`."""
 
 import os
 import sys
@@ -15,4 +15,5 @@ sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != HERE
 if __name__ == "__main__":
     from _drydock.runner import main
 
-    main(sys.argv[1] if len(sys.argv) > 1 else "agent:Agent")
+    import_path = sys.argv[1] if len(sys.argv) > 1 else "agent:Agent"
+    main(import_path, sys.argv[2] if len(sys.argv) > 2 else "ordinary")

@@ -1,11 +1,12 @@
-//! `drydock agent new|check|pack`: from an empty folder to the ZIP that is handed in.
+//! `drydock agent list|new|check|pack`: the agents that have a name, and the way from an empty folder
+//! to the ZIP that is handed in.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::{Rules, text};
 use drydock_runner::inputs::submission::{
-    self, Image, Kind, LeftOut, LoadError, Submission, Template,
+    self, HARBOR_VERSION, Image, Kind, LeftOut, LoadError, StockAgent, Submission, Template,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -17,6 +18,12 @@ const MAX_LISTED: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub enum AgentCommand {
+    /// Show the agents that -a knows by name
+    List {
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Write a working agent to start from
     New {
         /// The folder to write it in
@@ -74,12 +81,43 @@ impl RulesOption {
 
 pub fn run(command: AgentCommand) -> Result<Exit> {
     match command {
+        AgentCommand::List { json } => Ok(list_agents(json)),
         AgentCommand::New { dir, rust } => new(&dir, rust),
         AgentCommand::Check { source, rules, json } => check(&source, &rules.read()?, json),
         AgentCommand::Pack { dir, output, target, rules } => {
             pack(&dir, output.as_deref(), target.as_deref(), &rules.read()?)
         }
     }
+}
+
+fn list_agents(json: bool) -> Exit {
+    let built_in = [
+        ("oracle", "runs the task's solution"),
+        ("nop", "does nothing"),
+        ("baseagent", "drydock's template agent"),
+    ];
+    if json {
+        let built_in = built_in.map(|(name, _)| name);
+        let stock = Vec::from_iter(StockAgent::all());
+        let list =
+            json!({ "format": 1, "built_in": built_in, "harbor": HARBOR_VERSION, "stock": stock });
+        print(format!("{list:#}"));
+        return Exit::DONE;
+    }
+    print("Built in:");
+    built_in.iter().for_each(|(name, what)| print(format!("  {name:16}  {what}")));
+    print(format!("Stock agents, run by the adapters of Harbor {HARBOR_VERSION}:"));
+    for StockAgent { name, tested, uses_gateway } in StockAgent::all() {
+        let status = match (tested, uses_gateway) {
+            (true, _) => "tested",
+            (_, true) => "not tested",
+            (_, false) => {
+                "not tested; calls its own service, so it needs a network and its own key"
+            }
+        };
+        print(format!("  {name:16}  {status}"));
+    }
+    Exit::DONE
 }
 
 fn new(dir: &Path, rust: bool) -> Result<Exit> {

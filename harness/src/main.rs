@@ -70,7 +70,7 @@ enum Command {
     /// Start, inspect, check or enter a task
     #[command(subcommand, after_help = task::EXAMPLES)]
     Task(task::TaskCommand),
-    /// Start, check or pack an agent
+    /// List agents, or start, check or pack your own
     #[command(subcommand)]
     Agent(agent::AgentCommand),
     /// Check the container engine and all else that drydock needs; with -m, check a model

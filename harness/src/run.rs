@@ -17,6 +17,7 @@ pub const EXAMPLES: &str = "Examples:
   drydock run tasks/hello-world -a ./my-agent         a folder, a ZIP or a git URL
   drydock run -d terminal-bench@2.0 -a oracle -l 5    a dataset in Harbor's registry
   drydock run tasks -a baseagent -m openai/MODEL -k 3
+  drydock run tasks -a claude-code -m anthropic/MODEL  a stock agent
   drydock run tasks -a ./my-agent --min-score 0.8     a gate for CI";
 
 #[derive(clap::Args)]
@@ -75,7 +76,7 @@ struct OverrideFlags {
 
 #[derive(clap::Args)]
 struct AgentFlags {
-    /// oracle, nop, baseagent, a folder, a ZIP, a git URL, or module:Class
+    /// A name from `drydock agent list`, such as oracle, baseagent or claude-code; or a folder, a ZIP, a git URL, or module:Class
     #[arg(short, long)]
     agent: String,
     /// A variable for the agent (may be repeated)

@@ -51,6 +51,8 @@ pub enum Cause {
     Download,
     /// The download cache lacks something that the tests need, and cannot get it now.
     NotRecorded,
+    /// An agent could not be installed, or a stock agent stopped before it had reached its model.
+    AgentSetup,
     /// drydock was suspended, and the try then went wrong.
     Suspended,
     /// The machine gave the try much less CPU time or memory than it was due.
@@ -116,6 +118,7 @@ impl Cause {
             Self::Download        => (Infrastructure, InfraError,  Remedy::Retry),
             Self::NotRecorded     => (Infrastructure, InfraError,  Remedy::None),
             Self::Engine          => (Infrastructure, InfraError,  Remedy::Retry),
+            Self::AgentSetup      => (Infrastructure, InfraError,  Remedy::Retry),
             Self::Suspended       => (Infrastructure, InfraError,  Remedy::Retry),
             Self::Starved         => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
             Self::ProviderDown    => (Infrastructure, InfraError,  Remedy::RetryThenStopJob),

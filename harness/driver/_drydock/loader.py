@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from . import harbor_agents, models
 from .bridge import Json
 
-HARBOR_BASE = "harbor.agents.base"
 STAND_IN = str(Path(__file__).parent.parent / "standin")
 
 
@@ -37,11 +37,17 @@ async def construct(agent_class: Any, handshake: Json) -> Any:
 
     This is async so that the constructor runs inside the event loop that the agent will use.
     """
+    env = handshake["env"]
     arguments: Json = {
         "logs_dir": Path(handshake["logs_dir"]),
         "model_name": handshake["model"],
-        "extra_env": dict(handshake["env"]),
+        "extra_env": dict(env),
     }
+    if handshake["model"] and harbor_agents.is_adapter(agent_class):
+        arguments.update(harbor_agents.model_arguments(agent_class, handshake["model"], env))
+        arguments["extra_env"] = harbor_agents.variables(env)
+    elif handshake["model"] and models.has_litellm():
+        arguments["model_name"] = models.litellm_name(handshake["model"], env)
     if handshake["mcp_servers"]:
         config = importlib.import_module("harbor.models.task.config").MCPServerConfig
         arguments["mcp_servers"] = [config(**server) for server in handshake["mcp_servers"]]
@@ -59,17 +65,6 @@ async def construct(agent_class: Any, handshake: Json) -> Any:
     if not callable(getattr(agent, "run", None)):
         name = type(agent).__name__
         raise TypeError(f"{name} has no method run(instruction, environment, context)")
-    if is_harbor_agent(agent):
+    if harbor_agents.is_agent(agent):
         agent.session_id = f"{handshake['session_id']}__agent"
     return agent
-
-
-def is_harbor_agent(agent: object) -> bool:
-    """Whether `agent` is a `BaseAgent`, from Harbor or the stand-in. Imports neither."""
-    return isinstance(agent, getattr(sys.modules.get(HARBOR_BASE), "BaseAgent", ()))
-
-
-def has_log_parser(agent: object) -> bool:
-    """Whether `agent` has a `populate_context_post_run` other than the base class's empty one."""
-    method = getattr(agent, "populate_context_post_run", None)
-    return callable(method) and getattr(method, "__module__", None) != HARBOR_BASE

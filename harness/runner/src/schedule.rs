@@ -208,7 +208,7 @@ impl Scheduler {
     async fn wait_in_queue<'a>(&'a self, planned: &'a PlannedTrial) -> Queued<'a> {
         let job = &self.job;
         let agent = job.agent(planned);
-        let images = match TrialImages::get(&self.images, &job.tasks[planned.task], agent).await {
+        let images = match TrialImages::of_trial(&self.images, job, planned).await {
             Ok(images) => images,
             Err(error) => return Queued::Skipped(record_without_images(job, planned, &error)),
         };

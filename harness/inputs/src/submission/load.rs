@@ -11,6 +11,7 @@ use super::kind::Kind;
 use super::left_out::LeftOut;
 use super::python::{self, Class};
 use super::refusal::{LoadError, refuse};
+use super::runtime::Runtime;
 use super::scratch::Scratch;
 use super::snapshot::Snapshot;
 use super::{archive, folder, program};
@@ -26,6 +27,8 @@ pub struct Submission {
     pub hash: String,
     /// How it is started.
     pub kind: Kind,
+    /// What it runs on, if it is in Python.
+    pub runtime: Runtime,
     snapshot: Snapshot,
 }
 
@@ -70,13 +73,17 @@ impl Submission {
     ) -> Result<Self, LoadError> {
         let EntryPoint { rules, class } = *entry_point;
         let (name, snapshot) = take_snapshot(source, entry_point, origin)?;
-        let kind = if class.is_none() && snapshot.has(program::MANIFEST) {
-            program::inspect(&snapshot, rules)?
+        let (kind, runtime) = if class.is_none() && snapshot.has(program::MANIFEST) {
+            (program::inspect(&snapshot, rules)?, Runtime::default())
         } else {
             python::inspect(&snapshot, class)?
         };
         let hash = digest::of_tree(snapshot.root())?;
-        Ok(Self { name: text::printable(&name), hash, kind, snapshot })
+        Ok(Self { name: text::printable(&name), hash, kind, runtime, snapshot })
+    }
+
+    pub(super) fn renamed(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
     }
 
     /// The snapshot of its files, which lasts as long as this value.

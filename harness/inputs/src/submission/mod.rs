@@ -6,7 +6,9 @@
 //!    loses its `tasks_and_jobs`, and what `gitignore` matches.
 //! 2. `entry_point` finds `agent.py` or `agent.toml`, which decides the limits that apply.
 //! 3. `snapshot` checks the list against the limits, and copies the files to a private folder.
-//! 4. `python` and `requirements`, or `program` and `dockerfile`, check how the agent starts.
+//! 4. `python`, `requirements` and `runtime`, or `program` and `dockerfile`, check how the agent starts.
+//!
+//! [`Installed`] writes such files for an agent that has no folder.
 //!
 //! The first rule that the submission breaks becomes a [`Refusal`].
 
@@ -16,7 +18,9 @@ mod dockerfile;
 mod entry_point;
 mod folder;
 mod gitignore;
+mod harbor;
 mod ignored;
+mod installed;
 mod kind;
 mod left_out;
 mod load;
@@ -25,6 +29,7 @@ mod program;
 mod python;
 mod refusal;
 mod requirements;
+mod runtime;
 mod scratch;
 mod snapshot;
 mod tasks_and_jobs;
@@ -33,12 +38,15 @@ mod template;
 mod tests;
 mod wheels;
 
+pub use harbor::{HARBOR_VERSION, StockAgent};
 pub(crate) use ignored::by_name as is_ignored_name;
+pub use installed::Installed;
 pub use kind::{Image, Kind};
 pub use left_out::{LeftOut, Reason};
 pub use load::Submission;
 pub use pack::{Packed, pack};
 pub use refusal::{Code, LoadError, Refusal};
+pub use runtime::Runtime;
 pub use scratch::Scratch;
 pub use template::Template;
-pub use wheels::{WheelError, WheelTarget, fetch_wheels};
+pub use wheels::{WheelError, WheelTarget, fetch_tokenizers, fetch_wheels};

@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use super::kind::Kind;
 use super::refusal::{LoadError, refuse};
 use super::requirements;
+use super::runtime::Runtime;
 use super::snapshot::Snapshot;
 
 /// A class to start, written `module:Class`.
@@ -34,7 +35,7 @@ pub fn entry_files(class: Option<Class>) -> Vec<String> {
 }
 
 /// Checks the class and the requirements of a snapshot that has one of the [`entry_files`].
-pub fn inspect(snapshot: &Snapshot, class: Option<Class>) -> Result<Kind, LoadError> {
+pub fn inspect(snapshot: &Snapshot, class: Option<Class>) -> Result<(Kind, Runtime), LoadError> {
     // Python prefers a package to a module of the same name.
     let file = entry_files(class).into_iter().rfind(|file| snapshot.has(file));
     let file = file.context("the agent's module went missing while it was copied")?;
@@ -43,17 +44,21 @@ pub fn inspect(snapshot: &Snapshot, class: Option<Class>) -> Result<Kind, LoadEr
     if source.contains(&0) {
         refuse!(InvalidEntrypoint, "{file} is not text; save it as UTF-8");
     }
+    let source = String::from_utf8_lossy(&source);
+    let code = code_only(source.trim_start_matches('\u{feff}'));
     // If the source has a syntax error, skip this check. Python's own error is more useful.
-    if let Some(code) = code_only(&String::from_utf8_lossy(&source))
-        && !may_define(&code, name)
+    if let Some(code) = &code
+        && !may_define(code, name)
     {
-        let mut classes = words(&code).zip(words(&code).skip(1)).filter(|pair| pair.0 == "class");
+        let mut classes = words(code).zip(words(code).skip(1)).filter(|pair| pair.0 == "class");
         let near = classes.find(|pair| pair.1.to_lowercase().contains(&name.to_lowercase()));
         let hint = near.map(|(_, near)| format!("; add the line `{name} = {near}`"));
         refuse!(MissingAgentClass, "{file} has no class {name}{}", hint.unwrap_or_default());
     }
     let requirements = requirements::read(snapshot)?;
-    Ok(Kind::Python { class: format!("{module}:{name}"), requirements })
+    let runtime =
+        Runtime::of(snapshot, code.as_deref().unwrap_or(&source), requirements.as_deref())?;
+    Ok((Kind::Python { class: format!("{module}:{name}"), requirements }, runtime))
 }
 
 /// Whether running `code` might define `name`. When in doubt, the answer is yes.

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::clock::AgentClock;
 use super::command_log::CommandLog;
-use super::turn::{Stopped, Turn};
+use super::turn::{Stage, Stopped, Turn};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
 /// An error may quote a huge path, and the limit on buffered replies does not count errors.
@@ -78,7 +78,7 @@ impl<'a> Bridge<'a> {
         let mut env = turn.agent.env.expose().clone();
         if let Some(gateway) = turn.gateway.clone() {
             env.extend(gateway.variables(port));
-            if turn.settings.gateway_in_task {
+            if turn.settings.gateway_in_task || turn.stage == Stage::Installed {
                 turn.sandbox.listen(port, move |stream| gateway.clone().serve(stream)).await?;
             }
         }
@@ -143,7 +143,7 @@ impl<'a> Bridge<'a> {
     /// Completes when the agent's time is up, or it has had time to exit after finishing.
     async fn wait_for_deadline(&self) -> Stopped {
         let limit = self.turn.timeout;
-        let setup_limit = limit.clamp(Duration::from_secs(30), Duration::from_secs(360));
+        let setup_limit = self.turn.setup_timeout();
         let setup = AgentClock::start(setup_limit, self.turn.gateway.as_ref());
         let mut state = self.state.subscribe();
         loop {

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::secret::{self, Secret};
-use drydock_core::{AgentSpec, Entry, Rules, VERSION, Variables, digest, text};
+use drydock_core::{AgentSpec, AgentStop, Entry, Rules, VERSION, Variables, digest, text};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::git;
-use drydock_inputs::submission::{self, Submission};
+use drydock_inputs::submission::{self, Installed, StockAgent, Submission};
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::{Options, options_without_secrets, without_secrets};
@@ -19,7 +19,8 @@ use tokio::sync::OnceCell;
 use super::attack::Attacker;
 use super::kept::BASEAGENT_CONFIG;
 use super::load_probe::LoadProbe;
-use super::own_secrets;
+use super::turn::Stage;
+use super::{installation, option_files, own_secrets};
 
 pub const BUILT_IN: [&str; 3] = ["oracle", "nop", "baseagent"];
 /// The Python program that loads a submission's `Agent` class and connects it to the bridge.
@@ -31,6 +32,8 @@ pub struct Agent {
     /// It was submitted to a challenge. Nobody trusts it, so not even its build gets a network.
     pub is_entrant: bool,
     pub load_probe: LoadProbe,
+    pub(super) origin: Origin,
+    pub(super) installations: installation::Findings,
     /// Its variables, with their secrets filled in.
     pub(super) env: Secret<Variables>,
     /// Its options, likewise.
@@ -56,6 +59,17 @@ pub enum Kind {
     Attack(Attacker),
     Baseagent(Box<baseagent::Config>),
     Submitted(Box<Submission>),
+}
+
+/// Whose code an agent is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The user's or a participant's, or drydock's.
+    Own,
+    /// An installed package's.
+    Package,
+    /// Harbor's.
+    Stock,
 }
 
 /// Whether an agent can run, and in what.
@@ -90,16 +104,23 @@ impl Agent {
             ..spec.clone()
         };
         let env = variables.fill(&spec.env)?;
-        let options = variables.fill_options(&spec.options)?;
+        let mut options = variables.fill_options(&spec.options)?;
         let source = spec.source.as_str();
         let mut config_text = None;
-        let kind = match source {
-            "oracle" => Kind::Oracle,
-            "nop" => Kind::Nop,
-            "baseagent" => {
+        let installed = Installed::parse(source);
+        let kind = match (source, installed) {
+            ("oracle", _) => Kind::Oracle,
+            ("nop", _) => Kind::Nop,
+            ("baseagent", _) => {
                 let (config, text) = baseagent_config(&spec, copy)?;
                 config_text = text;
                 Kind::Baseagent(Box::new(config))
+            }
+            (_, Some(installed)) => {
+                let submission = installed_submission(installed, &spec, copy)?;
+                options =
+                    Secret::new(option_files::point_at_copies(options.expose(), submission.root()));
+                Kind::Submitted(Box::new(submission))
             }
             _ => Kind::Submitted(Box::new(own_submission(&spec, copy)?)),
         };
@@ -121,6 +142,11 @@ impl Agent {
         Ok(Self {
             env,
             options,
+            origin: match installed {
+                None => Origin::Own,
+                Some(installed) if installed.is_stock() => Origin::Stock,
+                Some(_) => Origin::Package,
+            },
             config_text: config_text.map(Secret::new),
             host_folder: (is_folder && copy.is_none()).then(|| folder.to_owned()),
             ..Self::new(Entry { name, hash, agent: stored, tasks: None }, kind, false)
@@ -158,6 +184,8 @@ impl Agent {
             config_text: None,
             host_folder: None,
             load_probe: Default::default(),
+            origin: Origin::Own,
+            installations: Default::default(),
             image: OnceCell::new(),
         }
     }
@@ -176,9 +204,37 @@ impl Agent {
                 has_model,
                 "baseagent needs a model: add -m PROVIDER/MODEL, or -m MODEL --base-url URL"
             ),
+            Kind::Submitted(_) if self.origin == Origin::Stock => self.check_stock(has_model)?,
             Kind::Nop | Kind::Attack(_) | Kind::Submitted(_) => {}
         }
         Ok(())
+    }
+
+    fn check_stock(&self, has_model: bool) -> Result<()> {
+        let name = &self.entry.name;
+        if StockAgent::named(name).is_some_and(|agent| !agent.uses_gateway) {
+            ensure!(
+                !has_model,
+                "{name} calls a service of its own and cannot use the gateway, so it takes no -m; give \
+                 it --ak model_name=MODEL, its key with --ae, and its hosts with --allow-host"
+            );
+        } else {
+            ensure!(
+                has_model || self.entry.agent.options.contains_key("model_name"),
+                "{name} needs a model: add -m PROVIDER/MODEL, or -m MODEL --base-url URL"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether a turn that ended so says nothing about the agent. The user wrote neither a stock
+    /// agent nor a package's, so one that never got going was not set up rightly.
+    pub fn never_got_going(&self, stop: AgentStop, has_begun: bool, lacks_answers: bool) -> bool {
+        match self.origin {
+            Origin::Own => false,
+            Origin::Package => stop == AgentStop::LoadFailed,
+            Origin::Stock => !has_begun || lacks_answers,
+        }
     }
 
     /// `nop` or `oracle`, for a run that records a task's downloads.
@@ -209,11 +265,32 @@ fn own_submission(spec: &AgentSpec, copy: Option<&Path>) -> Result<Submission> {
     let source = &*copy.map_or(spec.source.as_str().into(), Path::to_string_lossy);
     if !Path::new(source).exists() && !git::is_url(source) {
         let names = BUILT_IN.join(", ");
-        let hint = text::closest(source, BUILT_IN).map(|name| format!("; did you mean `{name}`?"));
-        let hint = hint.unwrap_or_default();
-        bail!("the agent {source:?} is not a folder, a ZIP, a git URL or one of {names}{hint}");
+        let known = BUILT_IN.into_iter().chain(StockAgent::all().map(|agent| agent.name));
+        let hint = text::closest(source, known).map(|name| format!("; did you mean `{name}`?"));
+        bail!(
+            "the agent {source:?} is not a folder, a ZIP, a git URL or one of {names} and the other \
+             names in `drydock agent list`{}",
+            hint.unwrap_or_default()
+        );
     }
     let submission = Submission::load(source, &Rules::own(), spec.class.as_deref())?;
+    own_secrets::note_keys_in_files(submission.root())?;
+    Ok(submission)
+}
+
+fn installed_submission(
+    agent: Installed,
+    spec: &AgentSpec,
+    copy: Option<&Path>,
+) -> Result<Submission> {
+    let submission = match copy {
+        Some(copy) => agent.load(copy)?,
+        None => {
+            let folder = agent.write(spec.on_host || spec.image.is_some())?;
+            option_files::copy(&spec.options, folder.path())?;
+            agent.load(folder.path())?
+        }
+    };
     own_secrets::note_keys_in_files(submission.root())?;
     Ok(submission)
 }
@@ -244,11 +321,13 @@ fn baseagent_config(
 }
 
 /// The command that runs a submission, given the folder that holds the Python driver.
-pub fn command_line(submission: &Submission, driver: &Path) -> Vec<String> {
+pub fn command_line(submission: &Submission, driver: &Path, stage: Stage) -> Vec<String> {
     match &submission.kind {
         submission::Kind::Python { class, .. } => {
             let main = driver.join("main.py");
-            ["python3", "-u", &main.to_string_lossy(), class].map(String::from).into()
+            ["python3", "-u", &main.to_string_lossy(), class, &stage.to_string()]
+                .map(String::from)
+                .into()
         }
         submission::Kind::Program { command, .. } => {
             let mut command = command.clone();

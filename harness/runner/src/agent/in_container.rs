@@ -112,7 +112,7 @@ async fn run_process(
         None => 0,
     };
     let bridge = Bridge::new(turn, AGENT_LOGS.to_owned(), port).await?;
-    let argv = command_line(submission, Path::new(DRIVER_FOLDER));
+    let argv = command_line(submission, Path::new(DRIVER_FOLDER), turn.stage);
     let env = bridge.handshake.env.clone();
     let program = Exec { argv, cwd: Some(CODE.to_owned()), env, ..Exec::default() };
     let handle = match container.try_call(Spawn(program), Duration::ZERO).await? {

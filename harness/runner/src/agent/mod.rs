@@ -9,11 +9,14 @@ mod definition;
 mod host_logs;
 mod image;
 mod in_container;
+mod installation;
 mod kept;
 mod load_probe;
 mod log;
 mod on_host;
+mod option_files;
 mod own_secrets;
+mod python;
 mod turn;
 
 use anyhow::Result;
@@ -24,9 +27,10 @@ use self::definition::Kind;
 pub use self::definition::{Agent, AgentImage, BUILT_IN};
 pub use self::image::image;
 pub use self::in_container::container_spec;
+pub use self::installation::install;
 pub use self::kept::{KeptAgent, keep};
 pub use self::load_probe::ProbeGuard;
-pub use self::turn::{AGENT_LOGS, Stopped, Turn};
+pub use self::turn::{AGENT_LOGS, Stage, Stopped, Turn};
 
 /// Where an agent runs during one turn.
 pub enum AgentRuntime {

@@ -26,7 +26,7 @@ pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Fa
     let (bridge, gateway) = open_bridge(turn).await?;
     let folder = turn.agent.host_folder.as_deref().unwrap_or(submission.root());
 
-    let argv = command_line(submission, driver.path());
+    let argv = command_line(submission, driver.path(), turn.stage);
     let mut command = Command::new(&argv[0]);
     command.args(&argv[1..]).current_dir(folder).envs(&bridge.handshake.env).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -16,6 +16,8 @@ use super::definition::Agent;
 
 /// Where an agent writes logs, in the task's container and in its own.
 pub const AGENT_LOGS: &str = "/logs/agent";
+const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_SETUP_TIMEOUT: Duration = Duration::from_secs(360);
 
 pub struct Turn<'a> {
     pub agent: &'a Agent,
@@ -30,6 +32,30 @@ pub struct Turn<'a> {
     pub timeout: Duration,
     pub settings: &'a Settings,
     pub gateway: Option<GatewaySession>,
+    pub stage: Stage,
+}
+
+/// How far the agent's installation in the task's container has come. The driver is told.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    /// It has no saved installation.
+    Ordinary,
+    /// It only installs itself, and the container is then saved.
+    Installing,
+    /// The container started from the saved installation.
+    Installed,
+}
+
+impl Turn<'_> {
+    /// How long the agent may take to load and set itself up.
+    pub(super) fn setup_timeout(&self) -> Duration {
+        match self.stage {
+            Stage::Ordinary => self.timeout.clamp(MIN_SETUP_TIMEOUT, MAX_SETUP_TIMEOUT),
+            Stage::Installing => self.timeout,
+            Stage::Installed => MAX_SETUP_TIMEOUT,
+        }
+    }
 }
 
 /// How a turn ended.

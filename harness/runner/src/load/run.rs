@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use drydock_core::{AgentSpec, JobResults, Plan, Settings};
 use drydock_inputs::git;
+use drydock_inputs::submission::Installed;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::without_secrets;
@@ -87,6 +88,11 @@ fn locate(agent: &str) -> Result<(String, Option<String>)> {
         Ok((absolute(&path.with_file_name("."))?, None))
     } else if path.exists() {
         Ok((absolute(path)?, None))
+    } else if !git::is_url(agent)
+        && Installed::parse(agent).is_some_and(|it| !it.is_in(Path::new(".")))
+        && !agent.contains(".py:")
+    {
+        Ok((agent.to_owned(), None))
     } else if let Some((module, class)) = agent.rsplit_once(':')
         && is_identifier(class)
         && !git::is_url(agent)

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use drydock_core::{PlannedTrial, Settings};
 use drydock_inputs::task::{Environment, Task};
 use drydock_sandbox::Image;
 use drydock_sandbox::images::Images;
 
 use crate::agent::{self, Agent, AgentImage};
+use crate::job::Job;
 
 #[derive(Clone)]
 pub struct TrialImages<'a> {
@@ -15,6 +17,8 @@ pub struct TrialImages<'a> {
     /// For each step, the images of its separate verifier, if it has one.
     pub verifiers: Vec<Option<EnvironmentImages<'a>>>,
     pub agent: AgentImage,
+    /// The agent has installed itself in the task's image.
+    pub has_agent_installed: bool,
 }
 
 /// The image of a container, and the image ids of the Compose services around it.
@@ -46,7 +50,32 @@ impl<'a> TrialImages<'a> {
         };
         // One failure does not cancel the others, since other trials wait for the same images.
         let (task, verifiers, agent) = tokio::join!(of_task, of_verifiers, of_agent);
-        Ok(Self { task: task?, verifiers: verifiers?, agent: agent? })
+        Ok(Self { task: task?, verifiers: verifiers?, agent: agent?, has_agent_installed: false })
+    }
+
+    /// The images of one of a job's trials.
+    pub async fn of_trial(images: &Images, job: &'a Job, planned: &PlannedTrial) -> Result<Self> {
+        let task = &job.tasks[planned.task];
+        match job.agent(planned) {
+            Some(agent) => Self::for_agent(images, task, agent, &job.plan.settings).await,
+            None => Self::get(images, task, None).await,
+        }
+    }
+
+    /// The images of a trial of `agent`. If it installs itself, the task's image has that done.
+    pub async fn for_agent(
+        images: &Images,
+        task: &'a Task,
+        agent: &Agent,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let mut found = Self::get(images, task, Some(agent)).await?;
+        let install = agent::install(agent, &found.agent, images, task, &found.task.main, settings);
+        if let Some(installed) = Box::pin(install).await? {
+            found.task.main = installed;
+            found.has_agent_installed = true;
+        }
+        Ok(found)
     }
 
     /// The ids of the images that the tests may run in: each separate verifier's, and the task's.

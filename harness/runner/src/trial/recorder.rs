@@ -69,9 +69,10 @@ impl Recorder {
     }
 
     /// After a turn, fails if the provider has kept the trial from being graded fairly. After the
-    /// last turn, it first closes the gateway to the agent.
-    pub async fn judge_model_calls(&mut self, is_last_turn: bool) -> Result<(), Failure> {
-        let Some(gateway) = self.gateway.clone() else { return Ok(()) };
+    /// last turn, it first closes the gateway to the agent. Says whether the agent has a model, and has
+    /// had no answer from it.
+    pub async fn judge_model_calls(&mut self, is_last_turn: bool) -> Result<bool, Failure> {
+        let Some(gateway) = self.gateway.clone() else { return Ok(false) };
         if is_last_turn {
             gateway.close().await;
         }
@@ -89,9 +90,9 @@ impl Recorder {
                 self.record.agent_stop = Some(AgentStop::Crashed);
                 self.record.agent_message = Some(message.clone());
                 self.record.flags.insert(Flag::ReplayMismatch, vec![message]);
-                Ok(())
+                Ok(false)
             }
-            failure => failure.map_or(Ok(()), Err),
+            failure => failure.map_or(Ok(metered.usage.calls == 0), Err),
         }
     }
 

@@ -27,7 +27,7 @@ use super::recorder::Recorder;
 use super::setup::prepare_step;
 use super::verifier::{LOGS, TESTS, Verdict};
 use super::{containers, control, tampering};
-use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Turn};
+use crate::agent::{self, AGENT_LOGS, Agent, AgentRuntime, Stage, Turn};
 
 /// An agent that has used this share of its time may have stopped itself for lack of more.
 const NEARLY_ALL: f64 = 0.9;
@@ -196,6 +196,11 @@ impl Steps<'_> {
             timeout: trial.scaled(step.agent.timeout),
             settings: trial.settings,
             gateway: recorder.gateway.clone(),
+            stage: if trial.images.has_agent_installed {
+                Stage::Installed
+            } else {
+                Stage::Ordinary
+            },
         };
         let gateway_halted = OptionFuture::from(turn.gateway.as_ref().map(GatewaySession::halted));
         let stopped = tokio::select! {
@@ -207,7 +212,8 @@ impl Steps<'_> {
         };
         let elapsed = stopwatch.elapsed();
         let own = stopped.as_ref().and_then(|stopped| stopped.reading);
-        let timed_out = stopped.as_ref().is_some_and(|stopped| stopped.stop == AgentStop::Timeout);
+        let stop = stopped.as_ref().map(|stopped| stopped.stop);
+        let timed_out = stop == Some(AgentStop::Timeout);
         let never_began = stopped.as_ref().is_some_and(|stopped| stopped.started_at.is_none());
         recorder.agent_stopped(trial, stopped, began);
         let end_leftovers = ends_leftovers(trial, step);
@@ -224,7 +230,20 @@ impl Steps<'_> {
         }
         recorder.overran |= elapsed + stopwatch.suspended() >= turn.timeout;
         recorder.guest_found(step, findings);
-        recorder.judge_model_calls(*index + 1 == trial.task.steps.len()).await?;
+        let lacks_answers =
+            recorder.judge_model_calls(*index + 1 == trial.task.steps.len()).await?;
+        if let Some(stop) = stop
+            && agent.never_got_going(stop, !never_began, lacks_answers)
+        {
+            let why = recorder
+                .record
+                .agent_message
+                .as_deref()
+                .unwrap_or("see agent/ in the trial's folder");
+            let name = &agent.entry.name;
+            return Err(Cause::AgentSetup
+                .because(format!("{name} stopped before a model had answered it: {why}")));
+        }
         sandbox.check_storage().await
     }
 }

@@ -118,6 +118,15 @@ impl DownloadCache {
         Ok(digest::of_bytes(serde_json::to_vec(&answers)?))
     }
 
+    /// Removes a record, if there is one. Its files stay until the cache is pruned.
+    pub fn remove_record(&self, id: &str) -> Result<()> {
+        let path = self.store.record_path(id);
+        if path.exists() {
+            fs_err::remove_file(path)?;
+        }
+        Ok(())
+    }
+
     /// Removes what an earlier refresh left of these new records. Fails if a job is using the cache.
     pub fn begin_refresh(&self, records: &[RecordName]) -> Result<()> {
         let _lock = self.store.lock_for_removal()?;

@@ -72,6 +72,11 @@ pub trait Engine: Send + Sync {
     /// Where its images are built.
     async fn builder(&self) -> Result<&dyn Builder>;
 
+    /// An engine that runs containers where its images are built, and can save them.
+    async fn engine_for_builds(&self) -> Result<SharedEngine> {
+        Ok(self.for_trial(Duration::MAX, Vec::new()))
+    }
+
     /// The registry that images must be pushed to before they can run, if it needs one.
     fn registry(&self) -> Option<&Registry> {
         None

@@ -3,22 +3,25 @@
 mod base;
 mod build;
 mod dockerfile;
+mod install;
 mod memo;
 mod pull;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{Cause, Events, ImageSource, OrLog, digest, host};
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 pub use self::base::{BASE, can_bootstrap};
+pub use self::install::{Installation, Installer};
 use self::memo::Memo;
+use crate::downloads::DownloadCache;
 use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine};
 use crate::retry::retry;
 
@@ -66,14 +69,29 @@ pub struct Images {
     in_builder: Memo<String>,
     /// What is ready to run, by name or tag.
     runnable: Memo<String>,
+    /// What installations download through.
+    downloads: OnceCell<Arc<DownloadCache>>,
+    /// The records of installations that `force_build` has started anew.
+    renewed: Mutex<HashSet<String>>,
 }
 
 impl Images {
     /// With `force_build`, the job builds each Dockerfile anew, and uses no cached layer.
     pub fn new(cache: Arc<ImageCache>, events: Events, force_build: bool) -> Self {
         let engine = cache.engine.clone();
-        let (by_source, in_builder, runnable) = Default::default();
-        Self { cache, engine, offline: false, events, force_build, by_source, in_builder, runnable }
+        let (by_source, in_builder, runnable, downloads, renewed) = Default::default();
+        Self {
+            cache,
+            engine,
+            offline: false,
+            events,
+            force_build,
+            by_source,
+            in_builder,
+            runnable,
+            downloads,
+            renewed,
+        }
     }
 
     /// The image of `source`. `label` says what it is for, in progress messages.
@@ -242,9 +260,14 @@ impl Images {
 
     /// Waits for a turn to build, and announces it.
     pub async fn begin_build(&self, announcement: String) -> Result<SemaphorePermit<'_>> {
-        let permit = self.cache.builds.acquire().await?;
+        let permit = self.wait_for_turn_to_build().await?;
         self.events.preparing(announcement);
         Ok(permit)
+    }
+
+    /// Waits for a turn to build.
+    pub async fn wait_for_turn_to_build(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.cache.builds.acquire().await?)
     }
 
     /// Locks the tag for the image that `identity` describes, and returns that image if it exists.

@@ -30,7 +30,7 @@ use self::pod::{BadImage, Pod};
 use self::queue::{PodGroup, PodQueue};
 use self::watch::PodWatch;
 use crate::background::Background;
-use crate::docker::Daemon;
+use crate::docker::{Daemon, DockerKind};
 use crate::engine::Health::{Good, Limited};
 use crate::engine::{
     Builder, Capabilities, Container, ContainerSpec, Diagnosis, Engine, EngineKind, Features,
@@ -188,6 +188,11 @@ impl Engine for Cluster {
         let builder = self.shared.builder.get_or_try_init(Daemon::connect).await;
         let why = "an image has to be built; --build-only does that on a machine with Docker";
         Ok(builder.map_err(|error| Cause::Engine.because(error.context(why)))?)
+    }
+
+    async fn engine_for_builds(&self) -> Result<SharedEngine> {
+        self.builder().await?;
+        DockerKind.connect(&Placement::default()).await
     }
 
     fn registry(&self) -> Option<&Registry> {

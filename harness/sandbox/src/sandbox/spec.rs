@@ -98,7 +98,8 @@ impl<'a> SandboxSpec<'a> {
         of_service.or_else(|| self.image.workdir.clone()).unwrap_or("/".to_owned())
     }
 
-    pub(super) fn user(&self) -> String {
+    /// The user that its commands run as, unless they name one.
+    pub fn user(&self) -> String {
         let of_service = self.main_service().and_then(|main| main.user);
         of_service.or_else(|| self.image.user.clone()).unwrap_or(ROOT.to_owned())
     }

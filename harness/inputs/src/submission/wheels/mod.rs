@@ -1,6 +1,8 @@
 //! Fetches the wheels for a submission's requirements with the host's pip and its settings.
 //! Wheels are only unpacked, so nothing that the submission chose runs on the host.
 
+mod tokenizers;
+
 use std::env;
 use std::path::Path;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use anyhow::anyhow;
 use drydock_core::host::{self, Command};
 use drydock_core::text;
 
+pub use self::tokenizers::fetch_tokenizers;
 use super::scratch::Scratch;
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
@@ -73,8 +76,19 @@ pub fn fetch_wheels(
     target: &WheelTarget,
     dest: &Path,
 ) -> Result<(), WheelError> {
+    fetch(requirements, target, dest, true)
+}
+
+fn fetch(
+    requirements: &str,
+    target: &WheelTarget,
+    dest: &Path,
+    with_dependencies: bool,
+) -> Result<(), WheelError> {
     let settings = env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy()));
-    download(Command::new("python3").env_clear().envs(settings), requirements, target, dest)
+    let mut python = Command::new("python3");
+    python.env_clear().envs(settings).envs((!with_dependencies).then_some(("PIP_NO_DEPS", "1")));
+    download(&mut python, requirements, target, dest)
 }
 
 fn is_setting(name: &str) -> bool {
