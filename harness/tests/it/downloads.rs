@@ -5,7 +5,7 @@ mod blame;
 mod challenges;
 mod clients;
 mod isolation;
-mod server;
+pub mod server;
 mod upkeep;
 
 use std::process::Command;

@@ -34,6 +34,7 @@ mod reports;
 mod rewards;
 mod screening;
 mod secrets;
+mod stock_agents;
 mod support;
 mod tampering;
 mod task_features;

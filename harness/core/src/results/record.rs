@@ -78,7 +78,10 @@ pub struct TrialRecord {
     pub hashes: Hashes,
     /// The task container's image.
     pub image: Option<String>,
-    /// That image's CPU architecture.
+    /// If that is the saved result of the agent's installation: the task's own image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed_on: Option<String>,
+    /// The image's CPU architecture.
     pub architecture: Option<String>,
     /// The task container's limits.
     pub limits: Limits,

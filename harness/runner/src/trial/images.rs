@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use drydock_core::{PlannedTrial, Settings};
+use drydock_core::{PlannedTrial, Settings, TrialRecord};
 use drydock_inputs::task::{Environment, Task};
 use drydock_sandbox::Image;
 use drydock_sandbox::images::Images;
 
 use crate::agent::{self, Agent, AgentImage};
-use crate::job::Job;
+use crate::job::{Job, Work};
 
 #[derive(Clone)]
 pub struct TrialImages<'a> {
@@ -17,8 +17,8 @@ pub struct TrialImages<'a> {
     /// For each step, the images of its separate verifier, if it has one.
     pub verifiers: Vec<Option<EnvironmentImages<'a>>>,
     pub agent: AgentImage,
-    /// The agent has installed itself in the task's image.
-    pub has_agent_installed: bool,
+    /// If the agent has installed itself in the task's image: the id of that image as it was.
+    pub installed_on: Option<String>,
 }
 
 /// The image of a container, and the image ids of the Compose services around it.
@@ -50,15 +50,19 @@ impl<'a> TrialImages<'a> {
         };
         // One failure does not cancel the others, since other trials wait for the same images.
         let (task, verifiers, agent) = tokio::join!(of_task, of_verifiers, of_agent);
-        Ok(Self { task: task?, verifiers: verifiers?, agent: agent?, has_agent_installed: false })
+        Ok(Self { task: task?, verifiers: verifiers?, agent: agent?, installed_on: None })
     }
 
     /// The images of one of a job's trials.
     pub async fn of_trial(images: &Images, job: &'a Job, planned: &PlannedTrial) -> Result<Self> {
         let task = &job.tasks[planned.task];
-        match job.agent(planned) {
-            Some(agent) => Self::for_agent(images, task, agent, &job.plan.settings).await,
-            None => Self::get(images, task, None).await,
+        match &job.work {
+            Work::Run(agents) => {
+                Self::for_agent(images, task, &agents[planned.entry], &job.plan.settings).await
+            }
+            Work::Regrade(earlier) => {
+                Self::for_regrade(images, task, earlier.record_of(planned)).await
+            }
         }
     }
 
@@ -72,10 +76,30 @@ impl<'a> TrialImages<'a> {
         let mut found = Self::get(images, task, Some(agent)).await?;
         let install = agent::install(agent, &found.agent, images, task, &found.task.main, settings);
         if let Some(installed) = Box::pin(install).await? {
-            found.task.main = installed;
-            found.has_agent_installed = true;
+            found.start_from(installed.id);
         }
         Ok(found)
+    }
+
+    /// The images for grading a trial again. They include its agent's installation, unless that is
+    /// gone or was made on another image.
+    async fn for_regrade(
+        images: &Images,
+        task: &'a Task,
+        old: Option<&TrialRecord>,
+    ) -> Result<Self> {
+        let mut found = Self::get(images, task, None).await?;
+        if let Some(TrialRecord { image: Some(installed), installed_on: Some(parent), .. }) = old
+            && *parent == found.task.main.id
+            && images.has(installed).await?
+        {
+            found.start_from(installed.clone());
+        }
+        Ok(found)
+    }
+
+    fn start_from(&mut self, installation: String) {
+        self.installed_on = Some(std::mem::replace(&mut self.task.main.id, installation));
     }
 
     /// The ids of the images that the tests may run in: each separate verifier's, and the task's.

@@ -309,6 +309,7 @@ pub fn new_record(
             settings: job.settings_hash.clone(),
         },
         image: images.map(|images| images.task.main.id.clone()),
+        installed_on: images.and_then(|images| images.installed_on.clone()),
         architecture: images.map(|images| images.task.main.architecture.clone()),
         limits: Allotment::of(&task.environment, settings, None).limits,
         agent_network: settings.network.apply(&task.steps[0].agent.network),

@@ -92,6 +92,11 @@ async fn find_saved(trial: &Trial<'_>, old: &TrialRecord, folder: &Path) -> Resu
     if old.verifier_mode == VerifierMode::Separate {
         return Ok(Saved::Artifacts);
     }
+    if old.installed_on != trial.images.installed_on {
+        return Ok(Saved::Nothing(
+            "its agent's installation is gone, or was made on another image",
+        ));
+    }
     let Some(changes) = Changes::load(folder)? else {
         return Ok(Saved::Nothing("its changes were not kept, or were over the limit"));
     };

@@ -196,7 +196,7 @@ impl Steps<'_> {
             timeout: trial.scaled(step.agent.timeout),
             settings: trial.settings,
             gateway: recorder.gateway.clone(),
-            stage: if trial.images.has_agent_installed {
+            stage: if trial.images.installed_on.is_some() {
                 Stage::Installed
             } else {
                 Stage::Ordinary

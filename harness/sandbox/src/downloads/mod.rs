@@ -42,6 +42,7 @@ pub use self::container::Served;
 use self::download::{Download, on_disk};
 use self::log::Fault;
 pub use self::log::{Exchange, Log, Outcome};
+pub(crate) use self::proxy::UNLISTED;
 use self::request::{Key, Recordable};
 pub use self::session::{Mode, RecordName, Reference, RunEnd, Session, Wanted};
 use self::store::Store;

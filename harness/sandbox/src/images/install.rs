@@ -12,7 +12,9 @@ use drydock_core::{Cause, Failure, Limits, OrLog, Variables, VerifierAccess, dig
 use drydock_guest::{BeginTurn, EndTurn};
 
 use super::{Images, REPOSITORY, with_retries};
-use crate::downloads::{DownloadCache, Log, Mode, RecordName, Reference, RunEnd, Session};
+use crate::downloads::{
+    DownloadCache, Log, Mode, RecordName, Reference, RunEnd, Session, UNLISTED,
+};
 use crate::engine::{Engine, HealthCheck, Image};
 use crate::sandbox::{Sandbox, SandboxSpec};
 
@@ -81,6 +83,15 @@ impl Images {
         Ok(Image { id: saved.id, ..Image::clone(parent) })
     }
 
+    /// Whether the image with this id, which drydock made, is still ready to run.
+    pub async fn has(&self, id: &str) -> Result<bool> {
+        let found = match self.engine.registry() {
+            Some(registry) => with_retries(|| registry.find(id)).await?,
+            None => self.engine.builder().await?.image(id).await?,
+        };
+        Ok(found.is_some())
+    }
+
     /// What a Dockerfile's `FROM` calls the `image` that `installation` has made.
     pub async fn name_for_builds(
         &self,
@@ -126,8 +137,7 @@ impl Images {
                 // This image may hold newer packages than the shared record's indexes know.
                 record_key += &what.parent.id;
             } else {
-                let trouble = downloads.troubles().first().map(|it| format!("{it}; "));
-                return Err(Cause::AgentSetup.because(trouble.unwrap_or_default() + &why).into());
+                return Err(Cause::AgentSetup.because(explain(&why, &downloads)).into());
             }
         }
     }
@@ -155,6 +165,19 @@ impl Images {
         }
         Ok(())
     }
+}
+
+/// Why an installation failed. A download that went wrong says more than the installer's own error.
+fn explain(why: &str, downloads: &Log) -> String {
+    let troubles = downloads.troubles();
+    let Some(trouble) = troubles.last() else { return why.to_owned() };
+    let cause = match trouble.error.as_deref() {
+        Some(UNLISTED) => {
+            format!("it may not reach {}; add --allow-host {}", trouble.origin(), trouble.host())
+        }
+        _ => trouble.to_string(),
+    };
+    format!("{cause} ({why})")
 }
 
 impl Installation<'_> {

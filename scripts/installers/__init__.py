@@ -1,0 +1,1 @@
+"""A stand-in for the hosts from which stock agents install themselves."""
