@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .harnesses import Drydock, Harness
+from .harnesses import Drydock, Harbor
 from .task import write_task
 
 
@@ -49,7 +49,7 @@ class Bench(NamedTuple):
     """What a row measures, and where it works."""
 
     drydock: Drydock
-    peers: Sequence[Harness]
+    peers: Sequence[Harbor]
     scratch: Path
     sizes: Sizes
     baseagent: str

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Harness:
         self.label = label
         self._program, self._scratch, self._probe = program, scratch, probe
         self._flags: list[str] = []
-        self._env = dict(os.environ)
+        self._env = {**os.environ, "BENCH_API_KEY": "for-the-scripted-server"}
 
     def run(
         self,
@@ -110,13 +110,18 @@ class Drydock(Harness):
 
     def __init__(self, program: str, scratch: Path) -> None:
         super().__init__("drydock", program, scratch, probe=str(PROBE))
-        self._env["BENCH_API_KEY"] = "for-the-scripted-server"
         self._env["XDG_CACHE_HOME"] = str(scratch / "cache")
 
     def with_flags(self, *flags: str) -> Drydock:
         """The same program, given `flags` in every run."""
         other = copy.copy(self)
         other._flags = [*self._flags, *flags]
+        return other
+
+    def with_variables(self, variables: Mapping[str, str]) -> Drydock:
+        """The same program, with `variables` in its environment."""
+        other = copy.copy(self)
+        other._env = {**self._env, **variables}
         return other
 
 
@@ -126,13 +131,22 @@ class Harbor(Harness):
     def __init__(self, program: str, scratch: Path, tuned: bool) -> None:
         label = "Harbor, tuned" if tuned else "Harbor, as shipped"
         super().__init__(label, program, scratch, probe="agent:Agent")
-        service = {"network_mode": "none", **({"stop_grace_period": "0s"} if tuned else {})}
-        compose = scratch / ("tuned.yaml" if tuned else "shipped.yaml")
-        compose.write_text(json.dumps({"services": {"main": service}}))
-        self._flags = ["--extra-docker-compose", str(compose)]
+        self._tuning = {"stop_grace_period": "0s"} if tuned else {}
+        self._flags = self._compose_flags({"network_mode": "none"})
         self._env.update(
             HARBOR_TELEMETRY="0", LITELLM_LOCAL_MODEL_COST_MAP="True", PYTHONPATH=str(PROBE)
         )
+
+    def with_service(self, service: Mapping[str, object]) -> Harbor:
+        """The same program, with these Compose settings for its container in place of no network."""
+        other = copy.copy(self)
+        other._flags = self._compose_flags(service)
+        return other
+
+    def _compose_flags(self, service: Mapping[str, object]) -> list[str]:
+        compose = Path(tempfile.mkdtemp(dir=self._scratch)) / "compose.yaml"
+        compose.write_text(json.dumps({"services": {"main": {**service, **self._tuning}}}))
+        return ["--extra-docker-compose", str(compose)]
 
 
 def _reward(result: Path) -> object:

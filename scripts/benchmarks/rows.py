@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from statistics import mean, median
 
-from . import baseagent, downloads, load, report, screening, swerex, tampering
+from . import baseagent, downloads, load, report, screening, stock_agent, swerex, tampering
 from .bench import FULL, Bench
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
@@ -187,6 +187,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "verifier": verifier_row,
     "cache-shared": shared_downloads_row,
     "cache-large": large_download_row,
+    "stock-agent": stock_agent.first_call,
 }
 
 

@@ -52,7 +52,9 @@ def find(url: str) -> bytes | Path | None:
     if url == f"{NPM}/@openai/codex":
         release = {**_codex_manifest(), "dist": {"tarball": f"{NPM}/@openai/codex/-/codex.tgz"}}
         tags, versions = {"latest": release["version"]}, {release["version"]: release}
-        return json.dumps({"name": release["name"], "dist-tags": tags, "versions": versions}).encode()
+        return json.dumps(
+            {"name": release["name"], "dist-tags": tags, "versions": versions}
+        ).encode()
     if url == f"{NPM}/@openai/codex/-/codex.tgz":
         return _codex_package()
     if url == "https://astral.sh/uv/install.sh":

@@ -216,7 +216,7 @@ impl Agent {
             ensure!(
                 !has_model,
                 "{name} calls a service of its own and cannot use the gateway, so it takes no -m; give \
-                 it --ak model_name=MODEL, its key with --ae, and its hosts with --allow-host"
+                 it --ak model_name=MODEL, its key with --ae, and its hosts with --allow-agent-host"
             );
         } else {
             ensure!(

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bollard::container::LogOutput;
 use bollard::models::{ContainerConfig, ContainerCreateBody};
 use bollard::query_parameters::{
@@ -14,11 +14,12 @@ use bollard::query_parameters::{
 };
 use drydock_bridge::rpc;
 use drydock_core::OrLog;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio_util::io::StreamReader;
 
 use super::daemon::{Daemon, call, retry_through_outage};
 use super::{builder, compose, compose_file, exit_cause, labels, services};
+use crate::engine::timeout::within;
 use crate::engine::{
     Builder, ComposeProject, Container, ContainerSpec, ExitCause, MainIs, Shell, Visit,
 };
@@ -32,6 +33,8 @@ pub const NO_NETWORK: &str = "none";
 const EXIT_TIME: Duration = Duration::from_millis(200);
 /// The engine may go on creating a container for this long after the request was cut off.
 const CREATION_TIME: Duration = Duration::from_secs(3);
+/// Saving takes time for each file, and with some storage drivers for each file of the image too.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(1800);
 const START_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 /// A container that is removed, in the background, when this is dropped.
@@ -125,8 +128,10 @@ async fn commit(daemon: &Daemon, container: &str, repository: &str, tag: &str) -
         pause: true,
         ..Default::default()
     };
-    let request = daemon.docker.commit_container(options, ContainerConfig::default());
-    call("saving a container", request).await.map(drop)
+    let docker = daemon.docker.clone().with_timeout(SAVE_TIMEOUT);
+    let request = docker.commit_container(options, ContainerConfig::default());
+    let saved = within(SAVE_TIMEOUT, request.err_into()).await;
+    saved.map(drop).context("the engine failed while saving a container")
 }
 
 #[async_trait::async_trait]

@@ -173,7 +173,11 @@ fn explain(why: &str, downloads: &Log) -> String {
     let Some(trouble) = troubles.last() else { return why.to_owned() };
     let cause = match trouble.error.as_deref() {
         Some(UNLISTED) => {
-            format!("it may not reach {}; add --allow-host {}", trouble.origin(), trouble.host())
+            format!(
+                "it may not reach {}; add --allow-agent-host {}",
+                trouble.origin(),
+                trouble.host()
+            )
         }
         _ => trouble.to_string(),
     };

@@ -56,7 +56,7 @@ fn an_agent_is_installed_once_for_each_image_and_downloaded_once() {
     let project = project(&server);
     add_task(&project, "same-image", "");
     add_task(&project, "other-image", "ENV OTHER=1\n");
-    let allow = format!("-a agent --allow-host {}", server.host);
+    let allow = format!("-a agent --allow-agent-host {}", server.host);
     let first = project.run(&allow);
     first.exits(0).ends(&["graded finished 1.0"; 3]);
     assert_eq!((installations(&first), server.take_requests().len()), (2, 1), "{}", first.stderr);
@@ -79,10 +79,10 @@ fn an_installation_that_cannot_download_is_no_score_and_saves_nothing() {
     let server = Server::http(|_| Reply::status(404));
     let project = project(&server);
     let refused = project.run("-a agent");
-    refused.exits(3).ends(&["infra_error null null"]).says(&server.url).says("--allow-host");
+    refused.exits(3).ends(&["infra_error null null"]).says(&server.url).says("--allow-agent-host");
     assert_eq!(server.take_requests(), [""; 0]);
 
-    let allow = format!("-a agent --allow-host {}", server.host);
+    let allow = format!("-a agent --allow-agent-host {}", server.host);
     project.run(&allow).exits(3).ends(&["infra_error null null"]).says("the server answered 404");
     server.answer_with(|_| Reply::ok("touch /app/done"));
     project.drydock("resume results/job --json").exits(0).ends(&["graded finished 1.0"]);
@@ -96,9 +96,8 @@ fn an_entrant_gets_no_installation() {
     project.write("entries/team/agent.py", project.read("agent/agent.py"));
     let challenge = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false\n";
     project.write("challenge.toml", challenge);
-    let batch = project.drydock("batch challenge.toml --job-name job --yes");
+    let batch = project.drydock("batch challenge.toml --job-name job --yes --json");
     assert!(!batch.exits(0).stderr.contains("installing team"), "{}", batch.stderr);
     assert_eq!(server.take_requests(), [""; 0]);
-    let job = project.drydock("report results/job --json");
-    job.ends(&["graded crashed 0.0"]);
+    batch.ends(&["graded crashed 0.0"]);
 }

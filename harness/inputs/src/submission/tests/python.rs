@@ -96,3 +96,28 @@ fn requirements_cannot_steer_pip() {
     let message = refusal(requirements(&[("requirements.txt", "rich\n\nrich=1")])).message;
     assert!(message.starts_with("requirements.txt:3: `rich=1` "), "{message}");
 }
+
+#[test]
+fn the_python_is_the_pinned_one_or_any_that_the_project_allows() {
+    let project = |required: &str| format!("[project]\nrequires-python = '{required}'\n");
+    for (file, content, expected) in [
+        ("README.md", String::new(), &[11, 12, 13, 14][..]),
+        (".python-version", "\u{feff}# ours\r\n3.13.1\r\n".into(), &[13]),
+        (".python-version", "cpython-3.10.2-linux-x86_64-gnu".into(), &[10]),
+        (".python-version", "my-virtualenv\n".into(), &[11, 12, 13, 14]),
+        (".python-version", "3.8\n".into(), &[11, 12, 13, 14]),
+        ("pyproject.toml", project(">=3.12.4"), &[12, 13, 14]),
+        ("pyproject.toml", project("~=3.13.0"), &[13]),
+        ("pyproject.toml", project(">=3.8, <3.11"), &[10]),
+        ("pyproject.toml", "not toml".into(), &[11, 12, 13, 14]),
+        ("requirements.txt", "harbor\n".into(), &[12, 13, 14]),
+    ] {
+        let submission = load_folder(&[AGENT, (file, &content)]).unwrap();
+        assert_eq!(submission.runtime.pythons, expected, "{content}");
+    }
+    for (file, content) in [(".python-version", "3.40".into()), ("pyproject.toml", project(">=4"))]
+    {
+        let message = refusal(load_folder(&[AGENT, (file, &content)])).message;
+        assert!(message.starts_with(file) && message.ends_with("3.9 to 3.15"), "{message}");
+    }
+}

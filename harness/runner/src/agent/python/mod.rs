@@ -17,6 +17,9 @@ use crate::blocking::blocking;
 
 const WHEELS: &str = "wheels";
 const TOKENIZERS: &str = "tokenizers";
+/// pip would do this on one core, and it is most of the time that a large package takes.
+const COMPILE: &str = "import compileall, sysconfig; \
+    compileall.compile_dir(sysconfig.get_path(\"purelib\"), quiet=2, workers=0)";
 
 /// `chosen` is the user's `--agent-image`, whose own Python is then used.
 pub async fn image(
@@ -130,7 +133,8 @@ fn install_steps(context: &Path) -> Result<String> {
     let mut steps = format!(
         "USER 0\nCOPY {WHEELS} /wheels\n\
          RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --quiet --no-index --no-cache-dir \
-         --ignore-installed --find-links /wheels -r /wheels/requirements.txt && rm -r /wheels\n"
+         --no-compile --ignore-installed --find-links /wheels -r /wheels/requirements.txt \
+         && rm -r /wheels && python3 -c '{COMPILE}'\n"
     );
     if fs_err::read_dir(context.join(TOKENIZERS))?.next().is_some() {
         steps += &format!(
