@@ -118,7 +118,7 @@ impl Cause {
             Self::Download        => (Infrastructure, InfraError,  Remedy::Retry),
             Self::NotRecorded     => (Infrastructure, InfraError,  Remedy::None),
             Self::Engine          => (Infrastructure, InfraError,  Remedy::Retry),
-            Self::AgentSetup      => (Infrastructure, InfraError,  Remedy::Retry),
+            Self::AgentSetup      => (Infrastructure, InfraError,  Remedy::None),
             Self::Suspended       => (Infrastructure, InfraError,  Remedy::Retry),
             Self::Starved         => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
             Self::ProviderDown    => (Infrastructure, InfraError,  Remedy::RetryThenStopJob),

@@ -88,9 +88,9 @@ fn solves(agent_and_model: &str, provider: &StrictProvider, format: Format) -> (
     drop(hosts);
 
     let run = Run::of(project.job(&format!("{flags} --offline")).env("KEY", KEY));
+    assert_eq!(provider.violations(), [""; 0]);
     run.exits(0).retries_nothing().ends(&["graded finished 1.0"; 2]);
     assert!(!run.stderr.contains("installing"), "{}", run.stderr);
-    assert_eq!(provider.violations(), [""; 0]);
     let calls = provider.calls();
     assert!(calls.iter().all(|call| call.request.format == format));
     let saw = |text| calls.iter().any(|call| call.request.body.to_string().contains(text));

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{AgentSpec, JobResults, Plan, Settings};
+use drydock_core::{AgentSpec, JobResults, KnownProvider, ModelConfig, Plan, Settings};
 use drydock_inputs::git;
-use drydock_inputs::submission::Installed;
+use drydock_inputs::submission::{Installed, StockAgent};
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::without_secrets;
@@ -45,6 +45,9 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
             || format!("{} had no model, so there is nothing to replay", job.path.display());
         settings.model = Some(job.plan.settings.model.clone().with_context(no_model)?);
     }
+    if let Some(model) = &mut settings.model {
+        agree_on_format(&spec.source, model)?;
+    }
     let agent = Agent::load(spec, &variables)?;
     let mut inputs = plan_run(agent, tasks, run.attempts, settings, variables)?;
 
@@ -72,6 +75,26 @@ pub fn plan_run(
     let plan = Plan::new(attempts, settings, planned(&tasks), vec![agent.entry.clone()]);
     size::check(&plan)?;
     Ok(JobInputs { plan, tasks, work: Work::Run(vec![agent]), variables, given_verifier_env })
+}
+
+/// A stock agent that speaks one API format decides the job's, in which the provider is then checked.
+fn agree_on_format(agent: &str, model: &mut ModelConfig) -> Result<()> {
+    use KnownProvider::{Anthropic, Gemini, OpenAi};
+    let Some(format) = StockAgent::named(agent).and_then(StockAgent::only_format) else {
+        return Ok(());
+    };
+    let provider_lacks_it = matches!(
+        (format, model.known_provider()),
+        ("anthropic_messages", Some(OpenAi | Gemini))
+            | ("openai_responses", Some(Anthropic | Gemini))
+    );
+    let named = model.api_format.get_or_insert(format.to_owned());
+    ensure!(
+        !provider_lacks_it && named == format,
+        "{agent} speaks only {format}, and the gateway does not translate; choose a provider or an \
+         --api-format that matches"
+    );
+    Ok(())
 }
 
 /// Splits what `-a` names into a source and a Python class. A path is made absolute, so that

@@ -215,7 +215,8 @@ impl Installation<'_> {
         let sandbox = Sandbox::start(engine, spec).await.map_err(|it| Cause::Engine.because(it))?;
         let not_a_score = |failure: Failure| failure.blame_task_instead(Cause::AgentSetup, "");
         let install = async {
-            let mut env = Variables::new();
+            // Otherwise each container would compile what uv has installed, which can take a minute.
+            let mut env = Variables::from([("UV_COMPILE_BYTECODE".into(), "1".into())]);
             let served = session.serve(&sandbox, false, self.access.clone(), &mut env).await?;
             sandbox.call_guest(BeginTurn { user: sandbox.user.clone(), env, watch: false }).await?;
             let outcome = self.installer.install(&sandbox).await?;

@@ -14,6 +14,7 @@ fn a_wrong_name_or_a_missing_model_is_refused_before_anything_starts() {
     project.task("one", "");
     project.run("-a claude_code").exits(2).says("did you mean `claude-code`?");
     project.run("-a codex").exits(2).says("codex needs a model");
+    project.run("-a codex -m anthropic/x").exits(2).says("speaks only openai_responses");
     project.run("-a cursor-cli -m x --base-url http://127.0.0.1:9").exits(2).says("takes no -m");
     project.run("-a no_such.module:Agent").exits(2).says("has no package no_such");
     project

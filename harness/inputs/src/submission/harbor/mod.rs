@@ -43,7 +43,16 @@ impl StockAgent {
         Self::all().find(|agent| agent.name == name)
     }
 
-    /// The text of an `agent.py` that starts it.
+    /// The API format of its model calls, if it is known to have only one.
+    pub fn only_format(self) -> Option<&'static str> {
+        match self.name {
+            "claude-code" => Some("anthropic_messages"),
+            "codex" => Some("openai_responses"),
+            _ => None,
+        }
+    }
+
+    /// The text of a module that starts it.
     pub(super) fn entry_module(self) -> String {
         format!(
             "from harbor.agents.factory import AgentFactory\n\
