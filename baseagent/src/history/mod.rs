@@ -29,8 +29,8 @@ pub(crate) struct Settings {
     /// The history is compacted when it fills this share of the usable window.
     #[default(0.85)]
     compact_at: f64,
-    /// This many tokens of the latest tool output are never cleared. The value is capped at a
-    /// quarter of the window.
+    /// This many tokens of the latest tool output are never cleared. If they would fill more than
+    /// half of the window, a quarter of the window is protected instead.
     #[default(40_000)]
     protected_tokens: usize,
     /// Old output is cleared only if that frees this many tokens, because clearing causes a miss in
@@ -222,7 +222,8 @@ impl History {
     }
 
     fn protected_tokens(&self) -> usize {
-        self.settings.protected_tokens.min(self.window / 4)
+        let wanted = self.settings.protected_tokens;
+        if wanted <= self.window / 2 { wanted } else { self.window / 4 }
     }
 
     /// Clears all tool output older than the protected tokens, if that frees enough. The latest

@@ -64,6 +64,8 @@ impl Model {
         let price = variable(variables, "LLM_PRICE").map(parse_price).transpose()?;
         let endpoint = Endpoint::new(variables, settings, clock)?;
         let window = Window::find(name, &endpoint, settings).await;
+        let mut dialect = Dialect::new(name, provider, window.output_tokens, settings);
+        dialect.stream &= variable(variables, "LLM_STREAM") != Some("false");
         Ok(Self {
             name: name.into(),
             prompt_tokens: window.prompt_tokens,
@@ -71,7 +73,7 @@ impl Model {
             usage: Usage::default(),
             settings: settings.clone(),
             endpoint,
-            dialect: Dialect::new(name, provider, window.output_tokens, settings),
+            dialect,
             price,
         })
     }
@@ -123,7 +125,9 @@ impl Model {
         let api = self.endpoint.api;
         let (mut fields, leading) = api.preamble(system, tools, &self.dialect);
         fields["model"] = self.name.as_str().into();
-        fields["stream"] = self.dialect.stream.into();
+        if self.dialect.stream {
+            fields["stream"] = true.into();
+        }
         for name in &self.dialect.refused_fields {
             stream::take(&mut fields, name);
         }

@@ -84,6 +84,15 @@ impl ModelConfig {
         }
     }
 
+    /// Whether it is one of OpenAI's from GPT-5.4 on. While those reason, they take tools only in the
+    /// Responses API.
+    pub fn needs_responses(&self) -> bool {
+        let version = self.name.strip_prefix("gpt-").and_then(|rest| rest.split('-').next());
+        let mut numbers = version.unwrap_or_default().split('.').map(|it| it.parse().unwrap_or(0));
+        let version: (u32, u32) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+        self.known_provider() == Some(KnownProvider::OpenAi) && version >= (5, 4)
+    }
+
     /// The variable that holds the provider's key, or `None` for a server that needs no key.
     pub fn key_name(&self) -> Option<&str> {
         let (_, default_name) = self.provider.map(KnownProvider::defaults).unzip();

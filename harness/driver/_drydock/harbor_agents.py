@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -62,7 +63,7 @@ def variables(env: Mapping[str, str]) -> dict[str, str]:
     """An adapter's variables, which its commands get too."""
     # The gateway is on the loopback, where plain HTTP exposes nothing.
     plain_http = {"HARBOR_ALLOW_INSECURE_MODEL_BASE_URL": "true"}
-    return {**plain_http, **models.litellm_variables(env), **env}
+    return {**plain_http, **models.OFFLINE, **env}
 
 
 def model_arguments(adapter: Any, model: str, env: Mapping[str, str]) -> Json:
@@ -95,6 +96,9 @@ async def prepare(agent: Any, environment: object, stage: Stage) -> None:
     elif runs_in_task(agent) and stage is Stage.INSTALLED:
         agent._skip_install = True
         agent.install = _skip
+        # A program may print a warning before its version.
+        parse = agent.parse_version
+        agent.parse_version = lambda output: parse(re.sub(r"(?im)^warning\b.*\n", "", output))
     # The gateway refuses a request that offers the provider's web search.
     if getattr(getattr(agent, "capabilities", None), "native_web_tools", False):
         await agent.set_web_tools_disabled(True, environment)

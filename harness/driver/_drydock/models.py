@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import importlib.util
-import re
 from collections.abc import Mapping
 
 CHAT = "openai_chat_completions"
-RESPONSES = "openai_responses"
 # The prefix of a model's name by which LiteLLM chooses each API format.
 PREFIXES = {
     CHAT: "openai",
-    RESPONSES: "openai",
+    "openai_responses": "openai",
     "anthropic_messages": "anthropic",
     "google_generate_content": "gemini",
 }
 # The gateway's variables lead LiteLLM to it for these providers.
 GATEWAY_PROVIDERS = ("openai", "anthropic", "gemini", "openrouter", "deepseek")
-# From GPT-5.4 on, chat completions refuse tools while the model reasons.
-NEEDS_RESPONSES = re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])")
+# These keep LiteLLM from downloading newer copies of what it ships.
+OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
 
 
 def has_litellm() -> bool:
@@ -33,20 +31,6 @@ def api_formats(model: str, env: Mapping[str, str]) -> list[str]:
         return formats
     # Nothing is known of this server. As in Harbor, a prefix of the model's name then decides.
     return [name for name, prefix in PREFIXES.items() if model.startswith(f"{prefix}/")] + formats
-
-
-def litellm_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """LiteLLM's settings for an agent that has the variables `env`."""
-    variables = {
-        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-    }
-    # By itself, LiteLLM moves to the Responses API only for OpenAI's own host.
-    formats = env.get("LLM_API_FORMATS", CHAT).split(",")
-    needs_responses = CHAT not in formats or NEEDS_RESPONSES.match(env.get("LLM_MODEL", ""))
-    if RESPONSES in formats and needs_responses:
-        variables["LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES"] = "true"
-    return {name: value for name, value in variables.items() if name not in env}
 
 
 def litellm_name(model: str, env: Mapping[str, str], only_prefix: str | None = None) -> str:

@@ -54,9 +54,9 @@ class AgentRunner:
         params = {"protocol": PROTOCOL, "base64": True}
         self._handshake: Json = self._wait(bridge.call("initialize", params))
         self._environment = Environment(bridge, self._handshake)
-        if stage is Stage.INSTALLING:
-            os.environ.update({**harbor_agents.variables_without_gateway(), **os.environ})
-        os.environ.update(models.litellm_variables({**os.environ, **self._handshake["env"]}))
+        stand_ins = harbor_agents.variables_without_gateway() if stage is Stage.INSTALLING else {}
+        for name, value in {**models.OFFLINE, **stand_ins}.items():
+            os.environ.setdefault(name, value)
         self.context = AgentContext(env=dict(self._handshake["env"]))
 
     def run(self, import_path: str) -> Json:

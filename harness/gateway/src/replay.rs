@@ -25,6 +25,10 @@ pub struct Replay {
     is_full: bool,
     /// What the agent was told of the model.
     pub model_limits: ModelLimits,
+    /// The format of the first call.
+    pub first_format: Option<&'static str>,
+    /// It has calls, and none asked for a stream.
+    pub never_streams: bool,
     unused: Mutex<Vec<(ParsedRequest, Reply)>>,
 }
 
@@ -51,7 +55,17 @@ impl Replay {
         calls.retain(|(_, reply)| reply.ending != Ending::Refused);
         let is_full =
             path.metadata().is_ok_and(|file| file.len() > record::MAX_RECORD_BYTES as u64);
-        Ok(Self { recorded: calls.len(), is_full, model_limits, unused: Mutex::new(calls) })
+        let streams = |(request, reply): &(ParsedRequest, Reply)| {
+            reply.streamed || request.settings["stream"] == true
+        };
+        Ok(Self {
+            recorded: calls.len(),
+            is_full,
+            model_limits,
+            first_format: calls.first().map(|(request, _)| request.format_name),
+            never_streams: !calls.is_empty() && !calls.iter().any(streams),
+            unused: Mutex::new(calls),
+        })
     }
 
     /// Takes the reply of the first unused call with the same request. That need not be the next

@@ -121,6 +121,9 @@ impl GatewaySession {
     /// at `port` on its loopback address.
     pub fn variables(&self, port: u16) -> BTreeMap<String, String> {
         let mut variables = self.0.model_variables.clone();
+        if let Source::Replay(replay) = &self.0.source {
+            variables::follow_record(&mut variables, replay);
+        }
         variables.extend(variables::of_gateway(port, &self.0.token));
         variables
     }

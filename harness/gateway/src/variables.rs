@@ -6,6 +6,7 @@ use drydock_core::ModelConfig;
 
 use crate::format::{self, RESPONSES};
 use crate::pricing::Pricing;
+use crate::replay::Replay;
 
 /// The variables that hold the gateway's URL, and the path that it ends in. LiteLLM reads the
 /// names that end in `API_BASE`.
@@ -29,6 +30,7 @@ const KEYS: [&str; 6] = [
     "GEMINI_API_KEY",
     "GOOGLE_API_KEY",
 ];
+const MOVES_LITELLM: &str = "LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES";
 
 /// The variables that lead to the gateway at `port`, which takes `token` as the key.
 pub fn of_gateway(port: u16, token: &str) -> impl Iterator<Item = (String, String)> {
@@ -43,6 +45,8 @@ pub fn of_model(
 ) -> anyhow::Result<BTreeMap<String, String>> {
     let formats = format::spoken(config)?;
     let names = Vec::from_iter(formats.iter().map(|format| format.name));
+    let needs_responses =
+        formats[0] == RESPONSES && (formats.len() == 1 || config.needs_responses());
     let variables = [
         ("LLM_MODEL", Some(config.name.clone())),
         ("LLM_PROVIDER", config.known_provider().map(|provider| provider.to_string())),
@@ -52,12 +56,22 @@ pub fn of_model(
         ("LLM_COST_LIMIT", config.cost_limit_usd.map(|limit| limit.to_string())),
         ("LLM_CALL_LIMIT", config.call_limit.map(|limit| limit.to_string())),
         ("LLM_PRICE", pricing.price().map(|price| price.to_string())),
-        // OpenAI's reasoning models take tools only in responses. LiteLLM moves there by itself
-        // only if it sees OpenAI's own host.
-        (
-            "LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES",
-            (formats[0] == RESPONSES).then(|| "true".to_owned()),
-        ),
+        // LiteLLM moves there by itself only if it sees OpenAI's own host.
+        (MOVES_LITELLM, needs_responses.then(|| "true".to_owned())),
     ];
     Ok(variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
+}
+
+/// Makes an agent that chooses its format, or whether to stream, choose as it did in the record.
+pub fn follow_record(variables: &mut BTreeMap<String, String>, replay: &Replay) {
+    if let Some(format) = replay.first_format
+        && let Some(formats) = variables.get_mut("LLM_API_FORMATS")
+        && formats.split(',').skip(1).any(|other| other == format)
+    {
+        *formats = format.to_owned();
+        variables.remove(MOVES_LITELLM);
+    }
+    if replay.never_streams {
+        variables.insert("LLM_STREAM".to_owned(), "false".to_owned());
+    }
 }

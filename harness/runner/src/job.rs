@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use drydock_core::secret::Secret;
-use drydock_core::{JobResults, Plan, PlannedTrial, Variables};
+use drydock_core::{JobResults, ModelConfig, Plan, PlannedTrial, Variables};
 use drydock_gateway::Gateway;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
@@ -52,11 +52,21 @@ pub struct Job {
     pub settings_hash: String,
 }
 
+/// A model that refuses tools in a format that agents were offered stops the job. So a challenge does
+/// not offer such a format, or one entrant could stop it.
+fn model_of(plan: &Plan) -> Option<ModelConfig> {
+    let mut model = plan.settings.model.clone()?;
+    if plan.challenge.is_some() && model.needs_responses() {
+        model.api_format.get_or_insert("openai_responses".to_owned());
+    }
+    Some(model)
+}
+
 impl Job {
     /// Reads the job's secrets. `spent_usd` is what earlier runs of the job have cost.
     pub fn new(inputs: JobInputs, spent_usd: f64) -> Result<Self> {
         let JobInputs { plan, tasks, work, variables, given_verifier_env } = inputs;
-        let gateway = match (&work, plan.settings.model.clone()) {
+        let gateway = match (&work, model_of(&plan)) {
             (Work::Regrade(_), _) | (_, None) => None,
             (_, Some(model)) if plan.replay_of.is_some() => Some(Gateway::replaying(model)),
             (_, Some(model)) => Some(Gateway::new(model, &|name| variables.key(name), spent_usd)?),

@@ -21,15 +21,12 @@ You work in a Linux container that may have no network. Do the task with the she
 your work, and then answer with a short summary."""
 
 SHELL_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "shell",
-        "description": "Runs a command in a fresh shell, and returns its exit code and output.",
-        "parameters": {
-            "type": "object",
-            "properties": {"command": {"type": "string"}},
-            "required": ["command"],
-        },
+    "name": "shell",
+    "description": "Runs a command in a fresh shell, and returns its exit code and output.",
+    "parameters": {
+        "type": "object",
+        "properties": {"command": {"type": "string"}},
+        "required": ["command"],
     },
 }
 
@@ -71,11 +68,14 @@ class Agent:
 
 def ask_model(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
     """Gets the model's next message. Retries an error that may pass, and raises if it does not."""
+    # OpenAI's current models take tools only in its Responses API.
+    prefers_responses = context.env.get("LLM_API_FORMATS", "").startswith("openai_responses")
+    call = call_responses if prefers_responses else call_chat_completions
     for retry in range(MAX_RETRIES + 1):
         if retry:
             time.sleep(2 ** (retry - 1))
         try:
-            return call_gateway(context, messages)
+            return call(context, messages)
         except urllib.error.HTTPError as error:
             cause = f"HTTP {error.code}: {error.read().decode(errors='replace')}"
             if error.code == 402 and "budget_exceeded" in cause:
@@ -89,12 +89,40 @@ def ask_model(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
     raise RuntimeError(f"The model call failed: {cause}")
 
 
-def call_gateway(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
-    """Makes one chat completion through drydock's gateway, which holds the real key."""
-    body = {"model": context.env["LLM_MODEL"], "messages": messages, "tools": [SHELL_TOOL]}
+def call_chat_completions(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    body = {"messages": messages, "tools": [{"type": "function", "function": SHELL_TOOL}]}
+    reply: dict[str, Any] = post(context, "chat/completions", body)["choices"][0]["message"]
+    return reply
+
+
+def call_responses(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """Like `call_chat_completions`. The model's reasoning is not kept from one call to the next."""
+    items: list[dict[str, Any]] = []
+    for message in messages:
+        if message["role"] == "tool":
+            result = {"call_id": message["tool_call_id"], "output": message["content"]}
+            items.append({"type": "function_call_output", **result})
+        elif message["content"]:
+            items.append({"role": message["role"], "content": message["content"]})
+        for call in message.get("tool_calls", []):
+            items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
+    body = {"input": items, "tools": [{"type": "function", **SHELL_TOOL}], "store": False}
+
+    reply: dict[str, Any] = {"role": "assistant", "content": "", "tool_calls": []}
+    for item in post(context, "responses", body)["output"]:
+        if item["type"] == "message":
+            reply["content"] += "".join(part.get("text", "") for part in item["content"])
+        elif item["type"] == "function_call":
+            function = {"name": item["name"], "arguments": item["arguments"]}
+            reply["tool_calls"].append({"id": item["call_id"], "function": function})
+    return reply
+
+
+def post(context: Any, path: str, body: dict[str, Any]) -> Any:
+    """Makes one call through drydock's gateway, which holds the real key."""
     request = urllib.request.Request(
-        f"{context.env['OPENAI_BASE_URL']}/chat/completions",
-        data=json.dumps(body).encode(),
+        f"{context.env['OPENAI_BASE_URL']}/{path}",
+        data=json.dumps({"model": context.env["LLM_MODEL"], **body}).encode(),
         headers={
             "Authorization": f"Bearer {context.env['OPENAI_API_KEY']}",
             "Content-Type": "application/json",
@@ -104,8 +132,7 @@ def call_gateway(context: Any, messages: list[dict[str, Any]]) -> dict[str, Any]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     # No timeout: the gateway may wait out a rate limit for minutes, which costs the agent no time.
     with opener.open(request) as response:
-        reply: dict[str, Any] = json.load(response)["choices"][0]["message"]
-    return reply
+        return json.load(response)
 
 
 async def use_tool(environment: Any, function: dict[str, str]) -> str:

@@ -1,6 +1,7 @@
 //! Agents that Harbor ships, run by name. The programs are real. The model is scripted, and so are
 //! the hosts that their installers download from.
 
+mod current_models;
 mod installation;
 mod names;
 mod pythons;
@@ -113,18 +114,34 @@ fn solves(agent_and_model: &str, provider: &StrictProvider, format: Format) -> (
     (project, record)
 }
 
+/// A model that types each of [`COMMANDS`] into Terminus's terminal.
+fn typist(request: &Request) -> Reply {
+    let command = COMMANDS.get(request.user_texts.len() - 1);
+    let commands = command.map(|it| json!({"keystrokes": format!("{it}\n"), "duration": 2}));
+    let turn = json!({
+        "analysis": "", "plan": "", "commands": Vec::from_iter(commands),
+        "task_complete": command.is_none(),
+    });
+    Reply::text(turn.to_string())
+}
+
+#[test]
+#[ignore = "needs a container engine, and the package indexes [agents]"]
+fn terminus_2_speaks_each_format() {
+    let terminus = "-a harbor.agents.terminus_2:Terminus2 -m";
+    solves(
+        &format!("{terminus} anthropic/claude-sonnet-5-5"),
+        &provider(typist),
+        Format::Anthropic,
+    );
+    let flags = format!("{terminus} gpt-5.6-sol --api-format openai_responses");
+    solves(&flags, &provider(typist), Format::Responses);
+}
+
 #[test]
 #[ignore = "needs a container engine, and the package indexes"]
 fn terminus_2_solves_tasks() {
-    let provider = provider(|request| {
-        let command = COMMANDS.get(request.user_texts.len() - 1);
-        let commands = command.map(|it| json!({"keystrokes": format!("{it}\n"), "duration": 2}));
-        let turn = json!({
-            "analysis": "", "plan": "", "commands": Vec::from_iter(commands),
-            "task_complete": command.is_none(),
-        });
-        Reply::text(turn.to_string())
-    });
+    let provider = provider(typist);
     // The name has no prefix, which LiteLLM needs and the server must not get.
     let (project, _) = solves("-a terminus-2 -m Org/Own-Model", &provider, Format::Chat);
     assert!(provider.calls().iter().all(|call| call.request.body["model"] == "Org/Own-Model"));

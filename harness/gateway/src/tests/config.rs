@@ -99,6 +99,7 @@ fn variables_name_the_provider_and_its_formats_best_first() {
     let (chat, both) = ("openai_chat_completions", "openai_responses,openai_chat_completions");
     for (model, lines, provider, format, formats, price) in [
         ("openai/gpt-5.4", "", Some("openai"), chat, both, Some("2.5,0.25,15")),
+        ("openai/gpt-4o", "", Some("openai"), chat, both, Some("2.5,1.25,10")),
         ("gpt-5.4 https://api.openai.com/v1", "", Some("openai"), chat, both, Some("2.5,0.25,15")),
         ("openai/new", "api_format = 'openai_chat_completions'", Some("openai"), chat, chat, None),
         (
@@ -124,6 +125,6 @@ fn variables_name_the_provider_and_its_formats_best_first() {
             "{model}"
         );
         let moves_litellm = variables.contains_key("LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES");
-        assert_eq!(moves_litellm, formats == both);
+        assert_eq!(moves_litellm, formats == both && model.contains("gpt-5.4"), "{model}");
     }
 }

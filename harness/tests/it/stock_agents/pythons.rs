@@ -1,6 +1,6 @@
 //! The Python that an agent gets, and LiteLLM and tiktoken with no network.
 
-use drydock_strict_provider::{Format, Reply};
+use drydock_strict_provider::{Format, Options, Reply, StrictProvider};
 
 use super::{KEY, provider};
 use crate::support::{Project, Run};
@@ -57,8 +57,8 @@ class Agent:
         return f"{TOKENS} {reply.choices[0].message.content}"
 "#,
     );
-    let options = drydock_strict_provider::Options::new(KEY, 200_000);
-    let common = drydock_strict_provider::StrictProvider::start(options, |_| Reply::text("Hi."));
+    let options = Options::new(KEY, 200_000);
+    let common = StrictProvider::start(options, |_| Reply::text("Hi."));
     let openai = provider(|_| Reply::text("Hi."));
     for (provider, model, flags, format) in [
         (&common, "mistral/own", "", Format::Chat),
