@@ -138,7 +138,7 @@ class Harbor(Harness):
         )
 
     def with_service(self, service: Mapping[str, object]) -> Harbor:
-        """The same program, with these Compose settings for its container in place of no network."""
+        """The same program, with these Compose settings in place of `network_mode: none`."""
         other = copy.copy(self)
         other._flags = self._compose_flags(service)
         return other

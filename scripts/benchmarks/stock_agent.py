@@ -77,7 +77,7 @@ def _online(bench: Bench, hosts: proxy.Proxy) -> dict[str, object]:
 
 @contextmanager
 def _model() -> Iterator[tuple[str, list[float]]]:
-    """A model in Anthropic's format that solves the task with one command. Notes each call's time."""
+    """A model that solves the task with one command, and notes the time of each call."""
     calls: list[float] = []
 
     class Handler(QuietHandler):

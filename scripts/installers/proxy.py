@@ -1,7 +1,7 @@
 """An HTTPS proxy on loopback that answers for the hosts in `offers`, and refuses all others.
 
-As a program, it prints the variables that lead drydock to it as a line of JSON, and serves until its
-input ends.
+As a program, it prints the variables that lead drydock to it as a line of JSON, and serves until
+its input ends.
 """
 
 from __future__ import annotations

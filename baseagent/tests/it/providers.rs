@@ -234,7 +234,9 @@ async fn a_refused_optional_field_is_left_out_from_then_on() {
         assert_eq!([0, 1, 2].map(|n| run.requests[n].body[field].is_null()), [false, true, true]);
     }
     let run = Rig::new(FORMATS[0]).setting("model.stream = false").script(vec![Say("ok")]).await;
-    assert!(run.requests[0].body["stream"] == false && !run.requests[0].text.contains("stream_op"));
+    assert!(
+        run.requests[0].body["stream"].is_null() && !run.requests[0].text.contains("stream_op")
+    );
 }
 
 #[tokio::test]

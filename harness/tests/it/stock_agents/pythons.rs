@@ -69,7 +69,9 @@ class Agent:
         let flags = format!("-a agent -m {model} --base-url {url} --api-key-name KEY {flags}");
         Run::of(project.job(&flags).env("KEY", KEY)).exits(0).ends(&["graded finished 0.0"]);
         assert_eq!(project.record("one__1")["agent_message"], "4 Hi.");
-        assert_eq!(project.read("results/job/one__1/agent/agent.log"), "");
+        // LiteLLM logs each download that fails.
+        let log = project.read("results/job/one__1/agent/agent.log");
+        assert!(!log.contains("fetch") && !log.contains("github"), "{log}");
         let request = provider.calls().pop().unwrap().request;
         assert_eq!((request.format, request.body["model"].as_str()), (format, Some(model)));
     }
