@@ -162,10 +162,15 @@ fn set_organizers_fields(
             fields.set(name, value)?;
         }
     }
-    match config.effort {
-        Some(effort) => endpoint.format.codec.set_effort(fields, effort, config),
-        None => Ok(()),
+    let Some(effort) = config.effort else { return Ok(()) };
+    endpoint.format.codec.set_effort(fields, effort, config)?;
+    // That has removed other settings for thinking, of which the organizer's own must stay.
+    for (name, value) in &config.fields {
+        if !value.is_null() && !fields.has(name) {
+            fields.set(name, value)?;
+        }
     }
+    Ok(())
 }
 
 fn checked_headers(

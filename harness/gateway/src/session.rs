@@ -25,6 +25,7 @@ use crate::budget::{Budget, Reservation};
 use crate::call::{Call, CallContext, End, Report};
 use crate::error::ApiError;
 use crate::format::Format;
+use crate::format::GEMINI;
 use crate::health::Traffic;
 use crate::last_call::MIN_WAIT;
 use crate::listing::ModelLimits;
@@ -126,6 +127,18 @@ impl GatewaySession {
         }
         variables.extend(variables::of_gateway(port, &self.0.token));
         variables
+    }
+
+    /// Adds [`Self::variables`] to an agent's `own`, and replaces those of the same name. A key of
+    /// its own for Google stays, unless the model is Google's, since such a key has other uses.
+    pub fn add_variables(&self, own: &mut BTreeMap<String, String>, port: u16) {
+        let mut variables = self.variables(port);
+        let is_for_google = |name: &str| name.starts_with("GOOGLE_") || name.starts_with("GEMINI_");
+        let has_own_key = own.keys().any(|name| is_for_google(name) && name.ends_with("_API_KEY"));
+        if has_own_key && !variables["LLM_API_FORMATS"].contains(GEMINI.name) {
+            variables.retain(|name, _| !is_for_google(name));
+        }
+        own.extend(variables);
     }
 
     /// Says that the agent's clock has started, and that it runs for `timeout`.

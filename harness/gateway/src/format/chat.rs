@@ -31,6 +31,10 @@ pub const FORMAT: Format = Format {
 
 struct Chat;
 
+/// The fields by which one server or another is told how long to reason.
+const THINKING_SETTINGS: [&str; 5] =
+    ["reasoning_effort", "thinking", "enable_thinking", "thinking_budget", "thinking_token_budget"];
+
 impl Codec for Chat {
     fn read_body(&self, answer: &mut Answer, body: &Value) {
         read_message(answer, &body["choices"][0]["message"]);
@@ -61,7 +65,14 @@ impl Codec for Chat {
     ) -> serde_json::Result<()> {
         // Gemini refuses an effort beside its own setting for thinking, which is in this field.
         request.remove("extra_body");
-        request.remove("reasoning_effort");
+        let remove_settings = |fields: &mut Fields<'_>| {
+            fields.retain(|name| !THINKING_SETTINGS.contains(&name));
+            Ok(())
+        };
+        remove_settings(request)?;
+        if request.has("chat_template_kwargs") {
+            request.edit("chat_template_kwargs", remove_settings)?;
+        }
         let is_openrouter = model.known_provider() == Some(KnownProvider::OpenRouter);
         if is_openrouter || request.has("reasoning") {
             request.edit("reasoning", |reasoning| {

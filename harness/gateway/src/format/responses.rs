@@ -89,7 +89,12 @@ impl Codec for Responses {
         effort: Effort,
         _: &ModelConfig,
     ) -> serde_json::Result<()> {
-        let set = |fields: &mut Fields<'_>| fields.edit("reasoning", |it| it.set("effort", effort));
+        let set = |fields: &mut Fields<'_>| {
+            fields.edit("reasoning", |reasoning| {
+                reasoning.remove("mode");
+                reasoning.set("effort", effort)
+            })
+        };
         // An item of the conversation may change the effort from there on.
         let changes_effort = |item: &Value| item["reasoning"].get("effort").is_some();
         request.edit_items("input", changes_effort, set)?;

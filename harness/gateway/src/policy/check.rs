@@ -13,6 +13,9 @@ type Refusal = String;
 const CONTENT_FIELDS: [&str; 7] =
     ["messages", "input", "instructions", "prediction", "system", "contents", "systemInstruction"];
 
+/// The keys under which a provider goes by an object's `type`.
+const TYPED_PLACES: [&str; 6] = ["content", "source", "system", "input", "output", "action"];
+
 /// The rules for one job's model.
 #[derive(Clone, Copy)]
 pub struct Policy<'a> {
@@ -118,7 +121,9 @@ impl Policy<'_> {
         let Value::Object(fields) = content else {
             return items(content).iter().try_for_each(|item| self.content(parent, item));
         };
-        let kind = json::string(&content["type"]);
+        // Elsewhere, as in an `image_url`, a provider ignores a `type`, so that proves nothing.
+        let kind = if TYPED_PLACES.contains(&parent) { json::string(&content["type"]) } else { "" };
+        let values = fields.values().filter(|value| !value.is_null()).count();
         for (key, value) in fields {
             let name = plain(Part::ContentKey, key);
             let is_forwarded =
@@ -129,7 +134,7 @@ impl Policy<'_> {
             };
             match (&*name, value) {
                 // An object with nothing but an id stands for a stored item.
-                ("id", _) if fields.len() == 1 && !self.is_allowed(Part::ContentKey, key) => {
+                ("id", _) if values == 1 && !self.is_allowed(Part::ContentKey, key) => {
                     return Err(refusal(Part::ContentKey, key, Reason::State));
                 }
                 ("type", Value::String(kind)) if verdict(Part::Content, kind).is_some() => {

@@ -13,6 +13,11 @@ pub const RULES: &[Rule] = &[
         top_logprobs frequency_penalty presence_penalty reasoning reasoning_effort
         response_format text verbosity personality modalities image include truncation
         context_management prompt_cache_options prompt_cache_retention"),
+    // The last three are OpenRouter's.
+    (Field, Forward, "
+        reasoning.effort reasoning.summary reasoning.generate_summary reasoning.context
+        reasoning.mode reasoning.enabled reasoning.exclude reasoning.max_tokens"),
+    (Field, STATE, "reasoning.experimental"),
     // The provider may store a reply, but no request that is forwarded can read it back.
     (Field, Forward, "store"),
     (Field, Label, "prompt_cache_key metadata user safety_identifier client_metadata"),

@@ -124,6 +124,9 @@ fn variables_name_the_provider_and_its_formats_best_first() {
             [provider, Some(format), Some(formats), price, Some("xhigh")],
             "{model}"
         );
+        let mut own = [("GOOGLE_API_KEY".to_owned(), "mine".to_owned())].into();
+        session.add_variables(&mut own, 81);
+        assert_eq!(own["GOOGLE_API_KEY"] == "mine", provider != Some("gemini"), "{model}");
         let moves_litellm = variables.contains_key("LITELLM_ROUTE_ALL_CHAT_OPENAI_TO_RESPONSES");
         assert_eq!(moves_litellm, formats == both && model.contains("gpt-5.4"), "{model}");
     }

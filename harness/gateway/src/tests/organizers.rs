@@ -71,11 +71,14 @@ async fn the_effort_is_set_in_each_formats_own_way_and_the_agent_cannot_raise_it
     #[rustfmt::skip]
     let cases = [
         ("openai/new", "low", CHAT, json!({"reasoning_effort": "max"}), json!({"reasoning_effort": "low"})),
+        ("deepseek/new", "none", CHAT,
+            json!({"thinking_budget": 9, "chat_template_kwargs": {"enable_thinking": true, "a": 1}}),
+            json!({"reasoning_effort": "none", "chat_template_kwargs": {"a": 1}})),
         ("openrouter/new", "low", CHAT,
             json!({"reasoning_effort": "max", "reasoning": {"max_tokens": 9, "exclude": true}}),
             json!({"reasoning": {"effort": "low", "exclude": true}})),
         ("openai/new", "low", RESPONSES,
-            json!({"input": update("max"), "reasoning": {"summary": "auto"}}),
+            json!({"input": update("max"), "reasoning": {"summary": "auto", "mode": "pro"}}),
             json!({"input": update("low"), "reasoning": {"effort": "low", "summary": "auto"}})),
         ("anthropic/new", "xhigh", MESSAGES,
             json!({"messages": said("max")}),

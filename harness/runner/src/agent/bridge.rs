@@ -8,7 +8,7 @@ use drydock_bridge::{
     Assignment, Ending, Error, ErrorKind, Finish, Handshake, Initialize, PROTOCOL_VERSION, Reply,
     Request, Result, rpc,
 };
-use drydock_core::{AgentStop, Failure, text};
+use drydock_core::{AgentStop, Failure, secret, text};
 use drydock_gateway::json;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -76,9 +76,15 @@ impl<'a> Bridge<'a> {
     /// `port` is where the agent finds the gateway on its loopback.
     pub async fn new(turn: &'a Turn<'a>, logs_dir: String, port: u16) -> Result<Self, Failure> {
         let mut env = turn.agent.env.expose().clone();
+        let mut options = turn.agent.options.expose().clone();
+        // An installer may write what it is given into the image that is saved.
+        if turn.stage == Stage::Installing {
+            env.values_mut().for_each(|value| *value = secret::redact(value).into_owned());
+            options.values_mut().for_each(secret::redact_value);
+        }
         if let Some(gateway) = turn.gateway.clone() {
-            env.extend(gateway.variables(port));
-            if turn.settings.gateway_in_task || turn.stage == Stage::Installed {
+            gateway.add_variables(&mut env, port);
+            if turn.has_gateway_in_task() {
                 turn.sandbox.listen(port, move |stream| gateway.clone().serve(stream)).await?;
             }
         }
@@ -91,7 +97,7 @@ impl<'a> Bridge<'a> {
             logs_dir,
             model: turn.settings.model.as_ref().map(|model| model.label()),
             env,
-            options: turn.agent.options.expose().clone(),
+            options,
             mcp_servers: turn.task.mcp_servers.clone(),
             skills_dir: turn.task.skills_dir.clone(),
         };

@@ -1,7 +1,7 @@
 //! Lets an agent install itself in a task's image, once. Its trials start from the saved result.
 //!
-//! The agent's `setup` runs as it would in a trial, but it gets no instruction and no model, and its
-//! commands can download.
+//! The agent's `setup` runs as it would in a trial, but it gets no instruction, model or secret, and
+//! its commands can download.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -10,10 +10,12 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use drydock_core::{
-    AgentStop, Failure, Host, Reach, Settings, VerifierAccess, digest, make_step_folder, text,
+    AgentStop, Failure, Host, Reach, Settings, VerifierAccess, digest, make_step_folder, secret,
+    text,
 };
 use drydock_inputs::submission::Scratch;
 use drydock_inputs::task::{Step, Task};
+use drydock_inputs::withheld::Options;
 use drydock_sandbox::downloads::Log;
 use drydock_sandbox::images::{Images, Installation, Installer};
 use drydock_sandbox::{ComposeProject, Image, Sandbox, SandboxSpec};
@@ -43,8 +45,16 @@ const RUN_OPTIONS: &str = "
 /// What an agent's first installation has shown about all of them.
 #[derive(Default)]
 pub struct Findings {
-    installs_nothing: OnceLock<()>,
+    /// Whether its class is built on one of Harbor's agents. No other installs itself.
+    is_adapter: OnceLock<bool>,
     load_failure: OnceLock<String>,
+}
+
+impl Findings {
+    /// Whether the agent may run a program in the task's container that calls the model.
+    pub fn needs_gateway_in_task(&self) -> bool {
+        self.is_adapter.get() == Some(&true)
+    }
 }
 
 struct AgentInstaller<'a> {
@@ -75,7 +85,7 @@ pub async fn install(
     let mut users = Vec::new();
     for step in &task.steps {
         let user = step.agent.user.clone().unwrap_or_else(|| default_user(task, image));
-        if users.contains(&user) || agent.installations.installs_nothing.get().is_some() {
+        if users.contains(&user) || agent.installations.is_adapter.get() == Some(&false) {
             continue;
         }
         let installer = AgentInstaller { agent, own_image, images, task, step, settings };
@@ -102,8 +112,6 @@ impl AgentInstaller<'_> {
     fn installation<'a>(&'a self, parent: &'a Image) -> Installation<'a> {
         let entry = &self.agent.entry;
         let is_stock = self.agent.origin == Origin::Stock;
-        let mut options = entry.agent.options.clone();
-        options.retain(|name, _| !is_stock || !RUN_OPTIONS.split_whitespace().any(|it| it == name));
         let hosts = INSTALLER_HOSTS.split_whitespace().flat_map(str::parse::<Host>);
         let mut env = self.task.environment.env.clone();
         // These decide where an installer puts things. The others may hold the task's secrets.
@@ -112,8 +120,8 @@ impl AgentInstaller<'_> {
             name: entry.name.clone(),
             label: &self.task.name,
             parent,
-            identity: digest::of_bytes(json!([entry.hash, options]).to_string()),
-            record_key: json!(["agent", entry.name, options.get("version")]).to_string(),
+            identity: digest::of_bytes(json!([entry.hash, self.inputs()]).to_string()),
+            record_key: json!([entry.hash, entry.agent.options.get("version")]).to_string(),
             access: VerifierAccess {
                 package_hosts: true,
                 named_hosts: hosts.chain(self.settings.network.hosts.clone()).collect(),
@@ -122,6 +130,23 @@ impl AgentInstaller<'_> {
             env,
             installer: self,
         }
+    }
+
+    /// What the agent is given that its installation may read.
+    fn inputs(&self) -> Options {
+        let spec = &self.agent.entry.agent;
+        let mut inputs = spec.options.clone();
+        if self.agent.origin == Origin::Stock {
+            inputs.retain(|name, _| !RUN_OPTIONS.split_whitespace().any(|it| it == name));
+        } else {
+            let env = secret::redact_json(&json!(self.agent.env.expose()).to_string()).into_owned();
+            inputs.insert("extra_env".into(), env.into());
+        }
+        if !self.task.mcp_servers.is_empty() {
+            let names = self.task.mcp_servers.iter().map(|server| server.name.as_str());
+            inputs.insert("mcp_servers".into(), names.collect());
+        }
+        inputs
     }
 
     async fn run_setup(&self, sandbox: &Sandbox, folder: &Path) -> Result<super::Stopped, Failure> {
@@ -152,7 +177,7 @@ impl AgentInstaller<'_> {
 #[async_trait]
 impl Installer for AgentInstaller<'_> {
     async fn install(&self, sandbox: &Sandbox) -> Result<Result<(), String>, Failure> {
-        let Findings { installs_nothing, load_failure } = &self.agent.installations;
+        let Findings { is_adapter, load_failure } = &self.agent.installations;
         if let Some(why) = load_failure.get() {
             return Ok(Err(why.clone()));
         }
@@ -162,9 +187,7 @@ impl Installer for AgentInstaller<'_> {
         sandbox.reset_folder(AGENT_LOGS).await?;
         let summary = stopped.finish.summary.unwrap_or_default();
         if stopped.stop == AgentStop::Finished {
-            if summary == NOTHING_TO_INSTALL {
-                _ = installs_nothing.set(());
-            }
+            _ = is_adapter.set(summary != NOTHING_TO_INSTALL);
             return Ok(Ok(()));
         }
         let log = fs_err::read(folder.path().join("agent/agent.log"))?;

@@ -48,6 +48,13 @@ pub enum Stage {
 }
 
 impl Turn<'_> {
+    /// Whether commands in the task's container can reach the gateway.
+    pub(super) fn has_gateway_in_task(&self) -> bool {
+        self.settings.gateway_in_task
+            || self.stage == Stage::Installed
+            || self.agent.installations.needs_gateway_in_task()
+    }
+
     /// How long the agent may take to load and set itself up.
     pub(super) fn setup_timeout(&self) -> Duration {
         match self.stage {

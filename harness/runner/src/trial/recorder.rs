@@ -69,10 +69,13 @@ impl Recorder {
     }
 
     /// After a turn, fails if the provider has kept the trial from being graded fairly. After the
-    /// last turn, it first closes the gateway to the agent. Says whether the agent has a model, and has
-    /// had no answer from it.
+    /// last turn, it first closes the gateway to the agent. Says whether the agent has had no answer
+    /// from a model. With no gateway, that is taken to hold if it crashed and reported no tokens.
     pub async fn judge_model_calls(&mut self, is_last_turn: bool) -> Result<bool, Failure> {
-        let Some(gateway) = self.gateway.clone() else { return Ok(false) };
+        let Some(gateway) = self.gateway.clone() else {
+            let has_crashed = self.record.agent_stop == Some(AgentStop::Crashed);
+            return Ok(has_crashed && self.record.usage.input_tokens == 0);
+        };
         if is_last_turn {
             gateway.close().await;
         }

@@ -101,3 +101,39 @@ fn an_entrant_gets_no_installation() {
     assert_eq!(server.take_requests(), [""; 0]);
     batch.ends(&["graded crashed 0.0"]);
 }
+
+#[test]
+#[ignore = "needs a container engine, and the package indexes"]
+fn an_installation_gets_no_secret_and_is_repeated_for_other_variables() {
+    let server =
+        Server::http(|_| Reply::ok("grep -q \"^$EDITION .redacted\" ~/given && touch /app/done"));
+    let project = project(&server);
+    let saves = "&& echo $EDITION $TOOL_TOKEN > ~/given && echo once >> ~/installed";
+    let agent = project.read("agent/agent.py").replace("&& echo once >> ~/installed", saves);
+    project.write("agent/agent.py", agent);
+    for edition in [1, 2] {
+        let variables = format!("--ae EDITION={edition} --ae TOOL_TOKEN=a-secret-of-some-length");
+        let run = project.run(&format!("-a agent --allow-agent-host {} {variables}", server.host));
+        run.exits(0).ends(&["graded finished 1.0"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a container engine, and the package indexes"]
+fn an_agent_that_downloads_nothing_still_finds_the_gateway_in_the_task() {
+    let provider = super::provider(|_| drydock_strict_provider::Reply::text("Hello."));
+    let project = Project::new();
+    let head = AGENT.split("    async def install").next().unwrap();
+    let methods = r#"
+    async def install(self, environment):
+        await self.exec_as_agent(environment, "touch /tmp/installed")
+
+    async def run(self, instruction, environment, context):
+        connect = "exec 3<>/dev/tcp/127.0.0.1/${ANTHROPIC_BASE_URL##*:}"
+        await self.exec_as_agent(environment, f"{connect} && mv /tmp/installed /app/done")
+"#;
+    project.task("one", "").write("agent/agent.py", [head, methods].concat());
+    let run = project.run(&format!("-a agent -m x --base-url {}", provider.url()));
+    run.exits(0).ends(&["graded finished 1.0"]);
+    assert!(project.record("one__1").get("installed_on").is_none());
+}

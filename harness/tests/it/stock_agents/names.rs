@@ -63,6 +63,10 @@ fn a_stock_agent_that_cannot_start_gets_no_score() {
     let silent = run("-a claude-code --ak config=settings.json");
     silent.exits(3).ends(&["infra_error crashed null"]).says("before a model had answered it");
     assert!(project.read("results/job/one__1/agent/claude-code.txt").contains("from-the-file"));
+    project
+        .run("-a claude-code --ak model_name=anthropic/x")
+        .exits(3)
+        .ends(&["infra_error crashed null"]);
 }
 
 #[test]
