@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use drydock_core::{Rules, text};
 use drydock_runner::inputs::submission::{
-    self, HARBOR_VERSION, Image, Kind, LeftOut, LoadError, StockAgent, Submission, Template,
+    self, HARBOR_VERSION, Image, Kind, LeftOut, LoadError, Runtime, StockAgent, Submission,
+    Template,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -159,8 +160,8 @@ fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
             list_left_out(submission.left_out());
         }
         print(match &verdict {
-            Ok(Submission { name, hash, kind, .. }) => {
-                format!("accepted: {name} is {}\nhash: {hash}", describe(kind))
+            Ok(submission @ Submission { name, hash, .. }) => {
+                format!("accepted: {name} is {}\nhash: {hash}", describe(submission))
             }
             Err(refusal) => format!("refused: {refusal}"),
         });
@@ -168,11 +169,14 @@ fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
     Ok(Exit::of_check(verdict.is_ok()))
 }
 
-fn describe(kind: &Kind) -> String {
-    match kind {
+fn describe(submission: &Submission) -> String {
+    match &submission.kind {
         Kind::Python { requirements, .. } => {
             let count = requirements.as_deref().map_or(0, |lines| lines.lines().count());
-            format!("a Python agent with {}", text::count(count, "requirement"))
+            let python =
+                submission.runtime.pythons.first().filter(|it| **it != Runtime::BASE_PYTHON);
+            let python = python.map(|minor| format!(", for Python 3.{minor}")).unwrap_or_default();
+            format!("a Python agent with {}{python}", text::count(count, "requirement"))
         }
         Kind::Program { image: Image::Base, .. } => "a program for the base image".to_owned(),
         Kind::Program { image: Image::Named(name), .. } => format!("a program for {name}"),

@@ -59,20 +59,22 @@ impl Runtime {
     }
 }
 
-/// A file that cannot be read as a version says nothing, as when it names one of pyenv's
+/// A file that names no version says nothing, as when it names one of pyenv's
 /// environments. A version that is older than any provided gets the usual one.
 fn declared_pythons(snapshot: &Snapshot) -> Result<Vec<u32>, LoadError> {
-    let read = |file| snapshot.parse(file, Code::InvalidRequirements, text::read).ok();
+    let read = |file| snapshot.parse(file, Code::InvalidRequirements, text::read);
+    let pin = snapshot.has(VERSION_FILE).then(|| read(VERSION_FILE)).transpose()?;
     let (oldest, newest) = (PROVIDED.start(), PROVIDED.end());
     let provided = format!("and drydock provides 3.{oldest} to 3.{newest}");
-    match read(VERSION_FILE).and_then(|content| pinned_minor(&content)) {
+    match pin.and_then(|content| pinned_minor(&content)) {
         Some(minor) if PROVIDED.contains(&minor) => return Ok(vec![minor]),
         Some(minor) if minor > *newest => {
             refuse!(InvalidRequirements, "{VERSION_FILE} asks for Python 3.{minor}, {provided}")
         }
         _ => {}
     }
-    let Some(required) = read(PROJECT_FILE).and_then(|content| required_versions(&content)) else {
+    let Some(required) = read(PROJECT_FILE).ok().and_then(|content| required_versions(&content))
+    else {
         return Ok(USUAL.into());
     };
     // `>=3.12.4` and `==3.12.4` both get the latest 3.12.

@@ -115,6 +115,8 @@ fn the_python_is_the_pinned_one_or_any_that_the_project_allows() {
         let submission = load_folder(&[AGENT, (file, &content)]).unwrap();
         assert_eq!(submission.runtime.pythons, expected, "{content}");
     }
+    let utf_16 = refusal(load_folder(&[AGENT, (".python-version", "3\x00.\x001\x002\x00")]));
+    assert!(utf_16.message.contains("save it as UTF-8"));
     for (file, content) in [(".python-version", "3.40".into()), ("pyproject.toml", project(">=4"))]
     {
         let message = refusal(load_folder(&[AGENT, (file, &content)])).message;
