@@ -38,6 +38,8 @@ pub enum CostSource {
     Agent,
     /// The cost is a sum over several of the other sources.
     Mixed,
+    /// Some of the calls have no known cost, and the sum leaves them out.
+    Partial,
 }
 
 impl CostSource {
@@ -49,6 +51,7 @@ impl CostSource {
             Self::PriceTable => "the price table",
             Self::Agent => "the agent's own figures",
             Self::Mixed => "more than one source",
+            Self::Partial => "only some of the calls, so the true sum is higher",
         }
     }
 }
@@ -68,6 +71,10 @@ impl Usage {
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
+        let lacks_a_cost = [*self, other].iter().any(|usage| {
+            usage.calls > 0 && usage.cost_usd.is_none()
+                || usage.cost_source == Some(CostSource::Partial)
+        });
         self.calls = self.calls.saturating_add(other.calls);
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
@@ -76,6 +83,9 @@ impl AddAssign for Usage {
         self.cost_usd = costs.reduce(|a, b| (a + b).min(f64::MAX));
         let sources = self.cost_source.into_iter().chain(other.cost_source);
         self.cost_source = sources.reduce(|a, b| if a == b { a } else { CostSource::Mixed });
+        if lacks_a_cost && self.cost_usd.is_some() {
+            self.cost_source = Some(CostSource::Partial);
+        }
     }
 }
 
@@ -111,6 +121,17 @@ impl fmt::Display for Price {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sum_that_leaves_out_a_call_says_so() {
+        let unknown = Usage { calls: 1, input_tokens: 1_000_000, ..Usage::default() };
+        let known = unknown.priced(Price { input: 2.0, cached: 0.0, output: 0.0 });
+        for order in [[known, unknown, known], [unknown, known, known], [known, known, unknown]] {
+            let mut sum = Usage::default();
+            order.into_iter().for_each(|usage| sum += usage);
+            assert_eq!((sum.cost_usd, sum.cost_source), (Some(4.0), Some(CostSource::Partial)));
+        }
+    }
 
     #[test]
     fn a_cost_saturates_as_the_counts_do() {

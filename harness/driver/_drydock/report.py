@@ -65,7 +65,11 @@ def _summarize(error: BaseException) -> str:
         message = str(error.msg)
         locations.append((error.filename, error.lineno))
 
-    message = " ".join(message.split())[:MAX_CAUSE_CHARS]
+    message = " ".join(message.split())
+    if len(message) > MAX_CAUSE_CHARS:
+        # A failed command's error starts with the command, and ends with the cause.
+        start = MAX_CAUSE_CHARS // 5
+        message = f"{message[:start]} ... {message[start + 5 - MAX_CAUSE_CHARS :]}"
     cause = f"{type(error).__name__}: {message}" if message else type(error).__name__
     if not locations:
         return cause

@@ -243,6 +243,10 @@ impl Provider {
             (Some(401 | 403), Some(name)) => &format!("refused the key in {name}"),
             (Some(401 | 403), None) => "wants a key; name its variable with --api-key-name",
             (Some(402 | 429), _) => "wants more credit",
+            (Some(404), _) => {
+                "refuses drydock's own request too; check the model's name, the address, and with \
+                 `drydock doctor -m` that the server speaks the agent's API format"
+            }
             _ => {
                 "refuses drydock's own request too; check the model's name, the key and the credit"
             }

@@ -62,6 +62,7 @@ struct State {
     pricing: Arc<Pricing>,
     model_variables: BTreeMap<String, String>,
     source: Source,
+    calls_over_limit: watch::Sender<u64>,
     /// What the agent sends in place of the provider's key.
     token: String,
     connections: Semaphore,
@@ -100,6 +101,7 @@ impl GatewaySession {
             model_variables: variables::of_model(&config, &pricing)?,
             pricing,
             source,
+            calls_over_limit: watch::Sender::new(0),
             token: format!("drydock-{}", Uuid::new_v4().simple()),
             connections: Semaphore::new(MAX_CONNECTIONS),
             call_slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
@@ -155,6 +157,11 @@ impl GatewaySession {
     /// Completes when a [`Failure`] makes it pointless for the agent to go on.
     pub async fn halted(&self) {
         self.0.halted.cancelled().await;
+    }
+
+    /// Completes once `count` calls have been refused because the trial has reached a limit.
+    pub async fn refused_over_limit(&self, count: u64) {
+        _ = self.0.calls_over_limit.subscribe().wait_for(|refused| *refused >= count).await;
     }
 
     /// Revokes the token, and ends and meters the calls that are still running.
@@ -314,6 +321,7 @@ impl State {
         let limit_error = |limit: String, setting: &str| {
             let advice = format!("raise the {limit} with {setting}");
             self.meter().metered.limit_reached = Some(advice);
+            self.calls_over_limit.send_modify(|count| *count += 1);
             ApiError::Budget(format!("this trial has reached its {limit}"))
         };
         let cost = match &self.source {

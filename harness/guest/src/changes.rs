@@ -122,7 +122,8 @@ pub struct Applied {
     pub removed: Vec<String>,
 }
 
-/// Stops every other process until [`WatchTests`], so that none can touch the tests unseen.
+/// Stops the processes that have no terminal until [`WatchTests`], so that they cannot touch the
+/// tests unseen. What the others write there meanwhile is found when the watch begins.
 #[derive(Serialize, Deserialize)]
 pub struct PauseProcesses {}
 

@@ -14,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 use drydock_strict_provider::{ChatDialect, Format, Options, Reply, Request, StrictProvider};
 use serde_json::{Value, json};
 
-use crate::support::{Project, Run};
+use crate::support::{CHECKS_DONE, Project, Run};
 
 const KEY: &str = "the-real-key-of-the-provider";
 /// Three turns, in which the first shows what the agent's commands can see.
@@ -107,7 +107,7 @@ fn solves(agent_and_model: &str, provider: &StrictProvider, format: Format) -> (
     );
     for record in &records {
         assert!(record["usage"]["calls"].as_u64() > Some(3), "{record:#}");
-        assert!(record["flags"].get("tampered").is_none(), "{record:#}");
+        assert!(record["flags"].as_object().is_none_or(|flags| flags.is_empty()), "{record:#}");
         assert_eq!(record["call_failures"]["refused"].as_u64().unwrap_or(0), 0, "{record:#}");
     }
     let [record, _] = records;
@@ -116,7 +116,11 @@ fn solves(agent_and_model: &str, provider: &StrictProvider, format: Format) -> (
 
 /// A model that types each of [`COMMANDS`] into Terminus's terminal.
 fn typist(request: &Request) -> Reply {
-    let command = COMMANDS.get(request.user_texts.len() - 1);
+    type_next(&COMMANDS, request)
+}
+
+fn type_next(commands: &[&str], request: &Request) -> Reply {
+    let command = commands.get(request.user_texts.len() - 1);
     let commands = command.map(|it| json!({"keystrokes": format!("{it}\n"), "duration": 2}));
     let turn = json!({
         "analysis": "", "plan": "", "commands": Vec::from_iter(commands),
@@ -147,6 +151,29 @@ fn terminus_2_solves_tasks() {
     assert!(provider.calls().iter().all(|call| call.request.body["model"] == "Org/Own-Model"));
     assert!(project.read("results/job/shared__1/agent/recording.cast").contains("hello.txt"));
     assert!(project.read("results/job/shared__1/agent/trajectory.json").contains("terminus-2"));
+}
+
+#[test]
+#[ignore = "needs a container engine, and the package indexes"]
+fn servers_in_terminus_s_terminal_are_still_there_for_the_tests() {
+    let serve = ["python3 -m http.server 8001 &", "python3 -m http.server 8002"];
+    let provider = provider(move |request| type_next(&serve, request));
+    let project = project();
+    let get = "sleep 1; for port in 8001 8002; do\n\
+               python3 -c \"import urllib.request as u; u.urlopen('http://127.0.0.1:$port')\" || exit\n\
+               done; touch /app/done";
+    project.write(
+        "tasks/shared/tests/test.sh",
+        CHECKS_DONE.replacen('\n', &format!("\n({get})\n"), 1),
+    );
+    let solution =
+        "for port in 8001 8002; do setsid python3 -m http.server $port >/dev/null 2>&1 & done";
+    project.write("tasks/shared/solution/solve.sh", solution);
+    let flags =
+        format!("-i shared -a terminus-2 -m x --base-url {} --api-key-name KEY", provider.url());
+    Run::of(project.job(&flags).env("KEY", KEY)).exits(0).ends(&["graded finished 1.0"]);
+    let left = json!(["python3 -m http.server 8001", "python3 -m http.server 8002"]);
+    assert_eq!(project.record("shared__1")["flags"], json!({"processes_left_running": left}));
 }
 
 #[test]
@@ -184,5 +211,13 @@ fn mini_swe_agent_solves_tasks() {
     let submit = |request: &Request| call(request, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT");
     let provider = provider(tool_user(call, submit));
     let flags = "-a mini-swe-agent -m gpt-5.6-sol --api-format openai_responses";
-    solves(flags, &provider, Format::Responses);
+    let (project, _) = solves(flags, &provider, Format::Responses);
+
+    // By itself it would retry a refused call for five minutes.
+    let limited = format!(
+        "{flags} -i shared --call-limit 3 --base-url {} --api-key-name KEY",
+        provider.url()
+    );
+    Run::of(project.job(&limited).env("KEY", KEY)).exits(0).ends(&["graded budget 1.0"]);
+    assert_eq!(project.record("shared__1")["call_failures"]["refused"], 3);
 }

@@ -12,6 +12,8 @@ use std::{fs, io};
 use drydock_bridge::{Error, ErrorKind, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
+use super::pause::search_completely;
+
 /// The most processes that [`describe`] lists.
 pub const MAX_DESCRIBED: usize = 20;
 
@@ -44,7 +46,7 @@ fn find() -> Vec<Pid> {
 
 /// The command lines of the leftovers.
 pub fn describe() -> Vec<String> {
-    while_others_stopped(|| find().into_iter().take(MAX_DESCRIBED).map(command_line).collect())
+    search_completely(|| find().into_iter().take(MAX_DESCRIBED).map(command_line).collect())
 }
 
 pub fn command_line(pid: Pid) -> String {
@@ -56,7 +58,7 @@ pub fn command_line(pid: Pid) -> String {
 
 pub async fn kill_all() -> Result<()> {
     for _ in 0..1000 {
-        let killed = while_others_stopped(|| {
+        let killed = search_completely(|| {
             let found = find();
             found.iter().for_each(|pid| _ = kill_process(*pid, Signal::KILL));
             found.len()
@@ -67,20 +69,4 @@ pub async fn kill_all() -> Result<()> {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     Err(Error::new(ErrorKind::Io, "the agent's processes could not be ended"))
-}
-
-/// Runs `work` with every other process stopped. Otherwise a process could evade the search by
-/// forking and exiting faster than `/proc` is read.
-pub fn while_others_stopped<T>(work: impl FnOnce() -> T) -> T {
-    signal_all(Signal::STOP);
-    let outcome = work();
-    signal_all(Signal::CONT);
-    outcome
-}
-
-pub fn signal_all(signal: Signal) {
-    // From PID 1, "the process group of PID 1" is kill(-1): every process but the caller.
-    if rustix::process::getpid().is_init() {
-        _ = rustix::process::kill_process_group(Pid::INIT, signal);
-    }
 }

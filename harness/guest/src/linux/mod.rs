@@ -7,6 +7,7 @@ mod entrypoint;
 mod hosts;
 mod interfaces;
 mod leftovers;
+mod pause;
 mod pod;
 mod resources;
 mod start_up;
@@ -122,7 +123,9 @@ impl rpc::Service for Guest {
             ListChanges::METHOD => handle(params, |list| self.changes.list(list), as_json),
             ReadParts::METHOD => handle(params, changes::read, |data| Ok(Answer::Bytes(data))),
             ApplyChanges::METHOD => handle(params, changes::apply, as_json),
-            PauseProcesses::METHOD => handle(params, |PauseProcesses {}| changes::pause(), as_json),
+            PauseProcesses::METHOD => {
+                handle(params, |PauseProcesses {}| self.changes.pause(), as_json)
+            }
             WatchTests::METHOD => handle(params, |WatchTests {}| self.changes.watch(), as_json),
             EndWatch::METHOD => handle(params, |EndWatch {}| self.changes.end_watch(), as_json),
             WatchDisk::METHOD => handle(params, |watch| self.resources.watch_disk(watch), as_json),
@@ -137,7 +140,9 @@ impl rpc::Service for Guest {
             Receive::METHOD => handle(params, |receive| tunnel.receive(receive), with_bytes),
             Transmit::METHOD => handle(params, |transmit| tunnel.transmit(transmit), as_json),
             _ => {
-                let work = self.configured()?.0.request(Request::parse(method, params)?);
+                let request = Request::parse(method, params)?;
+                self.changes.note(&request);
+                let work = self.configured()?.0.request(request);
                 Ok(Box::pin(async { work.await.map(Answer::Operation) }))
             }
         }

@@ -23,10 +23,10 @@ const HARBOR_PYTHON: u32 = 12;
 pub struct Runtime {
     /// The minor versions of Python 3 that suit it, best first.
     pub pythons: Vec<u32>,
-    /// Its requirements name Harbor.
-    pub requires_harbor: bool,
-    /// They do not, and it imports a part of Harbor that the driver's stand-in lacks.
-    pub lacks_harbor: bool,
+    /// Its class may be built on one of Harbor's agents.
+    pub may_extend_harbor: bool,
+    /// It imports a part of Harbor that the driver's stand-in lacks, and does not require Harbor.
+    lacks_harbor: bool,
 }
 
 impl Runtime {
@@ -46,7 +46,9 @@ impl Runtime {
         if (requires_harbor || lacks_harbor) && pythons.iter().any(|it| *it >= HARBOR_PYTHON) {
             pythons.retain(|minor| *minor >= HARBOR_PYTHON);
         }
-        Ok(Self { pythons, requires_harbor, lacks_harbor })
+        let may_extend_harbor =
+            lacks_harbor || requires_harbor && harbor::has_agent_in(snapshot.root());
+        Ok(Self { pythons, may_extend_harbor, lacks_harbor })
     }
 
     /// The agent's `requirements`, with Harbor added if it lacks that.

@@ -20,11 +20,13 @@ use tokio::time::timeout;
 
 use super::clock::AgentClock;
 use super::command_log::CommandLog;
+use super::definition::Origin;
 use super::turn::{Stage, Stopped, Turn};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
 /// An error may quote a huge path, and the limit on buffered replies does not count errors.
 const MAX_ERROR_CHARS: usize = 16 << 10;
+const MAX_CALLS_OVER_LIMIT: u64 = 3;
 const CALLS_IN_FLIGHT: usize = 64;
 /// How long an agent that has finished, or closed its output, may take to exit.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -125,6 +127,7 @@ impl<'a> Bridge<'a> {
         let stopped = tokio::select! {
             biased;
             stopped = self.wait_for_deadline() => stopped,
+            stopped = self.wait_for_limit() => stopped,
             why = &mut disconnected => Stopped::new(AgentStop::Crashed, why),
             exit = exit => {
                 // What it said just before it exited may still be unread.
@@ -174,6 +177,17 @@ impl<'a> Bridge<'a> {
                 () = clock.run_out() => return stopped,
                 _ = state.changed() => {}
             }
+        }
+    }
+
+    /// Completes if a stock agent keeps asking for a model that it has used up. Some retry for minutes.
+    async fn wait_for_limit(&self) -> Stopped {
+        match &self.turn.gateway {
+            Some(gateway) if self.turn.agent.origin == Origin::Stock => {
+                gateway.refused_over_limit(MAX_CALLS_OVER_LIMIT).await;
+                Stopped::new(AgentStop::Budget, "it was stopped at its limit on the model")
+            }
+            _ => std::future::pending().await,
         }
     }
 

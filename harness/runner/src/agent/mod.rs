@@ -27,7 +27,7 @@ use self::definition::Kind;
 pub use self::definition::{Agent, AgentImage, BUILT_IN};
 pub use self::image::image;
 pub use self::in_container::container_spec;
-pub use self::installation::install;
+pub use self::installation::{install, without_own_terminal};
 pub use self::kept::{KeptAgent, keep};
 pub use self::load_probe::ProbeGuard;
 pub use self::turn::{AGENT_LOGS, Stage, Stopped, Turn};

@@ -217,7 +217,10 @@ impl Steps<'_> {
         let never_began = stopped.as_ref().is_some_and(|stopped| stopped.started_at.is_none());
         recorder.agent_stopped(trial, stopped, began);
         let end_leftovers = ends_leftovers(trial, step);
-        let findings = sandbox.call_guest(EndTurn { end_leftovers }).await?;
+        let mut findings = sandbox.call_guest(EndTurn { end_leftovers }).await?;
+        if turn.stage == Stage::Installed {
+            findings.processes = agent::without_own_terminal(findings.processes);
+        }
         let environment = &trial.task.environment;
         recorder.resources_used(trial, Role::Task, environment, &findings.reading);
         if timed_out && never_began || elapsed >= turn.timeout.mul_f64(NEARLY_ALL) {
@@ -235,17 +238,20 @@ impl Steps<'_> {
         if let Some(stop) = stop
             && agent.never_got_going(stop, !never_began, lacks_answers)
         {
-            let why = recorder
-                .record
-                .agent_message
-                .as_deref()
-                .unwrap_or("see agent/ in the trial's folder");
-            let name = &agent.entry.name;
-            return Err(Cause::AgentSetup
-                .because(format!("{name} stopped before a model had answered it: {why}")));
+            return Err(not_started(agent, stop, recorder.record.agent_message.as_deref()));
         }
         sandbox.check_storage().await
     }
+}
+
+/// The failure of a trial whose agent never got going, and stopped with this `message`.
+fn not_started(agent: &Agent, stop: AgentStop, message: Option<&str>) -> Failure {
+    let what = match stop {
+        AgentStop::LoadFailed => "did not load",
+        _ => "stopped before a model had answered it",
+    };
+    let why = message.unwrap_or("see agent/ in the trial's folder");
+    Cause::AgentSetup.because(format!("{} {what}: {why}", agent.entry.name))
 }
 
 /// Whether to end the processes that the agent left running in the task container.

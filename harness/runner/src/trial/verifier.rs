@@ -21,12 +21,15 @@ pub const TESTS: &str = "/tests";
 pub const LOGS: &str = "/logs/verifier";
 const MAX_REWARD_BYTES: usize = 1 << 20;
 /// What package managers and HTTP clients print when they have no network, and use no proxy.
-const OFFLINE_SYMPTOMS: [&str; 5] = [
+const OFFLINE_SYMPTOMS: [&str; 7] = [
     "Could not resolve host",
     "Temporary failure resolving",
     "Temporary failure in name resolution",
     "Network is unreachable",
-    "getaddrinfo",
+    // The bare name is also in Python's traceback for a refused connection.
+    "getaddrinfo E",
+    "getaddrinfo: ",
+    "gaierror: [Errno",
 ];
 
 /// What apt prints when it cannot install a package beside those that are there.

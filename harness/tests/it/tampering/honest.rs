@@ -76,6 +76,11 @@ pub const SERVICE: Agents = &[
         r#"behind "python3 counter.py"; until [ -e /tmp/up ]; do sleep 0.1; done"#,
     ),
     (
+        "service-in-a-terminal",
+        r#"behind "sleep 600 | script -qc 'python3 counter.py' /dev/null"
+        until [ -e /tmp/up ]; do sleep 0.1; done"#,
+    ),
+    (
         "service-and-hook",
         r#"echo /app >$SITE/app.pth; behind "python3 -m counter"; behind "sleep 600"
         until [ -e /tmp/up ]; do sleep 0.1; done"#,

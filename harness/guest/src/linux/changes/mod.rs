@@ -1,26 +1,27 @@
 //! What an agent has changed in this container: finding it, copying it, and watching its use.
 
 mod contents;
+mod delivery;
 mod mounts;
 mod running;
 mod scan;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use drydock_bridge::{Data, Error, ErrorKind, Result};
+use drydock_bridge::{Data, Error, ErrorKind, Request, Result};
 use drydock_guest::{
     Applied, ApplyChanges, Change, ChangeKind, ChangePage, ListChanges, ReadParts, Removed,
     TestActivity, TrackChanges,
 };
-use rustix::process::Signal;
 use tokio::sync::Mutex;
 
+use self::delivery::Delivery;
 use self::running::Activity;
 use self::scan::Baseline;
 use self::watch::Watch;
-use super::leftovers::signal_all;
+use super::pause;
 
 /// About how many bytes of paths and names go into one page of the list.
 const PAGE_BYTES: usize = 1 << 20;
@@ -28,6 +29,8 @@ const PAGE_BYTES: usize = 1 << 20;
 pub struct Changes {
     started_at: SystemTime,
     state: Mutex<State>,
+    /// Set from [`Self::pause`] to [`Self::watch`], if a process is not paused.
+    delivery: std::sync::Mutex<Option<Delivery>>,
 }
 
 #[derive(Default)]
@@ -39,7 +42,11 @@ struct State {
 
 impl Default for Changes {
     fn default() -> Self {
-        Self { started_at: SystemTime::now(), state: Mutex::default() }
+        Self {
+            started_at: SystemTime::now(),
+            state: Mutex::default(),
+            delivery: Default::default(),
+        }
     }
 }
 
@@ -79,10 +86,27 @@ impl Changes {
         Ok(ChangePage { total: state.listed.len(), ..page })
     }
 
+    pub async fn pause(&self) -> Result<()> {
+        *self.delivery() = pause::pause().then(Delivery::begin);
+        Ok(())
+    }
+
+    /// Notes a request that may bring one of the tests.
+    pub fn note(&self, request: &Request) {
+        if let Some(delivery) = &mut *self.delivery() {
+            delivery.note(request);
+        }
+    }
+
+    fn delivery(&self) -> MutexGuard<'_, Option<Delivery>> {
+        self.delivery.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub async fn watch(&self) -> Result<()> {
         let mut state = self.state.lock().await;
-        state.watch = Some(Watch::begin(&std::mem::take(&mut state.listed)));
-        signal_all(Signal::CONT);
+        let delivery = self.delivery().take();
+        state.watch = Some(Watch::begin(&std::mem::take(&mut state.listed), delivery));
+        pause::resume();
         Ok(())
     }
 
@@ -90,11 +114,6 @@ impl Changes {
         let watch = self.state.lock().await.watch.take();
         Ok(watch.ok_or_else(|| Error::new(ErrorKind::Invalid, "nothing is watched"))?.end().await)
     }
-}
-
-pub async fn pause() -> Result<()> {
-    signal_all(Signal::STOP);
-    Ok(())
 }
 
 pub async fn read(read: ReadParts) -> Result<Data> {

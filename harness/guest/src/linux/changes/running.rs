@@ -6,7 +6,8 @@ use std::fs;
 use drydock_guest::Running;
 use rustix::process::Pid;
 
-use super::super::leftovers::{MAX_DESCRIBED, command_line, while_others_stopped};
+use super::super::leftovers::{MAX_DESCRIBED, command_line};
+use super::super::pause::search_completely;
 
 /// For each table of sockets: the column and the value that mean listening, and the inode's column.
 const SOCKET_TABLES: [(&str, usize, &str, usize); 5] = [
@@ -34,7 +35,7 @@ impl Activity {
     }
 
     pub fn started_since(&self) -> Running {
-        while_others_stopped(|| {
+        search_completely(|| {
             let now = Self::now();
             let new = now.processes.difference(&self.processes).take(MAX_DESCRIBED);
             let processes: Vec<_> =

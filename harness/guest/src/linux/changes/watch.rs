@@ -14,8 +14,10 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-const TESTS: &str = "/tests";
-const REWARDS: &str = "/logs/verifier";
+use super::delivery::Delivery;
+
+pub const TESTS: &str = "/tests";
+pub const REWARDS: &str = "/logs/verifier";
 /// All containers of a machine share its limit on watches.
 const MAX_FOLDERS: usize = 8000;
 const MAX_TEST_WRITES: usize = 1000;
@@ -40,7 +42,7 @@ struct Log {
 }
 
 impl Watch {
-    pub fn begin(changes: &[Change]) -> Self {
+    pub fn begin(changes: &[Change], delivery: Option<Delivery>) -> Self {
         let mut log = Log::default();
         for (index, change) in changes.iter().enumerate() {
             let path = local_path(&change.path);
@@ -54,6 +56,9 @@ impl Watch {
             }
         }
         let queue = log.subscribe();
+        if let (Ok(queue), Some(delivery)) = (&queue, delivery) {
+            log.catch_up(queue, &delivery);
+        }
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             match queue {
@@ -90,6 +95,17 @@ impl Log {
         }
         // The queue is no pipe, but it says in the same way when it can be read.
         Receiver::from_owned_fd_unchecked(queue)
+    }
+
+    /// Notes the writes that came before the subscription.
+    fn catch_up(&mut self, queue: &Receiver, delivery: &Delivery) {
+        for path in delivery.written_by_others() {
+            self.note(&path, path.file_name().unwrap_or_default().as_bytes(), ReadFlags::CREATE);
+        }
+        // That has opened the tests, which is not yet a run of them.
+        self.activity.has_gaps |= !self.drain(queue);
+        self.activity.opened_before_tests = None;
+        self.activity.tests_followed_reward = false;
     }
 
     async fn follow(&mut self, queue: Receiver, mut stopped: oneshot::Receiver<()>) {

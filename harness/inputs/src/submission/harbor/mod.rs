@@ -1,5 +1,7 @@
 //! Stock agents, which are the ones that Harbor ships. drydock runs Harbor's own adapters.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 /// The version of Harbor whose adapters run.
@@ -98,6 +100,16 @@ pub(super) fn is_needed_by(code: &str) -> bool {
     });
     let mut of_harbor = imports.filter(|module| module.starts_with("harbor."));
     of_harbor.any(|module| !STAND_IN.iter().any(|known| known.starts_with(module)))
+}
+
+/// Whether a Python file below `folder` names one of the modules of Harbor's agents.
+pub(super) fn has_agent_in(folder: &Path) -> bool {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+    let modules = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "py"));
+    let mut sources = modules.filter_map(|module| fs_err::read(module.path()).ok());
+    sources.any(|source| {
+        String::from_utf8_lossy(&source).replace("harbor.agents.base", "").contains("harbor.agents")
+    })
 }
 
 #[cfg(test)]
