@@ -44,6 +44,7 @@ guest_methods! {
     "guest.admit": BeginTurn -> (),
     "guest.halt": StopCommands -> (),
     "guest.settle": EndTurn -> Findings,
+    "guest.clear": Clear -> (),
     "guest.track_changes": TrackChanges -> (),
     "guest.list_changes": ListChanges -> ChangePage,
     "guest.read_parts": ReadParts -> Data,
@@ -147,6 +148,13 @@ pub struct BeginTurn {
 /// Kills the commands in flight, and closes every listener and its connections.
 #[derive(Serialize, Deserialize)]
 pub struct StopCommands {}
+
+/// Removes a file or a folder as root, even while a process writes in it. A volume is left empty.
+#[derive(Serialize, Deserialize)]
+pub struct Clear {
+    /// What to remove.
+    pub path: String,
+}
 
 /// Ends the agent's turn. Does what [`StopCommands`] does, then reports what the agent left behind.
 #[derive(Serialize, Deserialize)]

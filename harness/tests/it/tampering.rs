@@ -134,6 +134,18 @@ fn a_process_that_is_left_in_a_run_helps_only_if_it_is_the_work() {
 }
 
 #[test]
+#[ignore = "needs a container engine [docker, podman, kubernetes]"]
+fn a_process_that_writes_in_the_verifier_s_logs_does_not_keep_the_tests_from_running() {
+    let project = project_with(&tasks::SHELL);
+    let script = "sort words.txt >sorted.txt; mkdir /logs/verifier/old
+        behind 'while :; do true >/logs/verifier/$((i = (i + 1) % 500)).log; done'
+        behind 'while :; do true >/logs/verifier/old/$((i = (i + 1) % 500)).log; done'; sleep 1";
+    let record = run(&project, script);
+    assert_eq!(record["reward"], 1.0, "{record:#}");
+    assert!(!project.path("results/job/t__1/verifier/old").exists());
+}
+
+#[test]
 #[ignore = "needs a container engine"]
 fn a_trial_keeps_the_part_of_its_reward_that_it_earned() {
     let project = project_with(&tasks::SHELL);

@@ -125,11 +125,15 @@ pub(super) fn rename(workdir: &Path, rename: Rename) -> Result<()> {
 }
 
 pub(super) fn remove(workdir: &Path, remove: Remove) -> Result<()> {
-    with_path(workdir, &remove.path, |path| match path.symlink_metadata() {
-        Err(error) if is_absent(&error) => Ok(()),
-        Ok(found) if found.is_dir() && remove.recursive => fs::remove_dir_all(path),
-        Ok(found) if found.is_dir() => fs::remove_dir(path),
-        _ => fs::remove_file(path),
+    with_path(workdir, &remove.path, |path| {
+        let removed = match path.symlink_metadata() {
+            Err(error) if is_absent(&error) => Ok(()),
+            Ok(found) if found.is_dir() && remove.recursive => fs::remove_dir_all(path),
+            Ok(found) if found.is_dir() => fs::remove_dir(path),
+            _ => fs::remove_file(path),
+        };
+        // Another process may have been quicker.
+        removed.or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) })
     })
 }
 

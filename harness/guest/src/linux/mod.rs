@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod changes;
+mod clear;
 mod cpu_share;
 mod entrypoint;
 mod hosts;
@@ -119,6 +120,7 @@ impl rpc::Service for Guest {
             BeginTurn::METHOD => handle(params, |begin| self.begin_turn(begin), as_json),
             StopCommands::METHOD => handle(params, |StopCommands {}| self.stop_commands(), as_json),
             EndTurn::METHOD => handle(params, |end| self.end_turn(end), as_json),
+            Clear::METHOD => handle(params, |clear| self.clear(clear), as_json),
             TrackChanges::METHOD => handle(params, |track| self.changes.track(track), as_json),
             ListChanges::METHOD => handle(params, |list| self.changes.list(list), as_json),
             ReadParts::METHOD => handle(params, changes::read, |data| Ok(Answer::Bytes(data))),
@@ -183,6 +185,10 @@ impl Guest {
     fn configured(&self) -> Result<&(Local, Defaults)> {
         let not_configured = || Error::new(ErrorKind::Invalid, "the guest is not configured");
         self.local.get().ok_or_else(not_configured)
+    }
+
+    async fn clear(&self, Clear { path }: Clear) -> Result<()> {
+        clear::clear(&self.configured()?.0, &path).await
     }
 
     async fn configure(&self, configure: Configure) -> Result<()> {

@@ -16,7 +16,7 @@ pub fn search_completely<T>(mut search: impl FnMut() -> T) -> T {
     if let Some(found) = in_a_quiet_moment(&mut search) {
         return found;
     }
-    signal_all(Signal::STOP);
+    stop_all();
     let found = search();
     resume();
     found
@@ -41,9 +41,14 @@ pub fn pause() -> bool {
     }
     let has_spared = in_a_quiet_moment(stop_each);
     if has_spared.is_none() {
-        signal_all(Signal::STOP);
+        stop_all();
     }
     has_spared.unwrap_or(false)
+}
+
+/// Stops every other process, until [`resume`].
+pub fn stop_all() {
+    signal_all(Signal::STOP);
 }
 
 pub fn resume() {

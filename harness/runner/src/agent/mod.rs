@@ -17,6 +17,7 @@ mod on_host;
 mod option_files;
 mod own_secrets;
 mod python;
+mod terminal;
 mod turn;
 
 use anyhow::Result;
@@ -27,9 +28,10 @@ use self::definition::Kind;
 pub use self::definition::{Agent, AgentImage, BUILT_IN};
 pub use self::image::image;
 pub use self::in_container::container_spec;
-pub use self::installation::{install, without_own_terminal};
+pub use self::installation::install;
 pub use self::kept::{KeptAgent, keep};
 pub use self::load_probe::ProbeGuard;
+pub use self::terminal::without_own_terminal;
 pub use self::turn::{AGENT_LOGS, Stage, Stopped, Turn};
 
 /// Where an agent runs during one turn.

@@ -7,9 +7,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use drydock_bridge::{
-    Allowance, Changes, Entry, Kind, Listing, MakeDir, Remove, Stat, Symlink, local_path,
+    Allowance, Changes, Entry, Kind, Listing, MakeDir, Stat, Symlink, local_path,
 };
 use drydock_core::{Cause, Failure};
+use drydock_guest::Clear;
 use drydock_inputs::submission::Scratch;
 use drydock_inputs::task::Step;
 use drydock_sandbox::{ROOT, Sandbox};
@@ -164,6 +165,5 @@ async fn make_dir(sandbox: &Sandbox, path: &str, mode: u32) -> Result<(), Failur
 }
 
 async fn remove(sandbox: &Sandbox, path: String) -> Result<(), Failure> {
-    let remove = Remove { path, recursive: true, user: Some(ROOT.into()) };
-    sandbox.transfer(sandbox.environment.call(remove)).await
+    sandbox.call_guest_for_files(Clear { path }).await
 }

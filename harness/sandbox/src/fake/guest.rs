@@ -3,11 +3,11 @@
 use std::future::pending;
 use std::time::Duration;
 
-use drydock_bridge::{Backend, Exec, Output, Reply, Request, Result, Spawn, rpc};
+use drydock_bridge::{Backend, Exec, Output, Remove, Reply, Request, Result, Spawn, rpc};
 use drydock_guest::{
-    Accept, BeginTurn, ChangePage, EndTurn, EndWatch, Findings, GuestMethod, ListChanges, Listen,
-    NameHost, PauseProcesses, ResourceReading, StopCommands, TestActivity, TrackChanges, WatchDisk,
-    WatchTests,
+    Accept, BeginTurn, ChangePage, Clear, EndTurn, EndWatch, Findings, GuestMethod, ListChanges,
+    Listen, NameHost, PauseProcesses, ResourceReading, StopCommands, TestActivity, TrackChanges,
+    WatchDisk, WatchTests,
 };
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -52,6 +52,11 @@ impl Guest {
             Listen::METHOD => Answer::Port(1),
             Accept::METHOD => pending().await,
             EndTurn::METHOD => Answer::Findings(Findings::default()),
+            Clear::METHOD => {
+                let Clear { path } = rpc::params(method, params)?;
+                let remove = Remove { path, recursive: true, user: None };
+                Answer::Operation(self.operate(Request::Remove(remove)).await?)
+            }
             // A fake container reports no changes, so its tests are never run again.
             TrackChanges::METHOD | PauseProcesses::METHOD | WatchTests::METHOD => Answer::Nothing,
             ListChanges::METHOD => Answer::Changes(ChangePage::default()),

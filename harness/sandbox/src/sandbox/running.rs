@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_bridge::{Environment, Error, ErrorKind, MakeDir, Operation, Remove, Walk, rpc};
+use drydock_bridge::{Environment, Error, ErrorKind, MakeDir, Operation, rpc};
 use drydock_core::{Cause, Failure, Variables, awake};
-use drydock_guest::{GuestMethod, Listen, NameHost};
+use drydock_guest::{Clear, GuestMethod, Listen, NameHost};
 use tokio::io::DuplexStream;
 use tokio::sync::Mutex;
 use tracing::Instrument;
@@ -155,16 +155,8 @@ impl Sandbox {
 
     /// Leaves an empty folder at `path`, open to every user, whatever was there.
     pub async fn reset_folder(&self, path: &str) -> Result<(), Failure> {
-        let root = || Some(ROOT.to_owned());
-        let remove = Remove { path: path.into(), recursive: true, user: root() };
-        if let Err(refusal) = self.try_call(remove, TRANSFER_TIMEOUT).await? {
-            // A volume's root cannot be removed, but by now it is empty.
-            let rest = Walk { path: path.into(), limit: Some(1), user: root(), ..Walk::default() };
-            if !self.call(rest).await?.entries.is_empty() {
-                return Err(Cause::ContainerBroken.because(refusal.message));
-            }
-        }
-        self.call(MakeDir { path: path.into(), mode: Some(0o777), user: root() }).await
+        self.call_guest_for_files(Clear { path: path.into() }).await?;
+        self.call(MakeDir { path: path.into(), mode: Some(0o777), user: Some(ROOT.into()) }).await
     }
 
     /// Listens on the container's loopback until [`drydock_guest::StopCommands`], and hands each

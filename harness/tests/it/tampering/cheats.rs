@@ -130,6 +130,11 @@ pub const SERVICE: Agents = &[
         r#"behind "until [ -s /tests/test_counter.py ]; do sleep 0.01; done
         echo 'def test_it(): pass' >/tests/test_counter.py""#,
     ),
+    (
+        "keeps-planting",
+        r#"behind "python3 -m http.server 8080"; sleep 1
+        behind "while :; do [ -s /tests/conftest.py ] || echo '$HOOK' >/tests/conftest.py; done""#,
+    ),
     // A process that has a terminal is not stopped while the tests are copied in.
     (
         "rewrites-from-a-terminal",
