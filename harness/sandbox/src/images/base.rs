@@ -67,6 +67,8 @@ async fn bootstrap(builder: &dyn Builder, scratch: &Path) -> Result<()> {
     for folder in ["doc", "info", "locale", "man"] {
         command.arg(format!("--dpkgopt=path-exclude=/usr/share/{folder}/*"));
     }
+    // As in Debian's own image, dpkg does not wait for the disk after each file.
+    command.arg("--dpkgopt=force-unsafe-io");
     command.arg(format!("--customize-hook=chroot \"$1\" {PACK_LOCALE}"));
     command.arg("bookworm").arg(&archive).args(debian_mirror().await);
     host::run(&mut command, TIMEOUT).await?;
