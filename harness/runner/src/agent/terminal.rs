@@ -1,4 +1,4 @@
-//! Tells the terminal that Terminus works in from what it has started there.
+//! Leaves Terminus's own terminal out of the processes that a trial is flagged for.
 
 /// Takes Terminus's own terminal out of the command lines of what an agent has left running.
 pub fn without_own_terminal(mut processes: Vec<String>) -> Vec<String> {
