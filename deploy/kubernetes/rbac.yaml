@@ -3,6 +3,9 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: drydock
+  labels:
+    # A pod takes itself off the network with NET_ADMIN, which the level `baseline` forbids.
+    pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -1,4 +1,7 @@
 //! Builds the guest as a static Linux program, for drydock to embed.
+//!
+//! `DRYDOCK_PREBUILT_GUEST` names a guest to embed instead, or a folder with `guest-x86_64` and
+//! `guest-aarch64`.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -8,14 +11,20 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=DRYDOCK_PREBUILT_GUEST");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let guest = match env::var("DRYDOCK_PREBUILT_GUEST") {
-        Ok(path) => {
-            println!("cargo::rerun-if-changed={path}");
-            PathBuf::from(path)
-        }
-        Err(_) => build(&out)?,
-    };
-    fs::copy(guest, out.join("guest"))?;
+    let own = format!("guest-{}", env::var("CARGO_CFG_TARGET_ARCH")?);
+    let prebuilt = env::var_os("DRYDOCK_PREBUILT_GUEST").map(PathBuf::from);
+    if let Some(path) = &prebuilt {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
+    for name in ["guest-x86_64", "guest-aarch64"] {
+        let bytes = match &prebuilt {
+            Some(folder) if folder.is_dir() => fs::read(folder.join(name))?,
+            _ if name != own => Vec::new(),
+            Some(file) => fs::read(file)?,
+            None => fs::read(build(&out)?)?,
+        };
+        fs::write(out.join(name), bytes)?;
+    }
     Ok(())
 }
 

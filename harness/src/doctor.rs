@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use drydock_core::text::printable;
 use drydock_core::{ModelConfig, secret};
-use drydock_runner::{Checkup, Diagnosis, Harness, Health, try_model};
+use drydock_runner::{Checkup, Diagnosis, Event, Events, Harness, Health, try_model};
 
 use crate::flags::EngineFlags;
 use crate::model_flags::{ModelFlags, ModelLimitFlags};
-use crate::output::{Exit, print};
+use crate::output::{Exit, print, say};
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -37,7 +37,14 @@ pub struct Clean {
 pub async fn doctor(args: Doctor) -> Result<Exit> {
     let findings = match args.model.into_config(ModelLimitFlags::default())? {
         Some(model) => examine_model(model, args.env_file.as_deref()).await,
-        None => Harness::new(args.engine.into(), None).doctor().await?,
+        None => {
+            let events = Events::to(|event| {
+                if let Event::Preparing { message } = event {
+                    say(message);
+                }
+            });
+            Harness::new(args.engine.into(), None).doctor_with_events(events).await?
+        }
     };
     for (health, subject, finding) in &findings {
         let mark = match health {

@@ -99,6 +99,9 @@ pub struct EngineFlags {
     /// Where containers run [default: docker]
     #[arg(short, long, env = "DRYDOCK_ENV", value_name = "ENGINE", value_parser = engine_name(), help_heading = ENGINE)]
     env: Option<String>,
+    /// What containers run in, such as runsc for gVisor, or kata [default: the engine's]
+    #[arg(long, env = "DRYDOCK_RUNTIME", value_name = "NAME", help_heading = ENGINE)]
+    runtime: Option<String>,
     /// Kubernetes: where to push images, such as registry.example/team
     #[arg(long, env = "DRYDOCK_REGISTRY", value_name = "NAME", help_heading = ENGINE)]
     registry: Option<String>,
@@ -126,6 +129,7 @@ impl From<EngineFlags> for Placement {
     fn from(flags: EngineFlags) -> Self {
         Self {
             env: flags.env,
+            runtime: flags.runtime.filter(|name| !name.is_empty()),
             registry: flags.registry,
             kube_context: flags.kube_context,
             namespace: flags.namespace,

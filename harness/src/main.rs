@@ -6,6 +6,7 @@ mod doctor;
 mod dry_run;
 mod fetch;
 mod flags;
+mod init;
 mod job;
 mod model_flags;
 mod output;
@@ -45,6 +46,8 @@ const COMPLETIONS_EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write example tasks, an agent and a challenge, which run at once
+    Init(init::Args),
     /// Run one agent on tasks
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
@@ -73,7 +76,7 @@ enum Command {
     /// List agents, or start, check or pack your own
     #[command(subcommand)]
     Agent(agent::AgentCommand),
-    /// Check the container engine and all else that drydock needs; with -m, check a model
+    /// Check the container engine with a real build and trial; with -m, check a model
     Doctor(doctor::Doctor),
     /// Remove what killed jobs left in the engine
     Clean(doctor::Clean),
@@ -86,6 +89,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    use_built_in_name_services();
     let Cli { command, verbose } =
         Cli::try_parse().unwrap_or_else(|it| output::exit_with_usage(it));
     progress::HIDE_BAR.store(verbose, Ordering::Relaxed);
@@ -103,6 +107,7 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Init(args) => init::run(&args),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Batch(args) => block_on(job::batch(args)),
         Command::Resume(args) => block_on(job::resume(args)),
@@ -150,5 +155,22 @@ fn return_large_buffers() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
+/// Keeps a statically linked glibc from loading the machine's name service modules, which belong to
+/// another version of glibc. Names are then looked up in `/etc` and in DNS.
+#[allow(unsafe_code)]
+fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+            // SAFETY: both strings end with a null, and no other thread has started yet.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
     }
 }

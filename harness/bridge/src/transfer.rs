@@ -6,7 +6,9 @@ use std::io::{self, Read as _, Write as _};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
+use futures_util::future::join_all;
 use futures_util::{TryStreamExt, stream};
+use tokio::sync::mpsc;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::ops::*;
@@ -14,6 +16,10 @@ use crate::{Environment, Error, ErrorKind, Operation, Result, path_encoding};
 
 const CHUNK_BYTES: usize = 512 << 10;
 const CONCURRENT_UPLOADS: usize = 4;
+/// A download asks for the start of this many files ahead, so that small files do not each wait for
+/// a round trip.
+const FILES_AHEAD: usize = 64;
+const FIRST_CHUNK_BYTES: usize = 64 << 10;
 
 /// Chooses what a download includes, by relative path.
 type Filter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
@@ -199,13 +205,38 @@ impl Environment {
             Some(Some(root)) => {
                 let result = local.parent().map_or(Ok(()), fs::create_dir_all);
                 download.check_created(remote, local, result)?;
-                download.file(remote, local, &Entry { path: String::new(), ..root }).await?;
+                let entry = Entry { path: String::new(), ..root };
+                download
+                    .files(vec![RemoteFile { path: remote.into(), local: local.into(), entry }])
+                    .await?;
             }
             Some(None) => download.skip(remote, "it does not exist"),
             None => {}
         }
         Ok(download.found)
     }
+}
+
+/// A file to download.
+struct RemoteFile {
+    path: String,
+    local: PathBuf,
+    entry: Entry,
+}
+
+/// Reads the start of a file. Anything but a regular file is not read.
+async fn with_first_chunk(
+    environment: &Environment,
+    file: RemoteFile,
+    user: Option<String>,
+) -> (RemoteFile, Result<Chunk>) {
+    let read =
+        ReadFile { path: file.path.clone(), offset: 0, length: Some(FIRST_CHUNK_BYTES), user };
+    let first = match file.entry.kind {
+        Kind::File => environment.call(read).await,
+        _ => Ok(Chunk::default()),
+    };
+    (file, first)
 }
 
 struct Download<'a> {
@@ -276,6 +307,7 @@ impl Download<'_> {
         // An entry's parent must be a folder that this download made, so no path goes through a
         // link.
         let mut folders = HashSet::from([PathBuf::new()]);
+        let mut files = Vec::new();
         for (entry, original) in listing.entries.into_iter().zip(&originals) {
             let relative = rebuilt(&rename(original));
             let path = format!("{remote}/{}", entry.path);
@@ -308,16 +340,52 @@ impl Download<'_> {
                         self.found.entries.push(entry);
                     }
                 }
-                _ => self.file(&path, &local, &entry).await?,
+                _ => files.push(RemoteFile { path, local, entry }),
             }
         }
+        self.files(files).await?;
         if listing.truncated {
             self.skip(remote, "it holds too many entries; the rest are left out");
         }
         Ok(())
     }
 
-    async fn file(&mut self, path: &str, local: &Path, entry: &Entry) -> Result<()> {
+    async fn files(&mut self, files: Vec<RemoteFile>) -> Result<()> {
+        let (environment, user) = (self.environment, self.user.clone());
+        // The reads ahead go on while a file is copied, or they could keep its own reads waiting.
+        let (sender, mut begun) = mpsc::channel(FILES_AHEAD);
+        let read_ahead = async move {
+            let mut files = files.into_iter().peekable();
+            while files.peek().is_some() {
+                let mut batch = Vec::new();
+                for file in files.by_ref().take(FILES_AHEAD) {
+                    batch.push(with_first_chunk(environment, file, user.clone()));
+                }
+                for file in join_all(batch).await {
+                    // This fails only once the copying has failed, which ends this too.
+                    _ = sender.send(file).await;
+                }
+            }
+            Ok(())
+        };
+        let copy = async {
+            while let Some((RemoteFile { path, local, entry }, first)) = begun.recv().await {
+                self.file(&path, &local, &entry, first).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::try_join!(read_ahead, copy)?;
+        Ok(())
+    }
+
+    /// Copies a file, whose `first` chunk has been read.
+    async fn file(
+        &mut self,
+        path: &str,
+        local: &Path,
+        entry: &Entry,
+        first: Result<Chunk>,
+    ) -> Result<()> {
         if entry.kind != Kind::File {
             self.skip(path, "it is not a regular file");
             return Ok(());
@@ -333,7 +401,8 @@ impl Download<'_> {
         };
         let user = self.user.clone();
         let mut read = ReadFile { path: path.into(), offset: 0, length: Some(CHUNK_BYTES), user };
-        while let Some(Chunk { data, eof }) = self.call_or_skip(path, read.clone()).await? {
+        let mut answer = first;
+        while let Some(Chunk { data, eof }) = self.skip_if_refused(path, answer)? {
             let kept = (data.len() as u64).min(self.allowance.bytes);
             write(&data[..kept as usize], false).map_err(local_error(local))?;
             self.allowance.bytes -= kept;
@@ -345,6 +414,7 @@ impl Download<'_> {
             if eof || data.is_empty() {
                 break;
             }
+            answer = self.environment.call(read.clone()).await;
         }
         write(&[], true).map_err(local_error(local))
     }

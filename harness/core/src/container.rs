@@ -18,9 +18,10 @@ pub struct ImageSource {
     pub build_timeout: Duration,
     /// The build gets no network.
     pub offline: bool,
-    /// The organizer approved the images that the Dockerfile starts from. If one cannot be pulled,
-    /// that is a fault of the infrastructure and not of the Dockerfile's author.
-    pub parents_are_vetted: bool,
+    /// The Dockerfile is an entrant's, so its commands run confined and share no cache. The organizer
+    /// approved the images that it starts from. If one cannot be pulled, that is a fault of the
+    /// infrastructure and not of the Dockerfile's author.
+    pub is_untrusted: bool,
     /// The file to build, if it is not `Dockerfile`.
     pub dockerfile: Option<PathBuf>,
     /// More arguments for the build command.

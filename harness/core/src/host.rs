@@ -152,8 +152,7 @@ pub fn compose_command() -> Result<&'static [&'static str]> {
     };
     let candidates = [["docker", "compose"].as_slice(), &["docker-compose"]];
     FOUND.get_or_init(|| candidates.into_iter().find(is_current)).context(
-        "multi-container tasks need Docker Compose 2 or later: \
-         sudo apt-get install docker-compose-v2",
+        "multi-container tasks need Docker Compose 2 or later: https://docs.docker.com/compose/install/",
     )
 }
 

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 pub const DEFAULT_ENGINE: &str = "docker";
 
 /// Which engine a job runs on, and where in a cluster. Each field is the flag of the same name, and
-/// all but `env` are for Kubernetes.
+/// all but `env` and `runtime` are for Kubernetes.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Placement {
     /// The name of the engine, if it is not [`DEFAULT_ENGINE`].
     pub env: Option<String>,
+    /// What containers run in, such as `runsc` for gVisor. On Kubernetes it is the default for
+    /// `runtime_class`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     /// Where to push images, such as `registry.example/team`.
     pub registry: Option<String>,
     /// The kubeconfig's context, if it is not the current one.
@@ -46,6 +50,11 @@ impl Placement {
         self.env.as_deref().unwrap_or(DEFAULT_ENGINE)
     }
 
+    /// Whether a job must remember it, so that `resume` runs trials in the same way.
+    pub fn is_worth_storing(&self) -> bool {
+        self.engine() != DEFAULT_ENGINE || self.runtime.is_some()
+    }
+
     /// Fills each field that is unset from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         fn either<T>(now: Vec<T>, earlier: Vec<T>) -> Vec<T> {
@@ -53,6 +62,7 @@ impl Placement {
         }
         Self {
             env: self.env.or(earlier.env),
+            runtime: self.runtime.or(earlier.runtime),
             registry: self.registry.or(earlier.registry),
             kube_context: self.kube_context.or(earlier.kube_context),
             namespace: self.namespace.or(earlier.namespace),
@@ -66,7 +76,8 @@ impl Placement {
     /// Refuses flags for Kubernetes unless the engine is named. A user who asks for gVisor, for
     /// example, must not silently get a plain Docker container.
     pub fn check(&self) -> Result<()> {
-        let without_cluster_flags = Self { registry: self.registry.clone(), ..Self::default() };
+        let Self { registry, runtime, .. } = self.clone();
+        let without_cluster_flags = Self { registry, runtime, ..Self::default() };
         let is_consistent = self.env.is_some() || *self == without_cluster_flags;
         ensure!(is_consistent, "the flags for Kubernetes need --env kubernetes");
         Ok(())

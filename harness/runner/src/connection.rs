@@ -81,12 +81,18 @@ impl Connections {
         let placement = self.placement.clone().or(earlier.clone().unwrap_or_default());
         configured_timeout()?;
         let kind = engine_kind(&placement)?;
-        check_features(kind.check(&placement)?, tasks, &options)?;
+        let mut unusable = UnusableTasks::new(BTreeMap::new(), tasks);
+        let features = kind.check(&placement)?;
+        check_keep(features, &options)?;
+        unusable.add_unsupported(features);
+        ensure!(unusable.is_empty(), unusable);
 
         let shared = self.connect(placement).await?;
         // The engine that answered may have fewer features than its kind: Podman has no Compose.
         let capabilities = shared.engine.capabilities();
-        check_features(capabilities.features, tasks, &options)?;
+        check_keep(capabilities.features, &options)?;
+        unusable.add_refused_by(&*shared.engine).await.map_err(NoEngine)?;
+        ensure!(unusable.is_empty(), unusable);
         for limit in &capabilities.unenforced_limits {
             options.events.warn(format!(
                 "this engine cannot enforce {limit} limits, which can change scores"
@@ -114,34 +120,27 @@ impl Connections {
     pub async fn complete_refusal<T>(&self, mut outcome: Result<T>, has_filter: bool) -> Result<T> {
         if let Err(error) = &mut outcome
             && let Some(unusable) = error.downcast_mut::<UnusableTasks>()
-            && unusable.others_use_compose()
-            && let Some(features) = self.features().await.or_log("asking what the engine can do")
-            && !features.compose
+            && unusable.others_have_needs()
         {
-            unusable.add_compose_users(features.product);
+            self.add_engine_s_refusals(unusable).await.or_log("asking what the engine can do");
         }
         if has_filter { outcome.map_err(UnusableTasks::with_flags) } else { outcome }
     }
 
-    async fn features(&self) -> Result<Features> {
-        let of_kind = engine_kind(&self.placement)?.check(&self.placement)?;
-        if !of_kind.compose {
-            return Ok(of_kind);
+    async fn add_engine_s_refusals(&self, unusable: &mut UnusableTasks) -> Result<()> {
+        unusable.add_unsupported(engine_kind(&self.placement)?.check(&self.placement)?);
+        if !unusable.others_have_needs() {
+            return Ok(());
         }
-        Ok(self.connect(self.placement.clone()).await?.engine.capabilities().features)
+        unusable.add_refused_by(&*self.connect(self.placement.clone()).await?.engine).await
     }
 }
 
-fn check_features(features: Features, tasks: &[Task], options: &RunOptions) -> Result<()> {
+fn check_keep(features: Features, options: &RunOptions) -> Result<()> {
     let product = features.product;
     ensure!(
         features.commit || !options.keep,
         "--keep is not supported on {product}, which cannot save a container"
     );
-    let mut unusable = UnusableTasks::new(BTreeMap::new(), tasks);
-    if !features.compose {
-        unusable.add_compose_users(product);
-    }
-    ensure!(unusable.is_empty(), unusable);
     Ok(())
 }

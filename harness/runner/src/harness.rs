@@ -3,14 +3,12 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use drydock_core::host::{self, Command};
-use drydock_core::{Event, JobFolder, JobResults, Placement, Spending};
+use drydock_core::{Event, Events, JobFolder, JobResults, Placement, Spending};
 
 use drydock_inputs::dataset::Filter;
-use drydock_sandbox::{Diagnosis, Health, SharedEngine, doctor, engine_kind};
+use drydock_sandbox::{Diagnosis, SharedEngine, doctor};
 
 use crate::build_images::{BuiltImages, build_images};
 use crate::connection::{Connection, Connections};
@@ -133,30 +131,14 @@ impl Harness {
         shell::open(path, filter, &self.connections, options).await
     }
 
-    /// Examines the engine, and the programs of this machine that drydock needs.
+    /// Examines the engine and the programs of this machine that drydock needs, and runs a trial.
     pub async fn doctor(&self) -> Result<Vec<Diagnosis>> {
-        let placement = &self.connections.placement;
-        let kind = engine_kind(placement)?;
-        let examine = async {
-            let engine = kind.connect(placement).await?;
-            let findings = doctor::examine(&*engine).await;
-            engine.wait_for_background().await;
-            findings
-        };
-        let broken = |error| vec![(Health::Broken, "engine", format!("{error:#}"))];
-        let mut findings = examine.await.unwrap_or_else(broken);
+        self.doctor_with_events(Events::default()).await
+    }
 
-        let mut pip = Command::new("python3");
-        let pip = host::run(pip.args(["-m", "pip", "--version"]), Duration::from_secs(30)).await;
-        findings.push(match pip {
-            Ok(()) => (Health::Good, "pip", "found, for agents' requirements.txt".into()),
-            Err(_) => missing("pip", "an agent's requirements.txt", "python3-pip"),
-        });
-        findings.push(match host::has("git") {
-            true => (Health::Good, "git", "found, for agents at a git URL".into()),
-            false => missing("git", "an agent at a git URL", "git"),
-        });
-        Ok(findings)
+    /// Like [`Self::doctor`], and reports its progress. It may have to make the base image.
+    pub async fn doctor_with_events(&self, events: Events) -> Result<Vec<Diagnosis>> {
+        crate::doctor::examine(self, &self.connections.placement, events).await
     }
 
     /// Removes what killed jobs left in the engine, and with `images` also the images that drydock
@@ -164,9 +146,4 @@ impl Harness {
     pub async fn clean(&self, images: bool) -> Result<Vec<String>> {
         doctor::clean(&self.connections.placement, images).await
     }
-}
-
-fn missing(program: &'static str, needed_by: &str, package: &str) -> Diagnosis {
-    let advice = format!("missing, and {needed_by} needs it: sudo apt-get install {package}");
-    (Health::Limited, program, advice)
 }

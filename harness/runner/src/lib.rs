@@ -20,6 +20,7 @@ mod blocking;
 mod build_images;
 mod connection;
 mod copy;
+mod doctor;
 mod fetch;
 mod harness;
 mod job;

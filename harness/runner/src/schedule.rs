@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use drydock_core::text::count;
 use drydock_core::{
-    Cause, DEFAULT_ENGINE, Event, JobFolder, JobResults, NetworkPolicy, OrLog, PlannedTrial,
-    Remedy, TrialRecord, VERSION, awake,
+    Cause, Event, JobFolder, JobResults, NetworkPolicy, OrLog, PlannedTrial, Remedy, TrialRecord,
+    VERSION, awake,
 };
 use drydock_inputs::task::Step;
 use drydock_sandbox::engine_timeout;
@@ -51,7 +51,7 @@ pub async fn run_job(
 ) -> Result<JobOutcome> {
     // `resume` goes back to the same engine. The stored format calls that the plan's cluster.
     let placement = &connection.placement;
-    job.plan.cluster = (placement.engine() != DEFAULT_ENGINE).then(|| placement.clone());
+    job.plan.cluster = placement.is_worth_storing().then(|| placement.clone());
     folder.write_plan(&job.plan)?;
     job.keep_agents(&folder.path)?;
     log::write_to(&folder.path).or_log("opening the job's log");
@@ -72,7 +72,8 @@ pub async fn run_job(
 
     // A job that stops itself must not cancel the caller's other jobs.
     connection.options.cancel = connection.options.cancel.child_token();
-    let images = connection.images();
+    let mut images = connection.images();
+    images.is_for_one_trial = missing.len() == 1;
     let scheduler =
         Arc::new(Scheduler { job, folder, connection, images, stop_reason: OnceLock::new() });
     scheduler.connection.engine.sweep_in_background();
@@ -221,7 +222,12 @@ impl Scheduler {
         }
         let mut trial = Trial::new(job, planned, images, &self.connection);
         let limits = trial.reserved();
-        let permits = self.connection.admission.admit(limits, || trial::prewarm(&mut trial)).await;
+        let admission = &self.connection.admission;
+        let permits = if trial.shares_gpus() {
+            admission.admit_with(limits, RetryShare::All).await
+        } else {
+            admission.admit(limits, || trial::prewarm(&mut trial)).await
+        };
         Queued::Ready(trial, permits, probe)
     }
 
@@ -264,6 +270,7 @@ impl Scheduler {
                 if remedy == Remedy::RetryWithRoom {
                     *permits = [None, None];
                     let room = std::mem::replace(&mut room, RetryShare::All);
+                    let room = if trial.shares_gpus() { RetryShare::All } else { room };
                     *permits = self.connection.admission.admit_with(trial.reserved(), room).await;
                 }
                 self.wait_for_engine(pause).await;

@@ -15,9 +15,6 @@ use crate::sandbox::{Sandbox, SandboxSpec};
 
 /// How long a container gets to start. A cluster may have no room for it.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
-const NOT_MADE: &str = "not made yet; the first job that needs it makes it";
-const CANNOT_BE_MADE: &str =
-    "not made yet; with no registry that needs: sudo apt-get install mmdebstrap";
 
 /// Checks an engine, its registry and the base image, by starting real containers.
 pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
@@ -30,17 +27,20 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
             Ok(guest) => {
                 findings.push((Good, "registry", format!("has the guest, {}", guest.id)));
                 match start(engine, guest).await {
-                    Ok(_) => findings.extend([
-                        (Good, "pods", "start, and have only loopback".into()),
-                        examine_base_image(engine).await?,
-                    ]),
+                    Ok(pod) => {
+                        findings.push((Good, "pods", "start, and have only loopback".into()));
+                        let memory = pod.container.check_memory_kills().err();
+                        findings.extend(memory.map(|it| (Broken, "memory", it.to_string())));
+                        drop(pod);
+                        findings.extend(examine_base_image(engine).await?);
+                    }
                     Err(error) => findings.push((Broken, "pods", format!("{error:#}"))),
                 }
                 findings.extend(rest);
             }
         }
     } else {
-        findings.push(examine_base_image(engine).await?);
+        findings.extend(examine_base_image(engine).await?);
     }
     if let Some(left) = engine.abandoned().await? {
         findings.push((Limited, "leftovers", format!("{left} of killed jobs: drydock clean")));
@@ -48,22 +48,20 @@ pub async fn examine(engine: &dyn Engine) -> Result<Vec<Diagnosis>> {
     Ok(findings)
 }
 
-async fn examine_base_image(engine: &dyn Engine) -> Result<Diagnosis> {
-    let (health, finding) = match images::find_own(engine, BASE).await? {
-        Some(image) => match try_out(engine, &image).await {
-            Ok(()) => (Good, format!("{BASE} starts, runs Python and has only loopback")),
-            Err(error) => {
-                let advice = match engine.registry() {
-                    Some(registry) => format!("delete {}", registry.name_of(BASE)),
-                    None => format!("docker rmi {BASE}"),
-                };
-                (Broken, format!("{error:#}\nTo make it again: {advice}"))
-            }
-        },
-        None if images::can_bootstrap() => (Limited, NOT_MADE.into()),
-        None => (Limited, CANNOT_BE_MADE.into()),
+/// `None` if the image has not been made yet.
+async fn examine_base_image(engine: &dyn Engine) -> Result<Option<Diagnosis>> {
+    let Some(image) = images::find_own(engine, BASE).await? else { return Ok(None) };
+    let (health, finding) = match try_out(engine, &image).await {
+        Ok(()) => (Good, format!("{BASE} starts, runs Python and has only loopback")),
+        Err(error) => {
+            let advice = match engine.registry() {
+                Some(registry) => format!("delete {}", registry.name_of(BASE)),
+                None => format!("docker rmi {BASE}"),
+            };
+            (Broken, format!("{error:#}\nTo make it again: {advice}"))
+        }
     };
-    Ok((health, "base image", finding))
+    Ok(Some((health, "base image", finding)))
 }
 
 async fn start(engine: &dyn Engine, image: &Image) -> Result<Sandbox> {
@@ -85,7 +83,7 @@ async fn try_out(engine: &dyn Engine, image: &Image) -> Result<()> {
 pub async fn clean(placement: &Placement, images: bool) -> Result<Vec<String>> {
     let mut removed = crate::engine_kind(placement)?.clean(placement).await?;
     if images {
-        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        let daemon = Daemon::connect(None).await.map_err(NoEngine)?;
         removed.push(count(docker::remove_images(&daemon, REPOSITORY).await?, "image"));
     }
     Ok(removed)

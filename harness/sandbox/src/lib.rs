@@ -10,6 +10,7 @@ pub mod downloads;
 mod engine;
 #[cfg(feature = "fake")]
 pub mod fake;
+pub mod gpus;
 pub mod images;
 mod kubernetes;
 mod proxy;

@@ -39,7 +39,7 @@ fn every_task_that_cannot_run_is_named_at_once_with_the_flags_that_leave_it_out(
     let project = Project::new();
     project
         .task("good", "")
-        .task("g*", "[environment]\ngpus = 1")
+        .task("g*", "[environment]\nworkdir = 'here'")
         .task("-tpu", "[environment.tpu]\ntype = 'v6e'\ntopology = '2x4'")
         .task("it's $HOME", "[environment]\nos = 'Windows'")
         .task(
@@ -51,9 +51,16 @@ fn every_task_that_cannot_run_is_named_at_once_with_the_flags_that_leave_it_out(
     }
     let run = project.run("-a oracle");
     run.exits(2).says("7 of 8 tasks cannot run here:");
-    for reason in
-        ["GPUs", "TPUs", "Windows", "NO_A", "NO_B", "c/tests/test.sh", "d/task.toml", "e/solution"]
-    {
+    for reason in [
+        "workdir",
+        "TPUs",
+        "Windows",
+        "NO_A",
+        "NO_B",
+        "c/tests/test.sh",
+        "d/task.toml",
+        "e/solution",
+    ] {
         assert_eq!(run.stderr.matches(reason).count(), 1, "{reason}: {}", run.stderr);
     }
     assert_eq!((run.stderr.matches("error:").count(), &*run.stdout), (1, ""));
@@ -163,9 +170,9 @@ fn what_kubernetes_lacks_or_needs_is_named_before_it_is_asked() {
 #[ignore = "needs Docker Compose"]
 fn tasks_that_the_engine_cannot_run_are_in_the_same_message() {
     let project = Project::new();
-    project.task("good", "").task("gpu", "environment.gpus = 1").task("services", "");
+    project.task("good", "").task("os", "environment.os = 'Windows'").task("services", "");
     project.write("tasks/services/environment/docker-compose.yaml", "services: {db: {image: db}}");
-    for (flags, expected) in [("", "add: -x gpu -x services\n"), ("-x gpu", "add: -x services\n")] {
+    for (flags, expected) in [("", "add: -x os -x services\n"), ("-x os", "add: -x services\n")] {
         let mut job =
             project.job(&format!("-a nop --env kubernetes --registry localhost/t {flags}"));
         let run = Run::of(job.env("KUBECONFIG", project.path("none")));

@@ -16,7 +16,7 @@ macro_rules! test_cases {
             use crate::{conformance, support::{Flavor, with_container}};
 
             #[test]
-            #[ignore = "needs a container engine [docker, podman, kubernetes]"]
+            #[ignore = "needs a container engine [docker, podman, kubernetes, gvisor, vm]"]
             fn directly() {
                 with_container(Flavor::$flavor, async |environment| {
                     conformance::$case(&environment, Flavor::$flavor).await;
@@ -24,7 +24,7 @@ macro_rules! test_cases {
             }
 
             #[test]
-            #[ignore = "needs a container engine [docker, podman, kubernetes]"]
+            #[ignore = "needs a container engine [docker, podman, kubernetes, gvisor]"]
             fn through_the_bridge() {
                 conformance::as_the_agent(Flavor::$flavor, conformance::$case);
             }

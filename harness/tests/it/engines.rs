@@ -9,7 +9,7 @@ use std::thread;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Project, Run, engine};
+use crate::support::{Project, Run, archive, engine};
 
 /// Starts a relay to the engine. Returns its address, and a count of the connections made to it.
 fn relay(project: &Project) -> (String, Arc<AtomicUsize>) {
@@ -85,17 +85,6 @@ fn an_image_of_another_architecture_gets_a_warning() {
     let run = project.run("-a nop");
     engine(&["rmi", &name]);
     run.exits(0).says("the image of t is s390x").says("emulation is slow");
-}
-
-fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for (name, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        header.set_mode(0o755);
-        archive.append_data(&mut header, name, *content).unwrap();
-    }
-    archive.into_inner().unwrap()
 }
 
 #[test]

@@ -162,7 +162,7 @@ fn each_phase_has_the_network_that_it_is_given() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, gvisor, vm]"]
 fn doctor_passes_on_a_working_engine() {
-    Project::new().drydock("doctor").exits(0).says("ok    engine");
+    Project::new().drydock("doctor").exits(0).says("ok    engine").says("an image was built");
 }

@@ -80,30 +80,46 @@ impl User {
     }
 
     #[cfg(target_os = "linux")]
-    #[expect(unsafe_code)]
     fn with_file_ids<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         use rustix::process;
         use rustix::thread::set_thread_groups;
-        let set_ids = |uid, gid| {
-            // SAFETY: both calls take plain numbers and affect the calling thread alone.
-            unsafe { (libc::setfsgid(gid), libc::setfsuid(uid)) };
-            // Changing ids resets the dumpable flag to the machine's default. Turn it off again.
-            process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)
-        };
+        let own_ids = (process::geteuid().as_raw(), process::getegid().as_raw());
         let own_groups = process::getgroups()?;
         let groups = self.groups.iter().copied().map(process::Gid::from_raw_unchecked);
         set_thread_groups(&groups.collect::<Vec<_>>())?;
-        set_ids(self.uid, self.gid)?;
-        let outcome = work();
-        set_ids(process::geteuid().as_raw(), process::getegid().as_raw())?;
+        let outcome = set_file_ids((self.uid, self.gid)).map(|()| work());
+        set_file_ids(own_ids)?;
         set_thread_groups(&own_groups)?;
-        Ok(outcome)
+        outcome
     }
 
     #[cfg(not(target_os = "linux"))]
     fn with_file_ids<T>(&self, _work: impl FnOnce() -> T) -> io::Result<T> {
         Err(io::ErrorKind::Unsupported.into())
     }
+}
+
+/// Sets the user and the group with which the calling thread uses files.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code)]
+fn set_file_ids((uid, gid): (u32, u32)) -> io::Result<()> {
+    use rustix::process::{self, Gid, Uid};
+    use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
+    // SAFETY: the calls take plain numbers and affect the calling thread alone.
+    let now = unsafe {
+        libc::setfsgid(gid);
+        libc::setfsuid(uid);
+        // They report no failure, but each returns the id that the thread had.
+        (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32)
+    };
+    if now != (uid, gid) {
+        // gVisor has only the effective ids. Changing the group takes the real user's privileges.
+        set_thread_res_uid(None, process::getuid(), None)?;
+        set_thread_res_gid(None, Gid::from_raw_unchecked(gid), None)?;
+        set_thread_res_uid(None, Uid::from_raw_unchecked(uid), None)?;
+    }
+    // Changing ids resets the dumpable flag to the machine's default. Turn it off again.
+    Ok(process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?)
 }
 
 /// A file that changed more recently than this is not cached. File times are coarse, so it could

@@ -4,6 +4,7 @@
 //! and asciinema ends its session. So the guest stops as few as it can.
 
 use std::fs;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
@@ -67,10 +68,18 @@ fn in_a_quiet_moment<T>(mut work: impl FnMut() -> T) -> Option<T> {
     None
 }
 
-/// The id that the kernel gave out last in this container. Some sandboxes always say 0.
+/// A number that changes whenever a process starts in this container: the last id given out.
 fn latest_pid() -> Option<u32> {
+    static PROBES: AtomicU32 = AtomicU32::new(0);
     let figures = fs::read_to_string("/proc/loadavg").ok()?;
-    figures.split_whitespace().nth(4)?.parse().ok().filter(|pid| *pid > 0)
+    let pid = figures.split_whitespace().nth(4)?.parse().ok()?;
+    if pid > 0 {
+        return Some(pid);
+    }
+    // gVisor always says 0. A new thread gets the next id, and those threads are not counted.
+    let thread = std::thread::Builder::new().spawn(rustix::thread::gettid).ok()?;
+    let id = thread.join().ok()?.as_raw_nonzero().get().unsigned_abs();
+    Some(id.wrapping_sub(PROBES.fetch_add(1, Ordering::Relaxed)))
 }
 
 fn has_terminal(process: &fs::DirEntry) -> bool {

@@ -27,6 +27,8 @@ pub struct Challenge {
     /// How many times each submission attempts each task.
     #[serde(default = "default_attempts")]
     pub attempts: u32,
+    /// What its containers run in, such as `runsc` for gVisor.
+    pub runtime: Option<String>,
     network: Option<OverrideMode>,
     verifier_network: Option<OverrideMode>,
     #[serde(default)]
@@ -107,6 +109,7 @@ impl Challenge {
         let Settings { timeout_multiplier, memory_headroom, reward_range, agent_limits, .. } =
             self.settings();
         ensure!(!self.name.trim().is_empty(), "name is empty");
+        ensure!(self.runtime.as_deref() != Some(""), "runtime is empty");
         let is_recorded = self.network == Some(OverrideMode::Recorded);
         ensure!(!is_recorded, "network cannot be \"recorded\"; that is only for verifier_network");
         ensure!(!self.tasks.is_empty(), "tasks names no folder");

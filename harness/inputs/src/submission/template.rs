@@ -1,4 +1,4 @@
-//! The files that `drydock agent new` and `drydock task new` write.
+//! The files that `drydock init`, `drydock agent new` and `drydock task new` write.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,15 @@ use super::ignored;
 
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/python-agent");
 static TASK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../templates/task");
+static PROJECT_FOLDERS: [(&str, Dir); 7] = [
+    ("", include_dir!("$CARGO_MANIFEST_DIR/../templates/project")),
+    ("agent", include_dir!("$CARGO_MANIFEST_DIR/../../examples/echo-agent")),
+    ("submissions", include_dir!("$CARGO_MANIFEST_DIR/../../examples/challenge/submissions")),
+    ("tasks/clean-inventory", include_dir!("$CARGO_MANIFEST_DIR/../../tasks/clean-inventory")),
+    ("tasks/fix-permissions", include_dir!("$CARGO_MANIFEST_DIR/../../tasks/fix-permissions")),
+    ("tasks/hello-world", include_dir!("$CARGO_MANIFEST_DIR/../../tasks/hello-world")),
+    ("tasks/summarize-logs", include_dir!("$CARGO_MANIFEST_DIR/../../tasks/summarize-logs")),
+];
 
 // Only these parts of the crates are embedded, so that a developer's `.env` in a crate is not.
 static RUST_FOLDERS: [(&str, Dir); 4] = [
@@ -37,6 +46,12 @@ pub struct Template {
 }
 
 impl Template {
+    /// Tasks, an agent and a challenge, none of which needs a model.
+    pub fn project() -> Self {
+        let empty = Self { files: Vec::new() };
+        PROJECT_FOLDERS.iter().fold(empty, |template, (path, dir)| template.with_folder(path, dir))
+    }
+
     /// A small task that passes its own check.
     pub fn task() -> Self {
         Self { files: Vec::new() }.with_folder("", &TASK)

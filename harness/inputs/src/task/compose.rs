@@ -152,7 +152,10 @@ impl Compose {
         logs::replace_mounts(&mut self.model)?;
         let mut needs_default_network = false;
         for (name, service) in members_mut(&mut self.model["services"]) {
-            ensure!(!wants_gpu(service), "drydock does not support GPUs (the service {name})");
+            ensure!(
+                !wants_gpu(service),
+                "the service {name} asks for GPUs; only main can have them, with gpus in task.toml"
+            );
             let needs = &service["depends_on"][MAIN]["condition"];
             ensure!(
                 needs != "service_completed_successfully",

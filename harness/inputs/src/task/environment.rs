@@ -21,6 +21,8 @@ pub struct Environment {
     pub stated: StatedLimits,
     /// Those limits, with fixed defaults for the rest.
     pub limits: Limits,
+    /// How many GPUs it needs.
+    pub gpus: u32,
     /// Its working directory, if that is not the image's.
     pub workdir: Option<String>,
     /// Its variables.
@@ -48,7 +50,6 @@ impl Environment {
     ) -> Result<Self> {
         let is_linux = declared.os.as_ref().is_none_or(|os| os.eq_ignore_ascii_case("linux"));
         ensure!(is_linux, "drydock does not support Windows containers (os)");
-        ensure!(declared.gpus == 0, "drydock does not support GPUs (gpus)");
         ensure!(declared.tpu.is_none(), "drydock does not support TPUs (tpu)");
         let size = |key, new: Option<u64>, old: Option<config::Size>| {
             let old = old.and_then(|old| old.0);
@@ -88,6 +89,7 @@ impl Environment {
                 memory_mb: stated.memory_mb.unwrap_or(DEFAULT_LIMITS.memory_mb),
                 processes: stated.processes.unwrap_or(DEFAULT_LIMITS.processes),
             },
+            gpus: declared.gpus,
             workdir,
             env: declared.env.clone(),
             network: network.clone().unwrap_or(NetworkPolicy::NoNetwork),

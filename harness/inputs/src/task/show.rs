@@ -75,6 +75,7 @@ fn environment(environment: &Environment) -> Value {
         "build_timeout_sec": image.build_timeout.as_secs_f64(),
         "compose_file": compose.as_ref().map(|compose| compose.file.to_string_lossy()),
         "cpus": limits.cpus,
+        "gpus": environment.gpus,
         "memory_mb": limits.memory_mb,
         "processes": limits.processes,
         "storage_mb": environment.stated.storage_mb,

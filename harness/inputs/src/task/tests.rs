@@ -152,7 +152,7 @@ fn mistakes_are_named() {
             "[environment]\nmemory = \"1G\"\nmemory_mb = 5",
             "task.toml: [environment] memory and memory_mb disagree",
         ),
-        ("[environment]\ngpus = 1", "task.toml: drydock does not support GPUs (gpus)"),
+        ("[environment]\nos = 'windows'", "task.toml: drydock does not support Windows"),
         ("artifacts = [\"/app/../etc\"]", "task.toml: the artifact \"/app/../etc\" must name"),
         (
             "artifacts = [{ sorce = \"/a\" }]",

@@ -10,8 +10,6 @@ use drydock_sandbox::images::{BASE, Images};
 use super::definition::{Agent, AgentImage, Kind, Origin};
 use super::python;
 
-/// Podman and Docker's classic builder obey these. BuildKit has no such limits.
-const ENTRANT_BUILD_LIMITS: [&str; 2] = ["--memory=2g", "--cpu-quota=100000"];
 pub const BUILD_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Whether the submission chose its image, rather than whoever runs it.
@@ -36,7 +34,6 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         _ => return Ok(AgentImage::NeedsNoImage),
     };
     let chosen = agent.entry.agent.image.as_deref();
-    let limits: &[_] = if agent.is_entrant { &ENTRANT_BUILD_LIMITS } else { &[] };
     let source = match &submission.kind {
         Python { requirements, .. } => {
             let image =
@@ -53,8 +50,7 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
             context: Some(submission.root().to_owned()),
             build_timeout: BUILD_TIMEOUT,
             offline: agent.is_entrant,
-            parents_are_vetted: agent.is_entrant,
-            flags: limits.iter().map(|flag| flag.to_string()).collect(),
+            is_untrusted: agent.is_entrant,
             ..ImageSource::default()
         },
         _ => ImageSource::named(chosen.unwrap_or(BASE)),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::{JobResults, Plan, text};
+use drydock_core::{JobResults, Placement, Plan, text};
 use drydock_gateway::check_model;
 use drydock_inputs::challenge::{self, Challenge, Entrant};
 use drydock_inputs::dataset::TaskSelection;
@@ -38,6 +38,7 @@ pub fn load(batch: &Batch, existing: Option<&Path>, options: &RunOptions) -> Res
     let entries = entrants.iter().map(|entrant| entrant.entry.clone()).collect();
     let mut plan = Plan::new(challenge.attempts, settings, planned(&tasks), entries);
     plan.challenge = Some(roster);
+    plan.cluster = placement_of(&challenge);
     size::check(&plan)?;
     challenge::rule_on_trials(&challenge, &mut plan).with_context(in_file)?;
     if let Some(earlier) = &earlier {
@@ -54,7 +55,16 @@ pub fn load_without_submissions(file: &Path, options: &RunOptions) -> Result<Job
     let (tasks, variables) = load_tasks(&challenge, file, options)?;
     let tasks =
         select_tasks(&challenge, tasks, &mut []).with_context(|| file.display().to_string())?;
-    plan_run(Agent::reference(Reference::Nop)?, tasks, 1, challenge.settings(), variables)
+    let nop = Agent::reference(Reference::Nop)?;
+    let mut inputs = plan_run(nop, tasks, 1, challenge.settings(), variables)?;
+    inputs.plan.cluster = placement_of(&challenge);
+    Ok(inputs)
+}
+
+/// What the challenge says of where it runs. The command's flags come before this.
+fn placement_of(challenge: &Challenge) -> Option<Placement> {
+    let runtime = Some(challenge.runtime.clone()?);
+    Some(Placement { runtime, ..Placement::default() })
 }
 
 fn load_tasks(
@@ -116,6 +126,8 @@ fn continue_from(plan: &mut Plan, earlier: &JobResults) -> Result<()> {
     }
     plan.id = old.id;
     plan.started_at = old.started_at;
-    plan.cluster.clone_from(&old.cluster);
+    let placement = plan.cluster.take().unwrap_or_default();
+    plan.cluster = Some(placement.or(old.cluster.clone().unwrap_or_default()));
+    plan.cluster.take_if(|placement| !placement.is_worth_storing());
     Ok(())
 }

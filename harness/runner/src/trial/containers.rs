@@ -42,7 +42,13 @@ pub async fn start_task_and_agent(
         };
         tokio::try_join!(start_task.instrument(role("task")), agent.instrument(role("agent")))
     };
-    start_together(&trial.engine, &trial.options.events, |engine| Box::pin(start(engine))).await
+    let events = &trial.options.events;
+    let (task, agent) = start_together(&trial.engine, events, |it| Box::pin(start(it))).await?;
+    // Running out of memory there is no score, so an entrant could use it to get another try.
+    if trial.is_for_challenge() {
+        task.container.check_memory_kills().map_err(|error| Cause::Engine.because(error))?;
+    }
+    Ok((task, agent))
 }
 
 /// Starts one more container like the task's, with no agent beside it.
@@ -153,7 +159,7 @@ fn verifiers_beside_task<'a>(trial: &'a Trial<'_>) -> Vec<SandboxSpec<'a>> {
     for images in trial.images.verifiers.iter().rev().skip(1).flatten() {
         specs.push(offline_spec(images, trial.allotment(images.environment)));
     }
-    specs.dedup_by_key(|spec| (spec.limits, spec.storage_mb));
+    specs.dedup_by_key(|spec| (spec.limits, spec.storage_mb, spec.gpus));
     specs
 }
 
@@ -162,6 +168,7 @@ fn offline_spec<'a>(images: &'a EnvironmentImages<'_>, allotment: Allotment) -> 
     SandboxSpec {
         storage_mb: allotment.storage_mb,
         shm_mb: allotment.shm_mb,
+        gpus: environment.gpus,
         reserved_cpus: allotment.reserved.cpus,
         workdir: environment.workdir.as_deref(),
         env: environment.env.clone(),

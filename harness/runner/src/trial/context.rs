@@ -107,6 +107,12 @@ impl<'a> Trial<'a> {
         Limits { memory_mb: task.memory_mb.saturating_add(beside), ..task }
     }
 
+    /// Whether it must run alone: on one machine, every container that asks gets the same GPUs.
+    pub fn shares_gpus(&self) -> bool {
+        self.engine.capabilities().machine.is_some()
+            && self.task.environments().any(|it| it.gpus > 0)
+    }
+
     pub(super) fn has_agent_container(&self) -> bool {
         matches!(self.images.agent, AgentImage::Image(_))
     }

@@ -4,15 +4,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use bollard::query_parameters::TagImageOptions;
 use drydock_core::OrLog;
 use drydock_core::host::{self, Command, Stderr};
 use serde::Deserialize;
 
-use super::daemon::{Daemon, call_if_present};
+use super::build_log;
+use super::daemon::{Daemon, call, call_if_present};
 use super::models::parse_as;
 use crate::engine::timeout::API_TIMEOUT;
 use crate::engine::{Build, Builder, HealthCheck, Image, ImageDescription};
+use crate::images::{DEFAULT_PLATFORM, runs_commands};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -38,15 +41,52 @@ impl Builder for Daemon {
             // In its default format Podman drops `SHELL`, and runs later steps with `sh`.
             command.arg("--format=docker");
         }
+        // Another builder would not see the engine's images. An attestation has the time in it, and
+        // would give the same build a new id each time.
+        command.env_remove("BUILDX_BUILDER").env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1");
+        command.env("BUILDKIT_PROGRESS", "plain").env_remove(DEFAULT_PLATFORM);
+        if self.needs_buildkit && runs_commands(build.dockerfile)? {
+            ensure!(
+                !self.is_podman,
+                "Podman's runtime would lose what RUN writes; use --overlay2=none"
+            );
+            command.env("DOCKER_BUILDKIT", "1");
+        }
+        let has_platform = build.flags.iter().any(|flag| flag.starts_with("--platform"));
+        if !has_platform && build.architecture != self.capabilities.architecture {
+            command.arg(format!("--platform=linux/{}", build.architecture));
+        }
         command.args(build.offline.then_some("--network=none"));
         command.args(build.fresh.then_some("--no-cache")).args(build.flags);
-        host::run(command.arg(std::path::absolute(build.context)?), build.timeout).await
+        command.arg("--file").arg(std::path::absolute(build.dockerfile)?);
+        // In a process group of its own, it is not killed by Ctrl-C before drydock decides to stop.
+        command.arg(std::path::absolute(build.context)?).process_group(0);
+
+        let output = host::output(&mut command, Stderr::Merge, build.timeout).await?;
+        if output.status.success() {
+            return Ok(());
+        }
+        for line in output.stderr.lines() {
+            tracing::debug!("the failed build printed: {line}");
+        }
+        bail!(build_log::cause(&output.stderr).unwrap_or_else(|| output.status.to_string()))
     }
 
-    async fn pull(&self, name: &str) -> Result<()> {
-        tracing::debug!("pulling the image {name}");
+    async fn pull(&self, name: &str, architecture: &str) -> Result<()> {
+        tracing::debug!("pulling the image {name} for {architecture}");
         let name = if self.is_podman { with_registry(name) } else { name.to_owned() };
-        host::run(command(self)?.args(["pull", "--quiet", "--", &name]), TRANSFER_TIMEOUT).await
+        let platform = format!("--platform=linux/{architecture}");
+        let mut command = command(self)?;
+        host::run(command.args(["pull", "--quiet", &platform, "--", &name]), TRANSFER_TIMEOUT).await
+    }
+
+    async fn tag(&self, id: &str, name: &str) -> Result<()> {
+        let (repository, tag) = name.rsplit_once(':').unwrap_or((name, "latest"));
+        // Podman's API would otherwise take the name for one of Docker Hub's.
+        let registry = if self.is_podman { "localhost/" } else { "" };
+        let repo = Some(format!("{registry}{repository}"));
+        let options = TagImageOptions { repo, tag: Some(tag.to_owned()) };
+        call("naming an image", self.docker.tag_image(id, Some(options))).await
     }
 
     async fn push(&self, id: &str, name: &str) -> Result<()> {
@@ -66,8 +106,10 @@ impl Builder for Daemon {
         host::run(command.arg(archive).arg(tag), TRANSFER_TIMEOUT).await
     }
 
-    async fn remove(&self, tag: &str) -> Result<()> {
-        host::run(command(self)?.args(["rmi", tag]), API_TIMEOUT).await
+    async fn remove(&self, name: &str) -> Result<()> {
+        // By its id, an image with several tags is removed only with force.
+        let force = name.starts_with("sha256:").then_some("--force");
+        host::run(command(self)?.arg("rmi").args(force).arg(name), API_TIMEOUT).await
     }
 
     fn program(&self) -> Result<&'static str> {

@@ -45,6 +45,9 @@ pub fn confine(
     add_opener(&mut model);
     for (service_name, service) in members(&mut model["services"]) {
         confine_service(service, project.images.get(service_name).unwrap_or(&spec.image));
+        if let Some(runtime) = &daemon.runtime.chosen {
+            service["runtime"] = runtime.as_str().into();
+        }
         if spec.online && service["network_mode"].is_null() {
             service["networks"][EGRESS] = Value::Null;
         }
@@ -96,6 +99,10 @@ fn run_guest(main: &mut Value, daemon: &Daemon, name: &str, spec: &ContainerSpec
     });
     members(main).extend(overrides.as_object().cloned().unwrap_or_default());
     members(main).extend(spec.shm_mb.map(|mb| ("shm_size".to_owned(), (mb << 20).into())));
+    if spec.gpus > 0 {
+        let devices = json!([{"count": spec.gpus, "capabilities": ["gpu"]}]);
+        main["deploy"]["resources"]["reservations"]["devices"] = devices;
+    }
     for capability in &spec.configure.withheld_capabilities {
         push(&mut main["cap_add"], capability.as_str().into());
     }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bollard::errors::Error as ApiError;
 use bollard::models::{Network, NetworkConnectRequest, NetworkDisconnectRequest, Volume};
-use bollard::{Docker, query_parameters as query};
+use bollard::{ClientVersion, Docker, query_parameters as query};
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use super::discover::Endpoint;
-use super::labels;
 use super::models::{ContainerDetails, ContainerSummary, parse_as};
+use super::runtime::Runtime;
 use super::subnets::Subnets;
+use super::{labels, limits};
 use crate::background::Background;
 use crate::engine::guest::Program;
 use crate::engine::timeout::{CONNECT_TIMEOUT, engine_timeout, within};
@@ -21,8 +22,16 @@ use crate::engine::{Capabilities, Features, Machine};
 use crate::retry::retry;
 
 /// The most that Docker or Podman may support.
-pub const FEATURES: Features =
-    Features { product: "Docker", compose: true, commit: true, switch_network: true };
+pub const FEATURES: Features = Features {
+    product: "Docker",
+    compose: true,
+    commit: true,
+    switch_network: true,
+    network: true,
+    gpus: true,
+};
+/// The first version of the API in which a container can have annotations.
+const ANNOTATIONS_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 43 };
 
 /// A connection to Docker or Podman.
 pub struct Daemon {
@@ -32,6 +41,10 @@ pub struct Daemon {
     pub(super) is_podman: bool,
     pub(super) machine: Machine,
     pub(super) capabilities: Capabilities,
+    /// What its containers run in.
+    pub(super) runtime: Runtime,
+    /// The containers that its builder starts lose what they write, unless that is BuildKit.
+    pub(super) needs_buildkit: bool,
     /// The guest for the engine's architecture.
     pub(super) guest: Program,
     /// Starts and removals of containers.
@@ -40,7 +53,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub async fn connect() -> Result<Self> {
+    /// Its containers will run in `runtime`, or else in the engine's default.
+    pub async fn connect(runtime: Option<&str>) -> Result<Self> {
         let endpoint = Endpoint::discover()?;
         let host = &endpoint.host;
         let connect = async {
@@ -55,22 +69,24 @@ impl Daemon {
 
         let is_podman = version.components.iter().flatten().any(|it| it.name.contains("Podman"));
         let product = if is_podman { "Podman" } else { "Docker" };
-        let limits = [
-            ("memory", info.memory_limit),
-            ("CPU", info.cpu_cfs_quota),
-            ("process", info.pids_limit),
-        ];
-        let unenforced = limits.iter().filter(|(_, is_enforced)| *is_enforced == Some(false));
+        let needs_buildkit = Runtime::find(None, &info, is_podman)?.hides_writes();
+        let runtime = Runtime::find(runtime, &info, is_podman)?;
+        let takes_annotations = !is_podman && docker.client_version() >= ANNOTATIONS_API;
+        // Podman ignores a request for GPUs, and the option that keeps the host itself off the
+        // networks of Compose services.
+        let features = Features { product, compose: !is_podman, gpus: !is_podman, ..FEATURES };
         let machine = Machine {
             cpus: info.ncpu.unwrap_or(1).max(1) as u32,
             memory_mb: (info.mem_total.unwrap_or(0) as u64 >> 20).max(1),
         };
+        let mut unenforced_limits = limits::unenforced(&info, is_podman, host).await;
+        unenforced_limits
+            .extend((runtime.hides_writes() && !takes_annotations).then_some("storage"));
         let capabilities = Capabilities {
-            // Podman ignores the option that keeps the host itself off the services' networks.
-            features: Features { product, compose: !is_podman, ..FEATURES },
+            features: runtime.restrict(features, takes_annotations),
             architecture: version.arch.unwrap_or_default(),
             machine: Some(machine),
-            unenforced_limits: unenforced.map(|(name, _)| *name).collect(),
+            unenforced_limits,
         };
         let guest = Program::for_architecture(&capabilities.architecture)?;
         let version = version.version.unwrap_or_default();
@@ -81,6 +97,8 @@ impl Daemon {
             is_podman,
             machine,
             capabilities,
+            runtime,
+            needs_buildkit,
             guest,
             background: Background::default(),
             subnets: Subnets::default(),

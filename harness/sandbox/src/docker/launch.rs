@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
+use bollard::models::{
+    ContainerCreateBody, DeviceRequest, HealthConfig, HostConfig, HostConfigLogConfig,
+};
 use drydock_bridge::rpc;
 
 use super::container::{BRIDGE, DockerContainer, NO_NETWORK};
 use super::daemon::{Daemon, call};
-use super::network_disabled;
 use super::volume::GuestVolume;
+use super::{network_disabled, tmp_on_disk};
 use crate::engine::{ContainerSpec, guest};
 
 /// A running container, and the client for its guest.
@@ -53,6 +55,9 @@ impl Launcher {
             DockerContainer::create(daemon, self.create_request(spec)).await?
         };
         let name = &container.name;
+        if daemon.runtime.replaces_empty_tmp() {
+            tmp_on_disk::add_placeholder(daemon, name).await?;
+        }
         let client = container.attach().await?;
         if spec.compose.is_none() {
             call("starting a container", daemon.docker.start_container(name, None)).await?;
@@ -66,6 +71,9 @@ impl Launcher {
 
     pub async fn configure(&self, client: &rpc::Client, spec: &ContainerSpec) -> Result<()> {
         guest::configure(client, &spec.configure).await?;
+        if self.daemon.runtime.replaces_empty_tmp() {
+            tmp_on_disk::remove_placeholder(client).await;
+        }
         if self.disables_network(spec) {
             network_disabled::set_up(client).await?;
         }
@@ -99,6 +107,9 @@ impl Launcher {
             nano_cpus: can_limit_cpus.then_some((cpus * 1e9) as i64),
             shm_size: spec.shm_mb.map(|mb| (mb as i64).saturating_mul(1 << 20)),
             pids_limit: Some(spec.limits.processes.into()),
+            runtime: self.daemon.runtime.chosen.clone(),
+            annotations: self.daemon.runtime.annotations(),
+            device_requests: (spec.gpus > 0).then(|| vec![gpu_request(spec.gpus)]),
             ..HostConfig::default()
         };
         if spec.configure.drop_capabilities {
@@ -121,4 +132,10 @@ impl Launcher {
             ..ContainerCreateBody::default()
         }
     }
+}
+
+/// What `docker run --gpus COUNT` asks for.
+fn gpu_request(count: u32) -> DeviceRequest {
+    let capabilities = Some(vec![vec!["gpu".to_owned()]]);
+    DeviceRequest { count: Some(count.into()), capabilities, ..DeviceRequest::default() }
 }

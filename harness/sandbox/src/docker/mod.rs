@@ -1,5 +1,6 @@
 //! The engine for Docker, and for Podman through the same API. No other module uses bollard.
 
+mod build_log;
 mod builder;
 mod compose;
 mod compose_file;
@@ -9,12 +10,15 @@ mod discover;
 mod exit_cause;
 mod labels;
 mod launch;
+mod limits;
 mod models;
 mod network_disabled;
 mod prewarm;
+mod runtime;
 mod services;
 mod subnets;
 mod sweep;
+mod tmp_on_disk;
 mod volume;
 mod watchdog;
 
@@ -46,13 +50,14 @@ impl EngineKind for DockerKind {
         Ok(daemon::FEATURES)
     }
 
-    async fn connect(&self, _: &Placement) -> Result<SharedEngine> {
-        let launcher = Launcher::new(Arc::new(Daemon::connect().await?));
+    async fn connect(&self, placement: &Placement) -> Result<SharedEngine> {
+        let daemon = Daemon::connect(placement.runtime.as_deref()).await?;
+        let launcher = Launcher::new(Arc::new(daemon));
         Ok(Arc::new(DockerEngine { launcher, prewarmed: Prewarmed::default() }))
     }
 
     async fn clean(&self, _: &Placement) -> Result<Vec<String>> {
-        let daemon = Daemon::connect().await.map_err(NoEngine)?;
+        let daemon = Daemon::connect(None).await.map_err(NoEngine)?;
         let containers = count(sweep::remove_abandoned(&daemon).await?, "container");
         Ok(vec![containers, count(sweep::remove_old_guests(&daemon).await?, "volume")])
     }
@@ -105,12 +110,14 @@ impl Engine for DockerEngine {
     }
 
     async fn describe(&self) -> Vec<Diagnosis> {
-        let Daemon { endpoint, version, machine, .. } = &*self.launcher.daemon;
+        let Daemon { endpoint, version, machine, runtime, is_podman, .. } = &*self.launcher.daemon;
         let Capabilities { features, architecture, unenforced_limits, .. } = self.capabilities();
         let address = format!("{} ({})", endpoint.host, endpoint.reason);
         let cpus = count(machine.cpus as usize, "CPU");
+        let product = if *is_podman { "Podman" } else { "Docker" };
         let mut findings = vec![
-            (Good, "engine", format!("{} {version} at {address}", features.product)),
+            (Good, "engine", format!("{product} {version} at {address}")),
+            (Good, "runtime", runtime.name.clone()),
             (Good, "capacity", format!("{cpus}, {} MB, {architecture}", machine.memory_mb)),
         ];
         findings.push(match self.launcher.daemon.program() {
@@ -119,12 +126,15 @@ impl Engine for DockerEngine {
         });
         if !unenforced_limits.is_empty() {
             let names = unenforced_limits.join(", ");
-            let why =
-                format!("the engine cannot limit: {names}; it needs those cgroup controllers");
+            let why = format!("the engine cannot limit: {names}; see docs/engines.md");
             findings.push((Limited, "limits", why));
         }
         findings.push(if !features.compose {
-            (Limited, "compose", "multi-container tasks need Docker".into())
+            (
+                Limited,
+                "compose",
+                format!("multi-container tasks cannot run on {}", features.product),
+            )
         } else if let Err(error) = host::compose_command() {
             (Limited, "compose", error.to_string())
         } else {

@@ -180,6 +180,7 @@ async fn copy_of(daemon: &Arc<Daemon>, id: &str) -> Result<DockerContainer> {
         stdin_once: Some(true),
         host_config: Some(HostConfig {
             network_mode: Some(NO_NETWORK.into()),
+            runtime: daemon.runtime.chosen.clone(),
             volumes_from: Some(vec![id.to_owned()]),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()

@@ -70,17 +70,22 @@ pub async fn remove_old_guests(daemon: &Daemon) -> Result<usize> {
     Ok(removed)
 }
 
-/// Removes the tags of `repository` that no container uses, and returns their number.
+/// Removes the tags of `repository` that no container uses, and returns the number of images that
+/// this leaves with no name.
 pub async fn remove_images(daemon: &Daemon, repository: &str) -> Result<usize> {
     let docker = &daemon.docker;
     let images = call("listing images", docker.list_images(None::<ListImagesOptions>)).await?;
     let mut removed = 0;
-    for tag in images.iter().flat_map(|image| &image.repo_tags) {
-        if tag.trim_start_matches("localhost/").starts_with(&format!("{repository}:")) {
-            let request = docker.remove_image(tag, None::<RemoveImageOptions>, None);
-            let outcome = call("removing an image", request).await;
-            removed += usize::from(outcome.or_log("removing a built image").is_some());
+    for image in images.iter().filter(|image| !image.repo_tags.is_empty()) {
+        let mut tags_left = image.repo_tags.len();
+        for tag in &image.repo_tags {
+            if tag.trim_start_matches("localhost/").starts_with(&format!("{repository}:")) {
+                let request = docker.remove_image(tag, None::<RemoveImageOptions>, None);
+                let outcome = call("removing an image", request).await;
+                tags_left -= usize::from(outcome.or_log("removing a built image").is_some());
+            }
         }
+        removed += usize::from(tags_left == 0);
     }
     Ok(removed)
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::health::HealthCheck;
 
-/// The label of a built image that holds its [`Image::parent_ids`].
+/// The label of a built image that lists the ids of its parents, of those that the builder held.
 pub(crate) const PARENTS_LABEL: &str = "drydock.parents";
 
 /// Builds, pulls and stores images. Docker is its own builder. A cluster borrows a local Docker.
@@ -20,14 +20,16 @@ pub trait Builder: Send + Sync {
     async fn image(&self, name: &str) -> Result<Option<Image>>;
     /// Builds a Dockerfile.
     async fn build(&self, build: &Build<'_>) -> Result<()>;
-    /// Pulls an image from its registry.
-    async fn pull(&self, name: &str) -> Result<()>;
+    /// Pulls an image from its registry, for an architecture such as `arm64`.
+    async fn pull(&self, name: &str, architecture: &str) -> Result<()>;
+    /// Gives the image `id` one more name, which any other image then loses.
+    async fn tag(&self, id: &str, name: &str) -> Result<()>;
     /// Pushes the image `id` under `name`. The builder does not keep that name.
     async fn push(&self, id: &str, name: &str) -> Result<()>;
     /// Makes an image of a root filesystem's tar archive. `changes` are Dockerfile lines.
     async fn import(&self, archive: &Path, tag: &str, changes: &[&str]) -> Result<()>;
-    /// Removes the image that has this tag.
-    async fn remove(&self, tag: &str) -> Result<()>;
+    /// Removes a tag, and its image if that has no other. Given an id, it removes the image.
+    async fn remove(&self, name: &str) -> Result<()>;
     /// The program that builds and pulls, or an error if it is not installed.
     fn program(&self) -> Result<&'static str>;
 }
@@ -36,6 +38,10 @@ pub trait Builder: Send + Sync {
 pub struct Build<'a> {
     /// The folder that the build can read.
     pub context: &'a Path,
+    /// The file to build.
+    pub dockerfile: &'a Path,
+    /// The architecture to build for, such as `arm64`.
+    pub architecture: &'a str,
     /// The name that the image gets.
     pub tag: &'a str,
     /// The build is stopped after this long.
@@ -67,8 +73,19 @@ pub struct Image {
     pub command: Vec<String>,
     /// Its `HEALTHCHECK`.
     pub health_check: HealthCheck,
-    /// If drydock built it: the ids that its parents had then, of those that the builder held.
-    pub parent_ids: Vec<String>,
+    /// Its `SHELL`.
+    pub shell: Vec<String>,
+    /// The instructions of its `ONBUILD` lines.
+    pub on_build: Vec<String>,
+    /// Its `LABEL`s.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Image {
+    /// Whether drydock built it while one of its parents had this id.
+    pub(crate) fn was_built_on(&self, id: &str) -> bool {
+        self.labels.get(PARENTS_LABEL).is_some_and(|ids| ids.split(',').any(|it| it == id))
+    }
 }
 
 /// An image as Docker's API or a registry describes it.
@@ -92,6 +109,8 @@ struct ImageConfig {
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     healthcheck: Option<HealthCheck>,
+    shell: Option<Vec<String>>,
+    on_build: Option<Vec<String>>,
     labels: Option<BTreeMap<String, String>>,
 }
 
@@ -100,9 +119,7 @@ impl ImageDescription {
     pub(crate) fn into_image(self, name: &str) -> Image {
         let config = self.config.unwrap_or_default();
         let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
-        let parents = config.labels.as_ref().and_then(|labels| labels.get(PARENTS_LABEL));
         Image {
-            parent_ids: parents.iter().flat_map(|ids| ids.split(',')).map(Into::into).collect(),
             id: self.id.unwrap_or_else(|| name.to_owned()),
             architecture: self.architecture.unwrap_or_default(),
             env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
@@ -111,6 +128,9 @@ impl ImageDescription {
             entrypoint: config.entrypoint.unwrap_or_default(),
             command: config.cmd.unwrap_or_default(),
             health_check: config.healthcheck.unwrap_or_default(),
+            shell: config.shell.unwrap_or_default(),
+            on_build: config.on_build.unwrap_or_default(),
+            labels: config.labels.unwrap_or_default(),
         }
     }
 }

@@ -45,6 +45,11 @@ pub trait Container: Send + Sync {
         Ok(None)
     }
 
+    /// Fails if one process that runs out of memory would end all the others too.
+    fn check_memory_kills(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Says that the container has no more work, so that another may have its resources.
     fn release(&self) {}
 
@@ -70,6 +75,8 @@ pub struct ContainerSpec {
     pub storage_mb: Option<u64>,
     /// The size of its `/dev/shm`, if not the engine's default.
     pub shm_mb: Option<u64>,
+    /// How many GPUs it gets.
+    pub gpus: u32,
     /// It starts with a network.
     pub online: bool,
     /// It may be put online later.

@@ -9,7 +9,11 @@ use drydock_guest::{Configure, GuestMethod};
 
 use super::timeout::engine_timeout;
 
-const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+/// The guest for each architecture. One that this build does not carry is empty.
+static EMBEDDED: [(&str, &[u8]); 2] = [
+    ("amd64", include_bytes!(concat!(env!("OUT_DIR"), "/guest-x86_64"))),
+    ("arm64", include_bytes!(concat!(env!("OUT_DIR"), "/guest-aarch64"))),
+];
 /// Where the guest is mounted in a container.
 pub(crate) const FOLDER: &str = "/.drydock";
 pub(crate) const PROGRAM: &str = "/.drydock/guest";
@@ -24,20 +28,23 @@ pub(crate) struct Program {
     pub(crate) version: String,
 }
 
-/// The embedded guest's architecture, as images spell it.
+/// This program's architecture, as images spell it.
 pub(crate) fn own_architecture() -> String {
     std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")
 }
 
 impl Program {
     pub(crate) fn for_architecture(architecture: &str) -> Result<Self> {
-        let own = own_architecture();
-        let bytes = match std::env::var_os("DRYDOCK_GUEST") {
-            Some(path) => Cow::Owned(fs_err::read(path).context("DRYDOCK_GUEST names no guest")?),
-            None if own == architecture => Cow::Borrowed(EMBEDDED),
-            None => bail!(
-                "the engine runs {architecture} and this drydock carries a guest for {own}; \
-                 set DRYDOCK_GUEST to a drydock-guest built for {architecture}"
+        let embedded =
+            EMBEDDED.iter().find(|(name, bytes)| *name == architecture && !bytes.is_empty());
+        let bytes = match (std::env::var_os("DRYDOCK_GUEST"), embedded) {
+            (Some(path), _) => {
+                Cow::Owned(fs_err::read(path).context("DRYDOCK_GUEST names no guest")?)
+            }
+            (None, Some((_, bytes))) => Cow::Borrowed(*bytes),
+            (None, None) => bail!(
+                "the engine runs {architecture}, for which this drydock carries no guest; install a \
+                 release, or set DRYDOCK_GUEST to a drydock-guest built for {architecture}"
             ),
         };
         let mut checksum = flate2::Crc::new();

@@ -107,7 +107,7 @@ pub struct Capabilities {
     pub architecture: String,
     /// The one machine that all its containers share. `None` if it schedules them itself.
     pub machine: Option<Machine>,
-    /// The limits that it cannot enforce: "memory", "CPU" or "process".
+    /// The limits that it cannot enforce: "memory", "CPU", "process" or "storage".
     pub unenforced_limits: Vec<&'static str>,
 }
 
@@ -122,6 +122,10 @@ pub struct Features {
     pub commit: bool,
     /// It connects a running container to the network, and disconnects it.
     pub switch_network: bool,
+    /// It gives a container a network of its own. Otherwise one that is online gets a proxy.
+    pub network: bool,
+    /// It passes a request for GPUs on to its machines. Whether they have any is another question.
+    pub gpus: bool,
 }
 
 /// The size of a machine.

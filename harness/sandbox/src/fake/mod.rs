@@ -67,8 +67,14 @@ pub struct FakeState {
 impl FakeEngine {
     /// An engine whose containers share `machine`. With `None` it acts as a cluster.
     pub fn new(machine: Option<Machine>) -> Self {
-        let features =
-            Features { product: "Fake", compose: false, commit: false, switch_network: false };
+        let features = Features {
+            product: "Fake",
+            compose: false,
+            commit: false,
+            switch_network: false,
+            network: true,
+            gpus: false,
+        };
         let architecture = "amd64".to_owned();
         let capabilities =
             Arc::new(Capabilities { features, architecture, machine, unenforced_limits: vec![] });
@@ -173,8 +179,12 @@ impl Builder for FakeEngine {
         bail!("the fake engine cannot build")
     }
 
-    async fn pull(&self, _name: &str) -> Result<()> {
+    async fn pull(&self, _name: &str, _architecture: &str) -> Result<()> {
         bail!("the fake engine cannot pull")
+    }
+
+    async fn tag(&self, _id: &str, _name: &str) -> Result<()> {
+        bail!("the fake engine cannot name an image")
     }
 
     async fn push(&self, _id: &str, _name: &str) -> Result<()> {

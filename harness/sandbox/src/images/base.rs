@@ -26,13 +26,14 @@ pub(super) fn full_name(name: &str) -> &str {
 }
 
 /// Whether this machine can make the image with no registry.
-pub fn can_bootstrap() -> bool {
+fn can_bootstrap() -> bool {
     host::has("mmdebstrap")
 }
 
-pub(super) async fn make(builder: &dyn Builder) -> Result<()> {
+/// Makes the image under the name `tag`.
+pub(super) async fn make(builder: &dyn Builder, tag: &str, architecture: &str) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let Err(cause) = from_registry(builder, scratch.path()).await else {
+    let Err(cause) = from_registry(builder, scratch.path(), tag, architecture).await else {
         return Ok(());
     };
     tracing::debug!("{BASE} could not be built on {DEBIAN}: {cause:#}");
@@ -40,27 +41,41 @@ pub(super) async fn make(builder: &dyn Builder) -> Result<()> {
         can_bootstrap(),
         "{cause:#}\nWith no registry it is bootstrapped from apt, which needs `sudo apt-get install mmdebstrap`."
     );
-    bootstrap(builder, scratch.path()).await.context("bootstrapping it from apt failed")
+    bootstrap(builder, scratch.path(), tag).await.context("bootstrapping it from apt failed")
 }
 
-async fn from_registry(builder: &dyn Builder, context: &Path) -> Result<()> {
-    if builder.image(DEBIAN).await?.is_none() {
+async fn from_registry(
+    builder: &dyn Builder,
+    context: &Path,
+    tag: &str,
+    architecture: &str,
+) -> Result<()> {
+    if builder.image(DEBIAN).await?.is_none_or(|image| image.architecture != architecture) {
         check_may_pull(DEBIAN)?;
-        builder.pull(DEBIAN).await?;
+        builder.pull(DEBIAN, architecture).await?;
     }
-    let dockerfile = format!(
+    let text = format!(
         "FROM {DEBIAN}\n\
          RUN apt-get update && apt-get install -y --no-install-recommends {PACKAGES} \
          && rm -rf /var/lib/apt/lists/* && {PACK_LOCALE}\n\
          ENV LANG=C.UTF-8\n"
     );
-    fs_err::write(context.join("Dockerfile"), dockerfile)?;
-    let build =
-        Build { context, tag: BASE, timeout: TIMEOUT, offline: false, fresh: false, flags: &[] };
+    let dockerfile = &context.join("Dockerfile");
+    fs_err::write(dockerfile, text)?;
+    let build = Build {
+        context,
+        dockerfile,
+        architecture,
+        tag,
+        timeout: TIMEOUT,
+        offline: false,
+        fresh: false,
+        flags: &[],
+    };
     builder.build(&build).await
 }
 
-async fn bootstrap(builder: &dyn Builder, scratch: &Path) -> Result<()> {
+async fn bootstrap(builder: &dyn Builder, scratch: &Path, tag: &str) -> Result<()> {
     let archive = scratch.join("root.tar");
     let mut command = Command::new("mmdebstrap");
     command.arg("--variant=minbase").arg(format!("--include={PACKAGES}"));
@@ -73,7 +88,7 @@ async fn bootstrap(builder: &dyn Builder, scratch: &Path) -> Result<()> {
     command.arg("bookworm").arg(&archive).args(debian_mirror().await);
     host::run(&mut command, TIMEOUT).await?;
     let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    builder.import(&archive, BASE, &[path, "ENV LANG=C.UTF-8", r#"CMD ["bash"]"#]).await
+    builder.import(&archive, tag, &[path, "ENV LANG=C.UTF-8", r#"CMD ["bash"]"#]).await
 }
 
 /// Where this machine's apt gets Debian from. Without one, mmdebstrap uses its default.

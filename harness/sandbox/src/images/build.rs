@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use drydock_core::{Cause, OrLog, Settings};
 
 use super::base::BASE;
-use super::{Images, REPOSITORY, RETRY_PAUSES, is_worth_retrying, just_made, with_retries};
-use crate::engine::{Build, Builder, Image, PARENTS_LABEL, guest};
+use super::{Images, REPOSITORY, RETRY_PAUSES, is_worth_retrying, just_made, unique_tag};
+use crate::engine::{Build, Builder, Engine, Image, PARENTS_LABEL, guest};
 use crate::retry::retry;
 use crate::sandbox::{Sandbox, SandboxSpec};
 
@@ -30,7 +30,9 @@ impl Images {
             let ids = local_ids(builder, parents).await?.join(",");
             let label = (!ids.is_empty()).then(|| format!("--label={PARENTS_LABEL}={ids}"));
             let flags = Vec::from_iter(build.flags.iter().cloned().chain(label));
-            builder.build(&Build { flags: &flags, ..*build }).await
+            let of_parent = self.architecture_of_parent(builder, build.dockerfile).await?;
+            let architecture = of_parent.as_deref().unwrap_or(build.architecture);
+            builder.build(&Build { flags: &flags, architecture, ..*build }).await
         };
         // With no network, only a restart of the engine could make another try end otherwise.
         let pauses = if build.offline { &[Duration::ZERO] } else { RETRY_PAUSES };
@@ -38,9 +40,15 @@ impl Images {
             return Ok(());
         };
         let controls = async {
-            pull_missing(builder, parents).await?;
+            for name in parents {
+                if builder.image(name).await?.is_none() {
+                    self.pull(builder, name).await?;
+                }
+            }
             let checks_disk = format!("{error:#}").to_lowercase().contains("no space left");
-            self.build_control(builder, build.flags, checks_disk).await
+            let has_same_disk = self.engine.registry().is_none();
+            self.check_builder(builder, (checks_disk && has_same_disk).then_some(&*self.engine))
+                .await
         };
         controls.await.map_err(|error| Cause::Engine.because(error))?;
         // Whatever was wrong with the builder or a registry may have passed in the meantime.
@@ -55,61 +63,64 @@ impl Images {
             return Ok(false);
         }
         let Ok(builder) = self.engine.builder().await else { return Ok(false) };
-        Ok(local_ids(builder, parents).await?.iter().any(|id| !image.parent_ids.contains(id)))
+        Ok(local_ids(builder, parents).await?.iter().any(|id| !image.was_built_on(id)))
     }
 
-    /// Builds a small Dockerfile of drydock's own, under the limits among `flags`.
-    async fn build_control(
+    /// Builds a small Dockerfile of drydock's own. Given an `engine`, it also starts the result there,
+    /// and checks that the disk has room.
+    pub(super) async fn check_builder(
         &self,
         builder: &dyn Builder,
-        flags: &[String],
-        checks_disk: bool,
+        engine: Option<&dyn Engine>,
     ) -> Result<()> {
         let context = tempfile::tempdir()?;
-        let dockerfile = if builder.image(BASE).await?.is_some() {
+        let mut architecture = self.engine.capabilities().architecture.clone();
+        let text = if let Some(base) = builder.image(BASE).await? {
+            architecture = base.architecture;
             format!("FROM {BASE}\nCOPY Dockerfile /control\nRUN true\n")
         } else {
             // The guest needs no other file, so it can run in an empty image.
-            let guest = guest::Program::for_architecture(&self.engine.capabilities().architecture)?;
+            let guest = guest::Program::for_architecture(&architecture)?;
             fs_err::write(context.path().join("guest.tar"), guest.archive()?)?;
             "FROM scratch\nADD guest.tar /\nRUN [\"/guest\", \"install\", \"/control\"]\n"
                 .to_owned()
         };
-        fs_err::write(context.path().join("Dockerfile"), dockerfile)?;
-        let is_limit = |flag: &&String| flag.starts_with("--memory") || flag.starts_with("--cpu");
+        let dockerfile = context.path().join("Dockerfile");
+        fs_err::write(&dockerfile, text)?;
         let control = Build {
             context: context.path(),
-            tag: &format!("{REPOSITORY}:control-{}", uuid::Uuid::new_v4().simple()),
+            dockerfile: &dockerfile,
+            architecture: &architecture,
+            tag: &unique_tag(&format!("{REPOSITORY}:control")),
             timeout: CONTROL_TIMEOUT,
             offline: true,
             fresh: true,
-            flags: &Vec::from_iter(flags.iter().filter(is_limit).cloned()),
+            flags: &[],
         };
         builder.build(&control).await.context("the builder fails drydock's own test build too")?;
         let mut checked = Ok(());
-        if checks_disk && self.engine.registry().is_none() {
-            checked = self.check_disk(builder, control.tag).await;
+        if let Some(engine) = engine {
+            checked = check_disk(engine, &just_made(builder, control.tag).await?).await;
         }
         builder.remove(control.tag).await.or_log("removing the image of a test build");
         checked
     }
+}
 
-    async fn check_disk(&self, builder: &dyn Builder, image: &str) -> Result<()> {
-        let image = just_made(builder, image).await?;
-        let spec =
-            SandboxSpec { confined: true, ..SandboxSpec::offline(&image, Settings::AGENT_LIMITS) };
-        let sandbox = Sandbox::start(&*self.engine, spec).await?;
-        sandbox.check_storage().await?;
-        let free_bytes = sandbox.latest_reading().await.map_or(0, |reading| reading.free_bytes);
-        drop(sandbox);
-        self.engine.wait_for_background().await;
-        let free_mb = free_bytes >> 20;
-        ensure!(
-            free_bytes >= LOW_DISK_BYTES,
-            "the engine's disk has no space left: {free_mb} MB are free"
-        );
-        Ok(())
-    }
+async fn check_disk(engine: &dyn Engine, image: &Image) -> Result<()> {
+    let spec =
+        SandboxSpec { confined: true, ..SandboxSpec::offline(image, Settings::AGENT_LIMITS) };
+    let sandbox = Sandbox::start(engine, spec).await?;
+    sandbox.check_storage().await?;
+    let free_bytes = sandbox.latest_reading().await.map_or(0, |reading| reading.free_bytes);
+    drop(sandbox);
+    engine.wait_for_background().await;
+    let free_mb = free_bytes >> 20;
+    ensure!(
+        free_bytes >= LOW_DISK_BYTES,
+        "the engine's disk has no space left: {free_mb} MB are free"
+    );
+    Ok(())
 }
 
 async fn local_ids(builder: &dyn Builder, names: &[String]) -> Result<Vec<String>> {
@@ -118,14 +129,4 @@ async fn local_ids(builder: &dyn Builder, names: &[String]) -> Result<Vec<String
         ids.extend(builder.image(name).await?.map(|image| image.id));
     }
     Ok(ids)
-}
-
-async fn pull_missing(builder: &dyn Builder, names: &[String]) -> Result<()> {
-    for name in names {
-        if builder.image(name).await?.is_none() {
-            let pulled = with_retries(|| builder.pull(name)).await;
-            pulled.with_context(|| format!("{name} could not be pulled"))?;
-        }
-    }
-    Ok(())
 }

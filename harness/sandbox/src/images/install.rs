@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use drydock_core::{Cause, Failure, Limits, OrLog, Variables, VerifierAccess, digest};
 use drydock_guest::{BeginTurn, EndTurn};
 
-use super::{Images, REPOSITORY, with_retries};
+use super::{Images, REPOSITORY, unique_tag, with_retries};
 use crate::downloads::{
     DownloadCache, Log, Mode, RecordName, Reference, RunEnd, Session, UNLISTED,
 };
@@ -72,8 +72,9 @@ impl Images {
             if let Some(image) = existing {
                 return Ok(image);
             }
-            match self.install_with_retries(installation, &tag).await? {
-                true => self.publish_built(&tag).await,
+            let own_tag = unique_tag(&tag);
+            match self.install_with_retries(installation, &own_tag).await? {
+                true => self.publish_built(&own_tag, &tag).await,
                 false => Ok(Image::clone(parent)),
             }
         };
@@ -110,6 +111,12 @@ impl Images {
         let cache = self.downloads.get_or_try_init(|| async { DownloadCache::open(self.offline) });
         let cache = cache.await?;
         let engine = self.engine.engine_for_builds().await?;
+        let features = engine.capabilities().features;
+        ensure!(
+            features.commit,
+            "on {} that needs Docker 24, or --overlay2=none",
+            features.product
+        );
         self.pull_into_builder(what.parent).await?;
         let mut record_key = what.record_key.clone();
         let mut pauses = RETRY_PAUSES.into_iter();
@@ -161,7 +168,7 @@ impl Images {
     async fn pull_into_builder(&self, image: &Image) -> Result<()> {
         let builder = self.engine.builder().await?;
         if self.engine.registry().is_some() && builder.image(&image.id).await?.is_none() {
-            with_retries(|| builder.pull(&image.id)).await?;
+            with_retries(|| builder.pull(&image.id, &image.architecture)).await?;
         }
         Ok(())
     }

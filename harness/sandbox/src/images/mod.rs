@@ -2,6 +2,8 @@
 
 mod base;
 mod build;
+mod confined_build;
+mod confined_plan;
 mod dockerfile;
 mod install;
 mod memo;
@@ -18,9 +20,11 @@ use anyhow::{Context, Result, bail, ensure};
 use drydock_core::{Cause, Events, ImageSource, OrLog, digest, host};
 use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
-pub use self::base::{BASE, can_bootstrap};
+pub use self::base::BASE;
+pub(crate) use self::dockerfile::runs_commands;
 pub use self::install::{Installation, Installer};
 use self::memo::Memo;
+pub(crate) use self::pull::DEFAULT_PLATFORM;
 use crate::downloads::DownloadCache;
 use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine};
 use crate::retry::retry;
@@ -62,6 +66,8 @@ pub struct Images {
     pub engine: SharedEngine,
     /// Nothing may be pulled, and builds get no network.
     pub offline: bool,
+    /// The job has one trial, so work that only makes later trials faster can wait.
+    pub is_for_one_trial: bool,
     events: Events,
     force_build: bool,
     by_source: Memo<ImageSource>,
@@ -84,6 +90,7 @@ impl Images {
             cache,
             engine,
             offline: false,
+            is_for_one_trial: false,
             events,
             force_build,
             by_source,
@@ -177,13 +184,14 @@ impl Images {
             if name == BASE {
                 self.check_online(&format!("the image {BASE}"))?;
                 self.events.preparing(format!("making {BASE}, which takes a few minutes, once"));
-                base::make(builder).await.context("the base image could not be made")?;
-            } else {
-                self.check_may_pull(name)?;
-                self.events.preparing(format!("pulling {name}"));
-                let pulled = with_retries(|| builder.pull(name)).await;
-                pulled.with_context(|| format!("{name} could not be pulled"))?;
+                let own_tag = unique_tag(&format!("{REPOSITORY}:base"));
+                let made = base::make(builder, &own_tag, &self.engine.capabilities().architecture);
+                made.await.context("the base image could not be made")?;
+                return share(builder, &own_tag, BASE).await;
             }
+            self.check_may_pull(name)?;
+            self.events.preparing(format!("pulling {name}"));
+            self.pull(builder, name).await?;
             just_made(builder, name).await
         };
         self.in_builder.once(name.to_owned(), Box::pin(get)).await
@@ -194,6 +202,7 @@ impl Images {
         let file = context.join(source.dockerfile.as_deref().unwrap_or(Path::new("Dockerfile")));
         let text = fs_err::read(&file)?;
         let parents = dockerfile::parents(&String::from_utf8_lossy(&text));
+        let architecture = self.architecture();
         let is_base = |parent: &str| base::full_name(parent) == BASE;
 
         // With a registry, only a file's executable bit counts. A volume in a cluster changes the
@@ -202,6 +211,7 @@ impl Images {
         let folder = context.to_owned();
         let hashing = tokio::task::spawn_blocking(move || digest::of_context(&folder, mode_mask));
         let mut identity = hashing.await?? + &digest::of_bytes(text) + &source.flags.join("\n");
+        identity += &format!("\n{architecture} {}\n", source.is_untrusted);
         if parents.iter().any(|parent| is_base(parent)) {
             identity += &self.get_named(BASE).await?.id;
         }
@@ -214,7 +224,7 @@ impl Images {
             {
                 return Ok(image);
             }
-            let is_vetted = |parent: &&str| source.parents_are_vetted || is_base(parent);
+            let is_vetted = |parent: &&str| source.is_untrusted || is_base(parent);
             let vetted = parents.iter().map(String::as_str).filter(is_vetted).collect();
             let builder = self.ready_to_build(vetted).await?;
             for parent in &parents {
@@ -225,20 +235,27 @@ impl Images {
             let _permit = self.begin_build(format!("building the image of {label}")).await?;
             let build = Build {
                 context,
-                tag: &tag,
+                dockerfile: &file,
+                architecture: &architecture,
+                tag: &unique_tag(&tag),
                 timeout: source.build_timeout,
                 offline: source.offline || self.offline,
                 fresh: self.force_build,
-                flags: &[source.flags.as_slice(), &[format!("--file={}", file.display())]].concat(),
+                flags: &source.flags,
             };
-            if let Err(error) = self.run_build(builder, &build, &others).await {
+            let built = if source.is_untrusted {
+                Box::pin(self.run_confined_build(builder, &build, &others)).await
+            } else {
+                self.run_build(builder, &build, &others).await
+            };
+            if let Err(error) = built {
                 // With a network it might have built, so its author is not to blame.
                 if !source.offline {
                     self.check_online(&format!("the image of {label}"))?;
                 }
                 return Err(error);
             }
-            self.publish_built(&tag).await
+            self.publish_built(build.tag, &tag).await
         };
         let built = self.runnable.once(tag.clone(), Box::pin(build)).await;
         built.with_context(|| format!("{} does not build", file.display()))
@@ -281,9 +298,11 @@ impl Images {
         Ok((tag, image.filter(|_| !self.force_build)))
     }
 
-    /// Makes the image that the builder has just given this tag ready to run.
-    pub async fn publish_built(&self, tag: &str) -> Result<Image> {
-        self.publish(&just_made(self.engine.builder().await?, tag).await?, tag, tag).await
+    /// Gives the image that was just made as `own_tag` the `tag` under which other jobs look for it,
+    /// and makes it ready to run. See [`unique_tag`].
+    pub async fn publish_built(&self, own_tag: &str, tag: &str) -> Result<Image> {
+        let image = share(self.engine.builder().await?, own_tag, tag).await?;
+        self.publish(&image, tag, tag).await
     }
 
     /// Makes one of the builder's images ready to run, by pushing it if the engine has a registry.
@@ -293,6 +312,23 @@ impl Images {
         let builder = self.engine.builder().await?;
         with_retries(|| push(builder, registry, image, tag)).await
     }
+}
+
+/// A tag like `tag` that no other build gets. Every image is made under such a tag, and keeps it.
+///
+/// Another drydock may make the same image at the same time, or again with `--force-build`. It then
+/// takes `tag` over. Docker's containerd store deletes an image that loses its last tag in this way,
+/// even though a job still needs it.
+pub fn unique_tag(tag: &str) -> String {
+    format!("{tag}-{:.12}", uuid::Uuid::new_v4().simple().to_string())
+}
+
+/// Gives the image of `own_tag` the name `tag` too.
+async fn share(builder: &dyn Builder, own_tag: &str, tag: &str) -> Result<Image> {
+    let image = just_made(builder, own_tag).await?;
+    // Of two builds that take a tag at the same moment, the engine may refuse one.
+    with_retries(|| builder.tag(&image.id, tag)).await?;
+    Ok(image)
 }
 
 /// The image that drydock made with this tag, if it is ready for `engine` to run.
@@ -310,7 +346,7 @@ async fn push(builder: &dyn Builder, to: &Registry, image: &Image, tag: &str) ->
         let (actual, wanted) = (&image.architecture, &to.architecture);
         ensure!(
             actual == wanted,
-            "it is {actual} and the nodes are {wanted}; build on such a machine, or set DOCKER_DEFAULT_PLATFORM=linux/{wanted}"
+            "it is {actual} and the nodes are {wanted}; build it on such a machine"
         );
         builder.push(&image.id, &name).await?;
         to.own(tag).await?.context("the registry does not have it afterwards")

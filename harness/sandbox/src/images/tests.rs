@@ -41,8 +41,13 @@ impl Builder for BuildOnly {
         Ok(())
     }
 
-    async fn pull(&self, _: &str) -> Result<()> {
+    async fn pull(&self, _: &str, _: &str) -> Result<()> {
         bail!("it cannot pull")
+    }
+
+    async fn tag(&self, _: &str, name: &str) -> Result<()> {
+        self.tags.lock().unwrap().push(name.to_owned());
+        Ok(())
     }
 
     async fn push(&self, _: &str, _: &str) -> Result<()> {
@@ -99,7 +104,14 @@ impl Engine for BuildOnly {
 
 /// Has two jobs ask for the same image at once. Returns how many got it, and how many builds ran.
 async fn two_jobs(failures: usize) -> (usize, usize) {
-    let features = Features { product: "", compose: false, commit: false, switch_network: false };
+    let features = Features {
+        product: "",
+        compose: false,
+        commit: false,
+        switch_network: false,
+        network: true,
+        gpus: false,
+    };
     let architecture = crate::engine::guest::own_architecture();
     let capabilities =
         Capabilities { features, architecture, machine: None, unenforced_limits: vec![] };

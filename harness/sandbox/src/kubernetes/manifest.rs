@@ -21,6 +21,8 @@ pub const LINK: &str = "link";
 pub const LINK_PROGRAM: &str = "/guest";
 /// The label that gives a node's architecture.
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
+/// The resource that NVIDIA's device plugin offers, and the taint that its nodes often have.
+const GPU: &str = "nvidia.com/gpu";
 /// What is asked of a node for a container that declares no storage.
 pub const STORAGE_REQUEST_MB: u64 = 256;
 
@@ -35,7 +37,7 @@ pub struct Template<'a> {
 
 impl Template<'_> {
     pub fn pod(&self, name: &str, spec: &ContainerSpec) -> Value {
-        let Placement { node_selector, toleration, pull_secret, runtime_class, .. } =
+        let Placement { node_selector, toleration, pull_secret, runtime, runtime_class, .. } =
             self.placement;
         let platform = [("kubernetes.io/os", "linux"), (ARCHITECTURE, self.architecture)];
         let chosen = node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
@@ -45,6 +47,8 @@ impl Template<'_> {
             let operator = if taint.value.is_some() { "Equal" } else { "Exists" };
             json!({"key": taint.key, "operator": operator, "value": taint.value, "effect": taint.effect})
         });
+        let on_gpu_nodes = json!({"key": GPU, "operator": "Exists", "effect": "NoSchedule"});
+        let tolerations = tolerations.chain((spec.gpus > 0).then_some(on_gpu_nodes));
         let shm = spec.shm_mb.map(|mb| json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": format!("{mb}Mi")}}));
         let volumes =
             Value::from_iter([json!({"name": "guest", "emptyDir": {}})].into_iter().chain(shm));
@@ -76,7 +80,7 @@ impl Template<'_> {
                 "nodeSelector": nodes,
                 "tolerations": Vec::from_iter(tolerations),
                 "imagePullSecrets": Vec::from_iter(pull_secret.iter().map(|name| json!({"name": name}))),
-                "runtimeClassName": runtime_class,
+                "runtimeClassName": runtime_class.as_ref().or(runtime.as_ref()),
             },
         })
     }
@@ -106,11 +110,15 @@ impl Template<'_> {
 
 fn main_container(spec: &ContainerSpec) -> Value {
     let resources = |storage_mb: u64| {
-        json!({
+        let mut resources = json!({
             "cpu": format!("{}m", (spec.limits.cpus * 1000.0).ceil()),
             "memory": format!("{}Mi", spec.limits.memory_mb),
             "ephemeral-storage": format!("{storage_mb}Mi"),
-        })
+        });
+        if spec.gpus > 0 {
+            resources[GPU] = spec.gpus.to_string().into();
+        }
+        resources
     };
     let confined = json!({
         "capabilities": {"drop": ["ALL"], "add": guest::CAPABILITIES},

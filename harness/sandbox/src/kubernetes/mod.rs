@@ -42,8 +42,14 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
 /// How long a trial that is under way waits for room. Before it starts, it waits without end.
 const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(900);
 
-const FEATURES: Features =
-    Features { product: "Kubernetes", compose: false, commit: false, switch_network: false };
+const FEATURES: Features = Features {
+    product: "Kubernetes",
+    compose: false,
+    commit: false,
+    switch_network: false,
+    network: true,
+    gpus: true,
+};
 
 /// `--env kubernetes`.
 pub struct KubernetesKind;
@@ -135,10 +141,11 @@ impl Cluster {
         let template =
             Template { placement, architecture, run_id, link_image, lifetime: self.lifetime };
         let pod = Pod::reserve_name(api.clone(), watch.clone(), background.clone());
-        let place = pod.place(template.pod(&pod.name, spec), &ticket);
+        let manifest = template.pod(&pod.name, spec);
+        let place = pod.place(&manifest, &ticket);
         let limit = if group.is_some() { Duration::MAX } else { SCHEDULING_TIMEOUT };
         timeout(limit, place).await.context("the cluster has no room for a pod")??;
-        ticket.mark_placed();
+        ticket.mark_placed(manifest);
         Ok(pod)
     }
 }
@@ -185,7 +192,7 @@ impl Engine for Cluster {
     }
 
     async fn builder(&self) -> Result<&dyn Builder> {
-        let builder = self.shared.builder.get_or_try_init(Daemon::connect).await;
+        let builder = self.shared.builder.get_or_try_init(|| Daemon::connect(None)).await;
         let why = "an image has to be built; --build-only does that on a machine with Docker";
         Ok(builder.map_err(|error| Cause::Engine.because(error.context(why)))?)
     }

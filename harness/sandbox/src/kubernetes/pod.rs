@@ -2,10 +2,11 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use drydock_bridge::{ErrorKind, rpc};
+use drydock_bridge::{Environment, ErrorKind, ReadFile, rpc};
 use drydock_core::OrLog;
 use drydock_guest::{GuestMethod, Interfaces};
 use kube::client::Connection;
@@ -36,6 +37,10 @@ const PULL_TIMEOUT: Duration = Duration::from_secs(600);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pauses, in milliseconds, between the tries of a call that is safe to repeat.
 const RETRY_PAUSES_MS: [u64; 4] = [200, 1000, 3000, 8000];
+/// On cgroup v2, this file holds 1 if the kernel kills the container's processes only all together.
+const OOM_GROUP: &str = "/sys/fs/cgroup/memory.oom.group";
+const KILLS_AS_GROUP: &str = "this node ends a whole container when one process runs out of memory, \
+    which can change scores; set the kubelet's singleProcessOOMKill";
 
 /// A pod that is deleted, in the background, when this is dropped.
 pub struct Pod {
@@ -44,6 +49,8 @@ pub struct Pod {
     api: Api,
     watch: PodWatch,
     background: Background,
+    /// See [`OOM_GROUP`].
+    is_killed_as_group: AtomicBool,
 }
 
 /// A pod did not start, and the image's author is to blame.
@@ -55,14 +62,22 @@ impl Pod {
     /// Picks a name before the pod exists, so that a half-made pod is deleted too.
     pub fn reserve_name(api: Api, watch: PodWatch, background: Background) -> Arc<Self> {
         let name = format!("drydock-{}", uuid::Uuid::new_v4().simple());
-        Arc::new(Self { state: watch.follow(&name), name, api, watch, background })
+        let is_killed_as_group = AtomicBool::new(false);
+        Arc::new(Self {
+            state: watch.follow(&name),
+            name,
+            api,
+            watch,
+            background,
+            is_killed_as_group,
+        })
     }
 
     /// Creates the pod, and returns once it has a node.
-    pub async fn place(self: &Arc<Self>, manifest: Value, ticket: &Ticket<'_>) -> Result<()> {
+    pub async fn place(self: &Arc<Self>, manifest: &Value, ticket: &Ticket<'_>) -> Result<()> {
         tracing::debug!("creating the pod {}", self.name);
         let pauses = RETRY_PAUSES_MS.into_iter().map(Duration::from_millis);
-        retry(pauses, is_worth_retrying, || self.create(&manifest, ticket)).await?;
+        retry(pauses, is_worth_retrying, || self.create(manifest, ticket)).await?;
         self.watch.mark_created(&self.name);
 
         let mut state = self.state.clone();
@@ -86,12 +101,16 @@ impl Pod {
             let manifest = manifest.clone();
             let request = self.background.spawn(async move { pod.api.create(&manifest).await });
             let Err(error) = request.await? else { return Ok(()) };
+            let beside = ticket.first_pod();
             match error.downcast_ref() {
                 // An earlier try arrived after all.
                 Some(ApiError { reason, .. }) if reason == "AlreadyExists" => return Ok(()),
-                Some(ApiError { message, .. }) if quota::is_full(message) => {
+                Some(ApiError { message, .. }) if quota::is_full(message, beside.as_ref()) => {
                     let why = message.split_once("forbidden: ").map_or(&**message, |it| it.1);
                     ticket.mark_over_quota(why);
+                }
+                Some(ApiError { message, .. }) if quota::is_full(message, None) => {
+                    return Err(error.context("the quota is too small for a trial's pods together"));
                 }
                 _ => return Err(error),
             }
@@ -107,6 +126,13 @@ impl Pod {
             let fault = self.cluster_fault(&error).await;
             return Err(fault.unwrap_or_else(|| BadImage(format!("{error:#}")).into()));
         }
+        let environment = Environment::new(client.clone());
+        let read = ReadFile { path: OOM_GROUP.into(), ..ReadFile::default() };
+        let answer = timeout(API_TIMEOUT, environment.call(read)).await;
+        // On cgroup v1 there is no such file.
+        let is_group =
+            answer.context("the pod does not answer")?.is_ok_and(|it| it.data.starts_with(b"1"));
+        self.is_killed_as_group.store(is_group, Ordering::Relaxed);
         tracing::debug!("started the pod {} from {}", self.name, spec.image);
         Ok(client)
     }
@@ -196,11 +222,9 @@ impl Pod {
             retry(pauses, is_worth_retrying, || api.delete(&name)).await.or_log("deleting a pod")
         });
     }
-}
 
-#[async_trait::async_trait]
-impl Container for Arc<Pod> {
-    async fn exit_cause(&self, ended: bool) -> ExitCause {
+    /// Why the cluster says that the pod has stopped serving.
+    async fn reported_exit_cause(&self, ended: bool) -> ExitCause {
         let cause_in = |state: &PodState| match state {
             PodState::Exists(pod) => pod.exit_cause(),
             _ => Some(ExitCause::Infrastructure(anyhow!(DELETED))),
@@ -224,6 +248,22 @@ impl Container for Arc<Pod> {
                 ExitCause::Broken
             }
         }
+    }
+}
+
+#[async_trait::async_trait]
+impl Container for Arc<Pod> {
+    async fn exit_cause(&self, ended: bool) -> ExitCause {
+        match (self.reported_exit_cause(ended).await, self.check_memory_kills()) {
+            // On another node only one command would have ended, and the agent could have gone on.
+            (ExitCause::OutOfMemory, Err(error)) => ExitCause::Infrastructure(error),
+            (cause, _) => cause,
+        }
+    }
+
+    fn check_memory_kills(&self) -> Result<()> {
+        ensure!(!self.is_killed_as_group.load(Ordering::Relaxed), KILLS_AS_GROUP);
+        Ok(())
     }
 
     fn release(&self) {

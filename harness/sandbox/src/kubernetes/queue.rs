@@ -14,6 +14,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use drydock_core::Events;
+use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
@@ -42,6 +43,8 @@ pub type PodGroup = watch::Sender<GroupState>;
 pub struct GroupState {
     members: u32,
     placed: u32,
+    /// The first pod's manifest, once it has a node. That pod runs beside each later one.
+    first_pod: Option<Value>,
     /// The first pod exists, and no node has room for it.
     is_unschedulable: bool,
     /// What the cluster last gave as the reason why a pod must wait.
@@ -178,8 +181,16 @@ impl Ticket<'_> {
         });
     }
 
-    pub fn mark_placed(self) {
-        self.update_group(|state| state.placed += 1);
+    pub fn mark_placed(self, manifest: Value) {
+        self.update_group(|state| {
+            state.placed += 1;
+            state.first_pod.get_or_insert(manifest);
+        });
+    }
+
+    /// The manifest of the pod that this one must run beside, if any.
+    pub fn first_pod(&self) -> Option<Value> {
+        self.group?.borrow().first_pod.clone()
     }
 
     fn update_group(&self, change: impl FnOnce(&mut GroupState)) {

@@ -51,7 +51,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Starts a container, and returns once it can run commands. See [`Self::wait_until_ready`].
-    pub async fn start(engine: &dyn Engine, spec: SandboxSpec<'_>) -> Result<Self> {
+    pub async fn start(engine: &dyn Engine, mut spec: SandboxSpec<'_>) -> Result<Self> {
+        spec.online &= engine.capabilities().features.network;
         spec.check_main_service()?;
         let workdir = spec.workdir();
         let user = spec.user();

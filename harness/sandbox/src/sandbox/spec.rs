@@ -40,6 +40,8 @@ pub struct SandboxSpec<'a> {
     pub storage_mb: Option<u64>,
     /// The size of its `/dev/shm`, if not the engine's default.
     pub shm_mb: Option<u64>,
+    /// How many GPUs it gets.
+    pub gpus: u32,
     /// The CPUs that it can expect to get, which may be fewer than its limit.
     pub reserved_cpus: f64,
     /// It starts with a network.
@@ -52,6 +54,8 @@ pub struct SandboxSpec<'a> {
     pub env: BTreeMap<String, String>,
     /// It runs no entrypoint, and its processes get no Linux capabilities.
     pub confined: bool,
+    /// It gets the folders that tasks and agents expect, such as `/app` and `/logs`.
+    pub makes_folders: bool,
     /// The services to start around it.
     pub compose: Option<ComposeProject>,
 }
@@ -64,12 +68,14 @@ impl<'a> SandboxSpec<'a> {
             limits,
             storage_mb: None,
             shm_mb: None,
+            gpus: 0,
             reserved_cpus: limits.cpus,
             online: false,
             online_later: false,
             workdir: None,
             env: BTreeMap::new(),
             confined: false,
+            makes_folders: true,
             compose: None,
         }
     }
@@ -145,13 +151,16 @@ impl<'a> SandboxSpec<'a> {
         let workdir = self.workdir();
         let mut env = self.image.env.clone();
         env.extend(self.env.clone());
-        let mut folders = vec!["/app".to_owned(), workdir.clone()];
-        if !self.confined {
-            folders.push(self.start_folder());
+        let mut folders = vec![workdir.clone()];
+        let mut log_folders = Vec::new();
+        if self.makes_folders {
+            folders.insert(0, "/app".to_owned());
+            folders.extend((!self.confined).then(|| self.start_folder()));
+            log_folders = LOG_FOLDERS.map(String::from).into();
         }
         let configure = Configure {
             folders,
-            log_folders: LOG_FOLDERS.map(String::from).into(),
+            log_folders,
             defaults: Defaults { workdir, user: Some(self.user()), env },
             start: self.start_command(),
             drop_capabilities: self.confined,
@@ -162,6 +171,7 @@ impl<'a> SandboxSpec<'a> {
             limits: self.limits,
             storage_mb: self.storage_mb,
             shm_mb: self.shm_mb,
+            gpus: self.gpus,
             online: self.online,
             online_later: self.online_later,
             configure,

@@ -157,7 +157,7 @@ fn agent_to_build(last_line: &str) -> Project {
 
 #[test]
 #[ignore = "needs a container engine"]
-fn a_broken_builder_is_no_score_and_resume_builds_the_agent() {
+fn a_broken_builder_fails_doctor_is_no_score_and_resume_builds_the_agent() {
     let project = agent_to_build("");
     let docker = stdout_of(Command::new("sh").args(["-c", "command -v docker"]));
     let wrapper = format!(
@@ -166,6 +166,7 @@ fn a_broken_builder_is_no_score_and_resume_builds_the_agent() {
     project.write("bin/docker", wrapper);
     fs::set_permissions(project.path("bin/docker"), fs::Permissions::from_mode(0o755)).unwrap();
     let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
+    Run::of(project.command("doctor").env("PATH", &path)).exits(1).says("FAIL  trial");
     Run::of(project.job("-a a").env("PATH", path)).exits(3).says("drydock's own test build");
     assert_eq!(status_and_blame(&project), "infra_error infrastructure");
     project.drydock("resume results/job --json").exits(0).says("before the handshake");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::cluster::{Namespace, SEPARATE, kubectl};
-use crate::support::Project;
+use crate::support::{Project, Run, WAITS};
 
 const SOLVES: &str = "await environment.exec('touch /app/done')";
 
@@ -68,5 +68,39 @@ fn a_full_node_is_waited_for() {
         .says("Insufficient example.com/seat")
         .ends(&["graded finished 1.0"; 5])
         .retries_nothing();
+    namespace.wait_until_empty();
+}
+
+#[test]
+#[ignore = "needs scripts/cluster [kubernetes]"]
+fn two_pods_that_fit_a_quota_only_apart_are_not_waited_for() {
+    let (project, namespace) = (Project::new(), Namespace::new("apart"));
+    project.task("t", "[environment]\nmemory_mb = 2048").agent("a", SOLVES);
+    namespace.kubectl("create quota small --hard=requests.memory=3Gi");
+    let run = project.run(&format!("-a a {}", namespace.flag()));
+    run.exits(3).says("too small for a trial's pods together").ends(&["infra_error null null"]);
+    namespace.wait_until_empty();
+}
+
+/// The node has no GPU. It is told that it has one, as a device plugin would tell it.
+#[test]
+#[ignore = "needs scripts/cluster [kubernetes]"]
+fn a_task_s_gpus_are_asked_of_a_node() {
+    let (project, namespace) = (Project::new(), Namespace::new("gpus"));
+    let one = json!({"nvidia.com/gpu": "1"});
+    let status = json!({"status": {"capacity": one, "allocatable": one}});
+    kubectl(&format!("patch node localhost --subresource=status -p {status}"), "").unwrap();
+    project.task("one", "environment.gpus = 1").write("tasks/one/solution/solve.sh", WAITS);
+    project.task("two", "environment.gpus = 2");
+
+    let mut job = project.job(&format!("-a oracle -x one {}", namespace.flag()));
+    Run::of(job.env("DRYDOCK_ENGINE_TIMEOUT", "20")).exits(2).says("two: it needs 2 GPUs");
+
+    let job = project.job(&format!("-a oracle -x two {}", namespace.flag())).spawn().unwrap();
+    let pod = namespace.wait_for_agent(&[]);
+    let limits = namespace.kubectl(&format!("get pod {pod} -o jsonpath={{..limits}}"));
+    namespace.release(&pod);
+    assert!(limits.contains(r#""nvidia.com/gpu":"1""#), "{limits}");
+    Run::finish(job).exits(0).ends(&["graded finished 1.0"]);
     namespace.wait_until_empty();
 }

@@ -50,6 +50,7 @@ pub fn with_container(flavor: Flavor, work: impl AsyncFnOnce(Environment)) {
     };
     let placement = Placement {
         env: env::var("DRYDOCK_ENV").ok(),
+        runtime: env::var("DRYDOCK_RUNTIME").ok(),
         registry: env::var("DRYDOCK_REGISTRY").ok(),
         ..Placement::default()
     };
@@ -63,4 +64,16 @@ pub fn with_container(flavor: Flavor, work: impl AsyncFnOnce(Environment)) {
         drop(sandbox);
         engine.wait_for_background().await;
     });
+}
+
+/// A tar archive of executable files.
+pub fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o755);
+        archive.append_data(&mut header, name, *content).unwrap();
+    }
+    archive.into_inner().unwrap()
 }

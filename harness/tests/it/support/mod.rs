@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-pub use images::{Flavor, with_container};
+pub use images::{Flavor, archive, with_container};
 use serde_json::Value;
 
 /// A task's test script, which passes if the agent made `/app/done`.
@@ -61,6 +61,37 @@ impl Project {
         let head = "import asyncio, json, os, subprocess, sys, time\n\nclass Agent:\n    \
                     async def run(self, instruction, environment, context):\n";
         self.write(&format!("{name}/agent.py"), format!("{head}{body}"))
+    }
+
+    /// Writes the entry `entries/NAME`: a program in the image of `dockerfile`. It has the task's
+    /// container run what the shell command `prints` prints in the entry's own.
+    pub fn entry_with_image(&self, name: &str, dockerfile: &str, prints: &str) -> &Self {
+        let script = format!(
+            r#"import json, subprocess
+def call(method, **params):
+    print(json.dumps({{"id": 1, "method": method, "params": params}}), flush=True)
+    input()
+call("initialize", protocol=1)
+call("start")
+call("exec", command=subprocess.getoutput({prints:?}))
+call("finish", summary="{name}")
+"#
+        );
+        self.write(&format!("entries/{name}/main.py"), script)
+            .write(&format!("entries/{name}/agent.toml"), "command = ['python3', 'main.py']")
+            .write(&format!("entries/{name}/Dockerfile"), dockerfile)
+    }
+
+    /// Scores `entries` on `tasks` as the job `results/job`, with more keys for the challenge.
+    pub fn batch(&self, keys: &str) -> Run {
+        let head = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false";
+        self.write("challenge.toml", format!("{head}\ncopy_threshold = 1\n{keys}"));
+        self.drydock("batch challenge.toml --json --job-name job")
+    }
+
+    /// Text that no other test has, which keeps a build out of the builder's cache.
+    pub fn unique(&self) -> String {
+        self.0.path().to_string_lossy().replace(|c: char| !c.is_alphanumeric(), "")
     }
 
     /// A drydock command in this folder, with arguments split at spaces.
@@ -139,6 +170,18 @@ impl Run {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+    }
+
+    /// Checks each participant's "name score", in the order of the names.
+    #[track_caller]
+    pub fn scores(&self, expected: &[&str]) -> &Self {
+        let line =
+            |row: &Value| format!("{} {}", row["participant"], row["score"]).replace('"', "");
+        let mut rows =
+            Vec::from_iter(self.json()["leaderboard"].as_array().unwrap().iter().map(line));
+        rows.sort();
+        assert_eq!(rows, expected, "{}\n{}", self.stdout, self.stderr);
+        self
     }
 
     /// Checks each trial's "status agent_stop reward".

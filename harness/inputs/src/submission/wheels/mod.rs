@@ -1,7 +1,8 @@
-//! Fetches the wheels for a submission's requirements with the host's pip and its settings.
+//! Unpacks the wheels of a submission's requirements in a folder, with the host's pip or uv.
 //! Wheels are only unpacked, so nothing that the submission chose runs on the host.
 
 mod tokenizers;
+mod uv;
 
 use std::env;
 use std::path::Path;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use drydock_core::host::{self, Command};
-use drydock_core::text;
+use drydock_core::{OrLog, text};
 
 pub use self::tokenizers::fetch_tokenizers;
 use super::scratch::Scratch;
@@ -39,6 +40,7 @@ const SETTINGS: &[&str] = &[
     "NO_PROXY",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
+    "UV_CACHE_DIR",
 ];
 const SETTING_PREFIXES: &[&str] =
     &["PIP_", "PYTHON", "PYENV_", "ASDF_", "MISE_", "XDG_", "LC_", "SSL_CERT_"];
@@ -69,26 +71,53 @@ pub enum WheelError {
     Failed(#[from] anyhow::Error),
 }
 
-/// Downloads into `dest` the wheels for the `requirements` of a Python submission and for
-/// everything that they depend on.
+/// Unpacks in `dest` the wheels for the `requirements` of a Python submission and for everything
+/// that they depend on. Their scripts are then in `dest/bin`.
 pub fn fetch_wheels(
     requirements: &str,
     target: &WheelTarget,
     dest: &Path,
 ) -> Result<(), WheelError> {
-    fetch(requirements, target, dest, true)
+    fetch(requirements, target, dest, &[], &|program| host_command(program))
 }
 
+/// `flags` are ones that pip and uv share. `command` starts a program of the host.
 fn fetch(
     requirements: &str,
     target: &WheelTarget,
     dest: &Path,
-    with_dependencies: bool,
+    flags: &[&str],
+    command: &dyn Fn(&str) -> Command,
 ) -> Result<(), WheelError> {
+    let scratch = Scratch::new().map_err(anyhow::Error::from)?;
+    let prepare = || {
+        if dest.exists() {
+            fs_err::remove_dir_all(dest)?;
+        }
+        fs_err::create_dir_all(dest)?;
+        fs_err::write(scratch.path().join("requirements.txt"), requirements)?;
+        anyhow::Ok(std::path::absolute(dest)?)
+    };
+    let in_scratch = |program: &str| {
+        let mut command = command(program);
+        command.current_dir(scratch.path());
+        command
+    };
+    // uv is several times as fast. If it fails, pip finds out whose fault that is.
+    if host::has("uv") {
+        let installed = uv::install(&in_scratch, target, &prepare()?, flags);
+        if installed.or_log("installing requirements with uv").is_some() {
+            return Ok(());
+        }
+    }
+    install_with_pip(&mut in_scratch("python3"), target, &prepare()?, flags)
+}
+
+fn host_command(program: &str) -> Command {
     let settings = env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy()));
-    let mut python = Command::new("python3");
-    python.env_clear().envs(settings).envs((!with_dependencies).then_some(("PIP_NO_DEPS", "1")));
-    download(&mut python, requirements, target, dest)
+    let mut command = Command::new(program);
+    command.env_clear().envs(settings);
+    command
 }
 
 fn is_setting(name: &str) -> bool {
@@ -97,29 +126,29 @@ fn is_setting(name: &str) -> bool {
         || SETTING_PREFIXES.iter().any(|start| name.starts_with(start))
 }
 
-fn download(
+fn install_with_pip(
     python: &mut Command,
-    requirements: &str,
     target: &WheelTarget,
     dest: &Path,
+    flags: &[&str],
 ) -> Result<(), WheelError> {
     let version = format!("{}.{}", target.python.0, target.python.1);
-    let mut run = || {
-        let scratch = Scratch::new()?;
-        fs_err::write(scratch.path().join("requirements.txt"), requirements)?;
-        python
-            .current_dir(scratch.path())
-            .env("PIP_REQUIRE_VIRTUALENV", "0")
-            .args(["-c", LAUNCHER, &version, &target.arch])
-            .args(["download", "--quiet", "--no-input", "--no-color"])
-            .arg("--disable-pip-version-check")
-            .args(["--only-binary=:all:", "--implementation=cp", "--python-version", &version])
-            .args(target.platforms().iter().map(|platform| format!("--platform={platform}")))
-            .args(["--requirement=requirements.txt", "--dest"])
-            .arg(std::path::absolute(dest)?);
-        host::output_blocking(python, host::Stderr::Capture, TIME_LIMIT)
-    };
-    let finished = run().map_err(|error| error.context("cannot fetch the agent's requirements"))?;
+    python
+        .envs([
+            ("PIP_REQUIRE_VIRTUALENV", "0"),
+            ("PIP_USER", "0"),
+            ("PIP_ROOT_USER_ACTION", "ignore"),
+        ])
+        .args(["-c", LAUNCHER, &version, &target.arch])
+        .args(["install", "--quiet", "--no-input", "--no-color", "--no-compile"])
+        .args(["--disable-pip-version-check", "--no-warn-conflicts"])
+        .args(["--only-binary=:all:", "--implementation=cp", "--python-version", &version])
+        .args(target.platforms().iter().map(|platform| format!("--platform={platform}")))
+        .args(flags)
+        .args(["--requirement=requirements.txt", "--target"])
+        .arg(dest);
+    let finished = host::output_blocking(python, host::Stderr::Capture, TIME_LIMIT)
+        .map_err(|error| error.context("cannot fetch the agent's requirements"))?;
     let lines = finished.stderr.lines().map(|line| text::printable(&text::abridge(line, 300)));
     let lines: Vec<_> = lines.collect();
     let last = lines.last().cloned().unwrap_or_else(|| finished.status.to_string());

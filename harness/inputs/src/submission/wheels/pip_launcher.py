@@ -84,7 +84,7 @@ def main() -> "int | str":
         pip = import_module("pip._internal.cli.main")
     except ImportError:
         return "python3 has no pip; install it"
-    import_module("pip._internal.commands.download")
+    import_module("pip._internal.commands.install")
     evaluate_markers_for(version, arch)
     refuse_direct_urls()
     outages: list[str] = []

@@ -15,25 +15,34 @@ fn wheel(folder: &TempDir, file: &str, needs: &str) {
     let mut zip =
         ZipWriter::new(fs_err::File::create(folder.path().join(format!("{file}.whl"))).unwrap());
     let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{needs}\n");
-    for (part, text) in [("METADATA", metadata.as_str()), ("WHEEL", "Wheel-Version: 1.0\n")] {
+    let wheel = format!("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {file}\n");
+    for (part, text) in [("METADATA", metadata.as_str()), ("WHEEL", &wheel), ("RECORD", "")] {
         zip.start_file(format!("{name}-1.dist-info/{part}"), SimpleFileOptions::default()).unwrap();
         zip.write_all(text.as_bytes()).unwrap();
     }
     zip.finish().unwrap();
 }
 
-/// The files that pip fetches, for a Python that is not the host's, with only these settings.
+/// The wheels that are unpacked, for a Python that is not the host's, with only these settings.
 fn fetch(requirements: &str, settings: &[(&str, &str)]) -> Result<Vec<String>, WheelError> {
-    let mut python = Command::new("python3");
-    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("PIP_")) {
-        python.env_remove(name);
-    }
-    python.envs([("PIP_CONFIG_FILE", "/dev/null"), ("PIP_RETRIES", "0"), ("no_proxy", "*")]);
+    let command = |program: &str| {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars().filter(|(name, _)| name.starts_with("PIP_")) {
+            command.env_remove(name);
+        }
+        command.envs([("PIP_CONFIG_FILE", "/dev/null"), ("PIP_RETRIES", "0"), ("no_proxy", "*")]);
+        command.env("UV_HTTP_RETRIES", "0").envs(settings.iter().copied());
+        command
+    };
     let target = WheelTarget { python: (3, 7), arch: "aarch64".into(), glibc: Some((2, 28)) };
     let dest = tempfile::tempdir().unwrap();
-    download(python.envs(settings.iter().copied()), requirements, &target, dest.path())?;
-    let files = fs_err::read_dir(dest.path()).unwrap().flatten();
-    let mut names: Vec<_> = files.map(|file| file.file_name().into_string().unwrap()).collect();
+    super::fetch(requirements, &target, dest.path(), &[], &command)?;
+    let name = |folder: fs_err::DirEntry| {
+        let wheel = fs_err::read_to_string(folder.path().join("WHEEL")).ok()?;
+        Some(format!("{}.whl", wheel.rsplit_once("Tag: ")?.1.trim()))
+    };
+    let mut names =
+        Vec::from_iter(fs_err::read_dir(dest.path()).unwrap().flatten().filter_map(name));
     names.sort();
     Ok(names)
 }

@@ -1,0 +1,174 @@
+//! The image with a Python agent's requirements. Their wheels are unpacked on this machine, so the
+//! build needs no network and runs none of their code.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use drydock_core::ImageSource;
+use drydock_inputs::submission::{self, Scratch, WheelError, WheelTarget};
+use drydock_sandbox::images::{Images, unique_tag};
+use drydock_sandbox::{Build, Image};
+
+use super::layout::{Layout, set_plain_modes};
+use super::version;
+use crate::agent::definition::AgentImage;
+use crate::agent::image::{BUILD_TIMEOUT, unloadable_if_build_failed};
+use crate::blocking::blocking;
+
+const UNPACKED: &str = "unpacked";
+/// The folder of the build's context that is copied to the image's `/`.
+const ROOT: &str = "root";
+const TOKENIZERS: &str = "opt/tiktoken";
+/// Where the last step finds the packages.
+const PACKAGES_LABEL: &str = "drydock.packages";
+/// With `-I -S`, Python imports none of the packages and reads none of their `.pth` files. A file
+/// that does not compile fails only if it is imported. Each process has a limit on its memory.
+const COMPILE: &str = "import compileall, resource, sys; \
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30)); \
+    compileall.compile_dir(sys.argv[1], quiet=2, workers=0)";
+
+pub struct Requirements<'a> {
+    pub images: &'a Images,
+    /// The image to add them to.
+    pub parent: &'a str,
+    /// The minor versions of Python to try, in order. With none, the parent's own is used.
+    pub pythons: &'a [u32],
+    pub text: &'a str,
+    pub label: &'a str,
+}
+
+impl Requirements<'_> {
+    /// Finds or builds the image.
+    ///
+    /// Compiling every package takes longer than one trial takes to compile what it imports. So if
+    /// the first job has one trial, the packages are compiled only for the next job.
+    pub async fn image(&self) -> Result<AgentImage> {
+        let Self { images, parent, pythons, text, label } = *self;
+        let parent_image = images.get(&ImageSource::named(parent), label).await?;
+        let identity = format!("{}\n{pythons:?}\n{text}", parent_image.id);
+        let (compiled_tag, compiled) = images.lock_and_find(&identity).await?;
+        if let Some(image) = compiled {
+            return Ok(AgentImage::Image(image));
+        }
+        let (plain_tag, plain) = images.lock_and_find(&format!("{identity}\nnot compiled")).await?;
+        let context = Scratch::new()?;
+        let context = context.path();
+        // A cluster's builder may not have the image that its registry has.
+        let is_local = images.engine.registry().is_none();
+        if let Some(packages) = plain.as_ref().and_then(|image| image.labels.get(PACKAGES_LABEL))
+            && is_local
+        {
+            let _permit =
+                images.begin_build(format!("compiling the requirements of {label}")).await?;
+            let dockerfile = format!("FROM {}\n{}", *plain_tag, compile_step(packages));
+            return self.build(context, &dockerfile, &compiled_tag).await;
+        }
+
+        ensure!(
+            !images.offline,
+            "the requirements of {label} are not installed yet, and drydock is offline; run once with --build-only while online"
+        );
+        images.ready_to_build(vec![parent]).await?;
+        let (dockerfile, packages) = match self.prepare(context, &parent_image).await? {
+            Ok(prepared) => prepared,
+            Err(why) => return Ok(AgentImage::Unloadable(why)),
+        };
+        let _permit = images.wait_for_turn_to_build().await?;
+        if images.is_for_one_trial && is_local {
+            return self.build(context, &dockerfile, &plain_tag).await;
+        }
+        self.build(context, &(dockerfile + &compile_step(&packages)), &compiled_tag).await
+    }
+
+    /// Fills a build's `context`, and returns its Dockerfile and the folder of the packages in the
+    /// image. The inner error says why no wheels meet the requirements.
+    async fn prepare(
+        &self,
+        context: &Path,
+        parent_image: &Image,
+    ) -> Result<Result<(String, String), String>> {
+        let Self { images, parent, pythons, text, label } = *self;
+        let permit = images.begin_build(format!("installing the requirements of {label}")).await?;
+        let layout = Layout::of(images, parent_image).await;
+        let mut layout =
+            layout.with_context(|| format!("the image {parent} has no working python3"))?;
+        let for_python = |minor: &u32| WheelTarget { python: (3, *minor), ..layout.target.clone() };
+        let mut targets = Vec::from_iter(pythons.iter().map(for_python));
+        targets.extend(pythons.is_empty().then(|| layout.target.clone()));
+        let (wanted, folder) = (text.to_owned(), context.to_owned());
+        let target = match blocking(move || Ok(unpack(&wanted, targets, &folder))).await? {
+            Ok(target) => target,
+            Err(WheelError::Unsatisfiable(why)) => return Ok(Err(why)),
+            Err(WheelError::Failed(error)) => return Err(error),
+        };
+        drop(permit);
+
+        let mut dockerfile = format!("FROM {parent}\n");
+        if target != layout.target {
+            let (image, name) = version::image(images, target.python.1, label).await?;
+            dockerfile = format!("FROM {name}\nENV PATH={}:$PATH\n", version::PROGRAMS);
+            layout = Layout::of(images, &image).await?;
+        }
+        let packages = layout.packages.display().to_string();
+        let root = context.join(ROOT);
+        if root.join(TOKENIZERS).exists() {
+            dockerfile += &format!("ENV TIKTOKEN_CACHE_DIR=/{TOKENIZERS}\n");
+        }
+        dockerfile += &format!("LABEL {PACKAGES_LABEL}={packages:?}\nCOPY {ROOT} /\n");
+        let unpacked = context.join(UNPACKED);
+        blocking(move || layout.arrange(&unpacked, &root).and_then(|()| set_plain_modes(&root)))
+            .await?;
+        Ok(Ok((dockerfile, packages)))
+    }
+
+    async fn build(&self, context: &Path, text: &str, tag: &str) -> Result<AgentImage> {
+        let images = self.images;
+        let dockerfile = &context.join("Dockerfile");
+        fs_err::write(dockerfile, text)?;
+        let build = Build {
+            context,
+            dockerfile,
+            architecture: &images.architecture(),
+            tag: &unique_tag(tag),
+            timeout: BUILD_TIMEOUT,
+            offline: true,
+            fresh: false,
+            flags: &[],
+        };
+        match images.run_build(images.ready_to_build(Vec::new()).await?, &build, &[]).await {
+            Ok(()) => Ok(AgentImage::Image(images.publish_built(build.tag, tag).await?)),
+            Err(error) => {
+                unloadable_if_build_failed(error.context("its requirements do not install"))
+            }
+        }
+    }
+}
+
+/// Unpacks the wheels in `context` for the first of `targets` that has them. If none has, the error is
+/// that of the first.
+fn unpack(
+    requirements: &str,
+    targets: Vec<WheelTarget>,
+    context: &Path,
+) -> Result<WheelTarget, WheelError> {
+    let unpacked = context.join(UNPACKED);
+    let mut first_refusal = None;
+    for target in targets {
+        match submission::fetch_wheels(requirements, &target, &unpacked) {
+            Err(WheelError::Unsatisfiable(why)) => _ = first_refusal.get_or_insert(why),
+            Err(failed) => return Err(failed),
+            Ok(()) => {
+                let tokenizers = context.join(ROOT).join(TOKENIZERS);
+                submission::fetch_tokenizers(&unpacked, &target, &tokenizers)?;
+                return Ok(target);
+            }
+        }
+    }
+    Err(WheelError::Unsatisfiable(first_refusal.unwrap_or_default()))
+}
+
+/// The Dockerfile's lines that compile what is in the folder `packages`.
+fn compile_step(packages: &str) -> String {
+    let argv = serde_json::json!(["python3", "-I", "-S", "-c", COMPILE, packages]);
+    format!("USER 0\nRUN {argv}\n")
+}
