@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from statistics import mean, median
 
-from . import baseagent, downloads, load, report, screening, stock_agent, swerex, tampering
+from . import (
+    artifacts,
+    baseagent,
+    downloads,
+    load,
+    report,
+    requirements,
+    screening,
+    stock_agent,
+    swerex,
+    tampering,
+)
 from .bench import FULL, Bench
 from .engine import floor_seconds
 from .harnesses import BenchError, Harness
@@ -176,6 +187,8 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "trials": trials_row,
     "python-trials": python_trials_row,
     "one-trial": one_trial_row,
+    "requirements": requirements.first_run,
+    "artifacts": artifacts.saving,
     "waiting": waiting_row,
     "long-job": long_job_row,
     "agent-steps": agent_steps_row,
