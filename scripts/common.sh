@@ -31,20 +31,6 @@ takes_no_arguments() {
   esac
 }
 
-# The release of Debian from which the tests get a current Docker, Podman, gVisor and kernel.
-readonly NEWER_DEBIAN=forky
-readonly DEBIAN_KEYS=/usr/share/keyrings/debian-archive-keyring.gpg
-
-# Puts that release in $1, with this machine's mirror and its rule on the age of package lists.
-# Further arguments go to mmdebstrap.
-newer_debian() {
-  local mirror
-  # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-  mmdebstrap --quiet --aptopt="$(apt-config dump Acquire::Check-Valid-Until)" "${@:2}" $NEWER_DEBIAN "$1" \
-    "deb [signed-by=$DEBIAN_KEYS] ${mirror:-http://deb.debian.org/debian} $NEWER_DEBIAN main"
-}
-
 # Whether the virtual environment $1 holds the pins in the file $2.
 is_current() { cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' 2>/dev/null; }
 

@@ -91,7 +91,8 @@ END
 FROM drydock-base
 COPY --from=first /tmp/all /all
 "#;
-    let expected = "1 2 a 'b'  yes /\n2147483648\n1024\n100000\nlo\ndev /tmp a 'b'\n# FROM yes\nplain\n8 $x\n";
+    let expected =
+        "1 2 a 'b'  yes /\n2147483648\n1024\n100000\nlo\ndev /tmp a 'b'\n# FROM yes\nplain\n8 $x\n";
     project.task("t", "").entry_with_image(
         "a",
         dockerfile,

@@ -105,7 +105,7 @@ async fn commands_get_the_images_settings(environment: &Environment, flavor: Fla
         Flavor::BusyBox => "sh 0 /app / yes lo",
         Flavor::NonRoot => "bash 1234 /home/dev /home/dev yes lo",
     };
-    let probe = "cat; echo $0 $(id -u) $PWD $HOME $FROM_IMAGE $(ls /sys/class/net) > /dev/stdout";
+    let probe = "cat; echo $0 $(id -u) $PWD $HOME $FROM_IMAGE $(cut -d : -s -f 1 /proc/net/dev) > /dev/stdout";
     assert_eq!(shell(environment, probe).await, expected);
     shell(environment, "cd /tmp; export LEAK=1; touch /app/writable").await;
     let env = [("A".into(), "b c\n$d".into())].into();

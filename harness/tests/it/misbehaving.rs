@@ -34,7 +34,7 @@ fn no_test_solution_host_variable_or_key_is_in_reach() {
         "a",
         r#"
         import urllib.request
-        search = "id -u; ls /sys/class/net; env; cat /proc/*/environ /proc/*/cmdline; grep -rsh 'hidde[n]-' /tests /solution /workspace /logs /app /tmp"
+        search = "id -u; echo $(cut -d : -s -f 1 /proc/net/dev); env; cat /proc/*/environ /proc/*/cmdline; grep -rsh 'hidde[n]-' /tests /solution /workspace /logs /app /tmp"
         print("task:", (await environment.exec(search, user="root")).stdout)
         print("own:", subprocess.run(search, shell=True, capture_output=True, text=True).stdout)
         print([line for line in open("/proc/self/status") if line.startswith(("CapEff", "CapBnd", "NoNewPrivs"))])

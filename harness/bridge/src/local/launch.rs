@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::LazyLock;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
+use super::Local;
 use super::process_tree::{Marker, ProcessTree};
 use super::program::Program;
 use super::reaper::Reaper;
@@ -37,7 +37,7 @@ pub(super) struct Child {
     pub(super) outputs: [Option<pipe::Receiver>; 2],
     /// The file that takes the place of both, for [`Exec::output_file`].
     pub(super) output_file: Option<File>,
-    /// The value of [`oom_kills`] when the command started.
+    /// The value of [`Local::out_of_memory_kills`] when the command started.
     pub(super) oom_kills_before: u64,
 }
 
@@ -62,9 +62,11 @@ pub fn start(
     let (stderr, child_stderr) =
         if exec.merge_stderr { (None, child_stdout.try_clone()?) } else { new_output()? };
     // Only the user who made a pipe may reopen it. `> /dev/stdout` reopens it as the command's
-    // user, so the pipes are opened up to everyone.
+    // user, so the pipes are opened up to everyone. gVisor only lets them be given away.
     for pipe in [&child_stdout, &child_stderr] {
-        _ = rustix::fs::fchmod(pipe, Mode::from_raw_mode(0o666));
+        if rustix::fs::fchmod(pipe, Mode::from_raw_mode(0o666)).is_err() {
+            _ = fchown(pipe, program.user.as_ref().map(|user| user.uid), None);
+        }
     }
     let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
     let outputs = [stdout.map(receiver).transpose()?, stderr.map(receiver).transpose()?];
@@ -72,7 +74,7 @@ pub fn start(
 
     let stdio = [child_stdin, child_stdout, child_stderr];
     let marker = Marker::new();
-    let oom_kills_before = oom_kills();
+    let oom_kills_before = Local::out_of_memory_kills();
     let (leader, exit) = reaper.track(|| spawn(program, exec.argv.is_empty(), stdio, marker))?;
     Ok(Child {
         tree: ProcessTree { leader, marker },
@@ -119,16 +121,4 @@ fn raise_oom_score() {
     if let Ok(file) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
         _ = rustix::io::write(file, b"1000");
     }
-}
-
-/// How many processes of this cgroup (v2, else v1) the out-of-memory killer has ended.
-pub(super) fn oom_kills() -> u64 {
-    static EVENTS: LazyLock<Option<File>> = LazyLock::new(|| {
-        let paths = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
-        paths.into_iter().find_map(|path| File::open(path).ok())
-    });
-    let mut text = [0; 512];
-    let length = EVENTS.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-    let text = String::from_utf8_lossy(&text[..length]);
-    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }

@@ -8,6 +8,7 @@ mod capture;
 mod files;
 mod launch;
 mod lock;
+mod out_of_memory;
 mod process;
 mod process_tree;
 mod program;

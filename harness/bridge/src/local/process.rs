@@ -10,8 +10,9 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
+use super::Local;
 use super::capture::Capture;
-use super::launch::{self, Child, IoMode};
+use super::launch::{Child, IoMode};
 use super::process_tree::TERM_GRACE;
 use crate::{Error, ErrorKind, Exec, MAX_OUTPUT_BYTES, Output, Result};
 
@@ -88,7 +89,8 @@ impl Process {
         let (code, timed_out) = tokio::select! { ended = exit => ended, never = pumps => never };
 
         let exit_code = Some(code.unwrap_or(-1));
-        let out_of_memory = exit_code != Some(0) && launch::oom_kills() > child.oom_kills_before;
+        let out_of_memory =
+            exit_code != Some(0) && Local::out_of_memory_kills() > child.oom_kills_before;
         self.state.send_modify(|state| {
             for (pipe, capture) in [&stdout, &stderr].into_iter().zip(&mut state.streams) {
                 pipe.iter().for_each(|pipe| drain(pipe, capture));

@@ -5,7 +5,7 @@
 //!
 //! So on Linux each command also gets a *marker*: a unique value for its soft `RLIMIT_LOCKS`. Every
 //! descendant inherits the value and `/proc` shows it. The kernel has not enforced that limit since
-//! Linux 2.4, so changing it is harmless.
+//! Linux 2.4, so changing it is harmless. gVisor refuses that change, and gets `RLIMIT_RSS`, which is as idle.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -34,8 +34,10 @@ impl Marker {
         #[cfg(target_os = "linux")]
         {
             use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-            let limit = Rlimit { current: Some(self.0), ..getrlimit(Resource::Locks) };
-            _ = setrlimit(Resource::Locks, limit);
+            let set = |resource| {
+                setrlimit(resource, Rlimit { current: Some(self.0), ..getrlimit(resource) })
+            };
+            _ = set(Resource::Locks).or_else(|_| set(Resource::Rss));
         }
     }
 }

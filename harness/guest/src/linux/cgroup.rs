@@ -15,11 +15,6 @@ pub fn cpu_seconds() -> Option<f64> {
     v2.or_else(|| value("cpuacct/cpuacct.usage", "").map(|nanos| nanos as f64 / 1e9))
 }
 
-pub fn has_killed_for_memory() -> bool {
-    let kills = value("memory.events", "oom_kill ");
-    kills.or_else(|| value("memory/memory.oom_control", "oom_kill ")) > Some(0)
-}
-
 pub fn has_refused_a_process() -> bool {
     value("pids.events", "max ").or_else(|| value("pids/pids.events", "max ")) > Some(0)
 }

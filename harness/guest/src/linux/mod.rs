@@ -5,6 +5,7 @@ mod changes;
 mod clear;
 mod cpu_share;
 mod entrypoint;
+mod gvisor;
 mod hosts;
 mod interfaces;
 mod leftovers;
@@ -41,8 +42,8 @@ use self::tampering::Baseline;
 use self::tunnel::Tunnel;
 
 /// With no arguments, serves drydock on standard input and output. `visit` does so in a Compose
-/// service, beside the service's own processes, and `open` lets every user write to folders. The
-/// other subcommands are used in Kubernetes pods: see [`pod`].
+/// service, beside the service's own processes, and `open` lets every user write to folders.
+/// `gvisor BYTES` serves in [`gvisor`], with that memory limit. The other subcommands are used in Kubernetes pods: see [`pod`].
 pub fn main() -> io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
@@ -50,6 +51,13 @@ pub fn main() -> io::Result<()> {
         ["install", path] => pod::install(path),
         ["link", network] => pod::link(network == "offline"),
         ["linked"] => pod::take_stream().and_then(|_link| serve()),
+        ["gvisor", memory] => gvisor::relay(&["relayed", memory]),
+        ["relayed", memory] => {
+            gvisor::enter()?;
+            protect_limits()?;
+            gvisor::memory::watch(memory.parse().map_err(io::Error::other)?)?;
+            serve_stream()
+        }
         ["visit"] => serve_stream(),
         ["open", ref folders @ ..] => folders.iter().try_for_each(open_to_all),
         _ => serve(),
@@ -61,11 +69,14 @@ fn open_to_all(folder: impl AsRef<Path>) -> io::Result<()> {
 }
 
 fn serve() -> io::Result<()> {
-    // Keep other processes from changing the guest's resource limits, which mark the agent's
-    // processes. `prlimit` refuses a target whose real and saved group ids differ.
+    protect_limits().and_then(|()| serve_stream())
+}
+
+/// Keeps other processes from changing the guest's resource limits, which mark the agent's
+/// processes. `prlimit` refuses a target whose real and saved group ids differ.
+fn protect_limits() -> io::Result<()> {
     let root = process::Gid::ROOT;
-    rustix::thread::set_thread_res_gid(root, root, process::Gid::from_raw(65_533))?;
-    serve_stream()
+    Ok(rustix::thread::set_thread_res_gid(root, root, process::Gid::from_raw(65_533))?)
 }
 
 fn serve_stream() -> io::Result<()> {

@@ -4,13 +4,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use drydock_bridge::{Error, Result};
+use drydock_bridge::{Error, Local, Result};
 use drydock_guest::{ResourceReading, WatchDisk};
 use rustix::fs::statvfs;
 use tokio::time::{Instant, sleep_until};
 
-use super::cgroup;
 use super::cpu_share::Sampler;
+use super::{cgroup, gvisor};
 
 /// The disk is next checked when a writer this fast would reach the threshold, within the two
 /// bounds below. For example, with 1 GiB to go, the next check is in 512 ms.
@@ -59,10 +59,10 @@ impl Resources {
         let seen = self.seen();
         ResourceReading {
             free_bytes: free_bytes().unwrap_or(0),
-            peak_memory_bytes: cgroup::peak_memory_bytes(),
+            peak_memory_bytes: cgroup::peak_memory_bytes().or_else(gvisor::memory::peak_bytes),
             cpu_seconds: cgroup::cpu_seconds(),
             cpu_share: seen.cpu.total,
-            killed_for_memory: cgroup::has_killed_for_memory(),
+            killed_for_memory: Local::out_of_memory_kills() > 0,
             refused_a_process: cgroup::has_refused_a_process(),
             shm_was_full: seen.shm_was_full || shm_is_full(),
         }

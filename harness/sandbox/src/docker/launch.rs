@@ -11,7 +11,7 @@ use drydock_bridge::rpc;
 use super::container::{BRIDGE, DockerContainer, NO_NETWORK};
 use super::daemon::{Daemon, call};
 use super::volume::GuestVolume;
-use super::{network_disabled, tmp_on_disk};
+use super::{gvisor, network_disabled};
 use crate::engine::{ContainerSpec, guest};
 
 /// A running container, and the client for its guest.
@@ -55,8 +55,8 @@ impl Launcher {
             DockerContainer::create(daemon, self.create_request(spec)).await?
         };
         let name = &container.name;
-        if daemon.runtime.replaces_empty_tmp() {
-            tmp_on_disk::add_placeholder(daemon, name).await?;
+        if daemon.runtime.is_gvisor() {
+            gvisor::add_placeholder(daemon, name).await?;
         }
         let client = container.attach().await?;
         if spec.compose.is_none() {
@@ -71,8 +71,8 @@ impl Launcher {
 
     pub async fn configure(&self, client: &rpc::Client, spec: &ContainerSpec) -> Result<()> {
         guest::configure(client, &spec.configure).await?;
-        if self.daemon.runtime.replaces_empty_tmp() {
-            tmp_on_disk::remove_placeholder(client).await;
+        if self.daemon.runtime.is_gvisor() {
+            gvisor::remove_placeholder(client).await;
         }
         if self.disables_network(spec) {
             network_disabled::set_up(client).await?;
@@ -117,7 +117,7 @@ impl Launcher {
             host.cap_add = strings(&guest::CAPABILITIES);
             host.security_opt = strings(&["no-new-privileges"]);
         }
-        ContainerCreateBody {
+        let mut request = ContainerCreateBody {
             image: Some(spec.image.clone()),
             entrypoint: strings(&[guest::PROGRAM]),
             user: Some("0:0".into()),
@@ -130,7 +130,11 @@ impl Launcher {
             network_disabled: self.disables_network(spec).then_some(true),
             host_config: Some(host),
             ..ContainerCreateBody::default()
+        };
+        if self.daemon.runtime.is_gvisor() {
+            gvisor::limit_inside(&mut request, spec.limits);
         }
+        request
     }
 }
 

@@ -8,6 +8,7 @@ mod container;
 mod daemon;
 mod discover;
 mod exit_cause;
+mod gvisor;
 mod labels;
 mod launch;
 mod limits;
@@ -18,7 +19,7 @@ mod runtime;
 mod services;
 mod subnets;
 mod sweep;
-mod tmp_on_disk;
+
 mod volume;
 mod watchdog;
 

@@ -89,8 +89,7 @@ impl Runtime {
         self.has_private_overlay
     }
 
-    /// Whether it puts `/tmp` in memory if the image has nothing there.
-    pub fn replaces_empty_tmp(&self) -> bool {
+    pub fn is_gvisor(&self) -> bool {
         self.kind == Kind::GVisor
     }
 

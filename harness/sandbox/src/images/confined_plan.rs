@@ -242,7 +242,8 @@ mod tests {
     #[test]
     fn a_parent_s_name_is_plain_or_refused() {
         let header = "ARG V=1 VX=\"2\"\n";
-        let rest = |from| Ok::<_, anyhow::Error>(split(&format!("{header}{from}"), &Image::default())?.1);
+        let rest =
+            |from| Ok::<_, anyhow::Error>(split(&format!("{header}{from}"), &Image::default())?.1);
         assert_eq!(rest("FROM a:${V}-$VX").unwrap(), format!("{header}FROM a:1-2\n"));
         assert!(rest("FROM ${W:-a}").is_err() && rest("FROM 'a'").is_err());
     }

@@ -27,7 +27,7 @@ impl Flavor {
                 fs::copy("/bin/busybox", folder.join("busybox")).expect("install busybox-static");
                 "FROM scratch\nCOPY busybox /bin/busybox\n\
                  RUN [\"/bin/busybox\", \"sh\", \"-c\", \"/bin/busybox --install -s /bin && mkdir -m 1777 /tmp\"]\n\
-                 ENV FROM_IMAGE=yes\n"
+                 ENV FROM_IMAGE=yes\nWORKDIR /app\n"
             }
             Self::NonRoot => {
                 "FROM drydock-base\nRUN useradd --create-home --uid 1234 dev\nUSER dev\nWORKDIR /home/dev\n\
