@@ -43,7 +43,8 @@ use self::tunnel::Tunnel;
 
 /// With no arguments, serves drydock on standard input and output. `visit` does so in a Compose
 /// service, beside the service's own processes, and `open` lets every user write to folders.
-/// `gvisor BYTES` serves in [`gvisor`], with that memory limit. The other subcommands are used in Kubernetes pods: see [`pod`].
+/// `gvisor BYTES` serves in [`gvisor`], with that memory limit. The other subcommands are used in
+/// Kubernetes pods: see [`pod`].
 pub fn main() -> io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {

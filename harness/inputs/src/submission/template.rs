@@ -106,10 +106,13 @@ impl Template {
 
 /// drydock's own workspace manifest, cut down to baseagent and the bridge.
 fn workspace_manifest() -> String {
-    let shared = WORKSPACE.split("\n\n").filter(|table| {
-        !table.lines().any(|line| ["[workspace]", "[profile.guest]"].contains(&line))
-    });
+    let is_drydock_s = |line: &str| {
+        ["[workspace]", "[profile.release", "[profile.guest]"].iter().any(|it| line.starts_with(it))
+    };
+    let shared = WORKSPACE.split("\n\n").filter(|table| !table.lines().any(is_drydock_s));
     let head = "[workspace]\nresolver = \"3\"\nmembers = [\"baseagent\", \"bridge\"]";
-    let tables: Vec<_> = [head].into_iter().chain(shared.map(str::trim_end)).collect();
+    let release = "[profile.release]\nstrip = true";
+    let tables =
+        Vec::from_iter([head].into_iter().chain(shared.map(str::trim_end)).chain([release]));
     tables.join("\n\n").replace("harness/bridge", "bridge") + "\n"
 }
