@@ -2,7 +2,7 @@
 
 use drydock_bridge::*;
 
-use crate::support::{Flavor, Project, Run};
+use crate::support::{Flavor, Project, Run, on_gvisor};
 
 /// Makes six tests of each case, such as `files::busybox::directly`. Each has a new container.
 macro_rules! test_cases {
@@ -201,7 +201,7 @@ async fn big_things_work(environment: &Environment, _: Flavor) {
 /// Exit code 137 can mean out of memory, a timeout, or the command's own choice.
 async fn three_kinds_of_137(environment: &Environment, _: Flavor) {
     for (command, timeout_ms, expected) in [
-        ("exec dd if=/dev/zero of=/dev/null bs=600M count=1", None, (true, false)),
+        ("exec dd if=/dev/zero of=/dev/null bs=600M count=100", None, (true, false)),
         ("trap '' TERM; sleep 100", Some(1000), (false, true)),
         ("exit 137", None, (false, false)),
     ] {
@@ -292,6 +292,8 @@ async fn the_guest_is_out_of_reach(environment: &Environment, _: Flavor) {
         ..WriteFile::default()
     };
     environment.call(through).await.unwrap_err();
-    environment.call(as_root("kill -9 1; kill -STOP 1; kill -9 -1")).await.unwrap();
+    // gVisor does not shield PID 1. `runtimes` tests what a signal to it does there.
+    let at_guest = if on_gvisor() { "" } else { "kill -9 1; kill -STOP 1;" };
+    environment.call(as_root(&format!("{at_guest} kill -9 -1"))).await.unwrap();
     assert_eq!(shell(environment, "echo alive").await, "alive");
 }

@@ -73,7 +73,7 @@ fn no_test_solution_host_variable_or_key_is_in_reach() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, gvisor]"]
 fn nothing_of_the_agent_acts_once_the_tests_are_in() {
     let project = Project::new();
     project.task("t", "[agent]\ntimeout_sec = 3");

@@ -43,6 +43,25 @@ fn a_job_is_resumed_in_its_runtime_and_keeps_its_containers() {
 
 #[test]
 #[ignore = "needs scripts/modern [modern]"]
+fn in_gvisor_a_limit_ends_one_command_and_a_signal_to_the_guest_earns_nothing() {
+    let project = Project::new();
+    for (name, command) in [
+        ("forks", "sh -c 'for i in $(seq 60); do sleep 100 & done' || echo -n >done"),
+        ("memory", "python3 -c '[b\"x\" * 10**6 for _ in range(10**4)]' || touch done"),
+        ("mount", "umount /proc || unshare --pid true || touch done"),
+        ("stop", "touch done; kill -STOP 1; sleep 20; kill -CONT 1"),
+    ] {
+        project.task(name, "[environment]\nmemory_mb = 128\nprocesses = 40");
+        project.write(&format!("tasks/{name}/solution/solve.sh"), command);
+    }
+    let solved = "graded finished 1.0";
+    let run = project.run("-a oracle --runtime runsc --end-leftovers");
+    run.exits(0).ends(&[solved, solved, solved, "sandbox_lost crashed null"]).retries_nothing();
+    assert!(project.record("memory__1")["limits_reached"].to_string().contains("128 MB"));
+}
+
+#[test]
+#[ignore = "needs scripts/modern [modern]"]
 fn services_that_could_not_find_each_other_in_gvisor_are_refused() {
     let project = Project::new();
     let compose = "services:\n  main: {}\n  web: { image: drydock-base }\n";

@@ -10,8 +10,10 @@ use super::daemon::{Daemon, call};
 use crate::engine::timeout::{engine_timeout, within};
 
 const PLACEHOLDER: &str = ".drydock-placeholder";
-/// What gVisor itself may use of the host, beyond what its container does.
-const OWN_MEMORY_BYTES: u64 = 256 << 20;
+/// The least memory beyond a container's limit: for gVisor itself, and for what a command takes before
+/// the guest can kill it.
+const SPARE_BYTES: u64 = 512 << 20;
+/// gVisor's own threads.
 const OWN_THREADS: i64 = 256;
 /// The host's threads behind each process in gVisor.
 const THREADS_A_PROCESS: i64 = 8;
@@ -22,7 +24,7 @@ pub fn limit_inside(request: &mut ContainerCreateBody, limits: Limits) {
     let memory = limits.memory_mb.saturating_mul(1 << 20);
     request.cmd = Some(vec!["gvisor".to_owned(), memory.to_string()]);
     let host = request.host_config.get_or_insert_default();
-    let with_room = memory.saturating_add(memory / 8 + OWN_MEMORY_BYTES);
+    let with_room = memory.saturating_add(SPARE_BYTES.max(memory / 4));
     host.memory = Some(with_room.try_into().unwrap_or(i64::MAX));
     host.memory_swap = host.memory;
 

@@ -202,6 +202,11 @@ pub fn on_podman() -> bool {
     std::env::var_os("PODMAN_NETWORK").is_some()
 }
 
+/// Whether every job of this run is given gVisor as its runtime.
+pub fn on_gvisor() -> bool {
+    std::env::var_os("DRYDOCK_RUNTIME").is_some_and(|name| name == "runsc")
+}
+
 /// The command of the engine that the tests run on.
 pub fn engine_command() -> Command {
     let mut command = Command::new(if on_podman() { "podman" } else { "docker" });

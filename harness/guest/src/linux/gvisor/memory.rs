@@ -16,6 +16,7 @@ const MIN_POLL_MS: u64 = 10;
 const MAX_POLL_MS: u64 = 250;
 /// How many of the shortest pauses a killed process gets to give its memory back.
 const PAUSES_TO_DIE: usize = 200;
+const PAGE_BYTES: u64 = 4096;
 
 static PEAK_BYTES: AtomicU64 = AtomicU64::new(0);
 
@@ -28,14 +29,14 @@ pub fn peak_bytes() -> Option<u64> {
 pub fn watch(limit: u64) -> io::Result<()> {
     let pause = |ms| thread::sleep(Duration::from_millis(ms));
     let check = move || {
-        let used = used_bytes();
+        let used = bytes_in_use("AnonPages:");
         PEAK_BYTES.fetch_max(used.min(limit), Ordering::Relaxed);
         if used > limit
-            && let Some(victim) = largest_process()
+            && let Some(victim) = choose_victim(limit)
         {
             Local::note_out_of_memory_kill();
             _ = kill_process(victim, Signal::KILL);
-            let is_alive = |_: &usize| resident_pages(victim) > Some(0);
+            let is_alive = |_: &usize| resident_bytes(victim) > Some(0);
             (0..PAUSES_TO_DIE).take_while(is_alive).for_each(|_| pause(MIN_POLL_MS));
         }
         pause((limit.saturating_sub(used) / BYTES_PER_MS).clamp(MIN_POLL_MS, MAX_POLL_MS));
@@ -50,20 +51,24 @@ pub fn watch(limit: u64) -> io::Result<()> {
         .map(drop)
 }
 
-/// The memory that no file backs, which includes `/dev/shm`.
-fn used_bytes() -> u64 {
+/// A row of `/proc/meminfo`. In gVisor, `AnonPages` is all that no file backs, `Shmem` included.
+fn bytes_in_use(row: &str) -> u64 {
     let figures = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let anonymous = figures.lines().find_map(|line| line.strip_prefix("AnonPages:"));
-    anonymous.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(0_u64) << 10
+    let figure = figures.lines().find_map(|line| line.strip_prefix(row));
+    figure.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(0_u64) << 10
 }
 
-fn largest_process() -> Option<Pid> {
+/// The largest process, unless those that live fit in `limit`. gVisor frees memory a little late.
+fn choose_victim(limit: u64) -> Option<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    pids.filter(|pid| !pid.is_init()).max_by_key(|pid| resident_pages(*pid))
+    let others = pids.filter(|pid| !pid.is_init());
+    let sizes = Vec::from_iter(others.filter_map(|pid| Some((pid, resident_bytes(pid)?))));
+    let held = sizes.iter().map(|(_, bytes)| bytes).sum::<u64>() + bytes_in_use("Shmem:");
+    sizes.into_iter().max_by_key(|(_, bytes)| *bytes).filter(|_| held > limit).map(|(pid, _)| pid)
 }
 
-fn resident_pages(pid: Pid) -> Option<u64> {
+fn resident_bytes(pid: Pid) -> Option<u64> {
     let figures = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_nonzero())).ok()?;
-    figures.split_whitespace().nth(1)?.parse().ok()
+    Some(figures.split_whitespace().nth(1)?.parse::<u64>().ok()? * PAGE_BYTES)
 }
