@@ -30,6 +30,14 @@ def evaluate_markers_for(version: str, arch: str) -> None:
     markers.default_environment = target.copy
 
 
+def check_requires_python_for(version: str) -> None:
+    """An older `pip install` checks a wheel's `Requires-Python` against the host's Python."""
+    install: Any = import_module("pip._internal.commands.install").InstallCommand
+    make = install.make_resolver
+    target = {"py_version_info": tuple(map(int, version.split(".")))}
+    install.make_resolver = staticmethod(lambda **kwargs: make(**{**kwargs, **target}))
+
+
 def refuse_direct_urls() -> None:
     """A wheel may depend on source code at a URL, which pip builds despite --only-binary."""
     requirement = import_module("pip._internal.req.req_install").InstallRequirement
@@ -84,7 +92,7 @@ def main() -> "int | str":
         pip = import_module("pip._internal.cli.main")
     except ImportError:
         return "python3 has no pip; install it"
-    import_module("pip._internal.commands.install")
+    check_requires_python_for(version)
     evaluate_markers_for(version, arch)
     refuse_direct_urls()
     outages: list[str] = []

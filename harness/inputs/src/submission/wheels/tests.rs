@@ -55,7 +55,8 @@ fn fetch_from(folder: &TempDir, requirements: &str) -> Result<Vec<String>, Wheel
 #[test]
 fn tags_and_markers_are_those_of_the_target() {
     let folder = tempfile::tempdir().unwrap();
-    let needs = "Requires-Dist: old; python_version < '3.8' and platform_machine == 'aarch64'\n\
+    let needs = "Requires-Python: <3.8\n\
+                 Requires-Dist: old; python_version < '3.8' and platform_machine == 'aarch64'\n\
                  Requires-Dist: absent; python_version >= '3.8'";
     wheel(&folder, "top-1-py3-none-any", needs);
     for tags in ["manylinux2014_aarch64", "manylinux2014_x86_64", "manylinux_2_34_aarch64"] {
