@@ -101,7 +101,8 @@ COPY --from=first /tmp/all /all
     project.write("entries/a/expected", expected);
     let hungry = "FROM drydock-base\nRUN python3 -c 'b\"x\" * (3 << 30)'\n";
     project.entry_with_image("hungry", hungry, "echo touch /app/done");
-    project.batch("").exits(0).scores(&["a 1.0", "hungry 0.0"]).says("more than 2048 MB");
+    let run = project.batch("[rules]\nimages = ['*']");
+    run.exits(0).scores(&["a 1.0", "hungry 0.0"]).says("more than 2048 MB");
 }
 
 #[test]
@@ -174,13 +175,14 @@ fn write_wheel(project: &Project, name: &str) {
     project.write(&format!("wheels/{name}-1-py3-none-any.whl"), zip.finish().unwrap().into_inner());
 }
 
-/// An agent that solves the task with its requirement's script, and says whether that is compiled.
+/// An agent that solves the task with its requirement's script. That must be compiled, unless
+/// `UNCOMPILED` is set.
 fn write_agent(project: &Project, folder: &str, package: &str) {
     let body = format!(
         "import {package} as package
         assert not os.path.exists('/ran-as-root')
-        await environment.exec(subprocess.check_output('solve', text=True))
-        return f'{folder}, compiled: {{os.path.exists(package.__cached__)}}'"
+        assert os.path.exists(package.__cached__) != ('UNCOMPILED' in os.environ)
+        await environment.exec(subprocess.check_output('solve', text=True))  # {folder}"
     );
     project
         .agent(folder, &format!("        {body}"))
@@ -204,7 +206,7 @@ fn entrants_share_their_requirements_whose_code_does_not_run_in_the_build() {
     }
     let keys = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false\ncopy_threshold = 1";
     let run = with_wheels(project.write("challenge.toml", keys), "batch challenge.toml --json");
-    run.exits(0).scores(&["a 1.0", "b 1.0", "c 1.0"]).says("compiled: True");
+    run.exits(0).scores(&["a 1.0", "b 1.0", "c 1.0"]);
     assert_eq!(run.stderr.matches("installing the requirements").count(), 1, "{}", run.stderr);
 }
 
@@ -215,8 +217,8 @@ fn requirements_are_compiled_once_a_second_trial_needs_them() {
     let package = project.unique().to_lowercase();
     write_wheel(project.task("t", ""), &package);
     write_agent(&project, "a", &package);
-    with_wheels(&project, "run tasks -a a --json").ends(&[SOLVED]).says("compiled: False");
-    project.drydock("run tasks -a a --json --offline").ends(&[SOLVED]).says("compiled: True");
+    with_wheels(&project, "run tasks -a a --json --ae UNCOMPILED=1").ends(&[SOLVED]);
+    project.drydock("run tasks -a a --json --offline").ends(&[SOLVED]);
 }
 
 #[test]

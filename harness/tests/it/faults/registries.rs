@@ -31,7 +31,7 @@ fn failing_image(status: u16) -> String {
 #[test]
 #[ignore = "needs a container engine"]
 fn a_pull_that_answers_429_is_nobody_s_score() {
-    no_score_from(&failing_image(429), "toomanyrequests");
+    no_score_from(&failing_image(429), "could not be pulled");
 }
 
 #[test]
