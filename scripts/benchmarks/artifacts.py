@@ -20,10 +20,10 @@ FILE_BYTES = 2000
 
 
 def saving(bench: Bench) -> list[Figure]:
-    """saving 5,000 files of artifacts, and ten times as many"""
+    """saving 5,000 files of artifacts, and 45,000, which is near the limit"""
     few = 5000 if bench.sizes is FULL else 20
     figures = []
-    for files, repeats in ((few, bench.sizes.repeats), (few * 10, 1)):
+    for files, repeats in ((few, bench.sizes.repeats), (few * 9, 1)):
         copied, saved = [], []
         for _ in range(repeats):
             copied.append(_docker_cp(bench, files))

@@ -301,12 +301,12 @@ fn the_agent_waits_for_a_slow_entrypoint_and_for_the_image_s_health_check() {
         ("own-keep-alive", "sleep 5\ntouch /tmp/up\ntail -f /dev/null", ""),
     ] {
         let dockerfile = format!(
-            "FROM drydock-base\nCOPY boot /\nENTRYPOINT [\"env\", \"sh\", \"boot\"]\n{more}"
+            "FROM drydock-base\nCOPY begin /\nENTRYPOINT [\"env\", \"sh\", \"begin\"]\n{more}"
         );
         project
             .task(name, "[environment]\ncpus = 0.2\nmemory_mb = 64")
             .write(&format!("tasks/{name}/environment/Dockerfile"), dockerfile)
-            .write(&format!("tasks/{name}/environment/boot"), script)
+            .write(&format!("tasks/{name}/environment/begin"), script)
             .write(&format!("tasks/{name}/solution/solve.sh"), "cp /tmp/up /app/done");
     }
     project.run("-a oracle -n 3").exits(0).ends(&["graded finished 1.0"; 3]);
