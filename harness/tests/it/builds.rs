@@ -211,7 +211,7 @@ fn entrants_share_their_requirements_whose_code_does_not_run_in_the_build() {
 }
 
 #[test]
-#[ignore = "needs a container engine"]
+#[ignore = "needs a container engine [docker, podman]"]
 fn requirements_are_compiled_once_a_second_trial_needs_them() {
     let project = Project::new();
     let package = project.unique().to_lowercase();

@@ -10,11 +10,11 @@ use drydock_core::OrLog;
 use drydock_core::host::{self, Command, Stderr};
 use serde::Deserialize;
 
-use super::build_log;
 use super::daemon::{Daemon, call, call_if_present};
 use super::models::parse_as;
+use super::{build_log, layer};
 use crate::engine::timeout::API_TIMEOUT;
-use crate::engine::{Build, Builder, HealthCheck, Image, ImageDescription};
+use crate::engine::{Build, Builder, HealthCheck, Image, ImageDescription, Layer};
 use crate::images::{DEFAULT_PLATFORM, runs_commands};
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -70,6 +70,20 @@ impl Builder for Daemon {
             tracing::debug!("the failed build printed: {line}");
         }
         bail!(build_log::cause(&output.stderr).unwrap_or_else(|| output.status.to_string()))
+    }
+
+    async fn load_layer(&self, layer: &Layer) -> Result<bool> {
+        if !self.has_classic_store {
+            return Ok(false);
+        }
+        let request = parse_as::<serde_json::Value>(self.docker.inspect_image(&layer.parent));
+        let parent = call("inspecting an image", request).await?;
+        let archive = tempfile::NamedTempFile::new()?;
+        let (layer, file) = (layer.clone(), archive.path().to_owned());
+        tokio::task::spawn_blocking(move || layer::write_archive(&layer, &parent, &file)).await??;
+        let mut command = command(self)?;
+        command.args(["load", "--quiet", "--input"]).arg(archive.path()).process_group(0);
+        host::run(&mut command, TRANSFER_TIMEOUT).await.map(|()| true)
     }
 
     async fn pull(&self, name: &str, architecture: &str) -> Result<()> {

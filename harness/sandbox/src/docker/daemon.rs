@@ -45,6 +45,8 @@ pub struct Daemon {
     pub(super) runtime: Runtime,
     /// The containers that its builder starts lose what they write, unless that is BuildKit.
     pub(super) needs_buildkit: bool,
+    /// It is Docker, and does not keep its images in containerd.
+    pub(super) has_classic_store: bool,
     /// The guest for the engine's architecture.
     pub(super) guest: Program,
     /// Starts and removals of containers.
@@ -70,6 +72,8 @@ impl Daemon {
         let is_podman = version.components.iter().flatten().any(|it| it.name.contains("Podman"));
         let product = if is_podman { "Podman" } else { "Docker" };
         let needs_buildkit = Runtime::find(None, &info, is_podman)?.hides_writes();
+        let mut storage = info.driver_status.iter().flatten().flatten();
+        let has_classic_store = !is_podman && !storage.any(|it| it.starts_with("io.containerd."));
         let runtime = Runtime::find(runtime, &info, is_podman)?;
         let takes_annotations = !is_podman && docker.client_version() >= ANNOTATIONS_API;
         // Podman ignores a request for GPUs, and the option that keeps the host itself off the
@@ -99,6 +103,7 @@ impl Daemon {
             capabilities,
             runtime,
             needs_buildkit,
+            has_classic_store,
             guest,
             background: Background::default(),
             subnets: Subnets::default(),

@@ -11,6 +11,7 @@ mod exit_cause;
 mod gvisor;
 mod labels;
 mod launch;
+mod layer;
 mod limits;
 mod models;
 mod network_disabled;

@@ -1,7 +1,7 @@
 //! Images, and the interface of whatever builds them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +20,10 @@ pub trait Builder: Send + Sync {
     async fn image(&self, name: &str) -> Result<Option<Image>>;
     /// Builds a Dockerfile.
     async fn build(&self, build: &Build<'_>) -> Result<()>;
+    /// Makes the image of `layer` without a build, and says whether this builder can.
+    async fn load_layer(&self, _layer: &Layer) -> Result<bool> {
+        Ok(false)
+    }
     /// Pulls an image from its registry, for an architecture such as `arm64`.
     async fn pull(&self, name: &str, architecture: &str) -> Result<()>;
     /// Gives the image `id` one more name, which any other image then loses.
@@ -52,6 +56,31 @@ pub struct Build<'a> {
     pub fresh: bool,
     /// More arguments for the build command.
     pub flags: &'a [String],
+}
+
+/// An image that only adds files and settings to another.
+#[derive(Clone)]
+pub struct Layer {
+    /// The name of that other image.
+    pub parent: String,
+    /// A folder of the build's context that stands for the image's `/`.
+    pub root: PathBuf,
+    /// Variables to set.
+    pub env: BTreeMap<String, String>,
+    /// Labels to set.
+    pub labels: BTreeMap<String, String>,
+    /// The name that the image gets.
+    pub tag: String,
+}
+
+impl Layer {
+    /// A Dockerfile for the same image. Its context is the folder above [`Self::root`].
+    pub fn dockerfile(&self) -> String {
+        let env = self.env.iter().map(|(name, value)| format!("ENV {name}={value:?}\n"));
+        let labels = self.labels.iter().map(|(name, value)| format!("LABEL {name}={value:?}\n"));
+        let root = self.root.file_name().unwrap_or_default().display();
+        format!("FROM {}\n{}COPY {root} /\n", self.parent, String::from_iter(env.chain(labels)))
+    }
 }
 
 /// An image that the engine can run, and the parts of its configuration that commands inherit.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use builder::{Build, Builder, Image};
+pub use builder::{Build, Builder, Image, Layer};
 pub(crate) use builder::{ImageDescription, PARENTS_LABEL};
 pub use container::{
     ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, MainIs, Shell, Visit,

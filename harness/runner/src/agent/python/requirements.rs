@@ -1,13 +1,14 @@
 //! The image with a Python agent's requirements. Their wheels are unpacked on this machine, so the
 //! build needs no network and runs none of their code.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::ImageSource;
+use drydock_core::{ImageSource, OrLog};
 use drydock_inputs::submission::{self, Scratch, WheelError, WheelTarget};
 use drydock_sandbox::images::{Images, unique_tag};
-use drydock_sandbox::{Build, Image};
+use drydock_sandbox::{Build, Image, Layer};
 
 use super::layout::{Layout, set_plain_modes};
 use super::version;
@@ -68,25 +69,38 @@ impl Requirements<'_> {
             !images.offline,
             "the requirements of {label} are not installed yet, and drydock is offline; run once with --build-only while online"
         );
-        images.ready_to_build(vec![parent]).await?;
-        let (dockerfile, packages) = match self.prepare(context, &parent_image).await? {
-            Ok(prepared) => prepared,
+        let builder = images.ready_to_build(vec![parent]).await?;
+        let layer = match self.prepare(context, &parent_image, unique_tag(&plain_tag)).await? {
+            Ok(layer) => layer,
             Err(why) => return Ok(AgentImage::Unloadable(why)),
         };
         let _permit = images.wait_for_turn_to_build().await?;
-        if images.is_for_one_trial && is_local {
-            return self.build(context, &dockerfile, &plain_tag).await;
+        // If this fails, the build finds out whose fault that is.
+        let is_loaded = builder.load_layer(&layer).await.or_log("loading a layer") == Some(true);
+        let compile = compile_step(&layer.labels[PACKAGES_LABEL]);
+        match (is_loaded, images.is_for_one_trial && is_local) {
+            (true, true) => {
+                Ok(AgentImage::Image(images.publish_built(&layer.tag, &plain_tag).await?))
+            }
+            (true, false) => {
+                let dockerfile = format!("FROM {}\n{compile}", layer.tag);
+                self.build(Scratch::new()?.path(), &dockerfile, &compiled_tag).await
+            }
+            (false, true) => self.build(context, &layer.dockerfile(), &plain_tag).await,
+            (false, false) => {
+                self.build(context, &(layer.dockerfile() + &compile), &compiled_tag).await
+            }
         }
-        self.build(context, &(dockerfile + &compile_step(&packages)), &compiled_tag).await
     }
 
-    /// Fills a build's `context`, and returns its Dockerfile and the folder of the packages in the
-    /// image. The inner error says why no wheels meet the requirements.
+    /// Puts the packages in a build's `context`, as the layer of the image `tag`. The inner error says
+    /// why no wheels meet the requirements.
     async fn prepare(
         &self,
         context: &Path,
         parent_image: &Image,
-    ) -> Result<Result<(String, String), String>> {
+        tag: String,
+    ) -> Result<Result<Layer, String>> {
         let Self { images, parent, pythons, text, label } = *self;
         let permit = images.begin_build(format!("installing the requirements of {label}")).await?;
         let layout = Layout::of(images, parent_image).await;
@@ -103,22 +117,25 @@ impl Requirements<'_> {
         };
         drop(permit);
 
-        let mut dockerfile = format!("FROM {parent}\n");
+        let mut parent = parent.to_owned();
+        let mut env = BTreeMap::new();
         if target != layout.target {
-            let (image, name) = version::image(images, target.python.1, label).await?;
-            dockerfile = format!("FROM {name}\nENV PATH={}:$PATH\n", version::PROGRAMS);
+            let image;
+            (image, parent) = version::image(images, target.python.1, label).await?;
+            let path = image.env.get("PATH").context("the base image has no PATH")?;
+            env.insert("PATH".to_owned(), format!("{}:{path}", version::PROGRAMS));
             layout = Layout::of(images, &image).await?;
         }
-        let packages = layout.packages.display().to_string();
         let root = context.join(ROOT);
         if root.join(TOKENIZERS).exists() {
-            dockerfile += &format!("ENV TIKTOKEN_CACHE_DIR=/{TOKENIZERS}\n");
+            env.insert("TIKTOKEN_CACHE_DIR".to_owned(), format!("/{TOKENIZERS}"));
         }
-        dockerfile += &format!("LABEL {PACKAGES_LABEL}={packages:?}\nCOPY {ROOT} /\n");
+        let labels = [(PACKAGES_LABEL.to_owned(), layout.packages.display().to_string())].into();
+        let layer = Layer { parent, root: root.clone(), env, labels, tag };
         let unpacked = context.join(UNPACKED);
         blocking(move || layout.arrange(&unpacked, &root).and_then(|()| set_plain_modes(&root)))
             .await?;
-        Ok(Ok((dockerfile, packages)))
+        Ok(Ok(layer))
     }
 
     async fn build(&self, context: &Path, text: &str, tag: &str) -> Result<AgentImage> {
