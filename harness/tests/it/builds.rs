@@ -62,7 +62,7 @@ fn the_cause_of_a_long_failing_step_is_recorded() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman, vm]"]
+#[ignore = "needs a container engine [modern, podman]"]
 fn an_entrant_s_build_is_limited_and_obeys_its_dockerfile() {
     let project = Project::new();
     let dockerfile = r#"ARG PARENT=unused
@@ -101,7 +101,7 @@ COPY --from=first /tmp/all /all
     project.write("entries/a/expected", expected);
     let hungry = "FROM drydock-base\nRUN python3 -c 'b\"x\" * (3 << 30)'\n";
     project.entry_with_image("hungry", hungry, "echo touch /app/done");
-    let run = project.batch("[rules]\nimages = ['*']");
+    let run = project.batch("templates = ['entries/a']\n[rules]\nimages = ['*']");
     run.exits(0).scores(&["a 1.0", "hungry 0.0"]).says("more than 2048 MB");
 }
 
@@ -204,7 +204,7 @@ fn entrants_share_their_requirements_whose_code_does_not_run_in_the_build() {
     for name in ["a", "b", "c"] {
         write_agent(&project, &format!("entries/{name}"), &package);
     }
-    let keys = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false\ncopy_threshold = 1";
+    let keys = "name = 'c'\ntasks = ['tasks']\nsubmissions = 'entries'\nattack = false\ntemplates = ['entries/a']";
     let run = with_wheels(project.write("challenge.toml", keys), "batch challenge.toml --json");
     run.exits(0).scores(&["a 1.0", "b 1.0", "c 1.0"]);
     assert_eq!(run.stderr.matches("installing the requirements").count(), 1, "{}", run.stderr);

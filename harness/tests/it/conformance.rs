@@ -16,7 +16,7 @@ macro_rules! test_cases {
             use crate::{conformance, support::{Flavor, with_container}};
 
             #[test]
-            #[ignore = "needs a container engine [docker, podman, kubernetes, gvisor, vm]"]
+            #[ignore = "needs a container engine [docker, podman, kubernetes, gvisor]"]
             fn directly() {
                 with_container(Flavor::$flavor, async |environment| {
                     conformance::$case(&environment, Flavor::$flavor).await;
@@ -43,6 +43,18 @@ test_cases! {
     files
     folders
     the_guest_is_out_of_reach
+}
+
+/// The cases that depend on cgroups and on how users are mapped, for a machine that is slow.
+#[test]
+#[ignore = "needs scripts/vm [vm]"]
+fn in_one_container() {
+    crate::support::with_container(Flavor::BusyBox, async |environment| {
+        commands_get_the_images_settings(&environment, Flavor::BusyBox).await;
+        files(&environment, Flavor::BusyBox).await;
+        three_kinds_of_137(&environment, Flavor::BusyBox).await;
+        the_guest_is_out_of_reach(&environment, Flavor::BusyBox).await;
+    });
 }
 
 /// Runs `case` as the agent of a real job. The job's agent is a relay, which connects its standard

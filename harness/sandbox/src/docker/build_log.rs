@@ -4,27 +4,38 @@ use drydock_core::text;
 
 const LINES: usize = 15;
 
-/// How the failing step ended, and then the last lines that it printed.
-///
-/// BuildKit starts each line with its step's number, as in `#5 0.21 no such file`. It ends with the
-/// step's source, which is as long as the step and says nothing of the cause. Other builders end
-/// with the cause.
+/// How the failing step ended, and then the last lines that it printed. A summary of that keeps the
+/// first line and the last.
 pub fn cause(log: &str) -> Option<String> {
-    let failed = log.lines().rev().find_map(|line| {
-        let (step, rest) = line.split_once(' ')?;
-        Some((step, rest.strip_prefix("ERROR: ").filter(|_| step.starts_with('#'))?))
-    });
-    let Some((step, error)) = failed else { return text::last_lines(log.as_bytes(), LINES) };
-    let of_step = log.lines().filter_map(|line| line.strip_prefix(step)?.strip_prefix(' '));
-    let printed = Vec::from_iter(of_step.filter_map(printed_by_command)).join("\n");
-    let printed = text::last_lines(printed.as_bytes(), LINES);
-    Some(Vec::from_iter([text::abridge(error, 160)].into_iter().chain(printed)).join("\n"))
+    let (error, printed) = of_buildkit(log).or_else(|| of_other_builder(log))?;
+    let printed = text::last_lines(printed.join("\n").as_bytes(), LINES);
+    Some(Vec::from_iter([text::abridge(error, 300)].into_iter().chain(printed)).join("\n"))
 }
 
-/// What a command prints has a time before it. The builder's own lines have none.
-fn printed_by_command(line: &str) -> Option<&str> {
-    let (seconds, rest) = line.split_once(' ')?;
-    seconds.parse::<f64>().is_ok().then_some(rest)
+/// BuildKit starts each line with its step's number, and what a command prints with the time too, as
+/// in `#5 0.21 no such file`. It ends with the step's source, which says nothing of the cause.
+fn of_buildkit(log: &str) -> Option<(&str, Vec<&str>)> {
+    let (step, error) = log.lines().rev().find_map(|line| {
+        let (step, rest) = line.split_once(' ')?;
+        Some((step, rest.strip_prefix("ERROR: ").filter(|_| step.starts_with('#'))?))
+    })?;
+    let printed = log.lines().filter_map(|line| {
+        let (seconds, rest) = line.strip_prefix(step)?.strip_prefix(' ')?.split_once(' ')?;
+        seconds.parse::<f64>().is_ok().then_some(rest)
+    });
+    Some((error, printed.collect()))
+}
+
+/// Podman and Docker's older builder announce each step, and end with their own error.
+fn of_other_builder(log: &str) -> Option<(&str, Vec<&str>)> {
+    let mut lines = log.lines().rev().filter(|line| !line.trim().is_empty());
+    let error = lines.next()?;
+    let starts_with = |line: &str, starts: [&str; 2]| starts.iter().any(|it| line.starts_with(it));
+    let of_step = lines.take_while(|line| !starts_with(line, ["Step ", "STEP "]));
+    let printed = of_step.filter(|line| !starts_with(line, [" ---> ", "Removing intermediate"]));
+    let mut printed = Vec::from_iter(printed);
+    printed.reverse();
+    Some((error, printed))
 }
 
 #[cfg(test)]
@@ -37,6 +48,8 @@ mod tests {
              #5 ERROR: exit code: 127\n------\n{source}ERROR: failed to solve\n"
         );
         assert_eq!(super::cause(&log).unwrap(), "exit code: 127\nx: not found");
-        assert_eq!(super::cause("Step 2/2\nx: not found\n").unwrap(), "Step 2/2\nx: not found");
+        let log =
+            "old\nStep 2/2\n ---> 12\nx: not found\nRemoving intermediate container\ncode 127\n";
+        assert_eq!(super::cause(log).unwrap(), "code 127\nx: not found");
     }
 }
