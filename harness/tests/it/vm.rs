@@ -47,7 +47,7 @@ fn a_task_for_another_processor_is_built_and_scored_under_emulation() {
     project.task("t", "").write("tasks/t/environment/Dockerfile", dockerfile);
     project.agent(
         "a",
-        "await environment.exec('grep aarch64 /built && uname -m | grep aarch64 && touch done')",
+        "await environment.exec('grep aarch64 /built && uname -m | grep aarch64 && touch /app/done')",
     );
     project.run("-a a").exits(0).ends(&["graded finished 1.0"]).says("emulation is slow");
     assert_eq!(project.record("t__1")["architecture"], "arm64");
