@@ -27,7 +27,7 @@ enter_cgroup() {
   while read -r top _; do
     mkdir "$top/$1"
     for file in cpuset.cpus cpuset.mems; do
-      [[ ! -e $top/$file ]] || cat "$top/$file" >"$top/$1/$file"
+      has_cgroup_v2 || [[ ! -e $top/$file ]] || cat "$top/$file" >"$top/$1/$file"
     done
     [[ ! -e $top/$1/cpu.shares ]] || echo $(($2 * 1024)) >"$top/$1/cpu.shares"
     [[ ! -e $top/$1/cpu.weight ]] || echo $(($2 * 100)) >"$top/$1/cpu.weight"
