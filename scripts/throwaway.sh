@@ -11,7 +11,7 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 
 readonly ENGINE=${0##*/}
 readonly CGROUPS=/sys/fs/cgroup
-readonly START_SECONDS=300
+readonly START_SECONDS=600
 
 # --- Cgroups
 

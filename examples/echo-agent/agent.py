@@ -1,6 +1,6 @@
 """The smallest useful agent: it calls no model, and solves tasks/hello-world alone.
 
-Try it with `drydock run tasks/hello-world -a examples/echo-agent`.
+Try it with `drydock run tasks/hello-world -a FOLDER`, where FOLDER holds this file.
 """
 
 from typing import Any

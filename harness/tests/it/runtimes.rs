@@ -20,6 +20,8 @@ fn a_challenge_s_runtime_holds_the_task_the_agent_its_build_and_the_tests() {
     project.entry_with_image("honest", &dockerfile, &prints).agent("entries/idle", "pass");
     let run = project.batch("runtime = 'runsc'");
     run.exits(0).scores(&["honest 1.0", "idle 0.0"]).retries_nothing();
+    let alone = "run tasks/shared -a entries/honest --runtime runsc --force-build --min-score 1";
+    project.drydock(alone).exits(0);
 }
 
 #[test]

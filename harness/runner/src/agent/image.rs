@@ -34,6 +34,8 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         _ => return Ok(AgentImage::NeedsNoImage),
     };
     let chosen = agent.entry.agent.image.as_deref();
+    // A user who has chosen gVisor does not trust the agent.
+    let is_untrusted = agent.is_entrant || images.engine.capabilities().features.own_kernel;
     let source = match &submission.kind {
         Python { requirements, .. } => {
             let image =
@@ -49,8 +51,8 @@ async fn get(agent: &Agent, images: &Images) -> Result<AgentImage> {
         Program { image: Dockerfile, .. } => ImageSource {
             context: Some(submission.root().to_owned()),
             build_timeout: BUILD_TIMEOUT,
-            offline: agent.is_entrant,
-            is_untrusted: agent.is_entrant,
+            offline: is_untrusted,
+            is_untrusted,
             ..ImageSource::default()
         },
         _ => ImageSource::named(chosen.unwrap_or(BASE)),

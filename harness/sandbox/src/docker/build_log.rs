@@ -7,6 +7,8 @@ const LINES: usize = 15;
 /// How the failing step ended, and then the last lines that it printed. A summary of that keeps the
 /// first line and the last.
 pub fn cause(log: &str) -> Option<String> {
+    // Docker's older builder shows a command's standard error in red.
+    let log = &log.replace("\x1b[91m", "").replace("\x1b[0m", "");
     let (error, printed) = of_buildkit(log).or_else(|| of_other_builder(log))?;
     let printed = text::last_lines(printed.join("\n").as_bytes(), LINES);
     Some(Vec::from_iter([text::abridge(error, 300)].into_iter().chain(printed)).join("\n"))
@@ -48,8 +50,7 @@ mod tests {
              #5 ERROR: exit code: 127\n------\n{source}ERROR: failed to solve\n"
         );
         assert_eq!(super::cause(&log).unwrap(), "exit code: 127\nx: not found");
-        let log =
-            "old\nStep 2/2\n ---> 12\nx: not found\nRemoving intermediate container\ncode 127\n";
+        let log = "old\nStep 2/2\n ---> 12\n\x1b[91mx: not found\n\x1b[0mRemoving intermediate container\ncode 127\n";
         assert_eq!(super::cause(log).unwrap(), "code 127\nx: not found");
     }
 }

@@ -29,6 +29,7 @@ pub const FEATURES: Features = Features {
     switch_network: true,
     network: true,
     gpus: true,
+    own_kernel: false,
 };
 /// The first version of the API in which a container can have annotations.
 const ANNOTATIONS_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 43 };

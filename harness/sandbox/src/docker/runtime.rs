@@ -81,7 +81,15 @@ impl Runtime {
         // Compose services listens outside it.
         let commit = takes_annotations || !self.has_private_overlay;
         let network = !self.has_no_network;
-        Features { product, compose: false, switch_network: false, commit, network, ..features }
+        Features {
+            product,
+            compose: false,
+            switch_network: false,
+            commit,
+            network,
+            own_kernel: true,
+            ..features
+        }
     }
 
     /// Whether the engine sees nothing that a container writes, unless it has [`Self::annotations`].

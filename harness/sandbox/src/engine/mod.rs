@@ -126,6 +126,8 @@ pub struct Features {
     pub network: bool,
     /// It passes a request for GPUs on to its machines. Whether they have any is another question.
     pub gpus: bool,
+    /// Each container has a kernel of its own, as in gVisor.
+    pub own_kernel: bool,
 }
 
 /// The size of a machine.

@@ -74,6 +74,7 @@ impl FakeEngine {
             switch_network: false,
             network: true,
             gpus: false,
+            own_kernel: false,
         };
         let architecture = "amd64".to_owned();
         let capabilities =

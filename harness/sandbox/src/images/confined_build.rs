@@ -190,6 +190,9 @@ async fn execute(sandbox: &Sandbox, argv: Vec<String>, limit: Duration) -> Resul
         _ if output.out_of_memory => format!("it needs more than {} MB", LIMITS.memory_mb),
         code => format!("it exited with code {}", code.unwrap_or(-1)),
     };
+    for line in output.stdout.text().lines() {
+        tracing::debug!("the failed build printed: {line}");
+    }
     let printed = text::last_lines(&output.stdout, 15).unwrap_or_default();
     Err(Cause::ContainerBroken.because(format!("{how}\n{printed}").trim_end()))
 }

@@ -111,6 +111,7 @@ async fn two_jobs(failures: usize) -> (usize, usize) {
         switch_network: false,
         network: true,
         gpus: false,
+        own_kernel: false,
     };
     let architecture = crate::engine::guest::own_architecture();
     let capabilities =

@@ -49,6 +49,7 @@ const FEATURES: Features = Features {
     switch_network: false,
     network: true,
     gpus: true,
+    own_kernel: false,
 };
 
 /// `--env kubernetes`.
