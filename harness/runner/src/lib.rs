@@ -14,6 +14,9 @@
 //! # }
 //! ```
 
+// Proving that a trial's future is `Send` takes the compiler more than its usual depth.
+#![recursion_limit = "256"]
+
 mod admission;
 mod agent;
 mod blocking;
