@@ -21,6 +21,8 @@ from .table import Figure, render
 from .task import write_task
 
 ROOT = Path(__file__).resolve().parents[2]
+# These take minutes at any size, so --quick runs them only if they are named.
+NEVER_QUICK = ["stock-agent"]
 
 
 def main() -> int:
@@ -103,7 +105,8 @@ def _parse() -> argparse.Namespace:
     for name in arguments.rows:
         if name not in rows:
             parser.error(f"there is no row {name!r}; choose from {', '.join(rows)}")
-    arguments.rows = {name: rows[name] for name in arguments.rows or rows}
+    usual = [name for name in rows if not (arguments.quick and name in NEVER_QUICK)]
+    arguments.rows = {name: rows[name] for name in arguments.rows or usual}
     return arguments
 
 

@@ -48,7 +48,7 @@ fn jobs_that_build_the_same_images_at_once_lose_no_trial() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn the_cause_of_a_long_failing_step_is_recorded() {
     let project = Project::new();
     let step = "echo fine && \\\n".repeat(9) + "cat /no-such-$((6 * 7))";
@@ -119,7 +119,7 @@ fn a_parent_s_trigger_does_not_run_an_entrant_s_code_in_the_builder() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn an_entrant_s_build_gets_no_layer_of_a_task_s() {
     let project = Project::new();
     let dockerfile = format!("FROM drydock-base\nRUN date +%N >/secret # {}\n", project.unique());
@@ -196,7 +196,7 @@ fn with_wheels(project: &Project, arguments: &str) -> Run {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn entrants_share_their_requirements_whose_code_does_not_run_in_the_build() {
     let project = Project::new();
     let package = project.unique().to_lowercase();
@@ -211,7 +211,7 @@ fn entrants_share_their_requirements_whose_code_does_not_run_in_the_build() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn requirements_are_compiled_once_a_second_trial_needs_them() {
     let project = Project::new();
     let package = project.unique().to_lowercase();
@@ -222,7 +222,7 @@ fn requirements_are_compiled_once_a_second_trial_needs_them() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn doctor_leaves_no_image() {
     let project = Project::new();
     let run = project.drydock("doctor -v");

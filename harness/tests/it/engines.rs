@@ -59,7 +59,7 @@ fn a_job_goes_where_docker_host_or_else_the_context_points() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn an_image_of_another_architecture_gets_a_warning() {
     // Only its label is foreign, so that it runs without an emulator.
     let project = Project::new();
@@ -88,7 +88,7 @@ fn an_image_of_another_architecture_gets_a_warning() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn a_dockerfile_s_shell_is_obeyed() {
     let project = Project::new();
     let dockerfile =
@@ -98,7 +98,7 @@ fn a_dockerfile_s_shell_is_obeyed() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
     let project = Project::new();
     let dockerfile = "FROM drydock-base\n\
@@ -116,7 +116,7 @@ fn an_entrypoint_is_offline_though_the_verifier_will_not_be() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn clean_can_find_the_guest_s_volume_and_a_kept_image_has_no_owner() {
     let project = Project::new();
     project.task("t", "").run("-a nop --keep").exits(0);

@@ -3,7 +3,7 @@
 use crate::support::{Project, on_podman};
 
 #[test]
-#[ignore = "needs a container engine with no GPU [docker, podman]"]
+#[ignore = "needs a container engine with no GPU [docker, podman, brief]"]
 fn a_task_that_needs_a_gpu_is_refused_by_name() {
     let project = Project::new();
     project.task("plain", "").task("train", "environment.gpus = 999");

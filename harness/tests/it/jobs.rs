@@ -28,7 +28,7 @@ fn oracle_solves_every_bundled_task_and_nop_none() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn the_example_agents_solve_the_simplest_task() {
     let project = Project::new();
     for agent in ["echo-agent", "program-agent", "echo-agent --agent-on-host"] {
@@ -112,7 +112,7 @@ fn ctrl_c_keeps_finished_trials_and_resume_runs_the_rest() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn a_killed_drydock_s_containers_stop_and_clean_removes_them_alone() {
     let (dead, live) = (Project::new(), Project::new());
     let (mut killed, running) = (half_done(&dead), half_done(&live));

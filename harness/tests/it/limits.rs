@@ -16,7 +16,7 @@ const THREADS: &str = "python3 -c 'import threading as t; t.stack_size(1 << 16);
 const SHARED_MEMORY: &str = "head -c 100M /dev/zero > /dev/shm/big";
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn a_limit_that_the_tests_reach_is_named_and_can_be_raised() {
     let memory = "python3 -c 'b = b\"x\" * (300 << 20)'";
     let separate = "[verifier]\nenvironment_mode = \"separate\"\n";

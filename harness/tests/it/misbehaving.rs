@@ -23,7 +23,7 @@ fn all_results(project: &Project) -> String {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn no_test_solution_host_variable_or_key_is_in_reach() {
     let (project, model) = (Project::new(), Model::calling(Vec::new()));
     project

@@ -134,7 +134,7 @@ fn docker(arguments: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn each_network_mode_in_each_phase() {
     let project = Project::new();
     // The first job makes the base image, if nothing has yet.
@@ -277,7 +277,7 @@ fn the_gateway_is_in_the_task_container_only_if_asked_and_until_the_agent_stops(
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman]"]
+#[ignore = "needs a container engine [docker, podman, brief]"]
 fn a_container_that_outgrows_its_storage_is_lost() {
     let project = Project::new();
     project
@@ -313,7 +313,7 @@ fn the_agent_waits_for_a_slow_entrypoint_and_for_the_image_s_health_check() {
 }
 
 #[test]
-#[ignore = "needs a container engine [docker, podman, kubernetes]"]
+#[ignore = "needs a container engine [docker, podman, kubernetes, brief]"]
 fn a_container_reaches_itself_by_name_whatever_its_network() {
     let project = Project::new();
     let connects = "import socket; address = (socket.gethostname(), 8000); \
