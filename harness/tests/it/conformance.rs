@@ -16,7 +16,7 @@ macro_rules! test_cases {
             use crate::{conformance, support::{Flavor, with_container}};
 
             #[test]
-            #[ignore = "needs a container engine [docker, podman, kubernetes, gvisor]"]
+            #[ignore = "needs a container engine [docker, gvisor]"]
             fn directly() {
                 with_container(Flavor::$flavor, async |environment| {
                     conformance::$case(&environment, Flavor::$flavor).await;

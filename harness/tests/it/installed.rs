@@ -38,10 +38,11 @@ fn a_wheel_in_a_new_virtualenv_scores_a_python_agent_and_baseagent() {
     let project = Project::new();
     // This names a wheel of a release. Without it, this build is packed.
     let wheel = std::env::var("DRYDOCK_TEST_WHEEL").unwrap_or_else(|_| {
+        // Its symbols would take long to compress.
+        let binary = project.path("drydock");
+        stdout_of(Command::new("strip").args([env!("CARGO_BIN_EXE_drydock"), "-o"]).arg(&binary));
         let mut release = script("release");
-        release
-            .args(["--binary", env!("CARGO_BIN_EXE_drydock"), "--output"])
-            .arg(project.path("dist"));
+        release.arg("--binary").arg(binary).arg("--output").arg(project.path("dist"));
         stdout_of(&mut release).lines().find(|line| line.ends_with(".whl")).unwrap().to_owned()
     });
     stdout_of(Command::new("python3").args(["-m", "venv"]).arg(project.path("venv")));
