@@ -14,6 +14,8 @@ use crate::{Error, Result, path_encoding};
 
 /// A listing also stops at this many bytes of names, so that it always fits in one message.
 const MAX_WALK_NAME_BYTES: usize = 3 << 20;
+/// With no room to start with, a small file would be read in many tiny pieces.
+const FIRST_READ_BYTES: usize = 32 << 10;
 
 /// Resolves `path` against `workdir` and runs `operation` on it. Any error names the path.
 pub(super) fn with_path<T>(
@@ -57,7 +59,7 @@ pub(super) fn read(workdir: &Path, read: ReadFile) -> Result<Chunk> {
         file.seek(io::SeekFrom::Start(read.offset))?;
         // Reading one extra byte shows whether the file ends here. Its size cannot be trusted for
         // that: files in `/proc` report 0.
-        let mut data = Vec::new();
+        let mut data = Vec::with_capacity(length.min(FIRST_READ_BYTES) + 1);
         file.take(length as u64 + 1).read_to_end(&mut data)?;
         let eof = data.len() <= length;
         data.truncate(length);
