@@ -1,6 +1,7 @@
 //! Work that runs to its end even if nobody waits for it, such as starting or removing a container.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 
 use drydock_core::OrLog;
 use tokio::sync::oneshot;
@@ -42,6 +43,26 @@ impl Background {
             tracker.spawn(async move { started.wait().await })
         };
         started.await.or_log("waiting for background work");
+    }
+}
+
+/// Drops values on threads of their own, and waits for those when it is dropped itself.
+#[derive(Default)]
+pub struct Discarded(Mutex<Vec<JoinHandle<()>>>);
+
+impl Discarded {
+    /// Starts to drop `value`.
+    pub fn add(&self, value: impl Send + 'static) {
+        let thread = std::thread::Builder::new().spawn(|| drop(value));
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(thread);
+    }
+}
+
+impl Drop for Discarded {
+    fn drop(&mut self) {
+        for thread in self.0.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            _ = thread.join();
+        }
     }
 }
 

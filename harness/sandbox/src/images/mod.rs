@@ -25,6 +25,7 @@ pub(crate) use self::dockerfile::runs_commands;
 pub use self::install::{Installation, Installer};
 use self::memo::Memo;
 pub(crate) use self::pull::DEFAULT_PLATFORM;
+use crate::background::Discarded;
 use crate::downloads::DownloadCache;
 use crate::engine::{Build, Builder, Engine, Image, Registry, SharedEngine};
 use crate::retry::retry;
@@ -79,6 +80,7 @@ pub struct Images {
     downloads: OnceCell<Arc<DownloadCache>>,
     /// The records of installations that `force_build` has started anew.
     renewed: Mutex<HashSet<String>>,
+    discarded: Discarded,
 }
 
 impl Images {
@@ -98,7 +100,13 @@ impl Images {
             runnable,
             downloads,
             renewed,
+            discarded: Discarded::default(),
         }
+    }
+
+    /// Removes a build's temporary `folder`, which may be large, while the job goes on.
+    pub fn discard(&self, folder: impl Send + 'static) {
+        self.discarded.add(folder);
     }
 
     /// The image of `source`. `label` says what it is for, in progress messages.

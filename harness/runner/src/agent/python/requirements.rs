@@ -52,8 +52,8 @@ impl Requirements<'_> {
             return Ok(AgentImage::Image(image));
         }
         let (plain_tag, plain) = images.lock_and_find(&format!("{identity}\nnot compiled")).await?;
-        let context = Scratch::new()?;
-        let context = context.path();
+        let scratch = Scratch::new()?;
+        let context = scratch.path();
         // A cluster's builder may not have the image that its registry has.
         let is_local = images.engine.registry().is_none();
         if let Some(packages) = plain.as_ref().and_then(|image| image.labels.get(PACKAGES_LABEL))
@@ -78,7 +78,7 @@ impl Requirements<'_> {
         // If this fails, the build finds out whose fault that is.
         let is_loaded = builder.load_layer(&layer).await.or_log("loading a layer") == Some(true);
         let compile = compile_step(&layer.labels[PACKAGES_LABEL]);
-        match (is_loaded, images.is_for_one_trial && is_local) {
+        let image = match (is_loaded, images.is_for_one_trial && is_local) {
             (true, true) => {
                 Ok(AgentImage::Image(images.publish_built(&layer.tag, &plain_tag).await?))
             }
@@ -90,7 +90,9 @@ impl Requirements<'_> {
             (false, false) => {
                 self.build(context, &(layer.dockerfile() + &compile), &compiled_tag).await
             }
-        }
+        };
+        images.discard(scratch);
+        image
     }
 
     /// Puts the packages in a build's `context`, as the layer of the image `tag`. The inner error says
