@@ -63,8 +63,8 @@ mod kubernetes {
         let project = Project::new();
         project.task("t", "environment.memory_mb = 128").agent("entries/a", "pass");
         project.drydock("doctor").exits(1).says("FAIL  memory").says("singleProcessOOMKill");
-        project.run("-a oracle").exits(0).ends(&["graded finished 1.0"]);
         assert_ne!(project.batch("").says("singleProcessOOMKill").code, 0);
+        project.run("-a oracle").exits(0).ends(&["graded finished 1.0"]);
 
         project.write("tasks/t/solution/solve.sh", SURVIVES);
         project
