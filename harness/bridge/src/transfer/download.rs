@@ -1,21 +1,18 @@
-//! Copies files and folders between this machine and an environment, in chunks.
+//! Copies from an environment, which is not trusted, to this machine.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read as _, Write as _};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::io::{self, Write as _};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use futures_util::future::join_all;
-use futures_util::{TryStreamExt, stream};
 use tokio::sync::mpsc;
-use walkdir::{DirEntry, WalkDir};
 
+use super::{CHUNK_BYTES, Changes, Renamer, local_error, safe_mode};
 use crate::ops::*;
 use crate::{Environment, Error, ErrorKind, Operation, Result, path_encoding};
 
-const CHUNK_BYTES: usize = 512 << 10;
-const CONCURRENT_UPLOADS: usize = 4;
 /// A download asks for the start of this many files ahead, so that small files do not each wait for
 /// a round trip.
 const FILES_AHEAD: usize = 64;
@@ -23,30 +20,6 @@ const FIRST_CHUNK_BYTES: usize = 64 << 10;
 
 /// Chooses what a download includes, by relative path.
 type Filter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
-
-/// Changes one file's content on its way. It gets each chunk and whether that is the last, and
-/// returns what to write.
-pub type Rewrite = Box<dyn FnMut(&[u8], bool) -> Vec<u8> + Send>;
-
-/// Gives the [`Rewrite`] for the file that has this path on this machine, if it needs one.
-pub type Rewriter<'a> = &'a (dyn Fn(&Path) -> Option<Rewrite> + Sync);
-
-/// Changes a relative path, or a link's target, on its way.
-pub type Renamer<'a> = &'a (dyn Fn(&Path) -> PathBuf + Sync);
-
-/// How files change on their way.
-#[derive(Clone, Copy)]
-pub struct Changes<'a> {
-    /// Changes what they hold.
-    pub content: Rewriter<'a>,
-    /// Changes their names, and the targets of links.
-    pub names: Renamer<'a>,
-}
-
-impl Changes<'_> {
-    /// Nothing changes.
-    pub const NONE: Self = Self { content: &|_| None, names: &Path::to_owned };
-}
 
 /// What a download found. The paths of entries are relative to what was downloaded, so that its own
 /// entry has an empty one.
@@ -79,86 +52,6 @@ pub struct Skipped {
 }
 
 impl Environment {
-    /// Copies a file to `remote`, or a folder's content into `remote`, as `user`. Links inside a
-    /// folder stay links. Files get mode 755 if they are executable, and 644 otherwise.
-    pub async fn upload(&self, local: &Path, remote: &str, user: Option<&str>) -> Result<()> {
-        self.upload_changed(local, remote, user, Changes::NONE).await
-    }
-
-    /// Like [`Self::upload`], with `changes` made on the way.
-    pub async fn upload_changed(
-        &self,
-        local: &Path,
-        remote: &str,
-        user: Option<&str>,
-        changes: Changes<'_>,
-    ) -> Result<()> {
-        let entries = stream::iter(WalkDir::new(local).sort_by_file_name())
-            .map_err(|error| local_error(local)(error.into()));
-        let send = |entry: DirEntry| {
-            let path = match (entry.depth(), entry.path().strip_prefix(local)) {
-                (1.., Ok(rest)) => {
-                    format!("{remote}/{}", path_encoding::encode(&(changes.names)(rest)))
-                }
-                _ => remote.to_owned(),
-            };
-            self.upload_entry(entry, path, user, changes)
-        };
-        entries.try_for_each_concurrent(CONCURRENT_UPLOADS, send).await
-    }
-
-    async fn upload_entry(
-        &self,
-        entry: DirEntry,
-        path: String,
-        user: Option<&str>,
-        changes: Changes<'_>,
-    ) -> Result<()> {
-        let source = entry.path();
-        let user = user.map(str::to_owned);
-        if entry.depth() > 0 && entry.path_is_symlink() {
-            let target = (changes.names)(&source.read_link().map_err(local_error(source))?);
-            self.call(Symlink { path, target: path_encoding::encode(&target), user }).await
-        } else if source.is_dir() {
-            self.call(MakeDir { path, mode: None, user }).await
-        } else if source.is_file() {
-            let write = WriteFile { path, user, ..WriteFile::default() };
-            self.upload_file(source, write, (changes.content)(source)).await
-        } else {
-            Ok(())
-        }
-    }
-
-    async fn upload_file(
-        &self,
-        source: &Path,
-        mut write: WriteFile,
-        mut rewrite: Option<Rewrite>,
-    ) -> Result<()> {
-        let file = File::open(source).map_err(local_error(source))?;
-        write.mode = Some(safe_mode(file.metadata().map_err(local_error(source))?.mode()));
-        loop {
-            let mut data = Vec::new();
-            let length = (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data);
-            let last = length.map_err(local_error(source))? < CHUNK_BYTES;
-            if let Some(rewrite) = &mut rewrite {
-                data = rewrite(&data, last);
-            }
-            // A rewritten chunk may be far larger than the one that was read.
-            while data.len() > CHUNK_BYTES {
-                let rest = data.split_off(CHUNK_BYTES);
-                self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
-                write.append = true;
-                data = rest;
-            }
-            self.call(WriteFile { data: data.into(), ..write.clone() }).await?;
-            if last {
-                return Ok(());
-            }
-            write.append = true;
-        }
-    }
-
     /// Copies a file to `local`, or a folder's content into `local`, as `user`. `wanted` gets each
     /// path relative to `remote`, and returns false to leave it out.
     ///
@@ -451,16 +344,6 @@ fn is_bad_name(error: &io::Error) -> bool {
     let kinds = [AlreadyExists, InvalidFilename, InvalidInput, NotFound, NotADirectory];
     kinds.contains(&error.kind())
         || matches!(error.raw_os_error(), Some(libc::EILSEQ | libc::ELOOP))
-}
-
-/// 755 for an executable, and 644 for anything else.
-fn safe_mode(mode: u32) -> u32 {
-    if mode & 0o111 == 0 { 0o644 } else { 0o755 }
-}
-
-/// Marks an error about `path` as a fault of this machine.
-fn local_error(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error { kind: ErrorKind::Own, ..Error::io(path.display(), &error) }
 }
 
 #[cfg(test)]
