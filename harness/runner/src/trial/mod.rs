@@ -108,7 +108,10 @@ fn conclude(
     }
     if let Some(failure) = failure {
         if failure.blame() == Blame::Agent {
-            record.agent_stop.get_or_insert(AgentStop::Crashed);
+            record.agent_stop.get_or_insert(match failure.cause {
+                Cause::OutOfMemory => AgentStop::OutOfMemory,
+                _ => AgentStop::Crashed,
+            });
         }
         record.fail(failure);
     }

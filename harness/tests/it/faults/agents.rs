@@ -94,11 +94,11 @@ fn forking_without_end_in_its_own_container_is_a_crash_and_the_work_is_graded() 
 #[ignore = "needs a container engine"]
 fn getting_the_guest_killed_for_memory_earns_no_retry() {
     let project = Project::new();
-    project.task("t", "[environment]\nmemory_mb = 32").write(
-        "tasks/t/solution/solve.sh",
-        "echo 1000 > /proc/1/oom_score_adj; while :; do cat /dev/zero >> /dev/shm/x; done",
-    );
-    project.run("-a oracle").exits(0).ends(&["sandbox_lost crashed null"]);
+    // With equal scores, the kernel could choose the script instead.
+    let solution = "echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/self/oom_score_adj
+        cat /dev/zero > /dev/shm/x";
+    project.task("t", "[environment]\nmemory_mb = 32").write("tasks/t/solution/solve.sh", solution);
+    project.run("-a oracle").exits(0).ends(&["sandbox_lost out_of_memory null"]);
     let record = project.record("t__1");
     assert_eq!(record["retries"], 0);
     assert!(record["peak_memory_bytes"].is_u64() && record["cpu_seconds"].is_f64(), "{record}");
