@@ -45,6 +45,7 @@ impl Marker {
 /// A command's first process, which leads its session, and all of its descendants.
 pub(super) struct ProcessTree {
     pub(super) leader: Pid,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(super) marker: Marker,
 }
 
