@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use drydock_bridge::{
-    Allowance, Backend, Chunk, Entry, Environment, Error, ErrorKind, Kind, Listing, Reply, Request,
-    Result,
+    Allowance, Backend, Chunk, Entry, Environment, Error, ErrorKind, Kind, Listing, ReadFile,
+    ReadFiles, Reply, Request, Result,
 };
 use futures_util::future::BoxFuture;
 
@@ -79,16 +79,25 @@ struct Container(Vec<Entry>);
 
 impl Backend for Container {
     fn request(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
-        let chunk = |data: &str, eof| Ok(Reply::ReadFile(Chunk { data: data.into(), eof }));
+        let read = |path: &str| match path.chars().last() {
+            Some('e') => Some(Chunk::default()),
+            Some('z') => Some(Chunk { data: "z".repeat(70).into(), eof: false }),
+            Some('x') => None,
+            _ => Some(Chunk { data: "content".into(), eof: true }),
+        };
+        let refused = || Error::new(ErrorKind::PermissionDenied, "refused");
         Box::pin(std::future::ready(match request {
             Request::Stat(stat) => Ok(Reply::Stat(Some(entry(stat.path, Kind::Dir, 0, None)))),
             Request::Walk(_) => {
                 Ok(Reply::Walk(Listing { entries: self.0.clone(), truncated: false }))
             }
-            Request::ReadFile(read) if read.path.ends_with('e') => chunk("", false),
-            Request::ReadFile(read) if read.path.ends_with('z') => chunk(&"z".repeat(70), false),
-            Request::ReadFile(read) if !read.path.ends_with('x') => chunk("content", true),
-            _ => Err(Error::new(ErrorKind::PermissionDenied, "refused")),
+            Request::ReadFiles(ReadFiles { paths, .. }) => {
+                Ok(Reply::ReadFiles(paths.iter().map_while(|path| read(path)).collect()))
+            }
+            Request::ReadFile(ReadFile { path, .. }) => {
+                read(&path).map(Reply::ReadFile).ok_or_else(refused)
+            }
+            _ => Err(refused()),
         }))
     }
 }

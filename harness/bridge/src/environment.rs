@@ -136,6 +136,7 @@ operations! {
     "detach": Detach -> (),
     "stat": Stat -> Option<Entry>,
     "read_file": ReadFile -> Chunk,
+    "read_files": ReadFiles -> Vec<Chunk>,
     "write_file": WriteFile -> (),
     "make_dir": MakeDir -> (),
     "symlink": Symlink -> (),

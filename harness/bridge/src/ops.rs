@@ -14,8 +14,10 @@ use crate::Data;
 pub const MAX_OUTPUT_BYTES: usize = 10 << 20;
 /// The longest command. Linux gives a new process 2 MiB for its arguments and variables.
 pub const MAX_COMMAND_BYTES: usize = 3 << 19;
-/// The most that one [`ReadFile`] returns.
+/// The most that one [`ReadFile`] or [`ReadFiles`] returns.
 pub const MAX_READ_BYTES: usize = 4 << 20;
+/// The most files that one [`ReadFiles`] reads.
+pub const MAX_READ_FILES: usize = 1000;
 /// The most entries that one [`Walk`] returns.
 pub const MAX_WALK_ENTRIES: usize = 50_000;
 
@@ -204,6 +206,19 @@ pub struct ReadFile {
     #[serde(default)]
     pub offset: u64,
     /// How many bytes, up to [`MAX_READ_BYTES`].
+    pub length: Option<usize>,
+    /// The user to act as.
+    pub user: Option<String>,
+}
+
+/// Reads the start of several regular files, in order. The answer ends early at a file that cannot
+/// be read, or that would take it past [`MAX_READ_FILES`] or [`MAX_READ_BYTES`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReadFiles {
+    /// The files.
+    pub paths: Vec<String>,
+    /// How many bytes of each, up to [`MAX_READ_BYTES`].
     pub length: Option<usize>,
     /// The user to act as.
     pub user: Option<String>,

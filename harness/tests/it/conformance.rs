@@ -263,6 +263,12 @@ async fn files(environment: &Environment, flavor: Flavor) {
         let chunk = environment.call(read).await.unwrap();
         assert_eq!((&*chunk.data.text(), chunk.eof), (data, eof));
     }
+    let paths = ["new folder/a b", &entry.path, "missing", &entry.path].map(Into::into).into();
+    let starts = environment.call(ReadFiles { paths, length: Some(3), user: None }).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(starts.iter().map(|it| (&*it.data, it.eof))),
+        [(&b"012"[..], false); 2]
+    );
     let outside = environment.call(write("/bin/planted")).await.map_err(|error| error.kind);
     assert_eq!(
         outside,

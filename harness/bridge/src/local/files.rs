@@ -67,6 +67,18 @@ pub(super) fn read(workdir: &Path, read: ReadFile) -> Result<Chunk> {
     })
 }
 
+pub(super) fn read_several(workdir: &Path, files: ReadFiles) -> Result<Vec<Chunk>> {
+    let mut room = MAX_READ_BYTES;
+    let chunks = files.paths.into_iter().take(MAX_READ_FILES).map_while(|path| {
+        let start = ReadFile { path, length: files.length, ..ReadFile::default() };
+        let mut chunk = read(workdir, start).ok()?;
+        room = room.checked_sub(chunk.data.len())?;
+        chunk.data.0.shrink_to_fit();
+        Some(chunk)
+    });
+    Ok(chunks.collect())
+}
+
 pub(super) fn write(workdir: &Path, write: WriteFile) -> Result<()> {
     with_path(workdir, &write.path, |path| {
         let mut options = File::options();
@@ -219,4 +231,20 @@ fn is_absent(error: &io::Error) -> bool {
 
 fn now_ns() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_several_files_stops_at_its_limits() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("f"), vec![0; MAX_READ_BYTES / 2]).unwrap();
+        let count = |length| {
+            let files = ReadFiles { paths: vec!["f".into(); 2000], length, user: None };
+            read_several(folder.path(), files).unwrap().len()
+        };
+        assert_eq!([None, Some(1), Some(0)].map(count), [2, MAX_READ_FILES, MAX_READ_FILES]);
+    }
 }

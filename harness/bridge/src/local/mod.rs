@@ -193,6 +193,7 @@ impl Backend for Local {
                 Request::Detach(detach) => Reply::Detach(self.detach(detach)?),
                 Request::Stat(p) => Reply::Stat(blocking!(p, files::stat)),
                 Request::ReadFile(p) => Reply::ReadFile(blocking!(p, files::read)),
+                Request::ReadFiles(p) => Reply::ReadFiles(blocking!(p, files::read_several)),
                 Request::WriteFile(p) => Reply::WriteFile(blocking!(p, files::write)),
                 Request::MakeDir(p) => Reply::MakeDir(blocking!(p, files::make_dir)),
                 Request::Symlink(p) => Reply::Symlink(blocking!(p, files::symlink)),

@@ -5,18 +5,16 @@ use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::pin::pin;
 
-use futures_util::future::join_all;
-use tokio::sync::mpsc;
+use futures_util::StreamExt;
 
+use super::read_ahead::{RemoteFile, read_ahead};
 use super::{CHUNK_BYTES, Changes, Renamer, local_error, safe_mode};
 use crate::ops::*;
-use crate::{Environment, Error, ErrorKind, Operation, Result, path_encoding};
+use crate::{Environment, ErrorKind, Operation, Result, path_encoding};
 
-/// A download asks for the start of this many files ahead, so that small files do not each wait for
-/// a round trip.
-const FILES_AHEAD: usize = 64;
-const FIRST_CHUNK_BYTES: usize = 64 << 10;
+const NOT_REGULAR: &str = "it is not a regular file";
 
 /// Chooses what a download includes, by relative path.
 type Filter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
@@ -95,41 +93,19 @@ impl Environment {
                 download.found.entries.push(Entry { path: String::new(), ..root });
                 download.folder(remote, local, wanted).await?
             }
-            Some(Some(root)) => {
+            Some(Some(root)) if root.kind == Kind::File => {
                 let result = local.parent().map_or(Ok(()), fs::create_dir_all);
                 download.check_created(remote, local, result)?;
                 let entry = Entry { path: String::new(), ..root };
-                download
-                    .files(vec![RemoteFile { path: remote.into(), local: local.into(), entry }])
-                    .await?;
+                let (path, local) = (remote.into(), local.into());
+                download.file(RemoteFile { path, local, entry, start: None }).await?;
             }
+            Some(Some(_)) => download.skip(remote, NOT_REGULAR),
             Some(None) => download.skip(remote, "it does not exist"),
             None => {}
         }
         Ok(download.found)
     }
-}
-
-/// A file to download.
-struct RemoteFile {
-    path: String,
-    local: PathBuf,
-    entry: Entry,
-}
-
-/// Reads the start of a file. Anything but a regular file is not read.
-async fn with_first_chunk(
-    environment: &Environment,
-    file: RemoteFile,
-    user: Option<String>,
-) -> (RemoteFile, Result<Chunk>) {
-    let read =
-        ReadFile { path: file.path.clone(), offset: 0, length: Some(FIRST_CHUNK_BYTES), user };
-    let first = match file.entry.kind {
-        Kind::File => environment.call(read).await,
-        _ => Ok(Chunk::default()),
-    };
-    (file, first)
 }
 
 struct Download<'a> {
@@ -233,60 +209,26 @@ impl Download<'_> {
                         self.found.entries.push(entry);
                     }
                 }
-                _ => files.push(RemoteFile { path, local, entry }),
+                (Kind::File, _) => files.push(RemoteFile { path, local, entry, start: None }),
+                _ => self.skip(&path, NOT_REGULAR),
             }
         }
-        self.files(files).await?;
+        let mut files = pin!(read_ahead(self.environment.clone(), files, self.user.clone()));
+        while let Some(file) = files.next().await {
+            self.file(file).await?;
+        }
         if listing.truncated {
             self.skip(remote, "it holds too many entries; the rest are left out");
         }
         Ok(())
     }
 
-    async fn files(&mut self, files: Vec<RemoteFile>) -> Result<()> {
-        let (environment, user) = (self.environment, self.user.clone());
-        // The reads ahead go on while a file is copied, or they could keep its own reads waiting.
-        let (sender, mut begun) = mpsc::channel(FILES_AHEAD);
-        let read_ahead = async move {
-            let mut files = files.into_iter().peekable();
-            while files.peek().is_some() {
-                let mut batch = Vec::new();
-                for file in files.by_ref().take(FILES_AHEAD) {
-                    batch.push(with_first_chunk(environment, file, user.clone()));
-                }
-                for file in join_all(batch).await {
-                    // This fails only once the copying has failed, which ends this too.
-                    _ = sender.send(file).await;
-                }
-            }
-            Ok(())
-        };
-        let copy = async {
-            while let Some((RemoteFile { path, local, entry }, first)) = begun.recv().await {
-                self.file(&path, &local, &entry, first).await?;
-            }
-            Ok::<_, Error>(())
-        };
-        tokio::try_join!(read_ahead, copy)?;
-        Ok(())
-    }
-
-    /// Copies a file, whose `first` chunk has been read.
-    async fn file(
-        &mut self,
-        path: &str,
-        local: &Path,
-        entry: &Entry,
-        first: Result<Chunk>,
-    ) -> Result<()> {
-        if entry.kind != Kind::File {
-            self.skip(path, "it is not a regular file");
-            return Ok(());
-        }
+    async fn file(&mut self, file: RemoteFile) -> Result<()> {
+        let RemoteFile { ref path, ref local, entry, mut start } = file;
         let mut options = File::options();
         let made = options.write(true).create_new(true).mode(safe_mode(entry.mode)).open(local);
         let Some(mut file) = self.check_created(path, local, made)? else { return Ok(()) };
-        self.found.entries.push(entry.clone());
+        self.found.entries.push(entry);
         let mut rewrite = (self.changes.content)(local);
         let mut write = |chunk: &[u8], is_last| match &mut rewrite {
             Some(rewrite) => file.write_all(&rewrite(chunk, is_last)),
@@ -294,8 +236,12 @@ impl Download<'_> {
         };
         let user = self.user.clone();
         let mut read = ReadFile { path: path.into(), offset: 0, length: Some(CHUNK_BYTES), user };
-        let mut answer = first;
-        while let Some(Chunk { data, eof }) = self.skip_if_refused(path, answer)? {
+        loop {
+            let chunk = match start.take() {
+                None => self.call_or_skip(path, read.clone()).await?,
+                start => start,
+            };
+            let Some(Chunk { data, eof }) = chunk else { break };
             let kept = (data.len() as u64).min(self.allowance.bytes);
             write(&data[..kept as usize], false).map_err(local_error(local))?;
             self.allowance.bytes -= kept;
@@ -307,7 +253,6 @@ impl Download<'_> {
             if eof || data.is_empty() {
                 break;
             }
-            answer = self.environment.call(read.clone()).await;
         }
         write(&[], true).map_err(local_error(local))
     }
@@ -351,7 +296,7 @@ mod tests {
     use futures_util::future::BoxFuture;
 
     use super::*;
-    use crate::{Backend, Reply, Request};
+    use crate::{Backend, Defaults, Error, Local, Reply, Request};
 
     /// A fake folder with one file: its name, and the result of reading it.
     struct OneFileFolder(&'static str, Result<Chunk>);
@@ -378,6 +323,7 @@ mod tests {
                 Request::Walk(_) => {
                     Ok(Reply::Walk(Listing { entries: vec![entry(Kind::File)], truncated: false }))
                 }
+                Request::ReadFiles(_) => self.1.clone().map(|it| Reply::ReadFiles(vec![it])),
                 _ => self.1.clone().map(Reply::ReadFile),
             }))
         }
@@ -405,6 +351,30 @@ mod tests {
         let refusal = Err(Error::new(ErrorKind::Io, "x".repeat(1 << 20)));
         let skipped = download(OneFileFolder("a", refusal), local.path()).await;
         assert_eq!(skipped, [Skipped { path: "/app/a".into(), reason: "x".repeat(500) }]);
+    }
+
+    #[tokio::test]
+    async fn files_of_every_size_arrive_whole_around_one_that_has_vanished() {
+        let (remote, local) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let sizes = [0, 1, 2000, (64 << 10) - 1, 64 << 10, (64 << 10) + 1, 600 << 10];
+        let size = |number: usize| if number < 70 { sizes[number % sizes.len()] } else { number };
+        let content = |number| Vec::from_iter((number..).take(size(number)).map(|it| it as u8));
+        for number in 0..500 {
+            fs::write(remote.path().join(format!("{number:03}")), content(number)).unwrap();
+        }
+        let vanishing = remote.path().join("200");
+        let wanted = |path: &str| path != "200" || fs::remove_file(&vanishing).is_ok();
+        let environment = Environment::new(Local::new(Defaults::default()).unwrap());
+        let mut allowance = Allowance { bytes: u64::MAX, entries: 500 };
+        let folder = remote.path().to_str().unwrap();
+        let skipped = environment.download(folder, local.path(), None, &mut allowance, &wanted);
+
+        let [skipped] = &skipped.await.unwrap()[..] else { panic!("one file has vanished") };
+        assert!(skipped.reason.contains("200: No such file"), "{skipped:?}");
+        for number in (0..500).filter(|number| *number != 200) {
+            let copy = fs::read(local.path().join(format!("{number:03}"))).unwrap();
+            assert!(copy == content(number), "file {number} differs");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Copies files and folders between this machine and an environment, in chunks.
 
 mod download;
+mod read_ahead;
 mod upload;
 
 use std::io;
