@@ -39,16 +39,23 @@ impl Sampler {
             return;
         };
         let at = Instant::now();
+        self.add(Sample { at, cpu_seconds, machine, wanted_cpus: wanted_cpus(reserved_cpus) });
+    }
+
+    fn add(&mut self, sample: Sample) {
+        let Sample { at, cpu_seconds, machine, .. } = sample;
         if let Some(earlier) = self.latest.as_ref().filter(|it| at - it.at < MAX_INTERVAL) {
-            self.total.wanted_seconds += earlier.wanted_cpus * (at - earlier.at).as_secs_f64();
+            // Starved work is runnable at both ends of an interval. A program that only starts up
+            // or wakes briefly is runnable at one.
+            let wanted_cpus = earlier.wanted_cpus.min(sample.wanted_cpus);
+            self.total.wanted_seconds += wanted_cpus * (at - earlier.at).as_secs_f64();
             self.total.given_seconds += cpu_seconds - earlier.cpu_seconds;
-            if earlier.wanted_cpus > 0.0 {
+            if wanted_cpus > 0.0 {
                 self.total.machine_idle_ticks += machine.0.saturating_sub(earlier.machine.0);
                 self.total.machine_ticks += machine.1.saturating_sub(earlier.machine.1);
             }
         }
-        self.latest =
-            Some(Sample { at, cpu_seconds, machine, wanted_cpus: wanted_cpus(reserved_cpus) });
+        self.latest = Some(sample);
     }
 }
 
@@ -83,4 +90,25 @@ fn numbered(folder: PathBuf) -> impl Iterator<Item = (Pid, PathBuf)> {
     fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
         Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, entry.path()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds wanted by work that has these many runnable threads, at one second after another.
+    fn wanted_seconds(runnable: &[f64]) -> f64 {
+        let (mut sampler, start) = (Sampler::default(), Instant::now());
+        for (second, &wanted_cpus) in (0..).zip(runnable) {
+            let at = start + Duration::from_secs(second);
+            sampler.add(Sample { at, cpu_seconds: 0.0, machine: (0, 0), wanted_cpus });
+        }
+        sampler.total.wanted_seconds
+    }
+
+    #[test]
+    fn a_brief_wake_does_not_count_as_a_wait_for_a_cpu() {
+        assert_eq!(wanted_seconds(&[1.0, 0.0, 0.0, 1.0, 0.0]), 0.0);
+        assert_eq!(wanted_seconds(&[0.0, 2.0, 2.0, 1.0, 1.0]), 4.0);
+    }
 }
