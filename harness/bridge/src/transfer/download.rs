@@ -234,8 +234,10 @@ impl Download<'_> {
             Some(rewrite) => file.write_all(&rewrite(chunk, is_last)),
             None => file.write_all(chunk),
         };
+        // One byte past the allowance shows that a file is too large.
+        let length = self.allowance.bytes.saturating_add(1).min(CHUNK_BYTES as u64) as usize;
         let user = self.user.clone();
-        let mut read = ReadFile { path: path.into(), offset: 0, length: Some(CHUNK_BYTES), user };
+        let mut read = ReadFile { path: path.into(), offset: 0, length: Some(length), user };
         loop {
             let chunk = match start.take() {
                 None => self.call_or_skip(path, read.clone()).await?,

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use futures_util::{Stream, StreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Chunk, Entry, Environment, ReadFiles};
 
@@ -36,7 +37,8 @@ pub(super) fn read_ahead(
         let read = ReadFiles { paths, length: Some(START_BYTES), user: user.clone() };
         let environment = environment.clone();
         // In a task of its own, the call goes on while the stream is not polled.
-        let starts = tokio::spawn(async move { environment.call(read).await });
+        let starts =
+            AbortOnDropHandle::new(tokio::spawn(async move { environment.call(read).await }));
         async move {
             let starts = starts.await.into_iter().flatten().flatten();
             for (file, start) in batch.iter_mut().zip(starts) {

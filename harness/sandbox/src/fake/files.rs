@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use drydock_bridge::{
-    Backend, Defaults, Error, ErrorKind, Local, MakeDir, ReadFile, Remove, Reply, Request, Result,
-    Stat, Walk, WriteFile,
+    Backend, Defaults, Error, ErrorKind, Local, MakeDir, ReadFile, ReadFiles, Remove, Reply,
+    Request, Result, Stat, Walk, WriteFile,
 };
 use drydock_guest::Configure;
 use futures_util::future::BoxFuture;
@@ -48,16 +48,24 @@ impl Files {
 impl Backend for Files {
     fn request(&self, mut request: Request) -> BoxFuture<'_, Result<Reply>> {
         Box::pin(async move {
-            let (Request::Stat(Stat { path, user, .. })
-            | Request::ReadFile(ReadFile { path, user, .. })
-            | Request::WriteFile(WriteFile { path, user, .. })
-            | Request::MakeDir(MakeDir { path, user, .. })
-            | Request::Remove(Remove { path, user, .. })
-            | Request::Walk(Walk { path, user, .. })) = &mut request
-            else {
-                return Err(Error::new(ErrorKind::Invalid, "the fake engine lacks this operation"));
+            let (paths, user) = match &mut request {
+                Request::Stat(Stat { path, user, .. })
+                | Request::ReadFile(ReadFile { path, user, .. })
+                | Request::WriteFile(WriteFile { path, user, .. })
+                | Request::MakeDir(MakeDir { path, user, .. })
+                | Request::Remove(Remove { path, user, .. })
+                | Request::Walk(Walk { path, user, .. }) => (std::slice::from_mut(path), user),
+                Request::ReadFiles(ReadFiles { paths, user, .. }) => (&mut paths[..], user),
+                _ => {
+                    return Err(Error::new(
+                        ErrorKind::Invalid,
+                        "the fake engine lacks this operation",
+                    ));
+                }
             };
-            *path = self.host_path(path)?;
+            for path in paths {
+                *path = self.host_path(path)?;
+            }
             *user = None;
             self.local.request(request).await
         })
