@@ -70,6 +70,16 @@ fn strategy_and_thresholds_decide_a_multi_step_reward() {
 
 #[test]
 #[ignore = "needs a container engine"]
+fn a_container_lost_in_a_later_step_s_turn_is_no_normal_finish() {
+    let project = Project::new();
+    three_steps(&project, "[environment]\nstorage_mb = 5", "");
+    let fills_disk = "await environment.exec('fallocate -l 50M big; sleep 300')";
+    project.agent("a", &format!("if instruction == 'two': {fills_disk}"));
+    project.run("-a a").exits(0).ends(&["sandbox_lost crashed null"]);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
 fn health_checks_users_variables_and_hooks() {
     let project = Project::new();
     let toml = r#"

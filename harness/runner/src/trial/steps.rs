@@ -182,6 +182,8 @@ impl Steps<'_> {
         folder: &Path,
     ) -> Result<(), Failure> {
         let Self { trial, agent, sandbox, trial_folder, recorder, index } = self;
+        // If this turn is cut short, an earlier step's finish does not say how the agent stopped.
+        recorder.record.agent_stop.take_if(|stop| *stop == AgentStop::Finished);
         let began = Timestamp::now();
         let stopwatch = Stopwatch::start();
         let before = sandbox.latest_reading().await.unwrap_or_default();

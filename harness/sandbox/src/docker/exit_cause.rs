@@ -55,7 +55,8 @@ async fn explain_exit(daemon: &Daemon, name: &str, state: &State) -> Result<Exit
         bail!(REMOVED);
     } else if events.iter().any(|event| event == "kill") {
         bail!("the container was killed from outside");
-    } else if state.oom_killed == Some(true) {
+    } else if state.oom_killed == Some(true) || events.iter().any(|event| event == "oom") {
+        // The engine may learn of a kill for memory only after it has recorded the exit.
         return Ok(ExitCause::OutOfMemory);
     } else if state.exit_code == Some(KILLED) && events.is_empty() && keeps_events {
         bail!(RESTARTED);
