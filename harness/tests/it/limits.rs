@@ -107,13 +107,14 @@ fn a_task_that_asks_for_more_than_the_machine_has_is_warned_of_and_recorded_trul
 #[ignore = "needs a container engine"]
 fn the_limits_on_storage_time_and_the_agent_s_own_container_are_named() {
     let project = Project::new();
-    project.task("t", "[agent]\ntimeout_sec = 20");
-    project.write("tasks/t/solution/solve.sh", "head -c 50M /dev/zero > big; touch done");
+    project.task("t", "");
+    project.write("tasks/t/solution/solve.sh", "head -c 50M /dev/zero > big; sleep 300");
     let run = project.run("-a oracle --override-storage-mb 10");
-    run.ends(&["sandbox_lost finished null"])
+    run.ends(&["sandbox_lost crashed null"])
         .says("storage limit of 10 MB")
         .says("--override-storage-mb");
 
+    project.task("t", "[agent]\ntimeout_sec = 20");
     project.agent("hungry", "b = b'x' * (300 << 20)");
     let run = project.run("-a hungry --agent-memory-mb 64");
     run.ends(&["graded out_of_memory 0.0"]).says("limit of 64 MB; raise it with --agent-memory-mb");

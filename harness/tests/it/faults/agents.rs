@@ -51,6 +51,7 @@ fn filling_the_disk_as_the_last_act_is_not_missed() {
     }
 }
 
+/// The agent takes more than the test above can free at the same moment.
 #[test]
 #[ignore = "needs a container engine"]
 fn filling_its_own_container_is_a_crash_and_the_work_is_graded() {
@@ -59,7 +60,7 @@ fn filling_its_own_container_is_a_crash_and_the_work_is_graded() {
         "a",
         r#"
         await environment.exec("touch done")
-        os.posix_fallocate(os.open("/tmp/big", os.O_CREAT | os.O_WRONLY), 0, 2100 << 20)
+        os.posix_fallocate(os.open("/tmp/big", os.O_CREAT | os.O_WRONLY), 0, 3000 << 20)
         time.sleep(300)
         "#,
     );
