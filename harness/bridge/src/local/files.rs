@@ -73,6 +73,7 @@ pub(super) fn read_several(workdir: &Path, files: ReadFiles) -> Result<Vec<Chunk
         let start = ReadFile { path, length: files.length, ..ReadFile::default() };
         let mut chunk = read(workdir, start).ok()?;
         room = room.checked_sub(chunk.data.len())?;
+        // Otherwise each small file would keep its `FIRST_READ_BYTES` of memory.
         chunk.data.0.shrink_to_fit();
         Some(chunk)
     });

@@ -166,7 +166,7 @@ impl Local {
         let work = tokio::task::spawn_blocking(move || {
             let _in_flight = in_flight;
             match user {
-                Some(name) => User::find_ids(&name)?.impersonate(|| operation(&workdir, params))?,
+                Some(name) => User::find(&name)?.impersonate(|| operation(&workdir, params))?,
                 None => operation(&workdir, params),
             }
         });

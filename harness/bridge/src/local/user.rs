@@ -29,15 +29,6 @@ impl User {
         Self::find_in(spec, &passwd, &GROUP.read(Path::new("/etc/group"), now))
     }
 
-    /// Like [`Self::find`], for work that needs no home folder. `uid:gid` then needs no lookup.
-    pub(super) fn find_ids(spec: &str) -> Result<Self> {
-        let is_number = |text: &str| text.parse::<u32>().is_ok();
-        match spec.split_once(':') {
-            Some((uid, gid)) if is_number(uid) && is_number(gid) => Self::find_in(spec, "", ""),
-            _ => Self::find(spec),
-        }
-    }
-
     fn find_in(spec: &str, passwd: &str, group: &str) -> Result<Self> {
         let unknown = |what, name| {
             Error::new(ErrorKind::NotFound, format_args!("there is no {what} named {name:?}"))

@@ -26,8 +26,6 @@ use crate::copy::rewrite;
 
 /// The limit on one step's artifacts from the task's container, and again on those of its services.
 const ALLOWANCE: Allowance = Allowance { bytes: 1 << 30, entries: 50_000 };
-/// Root, by the numbers that spare the guest a lookup for each file.
-const ROOT_IDS: &str = "0:0";
 /// The service that is the task's container.
 const MAIN: &str = "main";
 /// Beside the folder `artifacts`: its [`Originals`], sealed.
@@ -136,7 +134,7 @@ impl<'a> Collector<'a> {
         let download = sandbox.environment.download_changed(
             source,
             &local,
-            Some(ROOT_IDS),
+            Some(ROOT),
             allowance,
             &wanted,
             changes,
