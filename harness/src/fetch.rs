@@ -51,7 +51,11 @@ pub async fn run(Args { tasks, refresh, trial, flags }: Args) -> Result<Exit> {
                 settings == Settings::default(),
                 "a challenge's networks, timeouts and reward key are set in its file"
             );
-            Request::Batch(Batch { challenge: file.clone(), destination: run.destination })
+            Request::Batch(Batch {
+                challenge: file.clone(),
+                destination: run.destination,
+                phase: None,
+            })
         }
         _ => Request::Run(Run { tasks, settings, ..run }),
     };

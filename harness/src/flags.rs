@@ -43,7 +43,7 @@ pub struct JobFlags {
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,
-    /// Allow tasks the variables, privileges and mounts of this machine that they ask for
+    /// Allow tasks the variables, privileges and mounts that they ask for, and a batch to pay for trials again
     #[arg(short, long)]
     pub yes: bool,
     #[command(flatten)]
@@ -81,7 +81,7 @@ pub struct DestinationFlags {
     /// Where job folders go
     #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
     pub jobs_dir: PathBuf,
-    /// The job folder's name [default: the time]
+    /// The job folder's name [default: the time; a batch goes on with its last such job]
     #[arg(long, value_name = "NAME", value_parser = folder_name)]
     pub job_name: Option<String>,
 }

@@ -17,8 +17,8 @@ use crate::output::{Exit, print, say};
 use crate::progress::{unfinished, with_progress};
 
 pub const BATCH_EXAMPLES: &str = "Examples:
-  drydock batch challenge.toml --dry-run              check the submissions and show the plan
-  drydock batch challenge.toml --job-name final       again with the same name scores only what is new";
+  drydock batch challenge.toml --dry-run              check the submissions and the key, and forecast the cost
+  drydock batch challenge.toml                        again after any change does only what is needed";
 
 const NO_SCORE: &str = "--min-score is for one agent; a challenge has no score of its own";
 
@@ -29,6 +29,9 @@ pub struct BatchArgs {
     challenge: PathBuf,
     #[command(flatten)]
     destination: DestinationFlags,
+    /// Stop after this phase [default: the last that has opened]
+    #[arg(long, value_name = "NAME")]
+    phase: Option<String>,
     /// Get the images ready, and run nothing
     #[arg(long, conflicts_with = "dry_run")]
     build_only: bool,
@@ -63,7 +66,11 @@ pub struct RegradeArgs {
 
 pub async fn batch(args: BatchArgs) -> Result<Exit> {
     ensure!(args.flags.min_score.is_none(), NO_SCORE);
-    let batch = Batch { challenge: args.challenge, destination: args.destination.into() };
+    let batch = Batch {
+        challenge: args.challenge,
+        destination: args.destination.into(),
+        phase: args.phase,
+    };
     execute(Request::Batch(batch), &args.flags, args.build_only).await
 }
 
@@ -85,6 +92,13 @@ pub async fn regrade(RegradeArgs { job, jobs_dir, job_name, flags }: RegradeArgs
 /// Carries out `request` as the flags say, and prints what came of it.
 pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Result<Exit> {
     let harness = flags.harness();
+    if let (true, Request::Batch(batch)) = (flags.dry_run, &request) {
+        let phases =
+            with_progress(flags, |options| harness.preview_batch(batch.clone(), options)).await?;
+        print(dry_run::describe_batch(&phases, flags.json));
+        let is_checked = phases.iter().all(|phase| phase.results.plan.unchecked() == 0);
+        return Ok(if is_checked { Exit::DONE } else { Exit::INCOMPLETE });
+    }
     if flags.dry_run {
         let planned = with_progress(flags, |options| harness.preview(request, options)).await?;
         print(dry_run::describe(&planned, flags.json));
@@ -120,9 +134,12 @@ fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
 }
 
 /// Writes the reports in the job's folder, prints its summary, and chooses the exit code.
-fn show_results(JobOutcome { results, stop_reason }: JobOutcome, flags: &JobFlags) -> Result<Exit> {
-    let written = JobFolder::open(&results.path)
-        .and_then(|_lock| drydock_report::write_files(&results, false, read_exchanges));
+fn show_results(outcome: JobOutcome, flags: &JobFlags) -> Result<Exit> {
+    let JobOutcome { results, stop_reason, earlier_phases } = outcome;
+    let written = earlier_phases.iter().chain([&results]).try_for_each(|results| {
+        let _lock = JobFolder::open(&results.path)?;
+        drydock_report::write_files(results, false, read_exchanges)
+    });
     print(if flags.json {
         drydock_report::json(&results)?
     } else {

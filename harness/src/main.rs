@@ -8,6 +8,7 @@ mod fetch;
 mod flags;
 mod init;
 mod job;
+mod ledger;
 mod model_flags;
 mod output;
 mod progress;
@@ -54,6 +55,8 @@ enum Command {
     /// Score every submission of a challenge, and rank them
     #[command(after_help = job::BATCH_EXAMPLES)]
     Batch(job::BatchArgs),
+    /// Print a challenge's ledger: who sent what and when, and every ruling and change
+    Ledger(ledger::Args),
     /// Finish a job: run the trials that are missing or met a fault of the infrastructure
     Resume(job::ResumeArgs),
     /// Grade a job's saved work again with the current tests, as a new job
@@ -110,6 +113,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Init(args) => init::run(&args),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Batch(args) => block_on(job::batch(args)),
+        Command::Ledger(args) => ledger::run(&args),
         Command::Resume(args) => block_on(job::resume(args)),
         Command::Regrade(args) => block_on(job::regrade(args)),
         Command::Fetch(args) => block_on(fetch::run(*args)),

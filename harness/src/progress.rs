@@ -154,7 +154,7 @@ impl Progress {
             }
             None => status.to_string(),
         };
-        let time = drydock_report::duration(record.time.seconds());
+        let time = text::duration(record.time.seconds());
         self.line(&format!("[{done}{total}] {agent} on {task} #{attempt}: {outcome} in {time}"));
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use drydock_core::{JobFolder, JobResults};
-use drydock_report::{Comparison, ReportFormat, Side};
+use drydock_report::{Audience, Comparison, ReportFormat, Side};
 use drydock_runner::read_exchanges;
 
 use crate::flags::variant;
@@ -13,7 +13,8 @@ use crate::output::{Exit, say};
 
 pub const REPORT_EXAMPLES: &str = "Examples:
   drydock report results/final --format junit > junit.xml
-  drydock report results/final --format html --public > leaderboard.html";
+  drydock report results/final --format html --public > leaderboard.html
+  drydock report results/final --format html --participant ada > ada.html";
 
 pub const COMPARE_EXAMPLES: &str = "Examples:
   drydock compare results/new-prompt results/old-prompt
@@ -26,9 +27,12 @@ pub struct Report {
     /// What to print
     #[arg(short, long, value_parser = variant(<ReportFormat as strum::VariantArray>::VARIANTS), default_value = "table")]
     format: ReportFormat,
-    /// Leave out all that could reveal tests or code: logs, commands, messages and paths
+    /// Leave out all that could reveal tests or code: logs, messages, paths and an entry's usage
     #[arg(long)]
     public: bool,
+    /// One team's feedback: its own results and logs, and nothing of tests, rivals or hidden tasks
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["public", "refresh"])]
+    participant: Option<String>,
     /// Also write report.html and the CSV and JSON files in the job's folder again
     #[arg(long, conflicts_with = "public")]
     refresh: bool,
@@ -63,7 +67,12 @@ pub fn report(args: &Report) -> Result<Exit> {
     if args.refresh {
         drydock_report::write_files(&results, args.refresh, read_exchanges)?;
     }
-    print_report(&drydock_report::render(results, args.format, args.public, read_exchanges)?)
+    let audience = match &args.participant {
+        Some(name) => Audience::Participant(name.clone()),
+        None if args.public => Audience::Public,
+        None => Audience::Owner,
+    };
+    print_report(&drydock_report::render(results, args.format, &audience, read_exchanges)?)
 }
 
 pub fn compare(args: &Compare) -> Result<Exit> {

@@ -67,6 +67,8 @@ pub enum Cause {
     ProviderRefused,
     /// The job has reached its cost limit.
     JobBudget,
+    /// In a challenge, the trial's participant has spent its budget.
+    ParticipantBudget,
     /// The job was stopped.
     Interrupted,
     /// Anything else.
@@ -126,6 +128,7 @@ impl Cause {
             Self::ProviderOverloaded => (Infrastructure, InfraError,  Remedy::RetryWithRoom),
             Self::ProviderRefused => (Infrastructure, InfraError,  Remedy::StopJob),
             Self::JobBudget       => (Infrastructure, Cancelled,   Remedy::StopJob),
+            Self::ParticipantBudget => (Infrastructure, Cancelled, Remedy::None),
             Self::Interrupted     => (Infrastructure, Cancelled,   Remedy::None),
             Self::Unclassified    => (Infrastructure, InfraError,  Remedy::Retry),
         };

@@ -41,25 +41,31 @@ pub fn of_tree(root: &Path) -> Result<String> {
 /// Hashes a task's own files. Other things in its folder, such as results and caches, do not affect
 /// the hash. A part behind a link, as in `tests -> ../shared`, counts as a copy of it would.
 pub fn of_task(root: &Path) -> Result<String> {
+    of_task_parts(root, &TASK_PARTS)
+}
+
+/// Like [`of_task`], for some of the [`TASK_PARTS`].
+pub fn of_task_parts(root: &Path, parts: &[&str]) -> Result<String> {
     let root = fs_err::canonicalize(root)?;
     let mut tree = Sha256::new();
-    add_task_folder(&mut tree, &root, Path::new(""))?;
+    add_task_folder(&mut tree, &root, Path::new(""), parts)?;
     Ok(format!("{:x}", tree.finalize()))
 }
 
 /// Adds the content of `folder`, which is relative to `task`.
-fn add_task_folder(tree: &mut Sha256, task: &Path, folder: &Path) -> Result<()> {
+fn add_task_folder(tree: &mut Sha256, task: &Path, folder: &Path, parts: &[&str]) -> Result<()> {
     let is_top = folder.as_os_str().is_empty();
     let included = walk(&task.join(folder)).filter_entry(|entry| {
         let is_among = |names: &[&str]| names.iter().any(|name| entry.file_name() == *name);
-        if is_top && entry.depth() == 1 { is_among(&TASK_PARTS) } else { !is_among(&TASK_CLUTTER) }
+        if is_top && entry.depth() == 1 { is_among(parts) } else { !is_among(&TASK_CLUTTER) }
     });
     for entry in included {
         let entry = entry?;
         let name = entry.path().strip_prefix(task)?;
-        let target = if entry.path_is_symlink() { followed_target(task, name) } else { None };
+        let target =
+            if entry.path_is_symlink() { followed_target(task, name, parts) } else { None };
         match target {
-            Some(target) if target.is_dir() => add_task_folder(tree, task, name)?,
+            Some(target) if target.is_dir() => add_task_folder(tree, task, name, parts)?,
             Some(target) => add(tree, name, &target)?,
             None => add(tree, name, entry.path())?,
         }
@@ -71,10 +77,10 @@ fn add_task_folder(tree: &mut Sha256, task: &Path, folder: &Path) -> Result<()> 
 ///
 /// A link is followed where drydock or Compose opens a path on this machine. Other links reach the
 /// container as links. Folders are opened at most three levels down, so a loop of links ends.
-fn followed_target(task: &Path, name: &Path) -> Option<PathBuf> {
+fn followed_target(task: &Path, name: &Path, parts: &[&str]) -> Option<PathBuf> {
     let link = task.join(name);
     let target = link.canonicalize().ok()?;
-    if TASK_PARTS.iter().any(|part| target.starts_with(task.join(part))) {
+    if parts.iter().any(|part| target.starts_with(task.join(part))) {
         return None;
     }
     let depth = name.iter().count();

@@ -5,7 +5,9 @@
 //! | modules | what they hold |
 //! | --- | --- |
 //! | `results` | a job's folder: its plan, and the record of each trial |
-//! | `score`, [`stats`], `leaderboard` | rewards and scores, their intervals, and the ranking |
+//! | `score`, [`stats`] | rewards and scores, and their intervals |
+//! | `contest` | which of a challenge's trials to run, and the ranking |
+//! | `ledger` | what has happened to a challenge |
 //! | `blame` | whose fault a failure is, and what follows from it |
 //! | [`awake`] | timers that leave out suspensions |
 //! | `usage`, [`transcript`] | what an agent spent, and what it did |
@@ -18,13 +20,15 @@
 pub mod awake;
 mod blame;
 mod container;
+mod contest;
 pub mod digest;
 mod event;
 pub mod host;
-mod leaderboard;
+mod ledger;
 mod log;
 mod model;
 mod network;
+mod parallel;
 mod placement;
 mod results;
 mod rules;
@@ -37,11 +41,13 @@ mod usage;
 
 pub use self::blame::*;
 pub use self::container::*;
+pub use self::contest::*;
 pub use self::event::*;
-pub use self::leaderboard::*;
+pub use self::ledger::*;
 pub use self::log::*;
 pub use self::model::*;
 pub use self::network::*;
+pub use self::parallel::*;
 pub use self::placement::*;
 pub use self::results::*;
 pub use self::rules::*;

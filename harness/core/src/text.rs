@@ -1,6 +1,7 @@
 //! Reads text from users' files, and prepares text for a terminal.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::secret;
 
@@ -135,6 +137,12 @@ pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
     near.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
+/// The form in which names are compared. Letter case does not count, and neither does the way that a
+/// system stores an accent.
+pub fn name_key(name: &str) -> String {
+    name.trim().to_lowercase().nfc().collect()
+}
+
 /// Makes untrusted text safe for a terminal, by escaping control characters and those that change
 /// the text's direction. Newlines stay.
 pub fn printable(text: &str) -> String {
@@ -175,6 +183,30 @@ pub fn abridge(text: &str, limit: usize) -> String {
 
 fn redacted_if_longer(text: &str, limit: usize) -> Cow<'_, str> {
     if text.chars().nth(limit).is_some() { secret::redact(text) } else { text.into() }
+}
+
+/// A time such as "0.8 s", "42 s", "3 min 5 s" or "2 h 10 min".
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.1} s"),
+        whole @ 10..60 => format!("{whole} s"),
+        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// A list such as "a, b, c and 5 more", sorted and without repeats.
+pub fn list_names<'a>(names: impl Iterator<Item = &'a str>, most: usize) -> String {
+    let names = Vec::from_iter(names.collect::<BTreeSet<_>>());
+    match names.split_at_checked(most) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// An amount such as "$0.0125" or "$12.50".
+pub fn dollars(cost: f64) -> String {
+    if cost < 1.0 { format!("${cost:.4}") } else { format!("${cost:.2}") }
 }
 
 /// A number with its noun, such as "1 task" or "2 tasks".

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use drydock_core::{Cause, CostSource, Failure, Ledger, Usage};
+use drydock_core::{Cause, CostSource, Failure, SpendingLog, Usage};
 
 use crate::answer::{Answer, Bill};
 use crate::budget::Budget;
@@ -17,8 +17,8 @@ pub struct Billing {
     has_limit: bool,
     budget: Budget,
     folder: OnceLock<PathBuf>,
-    /// It is opened once a cost is known, since a job with a ledger reports a cost.
-    ledger: Mutex<Option<Ledger>>,
+    /// It is opened once a cost is known, since a job with this log reports a cost.
+    log: Mutex<Option<SpendingLog>>,
     /// The latest call whose usage the provider reported.
     latest: Mutex<Usage>,
     /// Why spending can no longer be counted.
@@ -38,7 +38,7 @@ impl Billing {
             has_limit,
             budget,
             folder: OnceLock::new(),
-            ledger: Mutex::default(),
+            log: Mutex::default(),
             latest: Mutex::default(),
             failure: OnceLock::new(),
         }
@@ -48,7 +48,7 @@ impl Billing {
     pub fn record_in(&self, folder: &Path) -> std::io::Result<()> {
         let folder = self.folder.get_or_init(|| folder.to_owned());
         if self.pricing.expects_costs() {
-            *lock(&self.ledger) = Some(Ledger::open(folder)?);
+            *lock(&self.log) = Some(SpendingLog::open(folder)?);
         }
         Ok(())
     }
@@ -78,13 +78,13 @@ impl Billing {
         let input = self.estimate(&Answer::default().bill(request.body.len()));
         let usd = input.cost_usd.unwrap_or(0.0).max(lock(&self.latest).cost_usd.unwrap_or(0.0));
         if usd > 0.0 {
-            self.write(|ledger| ledger.add_estimate(usd));
+            self.write(|log| log.add_estimate(usd));
         }
         Estimate { billing: self, usd }
     }
 
     /// Fails once any spending could not be known or written, since a limit would then not hold.
-    pub fn check_ledger(&self) -> Result<(), Failure> {
+    pub fn check_log(&self) -> Result<(), Failure> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -93,11 +93,11 @@ impl Billing {
         if self.budget.is_spent() { Err(job_limit_reached(&self.budget)) } else { Ok(()) }
     }
 
-    fn write(&self, write: impl FnOnce(&Ledger) -> std::io::Result<()>) {
+    fn write(&self, write: impl FnOnce(&SpendingLog) -> std::io::Result<()>) {
         let Some(folder) = self.folder.get() else { return };
-        let mut ledger = lock(&self.ledger);
-        let opened = ledger.take().map_or_else(|| Ledger::open(folder), Ok);
-        if let Err(error) = opened.and_then(|opened| write(ledger.insert(opened))) {
+        let mut log = lock(&self.log);
+        let opened = log.take().map_or_else(|| SpendingLog::open(folder), Ok);
+        if let Err(error) = opened.and_then(|opened| write(log.insert(opened))) {
             self.fail(format!("the job's spending cannot be recorded: {error}"));
         }
     }
@@ -138,8 +138,9 @@ impl Estimate<'_> {
         let usd = usage.cost_usd.unwrap_or(0.0).max(if is_estimated { self.usd } else { 0.0 });
         let estimate = std::mem::replace(&mut self.usd, usd);
         if usage.cost_usd.is_some() || estimate > 0.0 {
-            let add = if is_estimated { Ledger::add_estimate } else { Ledger::add_billed };
-            billing.write(|ledger| add(ledger, usd).and_then(|()| ledger.add_estimate(-estimate)));
+            let add =
+                if is_estimated { SpendingLog::add_estimate } else { SpendingLog::add_billed };
+            billing.write(|log| add(log, usd).and_then(|()| log.add_estimate(-estimate)));
         }
         if usage.cost_usd.is_some() && !is_estimated {
             *lock(&billing.latest) = usage;

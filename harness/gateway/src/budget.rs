@@ -50,6 +50,7 @@ impl Account {
 }
 
 impl Budget {
+    /// A budget of which `spent` is gone already.
     pub fn new(limit: Option<f64>, spent: f64) -> Self {
         let limit = limit.unwrap_or(f64::INFINITY);
         Self(watch::Sender::new(Account { limit, spent, ..Account::default() }))
@@ -57,21 +58,26 @@ impl Budget {
 
     /// Under a limit, lets calls through one at a time until one has been billed. A provider may
     /// bill for more than a request shows, and only a real cost can correct the estimates.
-    pub fn first_call_alone(self) -> Self {
+    pub(crate) fn first_call_alone(self) -> Self {
         self.0.send_modify(|account| account.first_call_alone = account.limit.is_finite());
         self
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.0.borrow().is_spent()
     }
 
-    pub fn limit(&self) -> f64 {
+    /// What has been spent so far.
+    pub fn spent(&self) -> f64 {
+        self.0.borrow().spent
+    }
+
+    pub(crate) fn limit(&self) -> f64 {
         self.0.borrow().limit
     }
 
     /// Adds what a call has cost. Do this before its reservation is dropped.
-    pub fn charge(&self, cost: f64) {
+    pub(crate) fn charge(&self, cost: f64) {
         self.0.send_modify(|account| {
             account.spent += cost;
             account.highest_cost = account.highest_cost.max(cost);
@@ -80,7 +86,7 @@ impl Budget {
 
     /// Reserves `estimate`, or the highest cost of a call so far if that is more. Waits until there
     /// is room, and returns `None` if the limit is spent.
-    pub async fn reserve(&self, estimate: f64) -> Option<Reservation> {
+    pub(crate) async fn reserve(&self, estimate: f64) -> Option<Reservation> {
         let mut changes = self.0.subscribe();
         while !self.0.borrow().is_spent() {
             let mut reserved = None;

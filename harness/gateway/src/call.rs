@@ -183,7 +183,7 @@ impl<'a> Call<'a> {
         }
         let mut since_earlier_failure: Option<Stopwatch> = None;
         loop {
-            self.provider.billing.check_ledger()?;
+            self.provider.billing.check_log()?;
             let Err(error) = self.attempt().await else { return Ok(End::Answered) };
             if let Some(end) = self.end_after(&error).await? {
                 return Ok(end);

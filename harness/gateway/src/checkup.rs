@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drydock_core::Usage;
+use drydock_core::{Events, Usage};
 
 use crate::answer::Answer;
 use crate::control::Shape;
@@ -14,6 +14,7 @@ use crate::provider_error::{Kind, ProviderError, Suspect};
 const PROMPT: &str = "This is a test of the connection. Call the tool `note` with the text OK.";
 /// A model on a laptop's CPU, or one at a high effort, may need this long.
 const TIMEOUT: Duration = Duration::from_secs(180);
+const KEY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A call that was answered.
 #[derive(Debug)]
@@ -41,6 +42,28 @@ impl Provider {
             }
         };
         Ok(Checkup { limits: self.model_limits().await, ..checkup })
+    }
+
+    /// Asks for the list of models, which is free. A good key may lack the right to that list, so a
+    /// refusal is confirmed with the smallest call.
+    pub async fn check_key(&self, events: &Events) -> Result<(), String> {
+        let format = self.formats[0];
+        let headers = format.fixed_headers.iter().copied();
+        let asked = self.exchange(format, self.url(format, "/models"), headers, None);
+        let Ok(Ok(response)) = tokio::time::timeout(KEY_TIMEOUT, asked).await else {
+            events.warn(format!(
+                "the key could not be checked, since nothing answers at {}",
+                self.base
+            ));
+            return Ok(());
+        };
+        if matches!(response.status().as_u16(), 400 | 401 | 403)
+            && let Err(error) = self.try_call(Shape::smallest(format)).await
+            && error.suspect == Some(Suspect::Key)
+        {
+            return Err(self.diagnose(format, &error).await);
+        }
+        Ok(())
     }
 
     async fn try_call(&self, shape: Shape) -> Result<Checkup, ProviderError> {

@@ -59,12 +59,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use drydock_core::ModelConfig;
+use drydock_core::{Events, ModelConfig};
 use reqwest::Url;
 
 pub use self::answer::{Answer, Bill, Progress};
 use self::billing::Billing;
-use self::budget::Budget;
+pub use self::budget::Budget;
 pub use self::checkup::Checkup;
 use self::credentials::Credentials;
 pub use self::credentials::ReadVariable;
@@ -107,6 +107,7 @@ pub struct Gateway {
     pricing: Arc<Pricing>,
     provider: Option<Arc<Provider>>,
     budget: Budget,
+    participant_budget: Budget,
 }
 
 impl Gateway {
@@ -131,7 +132,8 @@ impl Gateway {
         let budget = Budget::new(config.job_cost_limit_usd, spent_usd);
         let billing = Billing::new(pricing.clone(), config.has_cost_limit(), budget.clone());
         let provider = Provider::new(&config, base, credentials, billing, retry_timeout)?;
-        Ok(Self { provider: Some(Arc::new(provider)), pricing, budget, config: Arc::new(config) })
+        let provider = Some(Arc::new(provider));
+        Ok(Self { provider, pricing, budget, ..Self::replaying(config) })
     }
 
     /// Writes all spending from now on to the job's `folder`, as it happens.
@@ -145,7 +147,20 @@ impl Gateway {
     /// A gateway that answers only from records. It spends nothing, so the job has no cost limit.
     pub fn replaying(config: ModelConfig) -> Self {
         let pricing = Arc::new(Pricing::of(&config));
-        Self { config: Arc::new(config), pricing, provider: None, budget: Budget::new(None, 0.0) }
+        let [budget, participant_budget] = [(); 2].map(|()| Budget::new(None, 0.0));
+        Self { config: Arc::new(config), pricing, provider: None, budget, participant_budget }
+    }
+
+    /// The same gateway for the trials of one participant, which draw on this budget too.
+    pub fn for_participant(&self, participant_budget: Budget) -> Self {
+        Self { participant_budget, ..self.clone() }
+    }
+
+    /// Fails if the provider refuses the key. A good key is not charged for this. If the provider cannot
+    /// be reached, `events` is told so.
+    pub async fn check_key(&self, events: &Events) -> Result<()> {
+        let provider = self.provider.as_ref().context("a replay has no provider")?;
+        provider.check_key(events).await.map_err(|problem| anyhow!(problem))
     }
 
     /// Makes one real call with a tool. An error says what is wrong.
@@ -169,7 +184,6 @@ impl Gateway {
             (None, Some(provider)) => Source::Provider(provider.clone()),
             (None, None) => bail!("the job being replayed has no record of this trial"),
         };
-        let Self { config, pricing, budget, .. } = self.clone();
-        GatewaySession::new(config, pricing, source, budget, record, agent_time)
+        GatewaySession::new(self.clone(), source, record, agent_time)
     }
 }

@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span, debug, warn};
 use uuid::Uuid;
 
+use crate::Gateway;
 use crate::answer::Bill;
 use crate::billing::job_limit_reached;
 use crate::budget::{Budget, Reservation};
@@ -69,6 +70,7 @@ struct State {
     call_slots: Arc<Semaphore>,
     call_budget: Budget,
     trial_budget: Budget,
+    participant_budget: Budget,
     job_budget: Budget,
     calls: TaskTracker,
     recorder: Arc<tokio::sync::Mutex<Recorder>>,
@@ -86,13 +88,12 @@ struct State {
 
 impl GatewaySession {
     pub(crate) fn new(
-        config: Arc<ModelConfig>,
-        pricing: Arc<Pricing>,
+        gateway: Gateway,
         source: Source,
-        job_budget: Budget,
         record: PathBuf,
         agent_time: Duration,
     ) -> Result<Self> {
+        let Gateway { config, pricing, budget: job_budget, participant_budget, .. } = gateway;
         let (retry_timeout, earlier_traffic) = match &source {
             Source::Provider(provider) => (provider.retry_timeout, provider.health.traffic()),
             Source::Replay(_) => (Duration::ZERO, Traffic::default()),
@@ -107,6 +108,7 @@ impl GatewaySession {
             call_slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
             call_budget: Budget::new(config.call_limit.map(|limit| limit as f64), 0.0),
             trial_budget: Budget::new(config.cost_limit_usd, 0.0).first_call_alone(),
+            participant_budget,
             job_budget,
             calls: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(record).into()),
@@ -313,7 +315,7 @@ impl State {
         self.halted.cancel();
     }
 
-    /// Waits for room under the trial's limits and the job's.
+    /// Waits for room under the limits of the trial, its participant and the job.
     async fn admit(&self, request: &Request) -> Result<Vec<Reservation>, ApiError> {
         if request.is_free() {
             return Ok(Vec::new());
@@ -340,16 +342,24 @@ impl State {
             let limit = format!("cost limit of ${}", self.trial_budget.limit());
             return Err(limit_error(limit, "--cost-limit (`cost_limit_usd`)"));
         };
-        let Some(job) = self.wait_for_job_budget(cost).await else {
-            let failure = job_limit_reached(&self.job_budget);
+        let halt = |failure: Failure| {
             self.halt(failure.clone());
-            return Err(ApiError::Budget(failure.message));
+            ApiError::Budget(failure.message)
         };
-        Ok(vec![call, own, job])
+        let Some(participant) = self.wait_for_shared(&self.participant_budget, cost).await else {
+            let limit = self.participant_budget.limit();
+            let message =
+                format!("its participant has spent its budget of ${limit} (`participant_usd`)");
+            return Err(halt(Cause::ParticipantBudget.because(message)));
+        };
+        let Some(job) = self.wait_for_shared(&self.job_budget, cost).await else {
+            return Err(halt(job_limit_reached(&self.job_budget)));
+        };
+        Ok(vec![call, own, participant, job])
     }
 
-    /// Reserves under the job's limit. Waiting for other trials' calls is off the agent's clock.
-    async fn wait_for_job_budget(&self, cost: f64) -> Option<Reservation> {
+    /// Reserves under a limit that other trials share. Waiting for their calls is off the agent's clock.
+    async fn wait_for_shared(&self, budget: &Budget, cost: f64) -> Option<Reservation> {
         let waited = Stopwatch::start();
         let count_waiting = async {
             loop {
@@ -362,7 +372,7 @@ impl State {
         };
         let reservation = tokio::select! {
             biased;
-            reservation = self.job_budget.reserve(cost) => reservation,
+            reservation = budget.reserve(cost) => reservation,
             never = count_waiting => never,
         };
         self.meter().is_held_by_job_budget = false;
@@ -394,6 +404,7 @@ impl State {
         self.meter().metered.usage += reply.usage;
         self.call_budget.charge(reply.usage.calls as f64);
         self.trial_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));
+        self.participant_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));
         drop(reservations);
         self.record(move |recorder| {
             recorder.append(started_at, duration_ms, &request, reply, errors)

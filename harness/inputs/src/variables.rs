@@ -11,7 +11,7 @@ use crate::withheld::fail_with;
 
 /// Where values come from. `--env-file` is tried first, then drydock's own environment, and then
 /// the `.env` beside the settings file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct VariableSources {
     env_file: Variables,
     dotenv: Variables,

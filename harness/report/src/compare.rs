@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use drydock_core::stats::{Interval, sign_test};
 use drydock_core::text::{closest, count};
-use drydock_core::{IntakeResult, JobResults, Roster, TIE, leaderboard, list_rewards, mean};
+use drydock_core::{
+    IntakeResult, JobResults, Roster, Slot, TIE, leaderboard, list_rewards, mean, score,
+};
 use serde::Serialize;
 
 use crate::json::pretty;
@@ -48,7 +50,18 @@ impl<'a> Side<'a> {
         }
         let tasks = by_task(results.trials_of(entry)).map(|trials| {
             let task = &results.plan.tasks[trials[0].planned.task];
-            (&*task.name, (&*task.hash, results.score_of(trials)))
+            let score = match &results.contest {
+                Some(contest) => {
+                    let attempts = contest
+                        .scoring_series(&results.plan, entry)
+                        .attempts(results.plan.attempts);
+                    let slots =
+                        attempts.map(|attempt| Slot { attempt, ..trials[0].planned.slot() });
+                    score(slots.map(|slot| ("", contest.outcomes.get(slot).points)))
+                }
+                None => results.score_of(trials),
+            };
+            (&*task.name, (&*task.hash, score))
         });
         Ok(Self { name, tasks: tasks.collect() })
     }

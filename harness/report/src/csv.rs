@@ -61,6 +61,11 @@ pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {
         ("seconds", |it| it.summary.seconds.to_string()),
         ("flags", |it| optional(flag_counts(&it.row.flags))),
     ];
+    let last_columns: [Column<LeaderboardRow>; 3] = [
+        ("entries", |it| it.row.entries.to_string()),
+        ("too_close_to_next", |it| optional(it.row.too_close_to_next)),
+        ("estimate", |it| optional(it.row.estimate)),
+    ];
     let summaries = || standings.iter().map(|ranked| &ranked.summary);
     let ks: BTreeSet<_> = summaries().flat_map(|summary| summary.pass_at_k.keys()).collect();
     let categories: BTreeSet<_> =
@@ -69,11 +74,18 @@ pub fn leaderboard(standings: &[LeaderboardRow]) -> Result<String> {
     let mut header = Vec::from(columns.map(|(heading, _)| heading.to_owned()));
     header.extend(ks.iter().flat_map(|k| [format!("pass@{k}"), format!("pass^{k}")]));
     header.extend(categories.iter().map(|name| format!("category:{}", one_line(name))));
+    header.extend(last_columns.map(|(heading, _)| heading.to_owned()));
     let rows = standings.iter().map(|ranked| {
         let summary = &ranked.summary;
         let passes = ks.iter().flat_map(|k| [summary.pass_at_k.get(k), summary.pass_hat_k.get(k)]);
         let figures = passes.chain(categories.iter().map(|name| summary.categories.get(*name)));
-        columns.iter().map(|(_, cell)| cell(ranked)).chain(figures.map(optional)).collect()
+        let cell = |(_, cell): &Column<LeaderboardRow>| cell(ranked);
+        columns
+            .iter()
+            .map(cell)
+            .chain(figures.map(optional))
+            .chain(last_columns.iter().map(cell))
+            .collect()
     });
     write(header, rows)
 }

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use drydock_core::{AgentStop, CostSource, Flag, JobResults, Status, TrialRuling};
+use drydock_core::{
+    AgentStop, CostSource, Flag, JobResults, PhaseInfo, Status, TieBreak, TrialRuling,
+};
 use serde::Serialize;
 
+use crate::html::Detail;
 use crate::outcome::explanation;
 use crate::rewards;
 use crate::screening::{Screened, screened};
@@ -32,7 +35,17 @@ struct Job<'a> {
     leaderboard: Option<Vec<LeaderboardRow>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     screening: Option<Vec<Screened<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    phase: Option<&'a PhaseInfo>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tie_break: Option<TieBreak>,
     trials: Vec<TrialRow<'a>>,
+    /// How many trials `trials` leaves out, in a large challenge or a hidden phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trials_omitted: Option<usize>,
+    /// In a participant's report, each trial's commands, model calls and log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Vec<Detail<'a>>>,
 }
 
 #[derive(Serialize)]
@@ -43,6 +56,9 @@ pub struct TrialRow<'a> {
     pub submission: Option<&'a str>,
     pub task: &'a str,
     pub attempt: u32,
+    /// For one of a team's several entries: `pick` or `score`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<&'static str>,
     pub status: Status,
     pub agent_stop: Option<AgentStop>,
     pub reward: Option<f64>,
@@ -63,7 +79,13 @@ pub struct TrialRow<'a> {
 
 /// The job, its figures and its trials as JSON.
 pub fn json(results: &JobResults) -> Result<String> {
-    let is_challenge = results.plan.challenge.is_some();
+    with_details(results, None)
+}
+
+pub fn with_details(results: &JobResults, details: Option<Vec<Detail>>) -> Result<String> {
+    let roster = results.plan.challenge.as_ref();
+    let is_challenge = roster.is_some();
+    let omitted = || results.count_trials().saturating_sub(results.trials.len());
     pretty(&Job {
         format: 1,
         job: results.path.display().to_string(),
@@ -77,7 +99,11 @@ pub fn json(results: &JobResults) -> Result<String> {
         summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
         leaderboard: is_challenge.then(|| standings(results)),
         screening: is_challenge.then(|| screened(results)),
+        phase: roster.and_then(|roster| roster.phase.as_ref()),
+        tie_break: roster.map(|roster| roster.scoring.tie_break),
         trials: trial_rows(results).collect(),
+        trials_omitted: results.is_abridged.then(omitted),
+        details,
     })
 }
 
@@ -88,11 +114,13 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
         let owner = owners[trial.planned.entry];
         let record = trial.record.as_ref();
         let usage = record.map(|record| record.usage).unwrap_or_default();
+        let purpose = if trial.planned.attempt > results.plan.attempts { "score" } else { "pick" };
         TrialRow {
             participant: owner.map(|owner| &*owner.participant),
             submission: owner.map(|owner| &*owner.submission),
             task: results.task_of(trial),
             attempt: trial.planned.attempt,
+            purpose: owner.filter(|owner| owner.is_contested).map(|_| purpose),
             status: record.map_or(Status::Cancelled, |record| record.status),
             agent_stop: record.and_then(|record| record.agent_stop),
             reward: trial.reward(),
@@ -104,7 +132,9 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
             output_tokens: usage.output_tokens,
             cost_usd: usage.cost_usd,
             cost_source: usage.cost_source,
-            seconds: record.map(|record| record.time.seconds()),
+            seconds: record
+                .filter(|_| !results.visibility.hides_usage)
+                .map(|record| record.time.seconds()),
             reason: record.map_or(Some("it has not ended".to_owned()), |_| explanation(trial)),
             dir: record.map(|_| results.path.join(&trial.planned.name).display().to_string()),
         }

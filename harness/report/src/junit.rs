@@ -15,6 +15,9 @@ pub fn junit(results: &JobResults) -> Result<String> {
     report.set_time(time_of(&results.trials));
     for (entry, agent) in entry_names(results).into_iter().enumerate() {
         let trials = results.trials_of(entry);
+        if trials.is_empty() && results.visibility.is_restricted {
+            continue;
+        }
         let mut suite = TestSuite::new(xml_safe(agent));
         suite.set_time(time_of(trials));
         suite.add_test_cases(trials.iter().map(|trial| test_case(results, agent, trial)));
@@ -41,7 +44,7 @@ fn test_case(results: &JobResults, agent: &str, trial: &StoredTrial) -> TestCase
     status.set_message(outcome.label());
     status.set_description(xml_safe(&explanation(trial).unwrap_or_default()));
     let mut name = xml_safe(results.task_of(trial));
-    if results.plan.attempts > 1 {
+    if results.plan.attempts > 1 || trial.planned.attempt > 1 {
         name += &format!(" (attempt {})", trial.planned.attempt);
     }
     let mut case = TestCase::new(name, status);

@@ -6,14 +6,15 @@
 //!
 //! Names and messages in the results come from agents and participants. Each format escapes them.
 
+mod audience;
 mod compare;
 mod csv;
+mod feedback;
 mod html;
 mod json;
 mod junit;
 mod markdown;
 mod outcome;
-mod public;
 mod rewards;
 mod screening;
 mod sheet;
@@ -25,13 +26,13 @@ use anyhow::Result;
 use drydock_core::transcript::ReadExchanges;
 use drydock_core::{JobResults, StoredTrial, write_whole};
 
+pub use self::audience::Audience;
 pub use self::compare::{Comparison, Side};
 use self::html::Details;
 pub use self::json::{escape_controls, json};
 pub use self::rewards::reward_advice;
 pub use self::screening::{Screened, screened};
 pub use self::table::table;
-pub use self::text::duration;
 
 /// The values of `--format`. The variants' comments are their text in `--help`.
 #[derive(Clone, Copy, strum::Display, strum::EnumMessage, strum::VariantArray)]
@@ -51,25 +52,32 @@ pub enum ReportFormat {
     Html,
 }
 
-/// Renders a job in one format. With `public`, the report holds nothing that would reveal tests or
-/// code.
+/// Renders a job in one format, with no more than `audience` may see.
 pub fn render(
     mut results: JobResults,
     format: ReportFormat,
-    public: bool,
+    audience: &Audience,
     read_calls: ReadExchanges,
 ) -> Result<String> {
-    if public {
-        public::redact(&mut results);
-    }
+    let job = results.path.clone();
+    audience.restrict(&mut results)?;
+    let is_feedback = matches!(audience, Audience::Participant(_));
+    let page = |details| html::page(&results, &job, details, read_calls);
     match format {
+        ReportFormat::Table if is_feedback => {
+            Ok(text::paragraphs([table(&results), feedback::logs(&results, &job, read_calls)]))
+        }
         ReportFormat::Table => Ok(table(&results)),
+        ReportFormat::Json if is_feedback => {
+            let details = html::details_of(&results, &job, read_calls).map(|(_, detail)| detail);
+            json::with_details(&results, Some(details.collect()))
+        }
         ReportFormat::Json => json(&results),
         ReportFormat::Csv => csv::trials(&results),
         ReportFormat::Markdown => Ok(markdown::markdown(&results)),
         ReportFormat::Junit => junit::junit(&results),
-        ReportFormat::Html if public => html::page(&results, Details::Withheld, read_calls),
-        ReportFormat::Html => html::page(&results, Details::Embedded, read_calls),
+        ReportFormat::Html if *audience == Audience::Public => page(Details::Withheld),
+        ReportFormat::Html => page(Details::Embedded),
     }
 }
 
@@ -77,7 +85,13 @@ pub fn render(
 /// date, unless `refresh` is set. Refreshing is useful after an upgrade.
 pub fn write_files(results: &JobResults, refresh: bool, read_calls: ReadExchanges) -> Result<()> {
     let write = |name, content: String| write_whole(&results.path.join(name), content + "\n");
-    write("trials.csv", csv::trials(results)?)?;
+    let trials_file = results.path.join("trials.csv");
+    if !results.is_abridged {
+        write("trials.csv", csv::trials(results)?)?;
+    } else if trials_file.exists() {
+        // A list of only some trials could be taken for all of them.
+        std::fs::remove_file(trials_file)?;
+    }
     if results.plan.challenge.is_some() {
         let standings = summary::standings(results);
         write("leaderboard.csv", csv::leaderboard(&standings)?)?;
@@ -86,5 +100,5 @@ pub fn write_files(results: &JobResults, refresh: bool, read_calls: ReadExchange
     let needs_detail = |trial: &&StoredTrial| refresh || !html::has_detail(&results.path, trial);
     let trials: Vec<_> = results.trials.iter().filter(needs_detail).collect();
     html::write_details(&results.path, &trials, read_calls)?;
-    write(html::PAGE_FILE, html::page(results, Details::Beside, read_calls)?)
+    write(html::PAGE_FILE, html::page(results, &results.path, Details::Beside, read_calls)?)
 }

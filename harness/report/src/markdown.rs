@@ -22,7 +22,8 @@ pub fn markdown(results: &JobResults) -> String {
         headline = headline.replace(&advice, &escape(&advice));
     }
     let tables = [rewards::sheet(results), scores, sheet::causes(results)];
-    paragraphs([heading, headline].into_iter().chain(tables.iter().map(draw)))
+    let notes = sheet::ranking_notes(results, &standings).join(" ");
+    paragraphs([heading, headline].into_iter().chain(tables.iter().map(draw)).chain([notes]))
 }
 
 fn draw(sheet: &Sheet) -> String {

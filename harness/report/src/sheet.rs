@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use drydock_core::text::count;
-use drydock_core::{JobResults, Spending, StoredTrial};
+use drydock_core::{JobResults, Spending, StoredTrial, TieBreak, score_digits};
 
 use crate::outcome::{Outcome, failures};
 use crate::rewards::reward_advice;
 use crate::summary::{LeaderboardRow, Summary, by_task};
 use crate::text::{
-    dollars, duration, entry_names, flag_counts, interval_text, list_names, score_text,
+    dollars, duration, entry_names, flag_counts, interval_text, list_names, owners, score_text,
+    score_to,
 };
 
 /// With more trials than this, a job is shown a task to a line.
@@ -60,14 +61,21 @@ impl Sheet {
 }
 
 pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
+    let digits = score_digits(standings.iter().map(|it| &it.row));
+    let lead = |is_close| if is_close { "too close" } else { "clear" }.to_owned();
     let mut sheet = Sheet::default()
         .number("rank", standings, |it| Some(it.row.rank?.to_string()))
         .text("participant", standings, |it| Some(it.row.participant.clone()))
         .text("submission", standings, |it| {
             (it.row.submission != it.row.participant).then(|| it.row.submission.clone())
         })
-        .number("score", standings, |it| it.row.score.map(score_text))
-        .number("95% interval", standings, |it| it.summary.interval.map(interval_text));
+        .number("score", standings, |it| it.row.score.map(|it| score_to(it, digits)))
+        .number("so far", standings, |it| it.row.estimate.map(score_text))
+        .number("95% interval", standings, |it| it.summary.interval.map(interval_text))
+        .text("lead", standings, |it| it.row.too_close_to_next.map(lead))
+        .number("entries", standings, |it| {
+            (it.row.entries > 0).then(|| it.row.entries.to_string())
+        });
     let summaries: Vec<_> = standings.iter().map(|ranked| &ranked.summary).collect();
     if let k @ 2.. = attempts as usize {
         let at_k = |by_k: &BTreeMap<usize, f64>| by_k.get(&k).copied().map(score_text);
@@ -77,6 +85,24 @@ pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
     let status = |it: &LeaderboardRow| it.row.rank.is_none().then(|| it.row.status.to_string());
     let flags = |it: &LeaderboardRow| flag_counts(&it.row.flags);
     sheet.usage(&summaries).text("flags", standings, flags).text("status", standings, status)
+}
+
+/// The rules of ranking that a reader of these `standings` needs, a sentence each.
+pub fn ranking_notes(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String> {
+    let Some(roster) = &results.plan.challenge else { return Vec::new() };
+    let tie_break = match roster.scoring.tie_break {
+        TieBreak::Shared => "Equal scores share a rank.",
+        TieBreak::Earliest => "Of equal scores, the entry that arrived first is ahead.",
+        TieBreak::Cheapest => "Of equal scores, the entry that cost less is ahead.",
+    };
+    let is_close = standings.iter().any(|it| it.row.too_close_to_next == Some(true));
+    let lead =
+        "A lead that is too close may be luck: the tasks do not show that it beats the next rank.";
+    let has_picks = roster.submissions.iter().any(|listing| listing.is_contested);
+    let picks =
+        "Of a team's several entries, one set of trials picks the best and another scores it.";
+    let notes = [Some(tie_break), is_close.then_some(lead), has_picks.then_some(picks)];
+    notes.into_iter().flatten().map(str::to_owned).collect()
 }
 
 /// The trials of a job that is not a challenge.
@@ -126,8 +152,38 @@ pub fn headline(results: &JobResults) -> String {
     let retries =
         (retries > 0).then(|| format!("{} ran again after a fault.", count(retries, "trial")));
     let source = results.cost_source().map(|it| format!("Costs come from {}.", it.phrase()));
-    let remarks = [source, reward_advice(results), call_failures(results), retries];
+    let remarks = [
+        budget(results),
+        source,
+        reward_advice(results),
+        call_failures(results),
+        retries,
+        omissions(results),
+    ];
     Vec::from_iter([verdict(results)].into_iter().chain(remarks.into_iter().flatten())).join(" ")
+}
+
+/// In a participant's report, how much of its budget is gone.
+fn budget(results: &JobResults) -> Option<String> {
+    let participant =
+        results.visibility.only_for.as_ref().filter(|_| !results.visibility.hides_usage)?;
+    let budget = results.plan.challenge.as_ref()?.scoring.participant_usd?;
+    let contest = results.contest.as_ref()?;
+    let entry = owners(results)
+        .iter()
+        .position(|it| it.is_some_and(|it| it.participant == *participant))?;
+    let spent = contest.spent_usd[contest.entries[entry].team];
+    Some(format!("{} of its budget of {} is used.", dollars(spent), dollars(budget)))
+}
+
+fn omissions(results: &JobResults) -> Option<String> {
+    if results.visibility.hides_tasks {
+        return Some("The tasks of this phase, and the results by task, are hidden.".to_owned());
+    }
+    let listed = count(results.trials.len(), "trial");
+    results.is_abridged.then(|| {
+        format!("Only this batch's {listed} can be looked at here; `drydock report` has them all.")
+    })
 }
 
 /// Such as "Model calls: 12 retried, 1 failed; agents got 34 s back for waiting."
@@ -150,6 +206,9 @@ fn call_failures(results: &JobResults) -> Option<String> {
 }
 
 fn cost(results: &JobResults) -> Option<String> {
+    if results.visibility.hides_usage {
+        return None;
+    }
     let Some(Spending { spent_usd, estimated_usd }) = results.spending() else {
         return results.cost_usd().map(|cost| format!(", {} spent when recorded", dollars(cost)));
     };
@@ -159,9 +218,13 @@ fn cost(results: &JobResults) -> Option<String> {
 }
 
 fn verdict(results: &JobResults) -> String {
-    let trials = count(results.trials.len(), "trial");
+    if results.visibility.only_for.is_some() {
+        let state = if results.is_complete() { "is up to date" } else { "is not final" };
+        return format!("The ranking {state}.");
+    }
+    let trials = count(results.count_trials(), "trial");
     let cost = cost(results).unwrap_or_default();
-    let missing = results.trials.iter().filter(|trial| !trial.is_settled()).count();
+    let missing = results.count_unfinished();
     let Some(score) = results.score() else {
         return match &results.plan.challenge {
             Some(_) if results.plan.unchecked() > 0 => {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use drydock_core::stats::{Interval, pass_at_k, pass_hat_k};
-use drydock_core::{CostSource, JobResults, Row, StoredTrial, Usage, leaderboard, mean};
+use drydock_core::{
+    CostSource, JobResults, Row, StoredTrial, TrialOutcome, Usage, Visibility, leaderboard, mean,
+};
 use serde::Serialize;
 
-use crate::outcome::{Outcome, reward_range};
+use crate::outcome::reward_range;
 
 /// One agent's figures. The interval, pass rates and categories are empty until it has a score. The
 /// usage is the total so far.
@@ -39,13 +41,17 @@ pub struct LeaderboardRow {
 
 /// The leaderboard, with each row's figures.
 pub fn standings(results: &JobResults) -> Vec<LeaderboardRow> {
+    let Some(contest) = &results.contest else { return Vec::new() };
     let with_summary = |row: Row| {
-        let trials = row.entry.map_or(&[][..], |entry| results.trials_of(entry));
-        let summary = match row.score {
-            Some(_) => Summary::of(results, trials),
-            None => Summary::usage_of(trials),
-        };
-        LeaderboardRow { row, summary }
+        let summary = row.entry.map(|entry| {
+            let series = contest.scoring_series(&results.plan, entry);
+            let tasks = contest.outcomes.by_task(&results.plan, entry, series);
+            match row.score {
+                Some(_) => Summary::of_tasks(results, &tasks),
+                None => Summary::of_usage(tasks.into_iter().flat_map(|(_, attempts)| attempts)),
+            }
+        });
+        LeaderboardRow { row, summary: summary.unwrap_or_default().visible(&results.visibility) }
     };
     leaderboard(results).into_iter().map(with_summary).collect()
 }
@@ -58,23 +64,37 @@ pub fn by_task(trials: &[StoredTrial]) -> impl Iterator<Item = &[StoredTrial]> {
 impl Summary {
     /// The figures of one agent's trials.
     pub fn of(results: &JobResults, trials: &[StoredTrial]) -> Self {
-        let mut summary = Self::usage_of(trials);
-        let scores: Option<Vec<_>> = by_task(trials).map(|task| results.score_of(task)).collect();
-        let Some(scores) = scores else { return summary };
-        summary.interval = Interval::of_score(&scores, reward_range(results));
+        let of_task = |task: &[StoredTrial]| {
+            (task[0].planned.task, task.iter().map(StoredTrial::outcome).collect())
+        };
+        Self::of_tasks(results, &Vec::from_iter(by_task(trials).map(of_task)))
+    }
+
+    /// `tasks` has each task's index, and the attempts at it.
+    fn of_tasks(results: &JobResults, tasks: &[(usize, Vec<TrialOutcome>)]) -> Self {
+        let mut summary = Self::of_usage(tasks.iter().flat_map(|(_, attempts)| attempts).copied());
+        let score = |(_, attempts): &(_, Vec<TrialOutcome>)| {
+            Some(mean(attempts.iter().map(|it| it.points).collect::<Option<Vec<_>>>()?))
+        };
+        let Some(scores) = tasks.iter().map(score).collect::<Option<Vec<_>>>() else {
+            return summary;
+        };
+        let range @ [_, full] = reward_range(results);
+        summary.interval = Interval::of_score(&scores, range);
 
         let mut categories = BTreeMap::<_, Vec<_>>::new();
-        for (task, score) in by_task(trials).zip(scores) {
-            if let Some(category) = &results.plan.tasks[task[0].planned.task].category {
+        for ((task, _), score) in tasks.iter().zip(scores) {
+            if let Some(category) = &results.plan.tasks[*task].category {
                 categories.entry(category).or_default().push(score);
             }
         }
         summary.categories =
             categories.into_iter().map(|(name, scores)| (name.clone(), mean(scores))).collect();
 
-        let passed = |trial: &&StoredTrial| Outcome::of(results, trial) == Outcome::Passed;
-        let count = |task: &[StoredTrial]| (task.len(), task.iter().filter(passed).count());
-        let tallies: Vec<_> = by_task(trials).map(count).collect();
+        let passed = |trial: &&TrialOutcome| trial.is_graded && trial.points >= Some(full);
+        let count =
+            |(_, task): &(_, Vec<TrialOutcome>)| (task.len(), task.iter().filter(passed).count());
+        let tallies: Vec<_> = tasks.iter().map(count).collect();
         let attempts = tallies.iter().map(|(attempts, _)| *attempts).min().unwrap_or(0);
         // Use the same values of k as Harbor, and also 1 and the number of attempts.
         for k in (1..=attempts).filter(|k| k.is_power_of_two() || k % 5 == 0 || *k == attempts) {
@@ -88,16 +108,32 @@ impl Summary {
 
     /// A summary that has only the usage and the time.
     pub fn usage_of(trials: &[StoredTrial]) -> Self {
+        Self::of_usage(trials.iter().map(StoredTrial::outcome))
+    }
+
+    fn of_usage(trials: impl Iterator<Item = TrialOutcome>) -> Self {
         let mut usage = Usage::default();
         let mut summary = Self::default();
-        for record in trials.iter().filter_map(|trial| trial.record.as_ref()) {
-            usage += record.usage;
-            summary.seconds += record.time.seconds();
+        for trial in trials.filter(TrialOutcome::is_current) {
+            usage += trial.usage;
+            summary.seconds += trial.seconds;
             summary.usage_is_self_reported |=
-                record.usage_is_self_reported && record.usage != Usage::default();
+                trial.usage_is_self_reported && trial.usage != Usage::default();
         }
         let Usage { input_tokens, cached_tokens, output_tokens, cost_usd, cost_source, .. } = usage;
         Self { input_tokens, cached_tokens, output_tokens, cost_usd, cost_source, ..summary }
+    }
+
+    /// The figures that a report may show.
+    fn visible(self, visibility: &Visibility) -> Self {
+        let Self { interval, pass_at_k, pass_hat_k, categories, .. } = self;
+        match visibility {
+            Visibility { hides_tasks: true, .. } => Self { interval, ..Self::default() },
+            Visibility { hides_usage: true, .. } => {
+                Self { interval, pass_at_k, pass_hat_k, categories, ..Self::default() }
+            }
+            _ => Self { interval, pass_at_k, pass_hat_k, categories, ..self },
+        }
     }
 
     pub fn tokens(&self) -> u64 {

@@ -11,10 +11,12 @@ use crate::outcome::Outcome;
 use crate::rewards;
 use crate::sheet::{self, Sheet};
 use crate::summary::{LeaderboardRow, standings};
-use crate::text::{lines, one_line, paragraphs};
+use crate::text::{job_name, lines, one_line, paragraphs, title};
 
 /// How many trials are explained one by one.
 const MAX_NOTES: usize = 10;
+/// How many submissions are.
+const MAX_REMARKS: usize = 50;
 const MAX_CELL: usize = 100;
 
 /// The job's summary for a terminal.
@@ -22,11 +24,26 @@ pub fn table(results: &JobResults) -> String {
     let standings = standings(results);
     let ending =
         lines([sheet::headline(results)].into_iter().chain(next_steps(results, &standings)));
-    if results.plan.challenge.is_some() {
+    if let Some(roster) = &results.plan.challenge {
+        let phase = roster.phase.as_ref().map(|_| one_line(&title(results)));
         let board = draw(&sheet::leaderboard(&standings, results.plan.attempts));
-        let remarks = lines(standings.iter().filter_map(remark));
+        let mut remarks = Vec::from_iter(standings.iter().filter_map(remark));
+        if let Some(more @ 1..) = remarks.len().checked_sub(MAX_REMARKS) {
+            remarks.truncate(MAX_REMARKS);
+            remarks.push(format!("… and {more} more, which the other formats have"));
+        }
+        let remarks = lines(remarks);
+        let notes = lines(sheet::ranking_notes(results, &standings));
         let causes = draw(&sheet::causes(results));
-        return paragraphs([board, remarks, causes, infra_errors(results), ending]);
+        return paragraphs([
+            phase.unwrap_or_default(),
+            board,
+            notes,
+            remarks,
+            causes,
+            infra_errors(results),
+            ending,
+        ]);
     }
     let mut notes =
         results.trials.iter().map(|trial| note(results, trial)).filter(|it| !it.is_empty());
@@ -107,13 +124,25 @@ fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
 
 fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String> {
     let mut steps = Vec::new();
-    if results.plan.unchecked() > 0 {
+    let roster = results.plan.challenge.as_ref();
+    if roster.is_some() && results.visibility.is_restricted {
+        return steps;
+    } else if let Some(roster) =
+        roster.filter(|_| results.plan.regrade_of.is_some() && !results.is_complete())
+    {
+        let batch =
+            format!("drydock batch {} --job-name {}", roster.file.display(), job_name(results));
+        steps.push(format!(
+            "Old and new grades are never ranked together. To run what a regrade cannot: {batch}"
+        ));
+    } else if results.plan.unchecked() > 0 {
         let unchecked = count(results.plan.unchecked(), "unchecked submission");
-        steps.push(format!("To score {unchecked}, run the batch again with this --job-name."));
+        steps.push(format!("To score {unchecked}, run the batch again."));
     } else if !results.is_complete() && !results.is_rescored {
         let resume = format!("drydock resume {}", results.path.display());
         let has_broken_task = results.records().any(|record| record.blame == Some(Blame::Task));
         steps.push(match has_broken_task {
+            true if roster.is_some() => "Mend the task, and run the batch again.".to_owned(),
             true => format!(
                 "Mend the task and start a new job or, if this machine was the cause: {resume}"
             ),
@@ -123,9 +152,16 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
     let held = standings.iter().filter(|it| it.row.status == Standing::Held).count();
     if let Some(roster) = results.plan.challenge.as_ref().filter(|_| held > 0) {
         steps.push(format!(
-            "Clear or disqualify {} in {}, then run the batch again with this --job-name.",
+            "Clear or disqualify {} in {}, then run the batch again.",
             count(held, "held submission"),
             roster.file.display()
+        ));
+    }
+    let over_budget = standings.iter().filter(|it| it.row.status == Standing::OverBudget).count();
+    if over_budget > 0 {
+        let submissions = count(over_budget, "submission");
+        steps.push(format!(
+            "To finish {submissions} over budget, raise participant_usd and run the batch again."
         ));
     }
     let page = results.path.join(PAGE_FILE);

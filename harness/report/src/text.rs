@@ -1,24 +1,15 @@
 //! Formats numbers and untrusted text for a reader, and names a job and its agents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use drydock_core::stats::Interval;
 use drydock_core::text::printable;
-use drydock_core::{Flag, JobResults, Listing};
+pub use drydock_core::text::{dollars, duration, list_names};
+use drydock_core::{Flag, JobResults, Listing, Roster};
 
 /// Untrusted text as one line that is safe to print.
 pub fn one_line(untrusted: &str) -> String {
     printable(untrusted).replace(['\n', '\u{2028}', '\u{2029}'], " ")
-}
-
-/// A time such as "0.8 s", "42 s", "3 min 5 s" or "2 h 10 min".
-pub fn duration(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        0..10 => format!("{seconds:.1} s"),
-        whole @ 10..60 => format!("{whole} s"),
-        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
-    }
 }
 
 /// Joins untrusted texts, with each on exactly one line.
@@ -31,27 +22,19 @@ pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-/// A list such as "a, b, c and 5 more", sorted and without repeats.
-pub fn list_names<'a>(names: impl Iterator<Item = &'a str>, most: usize) -> String {
-    let names = Vec::from_iter(names.collect::<BTreeSet<_>>());
-    match names.split_at_checked(most) {
-        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
 /// A score to three decimal places. A huge one gets an exponent, because a reward can be any finite
 /// number and could take 300 digits.
 pub fn score_text(score: f64) -> String {
-    if score.abs() < 1e9 { format!("{score:.3}") } else { format!("{score:.3e}") }
+    score_to(score, 3)
+}
+
+/// Like [`score_text`], to this many decimal places.
+pub fn score_to(score: f64, digits: usize) -> String {
+    if score.abs() < 1e9 { format!("{score:.digits$}") } else { format!("{score:.3e}") }
 }
 
 pub fn interval_text(interval: Interval) -> String {
     format!("{} to {}", score_text(interval.low), score_text(interval.high))
-}
-
-pub fn dollars(cost: f64) -> String {
-    if cost < 1.0 { format!("${cost:.4}") } else { format!("${cost:.2}") }
 }
 
 /// The names of `flags`, separated by spaces.
@@ -67,9 +50,13 @@ pub fn flag_counts(counts: &BTreeMap<Flag, usize>) -> Option<String> {
         .reduce(|a, b| format!("{a}, {b}"))
 }
 
-/// The challenge's name, or else the job's.
+/// The challenge's name with its phase's, or else the job's.
 pub fn title(results: &JobResults) -> String {
-    results.plan.challenge.as_ref().map_or_else(|| job_name(results), |roster| roster.name.clone())
+    match &results.plan.challenge {
+        Some(Roster { name, phase: Some(phase), .. }) => format!("{name}: {}", phase.name),
+        Some(roster) => roster.name.clone(),
+        None => job_name(results),
+    }
 }
 
 /// The name of the job's folder.
@@ -80,12 +67,20 @@ pub fn job_name(results: &JobResults) -> String {
 
 /// For each entry, the submission that its trials count for, if the job is a challenge.
 pub fn owners(results: &JobResults) -> Vec<Option<&Listing>> {
-    let roster = results.plan.challenge.as_ref();
-    results.plan.entries.iter().map(|entry| roster?.original(&entry.hash)).collect()
+    match &results.plan.challenge {
+        Some(roster) => roster.owners_of(&results.plan.entries),
+        None => vec![None; results.plan.entries.len()],
+    }
 }
 
-/// What to call each entry.
+/// What to call each entry. In a participant's report, those of its rivals have no name.
 pub fn entry_names(results: &JobResults) -> Vec<&str> {
+    let only_for = results.visibility.only_for.as_ref();
     let entries = owners(results).into_iter().zip(&results.plan.entries);
-    entries.map(|(owner, entry)| owner.map_or(&*entry.name, |owner| &owner.submission)).collect()
+    let name = entries.map(|(owner, entry)| match owner {
+        _ if only_for.is_some() && only_for != owner.map(|it| &it.participant) => "",
+        Some(owner) => &*owner.submission,
+        None => &*entry.name,
+    });
+    name.collect()
 }

@@ -28,7 +28,7 @@ pub async fn build_images(
     let Connection { engine, options, .. } = connection;
     let agents = match &inputs.work {
         Work::Run(agents) => agents.as_slice(),
-        Work::Regrade(_) => &[],
+        Work::Regrade(_) | Work::Challenge(_) => &[],
     };
     // On a cluster, the guest reaches each pod as an image.
     let guest = async {

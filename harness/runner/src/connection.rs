@@ -60,6 +60,12 @@ impl Connections {
         Self { placement, concurrency, ..Self::default() }
     }
 
+    /// How many trials are likely to run at once. It asks no engine.
+    pub fn expected_concurrency(&self) -> u32 {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        self.concurrency.map_or(cores, NonZeroU32::get)
+    }
+
     pub fn with_engine(self, engine: SharedEngine) -> Self {
         Self { open: Mutex::new(vec![self.share(self.placement.clone(), engine)]), ..self }
     }

@@ -4,18 +4,19 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use drydock_core::{Event, Events, JobFolder, JobResults, Placement, Spending};
 
 use drydock_inputs::dataset::Filter;
 use drydock_sandbox::{Diagnosis, SharedEngine, doctor};
 
 use crate::build_images::{BuiltImages, build_images};
+use crate::challenge::{self, PhasePreview};
 use crate::connection::{Connection, Connections};
 use crate::fetch::{FetchOutcome, fetch};
 use crate::job::{Job, JobInputs};
 use crate::load::{self, load};
-use crate::request::{CheckTasks, Request, RunOptions};
+use crate::request::{Batch, CheckTasks, Request, RunOptions};
 use crate::schedule::{JobOutcome, run_job};
 use crate::task_check::{TaskChecks, check_for_author, check_for_challenge};
 use crate::{log, shell};
@@ -49,7 +50,10 @@ impl Harness {
     /// that cannot be written.
     pub async fn run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
         let has_filter = matches!(request, Request::Run(_));
-        let outcome = log::in_job(self.load_and_run(request, options)).await;
+        let outcome = match request {
+            Request::Batch(batch) => challenge::run(batch, &self.connections, options).await,
+            request => log::in_job(self.load_and_run(request, options)).await,
+        };
         self.connections.complete_refusal(outcome, has_filter).await
     }
 
@@ -70,17 +74,34 @@ impl Harness {
     }
 
     /// Checks a request's inputs, and returns its plan with the results that the job already has.
-    /// It needs no engine and no key.
+    /// It needs no engine, and only a batch needs its key.
     pub async fn preview(&self, request: Request, options: RunOptions) -> Result<JobResults> {
+        if let Request::Batch(batch) = request {
+            let last = self.preview_batch(batch, options).await?.pop();
+            return Ok(last.context("the challenge has no phase")?.results);
+        }
         let plan = load(&request, &options).await?.plan;
         // A new job has no results, and none can be found below /dev/null.
         let target = load::job_folder(&request);
         Ok(JobResults::of(plan, target.existing().unwrap_or(Path::new("/dev/null"))))
     }
 
+    /// Says what a batch would do in each of its phases, and what that would cost. It checks the
+    /// model's key, needs no engine, and adds nothing to the ledger.
+    pub async fn preview_batch(
+        &self,
+        batch: Batch,
+        options: RunOptions,
+    ) -> Result<Vec<PhasePreview>> {
+        challenge::preview(batch, &self.connections, options).await
+    }
+
     /// Finds, pulls or builds every image that a request needs, and runs no trial.
     pub async fn build_images(&self, request: Request, options: RunOptions) -> Result<BuiltImages> {
-        let inputs = load(&request, &options).await;
+        let inputs = match &request {
+            Request::Batch(batch) => challenge::load_all(batch, &self.connections, &options).await,
+            request => load(request, &options).await,
+        };
         let (inputs, connection) = self.connect_for(&request, inputs, options).await?;
         Ok(build_images(&inputs, &connection, &connection.images()).await)
     }
@@ -94,7 +115,7 @@ impl Harness {
         options: RunOptions,
     ) -> Result<FetchOutcome> {
         ensure!(!options.offline, "nothing can be fetched offline");
-        let inputs = load::load_for_fetch(&request, &options).await;
+        let inputs = load(&request, &options).await;
         let (inputs, connection) = self.connect_for(&request, inputs, options).await?;
         fetch(inputs, refresh, &connection).await
     }

@@ -1,15 +1,16 @@
 //! A job that is ready to run: its plan, and everything that the plan names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use drydock_core::secret::Secret;
-use drydock_core::{JobResults, ModelConfig, Plan, PlannedTrial, Variables};
+use drydock_core::{Contest, JobResults, ModelConfig, Plan, PlannedTrial, Variables};
 use drydock_gateway::Gateway;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 
 use crate::agent::{self, Agent};
+use crate::challenge::Entrants;
 use crate::trial::{References, Solution};
 
 /// What a job's trials do.
@@ -18,6 +19,8 @@ pub enum Work {
     Run(Vec<Agent>),
     /// Each runs only the tests, on the artifacts that this earlier job saved.
     Regrade(Box<JobResults>),
+    /// Each runs an entry of a challenge, or grades in place what an earlier run of it saved.
+    Challenge(Entrants),
 }
 
 /// A request's files, loaded and checked. No key has been read yet, so a dry run needs none.
@@ -50,6 +53,8 @@ pub struct Job {
     pub refreshes_records: bool,
     /// The hash of the plan's settings, which every trial's record repeats.
     pub settings_hash: String,
+    /// Where a challenge's entries stand, if that has been read already.
+    pub contest: Option<Contest>,
 }
 
 /// A model that refuses tools in a format that agents were offered stops the job. So a challenge does
@@ -86,6 +91,7 @@ impl Job {
             references,
             solutions,
             refreshes_records: false,
+            contest: None,
         })
     }
 
@@ -99,7 +105,17 @@ impl Job {
     pub fn agent(&self, planned: &PlannedTrial) -> Option<&Agent> {
         match &self.work {
             Work::Run(agents) => Some(&agents[planned.entry]),
-            Work::Regrade(_) => None,
+            Work::Challenge(entrants) if !planned.is_regrade => entrants.get(planned.entry),
+            Work::Challenge(_) | Work::Regrade(_) => None,
         }
+    }
+
+    /// For a trial that runs no agent, the folder with the result and the work to grade again.
+    pub fn saved_trial(&self, planned: &PlannedTrial) -> PathBuf {
+        let job = match &self.work {
+            Work::Regrade(earlier) => Some(&earlier.path),
+            Work::Run(_) | Work::Challenge(_) => self.plan.folder.as_ref(),
+        };
+        job.cloned().unwrap_or_default().join(&planned.name)
     }
 }

@@ -21,6 +21,7 @@ mod admission;
 mod agent;
 mod blocking;
 mod build_images;
+mod challenge;
 mod connection;
 mod copy;
 mod doctor;
@@ -46,6 +47,7 @@ pub use drydock_sandbox::{Diagnosis, ENGINES, Health, NoEngine};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::build_images::BuiltImages;
+pub use self::challenge::{Forecast, PhasePreview};
 pub use self::fetch::FetchOutcome;
 pub use self::harness::Harness;
 pub use self::model_check::try_model;

@@ -57,8 +57,11 @@ impl Run {
 pub struct Batch {
     /// The challenge's TOML file.
     pub challenge: PathBuf,
-    /// Where the job's folder goes. If the job exists, only what is new gets scored.
+    /// Where the job's folder goes. If the job exists, only what is new or changed gets scored. Without
+    /// a name, the last job that had none goes on.
     pub destination: Destination,
+    /// The last phase to score. The default is the last that has opened.
+    pub phase: Option<String>,
 }
 
 /// Finishes a job.
@@ -118,7 +121,8 @@ pub struct RunOptions {
     pub offline: bool,
     /// Save the task container of each trial that fails, as an image.
     pub keep: bool,
-    /// What to do when a task asks for this machine's variables, mounts or privileges.
+    /// What to do when a task asks for this machine's variables, mounts or privileges, or a batch has
+    /// to pay for trials again.
     pub consent: Consent,
     /// Who hears of the progress.
     pub events: Events,
@@ -134,14 +138,15 @@ impl RunOptions {
     }
 }
 
-/// The answer to a task that asks for this machine's variables, mounts or privileges.
+/// The answer to a task that asks for this machine's variables, mounts or privileges, and to a batch
+/// that has to pay for trials again.
 #[derive(Clone, Copy, Default)]
 pub enum Consent {
     /// The request fails before anything runs.
     #[default]
     Refuse,
-    /// The tasks get what they ask for.
+    /// What is asked for is allowed.
     Allow,
-    /// The function is told what the tasks ask for, and returns an error to refuse. It may block.
+    /// The function is told what is asked for, and returns an error to refuse. It may block.
     Ask(fn(&str) -> Result<()>),
 }

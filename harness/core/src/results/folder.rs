@@ -64,7 +64,8 @@ impl JobFolder {
 
     /// Writes the job's `config.json`.
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        write_json(&self.path.join(CONFIG), &harbor::job_config(plan, &self.path))
+        let plan = Plan { folder: Some(fs_err::canonicalize(&self.path)?), ..plan.clone() };
+        write_json(&self.path.join(CONFIG), &harbor::job_config(&plan, &self.path))
     }
 
     /// Makes an empty working folder for a try at the trial `name`.
@@ -92,9 +93,20 @@ impl JobFolder {
         Ok(fs_err::rename(self.working_folder(name), aside)?)
     }
 
-    /// Sets aside each try that was running when an earlier drydock was killed.
+    /// Removes the working folder of a try that leaves the trial as it was.
+    pub fn drop_try(&self, name: &str) -> Result<()> {
+        Ok(remove(&self.working_folder(name))?)
+    }
+
+    /// Sets aside each try that was running when an earlier drydock was killed. One that had got as far
+    /// as its score is kept, since it has been paid for.
     pub fn set_aside_killed_tries(&self) -> Result<()> {
         for name in self.running_trials()? {
+            let record = TrialRecord::read(&self.working_folder(&name));
+            if record.is_some_and(|record| record.status.is_settled()) {
+                self.end_trial(&name)?;
+                continue;
+            }
             for file in [CONFIG, RESULT].map(|file| self.working_folder(&name).join(file)) {
                 unless_missing(fs_err::remove_file(partial(&file)))?;
             }

@@ -110,12 +110,22 @@ fn exception_type(record: &TrialRecord) -> Option<&'static str> {
 pub(super) fn job_result(results: &JobResults) -> Value {
     let records = || results.records();
     let total = |of: fn(&TrialRecord) -> u64| records().map(of).fold(0, u64::saturating_add);
-    let pending = results.trials.len() - records().count();
+    let pending = match results.is_abridged {
+        true => results.count_unfinished(),
+        false => results.trials.len() - records().count(),
+    };
     let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
     let evals = results.trials.chunk_by(|a, b| a.planned.entry == b.planned.entry).map(|trials| {
-        let agent = &results.plan.entries[trials[0].planned.entry].name;
+        let entry = trials[0].planned.entry;
+        let agent = &results.plan.entries[entry].name;
+        let score = match &results.contest {
+            Some(it) => {
+                it.outcomes.score(&results.plan, entry, it.scoring_series(&results.plan, entry))
+            }
+            None => results.score_of(trials),
+        };
         // Harbor reports each key's mean where there are several. It has no field for a choice.
-        let metrics = match results.score_of(trials) {
+        let metrics = match score {
             Some(mean) => BTreeMap::from([("mean".to_owned(), mean)]),
             None => JobResults::reward_means(trials),
         };
@@ -124,13 +134,14 @@ pub(super) fn job_result(results: &JobResults) -> Value {
     });
     let spending = results.spending();
     let finished_at = records().map(|record| record.time.finished_at).max();
+    let trials = if results.is_abridged { results.count_trials() } else { results.trials.len() };
     json!({
         "id": results.plan.id,
         "started_at": results.plan.started_at,
         "finished_at": finished_at.filter(|_| pending == 0),
-        "n_total_trials": results.trials.len(),
+        "n_total_trials": trials,
         "stats": {
-            "n_completed_trials": records().count(),
+            "n_completed_trials": trials - pending,
             "n_errored_trials": records().filter_map(exception_type).count(),
             "n_cancelled_trials": records().filter(|it| it.status == Status::Cancelled).count(),
             "n_pending_trials": pending,

@@ -4,14 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::files::{CONFIG, RESULT, read_json};
+use super::files::{CONFIG, read_json};
+use super::index::{TrialNames, TrialSummary};
 use super::plan::{Plan, PlannedTrial};
 use super::record::TrialRecord;
 use super::roster::{TrialRuling, TrialVerdict};
 use super::spending::Spending;
+use crate::contest::{Contest, Outcomes, Slot, TrialOutcome};
 use crate::log::OrLog;
 use crate::score;
 use crate::usage::{CostSource, Usage};
+
+/// After a batch, a challenge with more trials than this is [abridged](JobResults::is_abridged).
+const MAX_LISTED_TRIALS: usize = 50_000;
 
 /// A job's plan and the results of its trials. The job need not have finished.
 pub struct JobResults {
@@ -21,10 +26,29 @@ pub struct JobResults {
     pub plan: Plan,
     /// Every planned trial, sorted by entry, task and attempt.
     pub trials: Vec<StoredTrial>,
+    /// For a challenge: what its trials came to, and where each entry stands.
+    pub contest: Option<Contest>,
+    /// [`Self::trials`] has only some of a challenge's trials. The scores still count them all.
+    pub is_abridged: bool,
+    /// What a report may show of a challenge's [`Self::contest`].
+    pub visibility: Visibility,
     /// [`Self::score_by`] has chosen a key, so the job's own report shows other rewards.
     pub is_rescored: bool,
     /// What the gateway counted, if any cost is known.
-    ledger: Option<Spending>,
+    pub metered: Option<Spending>,
+}
+
+/// What a report may show. By default that is everything.
+#[derive(Default)]
+pub struct Visibility {
+    /// The reader is not the one who ran the job.
+    pub is_restricted: bool,
+    /// The leaderboard has only the rows of this participant.
+    pub only_for: Option<String>,
+    /// No tokens, costs or times are shown.
+    pub hides_usage: bool,
+    /// No task is named, and no result is given by task.
+    pub hides_tasks: bool,
 }
 
 /// A planned trial, and its result if it has one.
@@ -58,6 +82,12 @@ impl StoredTrial {
         }
     }
 
+    /// What ranking needs of it.
+    pub fn outcome(&self) -> TrialOutcome {
+        let summary = self.record.as_ref().map(TrialSummary::of);
+        summary.map(|it| TrialOutcome::of(&it, self.ruling.as_ref())).unwrap_or_default()
+    }
+
     /// What it adds to a score, or `None` if it is not settled or has no single reward.
     pub fn points(&self) -> Option<f64> {
         self.record.as_ref()?.status.points(self.reward())
@@ -68,7 +98,9 @@ impl Plan {
     /// Reads the plan of the job in `folder`.
     pub fn load(folder: &Path) -> Result<Self> {
         ensure_is_job(folder)?;
-        read_json(&folder.join(CONFIG))
+        let mut plan: Self = read_json(&folder.join(CONFIG))?;
+        plan.follow_move(folder);
+        Ok(plan)
     }
 }
 
@@ -95,21 +127,86 @@ impl JobResults {
 
     /// Reads whichever trials of `plan` have a result in the folder `path`.
     pub fn of(plan: Plan, path: &Path) -> Self {
-        let read = |planned: PlannedTrial| {
-            let file = path.join(&planned.name).join(RESULT);
-            let record = match read_json(&file) {
-                Err(_) if !file.exists() => None,
-                read => read.or_log("reading a result"),
+        if plan.challenge.is_none() {
+            let read = |planned: PlannedTrial| {
+                let record = TrialRecord::read(&path.join(&planned.name));
+                StoredTrial { planned, record, ruling: None }
             };
-            let rulings = plan.challenge.as_ref().map(|roster| &roster.trial_rulings);
-            let ruling = rulings.and_then(|rulings| rulings.get(&planned.name)).cloned();
-            StoredTrial { planned, record, ruling }
+            let mut planned = plan.trials();
+            planned.sort_by_key(sort_key);
+            let trials = planned.into_iter().map(read).collect();
+            return Self { trials, ..Self::without_trials(plan, path, None) };
+        }
+        let names = TrialNames::of(&plan);
+        let mut outcomes = Outcomes::new(&plan);
+        let mut trials = Vec::new();
+        for slot in names.found_in(path) {
+            let planned = names.planned(slot);
+            let folder = path.join(&planned.name);
+            let Some(record) = TrialRecord::read(&folder) else { continue };
+            outcomes.judge(&plan, slot, &planned.name, &TrialSummary::read(&record, &folder));
+            trials.push(StoredTrial { planned, record: Some(record), ruling: None });
+        }
+        let contest = Contest::new(&plan, outcomes);
+        let wanted = contest.next_round(&plan);
+        Self::without_trials(plan, path, Some(contest)).with_trials(trials, wanted)
+    }
+
+    /// Like [`Self::of`], but of a large challenge it reads only the results of the trials in `recent`.
+    /// `contest` is that challenge's state.
+    pub fn after_batch(plan: Plan, path: &Path, contest: Contest, recent: &[Slot]) -> Self {
+        if contest.outcomes.all().filter(|it| it.is_current()).count() <= MAX_LISTED_TRIALS {
+            return Self::of(plan, path);
+        }
+        let read = |slot: &Slot| {
+            let planned = plan.planned(*slot);
+            StoredTrial {
+                record: TrialRecord::read(&path.join(&planned.name)),
+                planned,
+                ruling: None,
+            }
         };
-        let mut planned = plan.trials();
-        planned.sort_by_key(sort_key);
-        let trials = planned.into_iter().map(read).collect();
-        let ledger = Spending::read(path).or_log("reading what the job has spent").flatten();
-        Self { path: path.to_owned(), trials, plan, is_rescored: false, ledger }
+        let trials = recent.iter().rev().take(MAX_LISTED_TRIALS).map(read).collect();
+        Self::abridged(plan, path, contest).with_trials(trials, Vec::new())
+    }
+
+    /// A challenge's results, with none of its trials listed.
+    pub fn abridged(plan: Plan, path: &Path, contest: Contest) -> Self {
+        Self { is_abridged: true, ..Self::without_trials(plan, path, Some(contest)) }
+    }
+
+    fn without_trials(plan: Plan, path: &Path, contest: Option<Contest>) -> Self {
+        Self {
+            path: path.to_owned(),
+            plan,
+            trials: Vec::new(),
+            contest,
+            is_abridged: false,
+            visibility: Visibility::default(),
+            is_rescored: false,
+            metered: Spending::read(path).or_log("reading what the job has spent").flatten(),
+        }
+    }
+
+    /// Lists those of a challenge's `stored` trials that still count, and the `wanted` ones too.
+    fn with_trials(mut self, mut stored: Vec<StoredTrial>, wanted: Vec<Slot>) -> Self {
+        let (Some(roster), Some(contest)) = (&self.plan.challenge, &self.contest) else {
+            return self;
+        };
+        let is_current = |slot: Slot| contest.outcomes.get(slot).is_current();
+        stored.retain(|it| {
+            contest.is_part_of_job(&self.plan, it.planned.slot()) && is_current(it.planned.slot())
+        });
+        for StoredTrial { planned, record, ruling } in &mut stored {
+            let started_at = record.as_ref().map_or(0, |it| it.time.started_at.as_microsecond());
+            *ruling = roster.ruling_on(&planned.name, started_at).cloned();
+        }
+        let without_result = wanted.into_iter().filter(|slot| !is_current(*slot));
+        let planned = without_result.map(|slot| self.plan.planned(slot));
+        stored.extend(planned.map(|planned| StoredTrial { planned, record: None, ruling: None }));
+        stored.sort_by_key(|trial| sort_key(&trial.planned));
+        self.trials = stored;
+        self
     }
 
     /// The results of the trials that have one.
@@ -131,7 +228,23 @@ impl JobResults {
 
     /// Whether every trial has a result that stands, and no submission is unchecked.
     pub fn is_complete(&self) -> bool {
-        self.trials.iter().all(StoredTrial::is_settled) && self.plan.unchecked() == 0
+        self.count_unfinished() == 0 && self.plan.unchecked() == 0
+    }
+
+    /// How many trials have to run before the job is complete, or before a challenge's next decision.
+    pub fn count_unfinished(&self) -> usize {
+        match &self.contest {
+            Some(contest) => contest.count_wanted(&self.plan),
+            None => self.trials.iter().filter(|trial| !trial.is_settled()).count(),
+        }
+    }
+
+    /// How many trials the job has, finished or not.
+    pub fn count_trials(&self) -> usize {
+        match &self.contest {
+            Some(contest) => contest.count_settled(&self.plan) + contest.count_wanted(&self.plan),
+            None => self.trials.len(),
+        }
     }
 
     /// The job's score, once it is complete, if each trial has a single reward. A challenge has
@@ -151,7 +264,7 @@ impl JobResults {
         &self.trials[start(entry)..start(entry + 1)]
     }
 
-    /// The trials that have yet to run, in the order to run them.
+    /// The trials that have yet to run, in the order to run them, in a job that is not a challenge.
     pub fn missing(&self) -> Vec<PlannedTrial> {
         let is_missing =
             |planned: &_| !self.record_of(planned).is_some_and(|it| it.status.is_settled());
@@ -164,7 +277,7 @@ impl JobResults {
         if self.plan.replay_of.is_some() || self.plan.regrade_of.is_some() {
             return None;
         }
-        self.ledger.or_else(|| Some(Spending { spent_usd: self.cost_usd()?, estimated_usd: 0.0 }))
+        self.metered.or_else(|| Some(Spending { spent_usd: self.cost_usd()?, estimated_usd: 0.0 }))
     }
 
     /// Where the costs in its results come from.

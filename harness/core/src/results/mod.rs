@@ -3,11 +3,14 @@
 //! [`JobFolder`] writes the folder, and [`JobResults`] reads it. Harbor's tools read it too. What
 //! Harbor has no field for is under the key `drydock`, and only that key is read back.
 
+mod basis;
 mod files;
 mod finding;
 mod folder;
 mod harbor;
+mod index;
 mod job;
+mod moved;
 mod plan;
 mod record;
 mod rescore;
@@ -15,17 +18,20 @@ mod roster;
 mod spending;
 mod tampering;
 
+pub use basis::{AssumedBasis, Basis, TaskParts};
 pub use files::{FORMAT, write_whole};
 pub use finding::{Excerpt, Finding, FindingKind, Passage};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
-pub use job::{JobResults, StoredTrial};
+pub use index::{CHANGES_FOLDER, TrialSummary};
+pub use job::{JobResults, StoredTrial, Visibility};
 pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
 pub use record::{
     CallFailures, DownloadTotals, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord,
     VerifierMode, why,
 };
 pub use roster::{
-    Arrival, IntakeResult, Listing, Roster, Ruling, TrialRuling, TrialVerdict, Verdict,
+    Arrival, Exclusion, IntakeResult, Listing, PhaseInfo, Roster, Ruling, Scoring, TieBreak,
+    TrialRuling, TrialVerdict, Verdict,
 };
-pub use spending::{Ledger, Spending};
+pub use spending::{Spending, SpendingLog};
 pub use tampering::{Tampering, TamperingCheck};

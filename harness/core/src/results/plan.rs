@@ -1,6 +1,6 @@
 //! What a job is to run: the `drydock` key of its `config.json`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use uuid::Uuid;
 
+use super::basis::{AssumedBasis, Basis, TaskParts};
 use super::files::FORMAT;
 use super::roster::{Listing, Roster};
 use crate::container::{Limits, StatedLimits};
+use crate::contest::Slot;
 use crate::model::ModelConfig;
 use crate::network::NetworkOverride;
 use crate::placement::Placement;
@@ -43,6 +45,9 @@ pub struct Plan {
     /// Where it last ran, if on Kubernetes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Placement>,
+    /// The job's folder when the plan was last written. It shows whether the job has been moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<PathBuf>,
 }
 
 /// Everything that can change a score, apart from the agent and the task. The field names are part
@@ -119,6 +124,25 @@ pub struct PlannedTask {
     /// The commit that it was fetched from, if it came from git.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<TaskOrigin>,
+    /// The hashes of its parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<TaskParts>,
+    /// In a challenge, only a trial with this basis counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    /// The basis of those of its trials that state none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assumed_basis: Option<AssumedBasis>,
+    /// If it was renamed during a challenge, the name that its trials' folders keep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_name: Option<String>,
+}
+
+impl PlannedTask {
+    /// What the names of its trials begin with.
+    pub fn name_in_trials(&self) -> &str {
+        self.first_name.as_ref().unwrap_or(&self.name)
+    }
 }
 
 /// The commit that a task was fetched from.
@@ -187,6 +211,15 @@ pub struct PlannedTrial {
     pub task: usize,
     /// The attempt's number, from 1.
     pub attempt: u32,
+    /// In a challenge: its saved work is to be graded again, in place.
+    pub is_regrade: bool,
+}
+
+impl PlannedTrial {
+    /// The trial without its name.
+    pub fn slot(&self) -> Slot {
+        Slot { entry: self.entry as u32, task: self.task as u32, attempt: self.attempt }
+    }
 }
 
 impl Plan {
@@ -209,6 +242,7 @@ impl Plan {
             replay_of: None,
             regrade_of: None,
             cluster: None,
+            folder: None,
         }
     }
 
@@ -242,35 +276,50 @@ impl Plan {
     /// The name of the trial of the code with this hash. Only a challenge's names include the hash.
     pub fn trial_name(&self, task: usize, hash: &str, attempt: u32) -> String {
         match self.challenge {
-            Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name),
+            Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name_in_trials()),
             None => format!("{}__{attempt}", self.tasks[task].name),
         }
     }
 
-    /// Every trial, in the order to run them. An entry that screening holds back has none.
-    ///
-    /// All first attempts come before any second attempt. In each round every agent gets one task,
-    /// and a different agent goes first. If the provider is slow for an hour, that affects all
-    /// agents alike.
+    /// A challenge's trial, with its name.
+    pub fn planned(&self, Slot { entry, task, attempt }: Slot) -> PlannedTrial {
+        let (entry, task) = (entry as usize, task as usize);
+        let name = self.trial_name(task, &self.entries[entry].hash, attempt);
+        PlannedTrial { name, entry, task, attempt, is_regrade: false }
+    }
+
+    /// The indices of an entry's tasks.
+    pub fn tasks_of(&self, entry: usize) -> Vec<usize> {
+        self.entries[entry].tasks.clone().unwrap_or_else(|| (0..self.tasks.len()).collect())
+    }
+
+    /// The hash of each entry, and then of the code that was withdrawn from a challenge. That code's
+    /// trials still count against its participant's budget.
+    pub fn hashes_on_record(&self) -> Vec<&str> {
+        let arrivals = self.challenge.iter().flat_map(|roster| &roster.arrivals);
+        let mut hashes = Vec::from_iter(self.entries.iter().map(|entry| &*entry.hash));
+        let mut seen: HashSet<_> = hashes.iter().copied().collect();
+        hashes.extend(arrivals.map(|arrival| &*arrival.hash).filter(|hash| seen.insert(hash)));
+        hashes
+    }
+
+    /// Every trial of a job that is not a challenge, in the order to run them. All first attempts come
+    /// before any second attempt.
     pub fn trials(&self) -> Vec<PlannedTrial> {
         let mut trials = Vec::new();
         let agents = self.entries.len();
-        let held_back = self.challenge.as_ref().map(Roster::held_back).unwrap_or_default();
         for round in 0..self.attempts as usize * self.tasks.len() {
             let attempt = (round / self.tasks.len()) as u32 + 1;
             let nth_task = round % self.tasks.len();
             for entry in (0..agents).map(|offset| (round + offset) % agents) {
                 let Entry { name: agent, tasks, hash, .. } = &self.entries[entry];
-                if held_back.contains(hash.as_str()) {
-                    continue;
-                }
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
-                let name = match self.challenge {
-                    None if agents > 1 => format!("{}__{agent}__{attempt}", self.tasks[task].name),
-                    _ => self.trial_name(task, hash, attempt),
+                let name = match agents {
+                    1 => self.trial_name(task, hash, attempt),
+                    _ => format!("{}__{agent}__{attempt}", self.tasks[task].name),
                 };
-                trials.push(PlannedTrial { name, entry, task, attempt });
+                trials.push(PlannedTrial { name, entry, task, attempt, is_regrade: false });
             }
         }
         trials

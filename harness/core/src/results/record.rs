@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, VariantArray};
 
+use super::basis::Basis;
 use super::tampering::Tampering;
 use crate::blame::{Blame, Cause, Failure};
 use crate::container::Limits;
@@ -236,8 +237,21 @@ pub enum VerifierMode {
     Separate,
 }
 
-/// Something that a reader of the score should know about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+/// Something that a reader of the score should know about. A new flag goes at the end, since the index
+/// of results stores flags by their position.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Flag {
@@ -270,6 +284,9 @@ pub struct Hashes {
     pub task: String,
     /// The hash of the job's settings.
     pub settings: String,
+    /// In a challenge, the parts of the task and of the settings that the result depends on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
 }
 
 /// When each phase of a trial ran. A phase that never began is `None`.

@@ -48,6 +48,12 @@ impl JobResults {
                 record.reason = Some(format!("the tests wrote no `{key}` within the reward range"));
             }
         }
+        if let Some(contest) = &mut self.contest {
+            for trial in self.trials.iter().filter(|trial| trial.record.is_some()) {
+                contest.outcomes.set(trial.planned.slot(), trial.outcome());
+            }
+            contest.update(&self.plan);
+        }
     }
 
     /// The key that the job is scored by, if some trial was graded and none has that key.

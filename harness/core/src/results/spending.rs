@@ -49,12 +49,12 @@ fn sum(path: &Path) -> Result<Option<f64>> {
 }
 
 /// Adds to what a job has spent.
-pub struct Ledger {
+pub struct SpendingLog {
     billed: Mutex<fs_err::File>,
     estimates: Mutex<fs_err::File>,
 }
 
-impl Ledger {
+impl SpendingLog {
     /// Opens the files in a job's `folder`.
     pub fn open(folder: &Path) -> io::Result<Self> {
         let open =
@@ -91,11 +91,11 @@ mod tests {
     fn estimates_cancel_exactly_and_damage_is_not_taken_for_zero() {
         let job = tempfile::tempdir().unwrap();
         assert_eq!(Spending::read(job.path()).unwrap(), None);
-        let ledger = Ledger::open(job.path()).unwrap();
+        let log = SpendingLog::open(job.path()).unwrap();
         for usd in [0.1, 0.2, 0.25, -0.1, -0.2] {
-            ledger.add_estimate(usd).unwrap();
+            log.add_estimate(usd).unwrap();
         }
-        ledger.add_billed(1.5).unwrap();
+        log.add_billed(1.5).unwrap();
         let expected = Spending { spent_usd: 1.75, estimated_usd: 0.25 };
         assert_eq!(Spending::read(job.path()).unwrap(), Some(expected));
 

@@ -1,15 +1,19 @@
 //! `challenge.toml`.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{
-    Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Settings, StatedLimits,
-    text,
+    Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Scoring, Settings,
+    StatedLimits, TieBreak, WrittenRuling, text,
 };
 use serde::Deserialize;
 
-use super::rulings::WrittenRuling;
+use super::file_state::ArrivalClock;
+use super::participants::Participants;
+use super::phases::{self, Phase, WrittenPhase};
+use super::rulings::RulingTable;
 use super::selection::Selection;
 use crate::dataset::Source;
 
@@ -20,13 +24,20 @@ use crate::dataset::Source;
 pub struct Challenge {
     /// The title of its reports.
     pub name: String,
-    /// Folders of tasks, git URLs and datasets.
-    pub tasks: Vec<Source>,
+    #[serde(default)]
+    tasks: Vec<Source>,
     /// The folder of submissions.
     pub submissions: PathBuf,
-    /// How many times each submission attempts each task.
+    /// A CSV file of the participants.
+    pub(super) roster: Option<PathBuf>,
+    #[serde(default)]
+    pub(super) arrival: ArrivalClock,
     #[serde(default = "default_attempts")]
-    pub attempts: u32,
+    attempts: u32,
+    #[serde(default)]
+    stop_early: bool,
+    prize_places: Option<NonZeroUsize>,
+    tie_break: Option<TieBreak>,
     /// What its containers run in, such as `runsc` for gVisor.
     pub runtime: Option<String>,
     network: Option<OverrideMode>,
@@ -64,7 +75,27 @@ pub struct Challenge {
     #[serde(default)]
     pub rules: Rules,
     #[serde(default)]
-    pub(super) rulings: Vec<WrittenRuling>,
+    budget: Budget,
+    #[serde(default, rename = "phases")]
+    written_phases: Vec<WrittenPhase>,
+    #[serde(default)]
+    rulings: Vec<RulingTable>,
+
+    /// The path of this file.
+    #[serde(skip)]
+    pub file: PathBuf,
+    /// Its phases. There is at least one.
+    #[serde(skip)]
+    pub phases: Vec<Phase>,
+    #[serde(skip)]
+    pub(super) participants: Participants,
+}
+
+/// The `[budget]` table.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Budget {
+    participant_usd: Option<f64>,
 }
 
 /// The `[agent]` table.
@@ -93,13 +124,31 @@ fn default_copy_threshold() -> f64 {
     drydock_screening::copies::DEFAULT_THRESHOLD
 }
 
+pub(super) fn check_attempts(attempts: u32) -> Result<()> {
+    ensure!((1..=1000).contains(&attempts), "attempts must be from 1 to 1000");
+    Ok(())
+}
+
 impl Challenge {
     /// Reads and checks `file`.
     pub fn load(file: &Path) -> Result<Self> {
         let mut challenge: Self = text::read_toml(file)?;
-        challenge.check().with_context(|| file.display().to_string())?;
+        let Self { attempts, stop_early, .. } = challenge;
+        let defaults =
+            Phase { tasks: challenge.tasks.clone(), attempts, stop_early, ..Phase::default() };
+        let in_file = || file.display().to_string();
+        check_attempts(attempts).with_context(in_file)?;
+        challenge.phases =
+            phases::resolve(&challenge.written_phases, defaults).with_context(in_file)?;
+        challenge.check().with_context(in_file)?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        challenge.tasks.iter_mut().for_each(|source| source.make_relative_to(folder));
+        challenge.file = file.to_owned();
+        let sources = challenge.phases.iter_mut().flat_map(|phase| &mut phase.tasks);
+        sources.for_each(|source| source.make_relative_to(folder));
+        if let Some(roster) = &mut challenge.roster {
+            *roster = folder.join(&*roster);
+            challenge.participants = Participants::load(roster)?;
+        }
         challenge.submissions = folder.join(&challenge.submissions);
         challenge.templates.iter_mut().for_each(|template| *template = folder.join(&*template));
         Ok(challenge)
@@ -112,8 +161,18 @@ impl Challenge {
         ensure!(self.runtime.as_deref() != Some(""), "runtime is empty");
         let is_recorded = self.network == Some(OverrideMode::Recorded);
         ensure!(!is_recorded, "network cannot be \"recorded\"; that is only for verifier_network");
-        ensure!(!self.tasks.is_empty(), "tasks names no folder");
-        ensure!((1..=1000).contains(&self.attempts), "attempts must be from 1 to 1000");
+        let has_same_tasks = self.selection.as_ref().is_none_or(Selection::is_the_same_for_all);
+        ensure!(
+            has_same_tasks || self.phases.iter().all(|phase| !phase.stop_early),
+            "stop_early compares entries on the same tasks, so [selection] cannot be by \"agent-hash\""
+        );
+        if let Some(budget) = self.budget.participant_usd {
+            ensure!(budget.is_finite() && budget > 0.0, "participant_usd must be more than zero");
+            ensure!(
+                self.model.is_some(),
+                "participant_usd limits model calls, but there is no [model]"
+            );
+        }
         let is_multiplier = (0.001..=1000.0).contains(&timeout_multiplier);
         ensure!(is_multiplier, "timeout_multiplier must be from 0.001 to 1000");
         ensure!((1.0..=100.0).contains(&memory_headroom), "memory_headroom must be from 1 to 100");
@@ -126,8 +185,26 @@ impl Challenge {
         ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
         self.overrides.validate().context("[overrides]")?;
         ensure!((0.1..=1.0).contains(&self.copy_threshold), "copy_threshold must be from 0.1 to 1");
-        self.rulings.iter().try_for_each(WrittenRuling::validate)?;
+        self.rulings.iter().try_for_each(RulingTable::validate)?;
         self.model.as_ref().map_or(Ok(()), ModelConfig::validate).context("[model]")
+    }
+
+    pub(super) fn rulings(&self) -> Vec<WrittenRuling> {
+        self.rulings.iter().cloned().map(Into::into).collect()
+    }
+
+    /// How the entries of `phase` are stopped and ranked.
+    pub fn scoring(&self, phase: &Phase) -> Scoring {
+        let usual_tie_break =
+            if phase.name.is_some() { TieBreak::Earliest } else { TieBreak::Shared };
+        Scoring {
+            stop_early: phase.stop_early,
+            prize_places: self
+                .prize_places
+                .map_or(Scoring::default().prize_places, NonZeroUsize::get),
+            tie_break: self.tie_break.unwrap_or(usual_tie_break),
+            participant_usd: self.budget.participant_usd,
+        }
     }
 
     /// The settings for the challenge's job, with the defaults filled in.

@@ -1,15 +1,25 @@
-//! Finds and checks every submission to a challenge. One that is rejected, or cannot be checked, is
-//! still listed, and does not stop the others.
+//! Checks every submission to a challenge, and enters in the ledger what has come and gone. One that is
+//! rejected, or cannot be checked, is still listed, and does not stop the others.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use drydock_core::{AgentSpec, Entry, IntakeResult, Listing, Roster, Verdict};
+use anyhow::{Result, anyhow, ensure};
+use drydock_core::{
+    Entry, IntakeResult, Ledger, LedgerEvent, OrLog, Sent, VERSION, digest, secret, write_whole,
+};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::config::Challenge;
-use super::{arrival, rulings};
-use crate::files::visible_entries;
-use crate::submission::{LoadError, Refusal, Submission};
+use super::file_state::{self, FileState};
+use super::folder::{self, Found};
+use crate::submission::{LoadError, Refusal, Submission, git_url_in};
+
+/// In the ledger's cache: what each submission came to, by a stamp of its files and of the rules.
+const CHECKED_FILE: &str = "intake.json";
+/// Submissions that arrive within this time of one another, as in one copy of a folder, go by name.
+const TOGETHER: SignedDuration = SignedDuration::from_secs(1);
 
 /// A submission that passed the rules and is to be run.
 pub struct Entrant {
@@ -19,109 +29,214 @@ pub struct Entrant {
     pub submission: Submission,
 }
 
-/// Returns the roster of all submissions, and one entrant for each distinct piece of code that is
-/// to be run. `file` is the challenge's own path. `earlier` is the roster of the job's previous run,
-/// if there was one.
-pub fn intake(
-    challenge: &Challenge,
-    file: &Path,
-    earlier: Option<&Roster>,
-) -> Result<(Roster, Vec<Entrant>)> {
-    let before = earlier.map_or(&[][..], |roster| &roster.submissions);
-    let found = find_submissions(&challenge.submissions, before)?;
-    ensure!(!found.is_empty(), "there is no submission in {}", challenge.submissions.display());
-    let mut checked = Vec::new();
-    for (participant, path) in found {
-        let absolute = std::path::absolute(&path)?;
-        let submission = path.strip_prefix(&challenge.submissions)?.to_string_lossy().into_owned();
-        let loaded = Submission::load_handed_in(&absolute, &challenge.rules);
-        let admission = match &loaded {
-            Ok(submission) => IntakeResult::Hash(submission.hash.clone()),
+/// What is in the submissions folder now.
+#[derive(Default)]
+pub struct Intake {
+    /// Whether each submission passed the rules, by its number in the ledger.
+    pub(super) present: BTreeMap<usize, IntakeResult>,
+    /// The paths of what is no submission.
+    pub ignored: Vec<String>,
+    /// The code that had to be read, by its hash. All other code is in the ledger's folder.
+    pub fresh: HashMap<String, Submission>,
+    checked: BTreeMap<String, IntakeResult>,
+}
+
+/// A submission, once it has been checked.
+struct Checked {
+    found: Found,
+    admission: IntakeResult,
+    git: Option<String>,
+    arrived_at: Timestamp,
+}
+
+impl Intake {
+    /// Reads the challenge's submissions, and adds what has changed to `ledger`, in memory. Nothing in
+    /// `jobs_dir` is a submission.
+    pub fn take(
+        challenge: &Challenge,
+        ledger: &mut Ledger,
+        jobs_dir: &Path,
+        offline: bool,
+    ) -> Result<Self> {
+        let now = Timestamp::now();
+        let standing = ledger.entries.iter().filter(|entry| entry.withdrawn_in.is_none());
+        let known = Vec::from_iter(standing.map(|entry| &*entry.sent.submission));
+        let listed = folder::list(&challenge.submissions, &known, &[&ledger.folder, jobs_dir])?;
+        ensure!(
+            !listed.found.is_empty(),
+            "there is no submission in {}",
+            challenge.submissions.display()
+        );
+
+        let cache = fs_err::read(ledger.cache_folder().join(CHECKED_FILE)).unwrap_or_default();
+        let cache: HashMap<String, IntakeResult> =
+            serde_json::from_slice(&cache).unwrap_or_default();
+        let is_look = |event: &_| {
+            matches!(event, LedgerEvent::Arrived { .. } | LedgerEvent::Withdrawn { .. })
+        };
+        let last_look = ledger.lines.iter().rfind(|line| is_look(&line.event)).map(|line| line.at);
+        let mut intake = Self { ignored: listed.ignored, ..Self::default() };
+        let mut checked = Vec::new();
+        for found in listed.found {
+            let state = FileState::of(&found.path);
+            let git = git_url_in(&found.path).map(|url| secret::without_login(&url));
+            let key =
+                json!([VERSION, challenge.rules, found.name, git.as_ref().unwrap_or(&state.stamp)]);
+            let key = digest::of_bytes(key.to_string());
+            let is_usable = |it: &&IntakeResult| match it {
+                IntakeResult::Hash(hash) => Ledger::code_folder(&ledger.folder).join(hash).is_dir(),
+                _ => true,
+            };
+            let admission = match cache.get(&key).filter(is_usable) {
+                Some(admission) => admission.clone(),
+                None => intake.load(challenge, &found.path, offline && git.is_some())?,
+            };
+            if !matches!(admission, IntakeResult::Unchecked { .. }) {
+                intake.checked.insert(key, admission.clone());
+            }
+            let arrived_at = state.arrival(challenge.arrival, last_look);
+            checked.push(Checked { found, admission, git, arrived_at });
+        }
+        intake.enter(checked, ledger, now)?;
+        Ok(intake)
+    }
+
+    fn load(
+        &mut self,
+        challenge: &Challenge,
+        path: &Path,
+        is_out_of_reach: bool,
+    ) -> Result<IntakeResult> {
+        let loaded = match is_out_of_reach {
+            true => Err(anyhow!("its git URL cannot be fetched offline").into()),
+            false => Submission::load_handed_in(&std::path::absolute(path)?, &challenge.rules),
+        };
+        Ok(match loaded {
+            Ok(submission) => {
+                let hash = submission.hash.clone();
+                self.fresh.entry(hash.clone()).or_insert(submission);
+                IntakeResult::Hash(hash)
+            }
             Err(LoadError::Refused(Refusal { code, message })) => {
                 IntakeResult::Rejected(format!("{code}: {message}"))
             }
-            Err(LoadError::Failed(error)) => {
-                let old = before.iter().find(|old| old.submission == submission);
-                IntakeResult::Unchecked {
-                    reason: format!("{error:#}"),
-                    last_hash: old.and_then(Listing::last_hash).map(str::to_owned),
-                    fingerprint: arrival::fingerprint(&path),
+            Err(LoadError::Failed(error)) => IntakeResult::Unchecked {
+                reason: secret::redact(&format!("{error:#}")).into_owned(),
+                last_hash: None,
+                fingerprint: file_state::fingerprint(path),
+            },
+        })
+    }
+
+    /// Brings the ledger in line with the folder. Withdrawals come before arrivals.
+    fn enter(&mut self, checked: Vec<Checked>, ledger: &mut Ledger, now: Timestamp) -> Result<()> {
+        let mut standing = BTreeMap::<String, Vec<usize>>::new();
+        for (number, entry) in ledger.entries.iter().enumerate() {
+            if entry.withdrawn_in.is_none() {
+                standing.entry(entry.sent.submission.clone()).or_default().push(number);
+            }
+        }
+        let same_as = |it: &Checked| {
+            let is_same = |number: &usize| it.is(&ledger.entries[*number].sent);
+            standing.get(&it.found.name)?.iter().copied().find(is_same)
+        };
+        let (known, new): (Vec<_>, Vec<_>) = checked
+            .into_iter()
+            .map(|it| (same_as(&it), it))
+            .partition(|(number, _)| number.is_some());
+        let new = in_order_of_arrival(new.into_iter().map(|(_, it)| it).collect());
+        let first_new = ledger.entries.len();
+        let known = known.into_iter().filter_map(|(number, it)| Some((number?, it)));
+        let all = Vec::from_iter(known.chain((first_new..).zip(new)));
+
+        let mut staying = HashSet::new();
+        let mut successors = HashMap::new();
+        for (number, Checked { found, admission, .. }) in &all {
+            let mut admission = admission.clone();
+            let mut listed_as = *number;
+            // What cannot be read may well be the code that was there before.
+            if let IntakeResult::Unchecked { last_hash, .. } = &mut admission {
+                let before = standing.get(&found.name).into_iter().flatten();
+                for &old in before.filter(|old| ledger.entries[**old].sent.hash.is_some()) {
+                    last_hash.clone_from(&ledger.entries[old].sent.hash);
+                    listed_as = old;
                 }
             }
-        };
-        let mut listing = Listing {
-            participant,
-            submission,
-            admission,
-            ruling: None,
-            is_suspect: false,
-            findings: Vec::new(),
-        };
-        listing.ruling = rulings::find(&challenge.rulings, &listing, before);
-        let place = arrival::place(&listing, &path, before);
-        checked.push((place, listing, absolute.to_string_lossy().into_owned(), loaded.ok()));
-    }
-    checked.sort_by_key(|(place, ..)| *place);
-
-    let mut submissions = Vec::new();
-    let mut entrants = Vec::<Entrant>::new();
-    for (_, listing, source, loaded) in checked {
-        if let Some(loaded) = loaded
-            && listing.ruled(Verdict::Disqualified).is_none()
-            && entrants.iter().all(|entrant| entrant.entry.hash != loaded.hash)
-        {
-            let agent =
-                AgentSpec { source, image: challenge.agent.image.clone(), ..AgentSpec::default() };
-            let name = listing.submission.clone();
-            let entry = Entry { name, hash: loaded.hash.clone(), agent, tasks: None };
-            entrants.push(Entrant { entry, submission: loaded });
+            staying.extend([*number, listed_as]);
+            successors.insert(&found.name, *number);
+            self.present.insert(listed_as, admission);
         }
-        submissions.push(listing);
+        for (name, numbers) in &standing {
+            for &entry in numbers.iter().filter(|number| !staying.contains(number)) {
+                let replaced_by = successors.get(name).copied();
+                ledger.add_at(now, LedgerEvent::Withdrawn { entry, replaced_by })?;
+            }
+        }
+        for (entry, checked) in all {
+            match (ledger.entries.get(entry), &checked.admission) {
+                (None, _) => {
+                    ledger.add_at(now, LedgerEvent::Arrived { entry, sent: checked.into_sent() })?
+                }
+                (Some(old), IntakeResult::Hash(hash)) if old.sent.hash.is_none() => {
+                    ledger.add_at(now, LedgerEvent::Checked { entry, hash: hash.clone() })?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
-    rulings::check(&challenge.rulings, &submissions).with_context(|| file.display().to_string())?;
-    let roster = Roster {
-        reward_keys: Default::default(),
-        downloads: Default::default(),
-        name: challenge.name.clone(),
-        file: fs_err::canonicalize(file)?,
-        rules: challenge.rules.clone(),
-        hold_on: challenge.hold_on.clone(),
-        arrivals: arrival::history(earlier, &submissions),
-        trial_rulings: Default::default(),
-        submissions,
-    };
-    Ok((roster, entrants))
+
+    /// Remembers what the submissions came to, so that the next batch reads only those that change.
+    pub fn remember(&self, ledger: &Ledger) {
+        let write = || {
+            fs_err::create_dir_all(ledger.cache_folder())?;
+            write_whole(
+                &ledger.cache_folder().join(CHECKED_FILE),
+                serde_json::to_vec(&self.checked)?,
+            )
+        };
+        if ledger.is_writable() {
+            write().or_log("remembering the submissions that were checked");
+        }
+    }
+
+    /// The folder with the files of the code with this hash. Any credentials in them may be sealed.
+    pub(super) fn files_of(&self, hash: &str, ledger: &Ledger) -> Option<PathBuf> {
+        let kept = || {
+            Some(Ledger::code_folder(&ledger.folder).join(hash).join("files"))
+                .filter(|it| it.is_dir())
+        };
+        self.fresh.get(hash).map(|submission| submission.root().to_owned()).or_else(kept)
+    }
 }
 
-/// Each submission's participant and path, sorted by path. An entry of `folder` is one submission,
-/// unless it is a folder of ZIPs: then each ZIP is one.
-fn find_submissions(folder: &Path, before: &[Listing]) -> Result<Vec<(String, PathBuf)>> {
-    let is_zip = |path: &PathBuf| {
-        path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("zip"))
-    };
-    let mut found = Vec::new();
-    for path in visible_entries(folder)? {
-        let name = if path.is_dir() { path.file_name() } else { path.file_stem() };
-        let name = name.unwrap_or_default().to_string_lossy().into_owned();
-        let is_agent = ["agent.py", "agent.toml"].iter().any(|file| path.join(file).exists());
-        let is_clutter = ["readme", "thumbs", "desktop"].contains(&name.to_lowercase().as_str());
-        let zips: Vec<_> = match visible_entries(&path.join(".")) {
-            Ok(entries) => {
-                let names = entries.iter().filter(|it| is_zip(it)).filter_map(|it| it.file_name());
-                names.map(|name| path.join(name)).collect()
-            }
-            Err(_) if path.is_file() => Vec::new(),
-            // The ZIPs of a folder that cannot be read stay listed. Loading them reports the cause.
-            Err(_) => {
-                let earlier = before.iter().map(|old| folder.join(&old.submission));
-                earlier.filter(|zip| zip.parent() == Some(&path)).collect()
-            }
-        };
-        if !is_agent && !zips.is_empty() {
-            found.extend(zips.into_iter().map(|zip| (name.clone(), zip)));
-        } else if path.is_dir() || is_zip(&path) || !is_clutter {
-            found.push((name, path));
+impl Checked {
+    /// Whether it is what the ledger has under its name.
+    fn is(&self, sent: &Sent) -> bool {
+        match (&sent.hash, &sent.fingerprint) {
+            (Some(hash), _) => self.admission == IntakeResult::Hash(hash.clone()),
+            (None, Some(fingerprint)) => file_state::fits(fingerprint, &self.found.path),
+            (None, None) => false,
         }
     }
-    Ok(found)
+
+    fn into_sent(self) -> Sent {
+        let Self { found: Found { participant, name, path }, admission, git, arrived_at } = self;
+        let (hash, problem, fingerprint) = match admission {
+            IntakeResult::Hash(hash) => (Some(hash), None, None),
+            IntakeResult::Rejected(why) => (None, Some(why), Some(file_state::fingerprint(&path))),
+            IntakeResult::Unchecked { reason, fingerprint, .. } => {
+                (None, Some(reason), Some(fingerprint))
+            }
+        };
+        Sent { participant, submission: name, arrived_at, hash, problem, fingerprint, git }
+    }
+}
+
+fn in_order_of_arrival(mut new: Vec<Checked>) -> Vec<Checked> {
+    new.sort_by_key(|it| it.arrived_at);
+    for together in new.chunk_by_mut(|a, b| b.arrived_at.duration_since(a.arrived_at) < TOGETHER) {
+        together.sort_by(|a, b| a.found.path.cmp(&b.found.path));
+    }
+    new
 }

@@ -1,18 +1,37 @@
 //! A challenge: an organizer's settings and rulings, and a folder of submissions to rank.
+//!
+//! A batch goes through these modules in turn:
+//!
+//! 1. `config`, `phases` and `participants` read the organizer's files.
+//! 2. `import` enters what a job from before the ledger knows.
+//! 3. `folder` lists the submissions, and `intake` checks them and enters them in the ledger.
+//!    `file_state` tells when one arrived, and whether it has changed.
+//! 4. `rulings` ties the organizer's rulings to code, and `placement` puts each entry in its phase.
+//! 5. `season` lists the submissions of one phase. For a final, `finalists` picks them.
+//! 6. `screen` holds copies and stored answers, and `selection` picks the tasks.
 
-mod arrival;
 mod config;
+mod file_state;
+mod finalists;
 mod findings;
+mod folder;
+mod import;
 mod intake;
+mod participants;
+mod phases;
+mod placement;
 mod rulings;
 mod screen;
 mod screened_files;
+mod season;
 mod selection;
 #[cfg(test)]
 mod tests;
 
 pub use config::Challenge;
-pub use intake::{Entrant, intake};
-pub use rulings::rule_on_trials;
-pub use screen::screen;
+pub use import::import;
+pub use intake::{Entrant, Intake};
+pub use phases::{EntryRule, Phase};
+pub use rulings::KnownTrials;
+pub use season::Season;
 pub use selection::Selection;

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use drydock_core::SizeLimits;
+use drydock_core::{Rules, SizeLimits};
 use rustix::fs::FileType;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -18,10 +18,16 @@ use super::snapshot::{self, Entry, Snapshot};
 /// How much may be read to find and list the entries: enough for some 100,000 of them.
 const DIRECTORY_BYTES: u64 = 16 << 20;
 
-/// A file in the ZIP.
-struct Member {
-    entry: Entry,
-    index: usize,
+/// A file in an archive.
+pub struct Member<Details> {
+    pub entry: Entry,
+    /// Its position in the archive.
+    pub index: usize,
+    /// What only this kind of archive says of it.
+    pub details: Details,
+}
+
+struct ZipDetails {
     packed_size: u64,
     file_type: FileType,
     encrypted: bool,
@@ -30,16 +36,8 @@ struct Member {
 
 /// Unpacks the ZIP at `path`, without its ignored files or a folder that wraps the agent.
 pub fn unpack(path: &Path, entry_point: &EntryPoint) -> Result<Snapshot, LoadError> {
-    let rules = entry_point.rules;
-    let length = fs_err::metadata(path)?.len();
-    let largest = rules.python.max_zip_bytes.max(rules.program.max_zip_bytes);
-    check_length(length, largest)?;
-    let mut bytes = Vec::new();
-    fs_err::File::open(path)?.take(length).read_to_end(&mut bytes)?;
-    if bytes.is_empty() {
-        refuse!(EmptyZip, "the file is empty");
-    }
-
+    let bytes = read(path, entry_point.rules)?;
+    let length = bytes.len() as u64;
     let budget = Cell::new(DIRECTORY_BYTES);
     let mut zip = ZipArchive::new(LimitedReader { bytes: Cursor::new(&bytes), budget: &budget })
         .inspect_err(|error| tracing::debug!("cannot open {}: {error}", path.display()))
@@ -51,16 +49,7 @@ pub fn unpack(path: &Path, entry_point: &EntryPoint) -> Result<Snapshot, LoadErr
         refuse!(EmptyZip, "the ZIP holds no files");
     }
 
-    strip_wrapping_folder(&mut members, entry_point);
-    let paths: HashSet<_> = members.iter().map(|member| member.entry.path.clone()).collect();
-    let has = |path: &str| paths.contains(path);
-    members.retain(|member| !ignored::by_path(&member.entry.path, has));
-    let entries = members.iter().map(|member| &member.entry);
-    let Some(limits) = entry_point.limits(has) else {
-        return Err(entry_point.missing(entries.map(|entry| entry.path.as_str())));
-    };
-    check_length(length, limits.max_zip_bytes)?;
-    snapshot::check_entries(entries, limits)?;
+    let limits = select(&mut members, length, entry_point)?;
     members.iter().try_for_each(|member| member.check(limits))?;
 
     let snapshot = Snapshot::new()?;
@@ -73,7 +62,7 @@ pub fn unpack(path: &Path, entry_point: &EntryPoint) -> Result<Snapshot, LoadErr
 
 fn check_length(length: u64, limit: u64) -> Result<(), LoadError> {
     if length > limit {
-        refuse!(ZipTooLarge, "the ZIP is {}; the limit is {}", size(length), size(limit));
+        refuse!(ZipTooLarge, "the archive is {}; the limit is {}", size(length), size(limit));
     }
     Ok(())
 }
@@ -106,7 +95,7 @@ fn refuse_hidden_entries(bytes: &[u8], zip: &ZipArchive<LimitedReader>) -> Resul
     Ok(())
 }
 
-fn list(zip: &mut ZipArchive<LimitedReader>) -> Result<Vec<Member>, LoadError> {
+fn list(zip: &mut ZipArchive<LimitedReader>) -> Result<Vec<Member<ZipDetails>>, LoadError> {
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let file = zip.by_index_raw(index).map_err(|error| damaged("the ZIP", error))?;
@@ -121,42 +110,81 @@ fn list(zip: &mut ZipArchive<LimitedReader>) -> Result<Vec<Member>, LoadError> {
         members.push(Member {
             entry: Entry { path, size: file.size(), executable: mode & 0o111 != 0 },
             index,
-            packed_size: file.compressed_size(),
-            file_type,
-            encrypted: file.encrypted(),
-            method: file.compression(),
+            details: ZipDetails {
+                packed_size: file.compressed_size(),
+                file_type,
+                encrypted: file.encrypted(),
+                method: file.compression(),
+            },
         });
     }
     Ok(members)
 }
 
-/// If the agent is inside one folder, and everything beside that folder is ignored, makes that
-/// folder the root.
-fn strip_wrapping_folder(members: &mut Vec<Member>, entry_point: &EntryPoint) {
-    let paths: HashSet<_> = members.iter().map(|member| member.entry.path.as_str()).collect();
-    let top_names = paths.iter().filter_map(|path| path.split('/').next());
-    let top_names: HashSet<_> = top_names.filter(|name| !ignored::by_name(name)).collect();
-    let [top] = Vec::from_iter(top_names)[..] else { return };
-    let wrapper = format!("{top}/");
-    if entry_point.limits(|path| paths.contains(format!("{wrapper}{path}").as_str())).is_some() {
+/// Drops the ignored files of an archive, and a folder that wraps the agent. Checks the rest, and the
+/// archive's `length`, against the limits for that kind of agent, and returns those limits.
+pub fn select<'a, Details>(
+    members: &mut Vec<Member<Details>>,
+    length: u64,
+    entry_point: &'a EntryPoint,
+) -> Result<&'a SizeLimits, LoadError> {
+    if let Some(wrapper) = wrapping_folder(members.iter().map(|member| &member.entry), entry_point)
+    {
         members.retain(|member| member.entry.path.starts_with(&wrapper));
-        for member in members {
+        for member in members.iter_mut() {
             member.entry.path.drain(..wrapper.len());
         }
     }
+    let paths: HashSet<_> = members.iter().map(|member| member.entry.path.clone()).collect();
+    let has = |path: &str| paths.contains(path);
+    members.retain(|member| !ignored::by_path(&member.entry.path, has));
+    let entries = members.iter().map(|member| &member.entry);
+    let Some(limits) = entry_point.limits(has) else {
+        return Err(entry_point.missing(entries.map(|entry| entry.path.as_str())));
+    };
+    check_length(length, limits.max_zip_bytes)?;
+    snapshot::check_entries(entries, limits)?;
+    Ok(limits)
 }
 
-impl Member {
+/// The one folder that the agent is inside, with its `/`, if everything beside that folder is ignored.
+fn wrapping_folder<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    entry_point: &EntryPoint,
+) -> Option<String> {
+    let paths: HashSet<_> = entries.map(|entry| entry.path.as_str()).collect();
+    let top_names = paths.iter().filter_map(|path| path.split('/').next());
+    let top_names: HashSet<_> = top_names.filter(|name| !ignored::by_name(name)).collect();
+    let [top] = Vec::from_iter(top_names)[..] else { return None };
+    let wrapper = format!("{top}/");
+    entry_point.limits(|path| paths.contains(format!("{wrapper}{path}").as_str()))?;
+    Some(wrapper)
+}
+
+/// Reads an archive into memory, unless it is too large for any kind of agent.
+pub fn read(path: &Path, rules: &Rules) -> Result<Vec<u8>, LoadError> {
+    let length = fs_err::metadata(path)?.len();
+    check_length(length, rules.python.max_zip_bytes.max(rules.program.max_zip_bytes))?;
+    let mut bytes = Vec::new();
+    fs_err::File::open(path)?.take(length).read_to_end(&mut bytes)?;
+    if bytes.is_empty() {
+        refuse!(EmptyZip, "the file is empty");
+    }
+    Ok(bytes)
+}
+
+impl Member<ZipDetails> {
     fn check(&self, limits: &SizeLimits) -> Result<(), LoadError> {
         let path = excerpt(&self.entry.path);
+        let ZipDetails { packed_size, file_type, encrypted, method } = self.details;
         // The type is `Unknown` if the program that made the ZIP stored none, which is common.
-        if !matches!(self.file_type, FileType::RegularFile | FileType::Unknown) {
-            return Err(snapshot::not_a_file(&path, self.file_type.is_symlink()));
-        } else if self.encrypted {
+        if !matches!(file_type, FileType::RegularFile | FileType::Unknown) {
+            return Err(snapshot::not_a_file(&path, file_type.is_symlink()));
+        } else if encrypted {
             refuse!(EncryptedEntry, "{path} is encrypted; use no password");
-        } else if !matches!(self.method, CompressionMethod::Stored | CompressionMethod::Deflated) {
+        } else if !matches!(method, CompressionMethod::Stored | CompressionMethod::Deflated) {
             refuse!(InvalidZip, "{path} is compressed, but not with Deflate");
-        } else if !limits.allows_ratio(self.entry.size, self.packed_size) {
+        } else if !limits.allows_ratio(self.entry.size, packed_size) {
             let limit = format!("{} times its packed size", limits.max_ratio);
             refuse!(CompressionRatioTooHigh, "{path} unpacks to more than {limit}");
         }

@@ -1,4 +1,4 @@
-//! Loads a submission from a folder, a ZIP or a git URL.
+//! Loads a submission from a folder, a ZIP, a tarball or a git URL.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use super::refusal::{LoadError, refuse};
 use super::runtime::Runtime;
 use super::scratch::Scratch;
 use super::snapshot::Snapshot;
-use super::{archive, folder, program};
+use super::{archive, folder, pointer, program, tarball};
 use crate::git;
 
 /// An agent's code that passed the rules.
@@ -50,8 +50,8 @@ impl Submission {
         Self::load_from(source, &entry_point, Origin::Own)
     }
 
-    /// Loads what a participant handed in to a challenge. Whatever is wrong with its form is a
-    /// refusal, so [`LoadError::Failed`] is no evidence against the participant.
+    /// Loads what a participant handed in to a challenge, which may also be a file with a git URL.
+    /// Whatever is wrong with its form is a refusal, so [`LoadError::Failed`] is no evidence against the participant.
     pub fn load_handed_in(path: &Path, rules: &Rules) -> Result<Self, LoadError> {
         let metadata = fs_err::metadata(path)?;
         // In a folder of ZIPs, the participant names the folder too.
@@ -62,7 +62,10 @@ impl Submission {
         } else if metadata.is_file() && is_lone_file(path) {
             refuse!(MissingEntrypoint, "it is one file of an agent; hand in a folder or a ZIP");
         }
-        let source = path.to_str().context("the submissions folder's path is not UTF-8")?;
+        let url = pointer::git_url_in(path);
+        url.as_deref().map(pointer::check_is_pinned).transpose()?;
+        let source = url.as_deref().or(path.to_str());
+        let source = source.context("the submissions folder's path is not UTF-8")?;
         Self::load_from(source, &EntryPoint { rules, class: None }, Origin::HandedIn)
     }
 
@@ -137,6 +140,8 @@ fn take_snapshot(
     } else if is_lone_file(path) {
         let error = anyhow!("{shown} is one file of an agent; name the folder that holds it");
         return Err(error.into());
+    } else if let Some(stem) = tarball::stem(path).filter(|_| metadata.is_file()) {
+        (Some(stem.into()), tarball::unpack(path, entry_point)?)
     } else if metadata.is_file() {
         (path.file_stem().map(ToOwned::to_owned), archive::unpack(path, entry_point)?)
     } else {

@@ -1,8 +1,8 @@
-//! An agent's code, from a folder, a ZIP or a git URL. None of it runs here.
+//! An agent's code, from a folder, a ZIP, a tarball or a git URL. None of it runs here.
 //!
 //! [`Submission::load`] goes through these stages:
 //!
-//! 1. `folder` or `archive` lists the files, and drops those that are `ignored`. A folder also
+//! 1. `folder`, `archive` or `tarball` lists the files, and drops those that are `ignored`. A folder also
 //!    loses its `tasks_and_jobs`, and what `gitignore` matches.
 //! 2. `entry_point` finds `agent.py` or `agent.toml`, which decides the limits that apply.
 //! 3. `snapshot` checks the list against the limits, and copies the files to a private folder.
@@ -25,6 +25,7 @@ mod kind;
 mod left_out;
 mod load;
 mod pack;
+mod pointer;
 mod program;
 mod python;
 mod refusal;
@@ -32,6 +33,7 @@ mod requirements;
 mod runtime;
 mod scratch;
 mod snapshot;
+mod tarball;
 mod tasks_and_jobs;
 mod template;
 #[cfg(test)]
@@ -45,8 +47,10 @@ pub use kind::{Image, Kind};
 pub use left_out::{LeftOut, Reason};
 pub use load::Submission;
 pub use pack::{Packed, pack};
+pub(crate) use pointer::git_url_in;
 pub use refusal::{Code, LoadError, Refusal};
 pub use runtime::Runtime;
 pub use scratch::Scratch;
+pub(crate) use tarball::stem as tarball_stem;
 pub use template::Template;
 pub use wheels::{WheelError, WheelTarget, fetch_tokenizers, fetch_wheels};

@@ -42,7 +42,11 @@ pub enum Code {
     EmptyZip,
     /// The file is not a ZIP, is damaged, or uses a compression other than Deflate.
     InvalidZip,
-    /// The ZIP is over `max_zip_bytes`.
+    /// The file is not a tarball, is damaged, or uses a compression other than gzip.
+    InvalidTarball,
+    /// A git URL that is handed in does not end in a commit's full hash.
+    UnpinnedCommit,
+    /// The ZIP or the tarball is over `max_zip_bytes`.
     ZipTooLarge,
     /// A file in the ZIP has a password.
     EncryptedEntry,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use drydock_bridge::McpServer;
-use drydock_core::{PlannedTask, TaskOrigin, Variables, VerifierMode, digest, text};
+use drydock_core::{PlannedTask, TaskOrigin, TaskParts, Variables, VerifierMode, digest, text};
 
 use super::config::{self, RewardStrategy};
 use super::environment::Environment;
@@ -24,6 +24,8 @@ pub struct Task {
     pub path: PathBuf,
     /// The hash of its files.
     pub hash: String,
+    /// The hashes of the parts that a result can depend on.
+    pub parts: TaskParts,
     /// The `category` in its metadata.
     pub category: Option<String>,
     /// The container that the agent works in.
@@ -59,7 +61,7 @@ impl Task {
         }));
         ignored.extend(Ignored::lfs_pointer(folder));
         match Self::resolve(folder, file) {
-            Ok(task) => Ok(Self { ignored, ..task }),
+            Ok(task) => Ok(Self { ignored, parts: task.hash_parts()?, ..task }),
             Err(error) => {
                 // A misspelled key may be why something else is missing.
                 let typos = unknown.iter().filter(|key| key.meant.is_some());
@@ -101,6 +103,7 @@ impl Task {
             if first_step.is_empty() { &path } else { &path.join("steps").join(first_step) };
         Ok(Self {
             hash: digest::of_task(&path)?,
+            parts: TaskParts::default(),
             name: name_of(folder)?,
             category: category.map(str::to_owned),
             steps: steps.collect::<Result<_>>()?,
@@ -174,6 +177,7 @@ impl From<&Task> for PlannedTask {
             hash: task.hash.clone(),
             category: task.category.clone(),
             origin: task.origin.clone(),
+            parts: Some(task.parts.clone()),
             ..Self::default()
         }
     }

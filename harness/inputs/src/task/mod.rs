@@ -12,6 +12,7 @@ mod ignored;
 mod lax;
 pub mod lint;
 mod load;
+mod parts;
 mod secrets;
 pub mod show;
 mod step;

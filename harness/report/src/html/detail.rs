@@ -17,13 +17,21 @@ use serde::Serialize;
 use super::excerpt;
 use crate::text::duration;
 
+const AGENT_LOG: (&str, &str, &str) = ("Agent's log", "agent", "agent.log");
 const LOGS: [(&str, &str, &str); 3] = [
     ("Verifier's log", "verifier", "test-stdout.txt"),
-    ("Agent's log", "agent", "agent.log"),
+    AGENT_LOG,
     ("Reference solution's log", "agent", "oracle.txt"),
 ];
 /// Steps are not cut shorter than this on average. If they still do not fit, some are left out.
 const MIN_STEP_BYTES: usize = 600;
+
+/// Which logs a detail has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Logs {
+    All,
+    OfAgent,
+}
 
 #[derive(Serialize)]
 pub struct Detail<'a> {
@@ -68,6 +76,7 @@ impl<'a> Detail<'a> {
         job: &Path,
         name: &'a str,
         record: &TrialRecord,
+        which: Logs,
         limit: usize,
         read_calls: ReadExchanges,
     ) -> Self {
@@ -78,8 +87,12 @@ impl<'a> Detail<'a> {
             messages: messages(record, limit / 16),
             facts: facts(record),
             steps: abridge(steps, limit * 3 / 4),
-            logs: logs(&folder, record, limit / 4),
+            logs: logs(&folder, record, which, limit / 4),
         }
+    }
+
+    pub fn log_lines(&self) -> impl Iterator<Item = &str> {
+        self.logs.iter().flat_map(|(_, text)| text.lines())
     }
 }
 
@@ -130,7 +143,7 @@ fn facts(record: &TrialRecord) -> Vec<(&'static str, String)> {
 }
 
 /// The trial's logs. A task of several steps has a folder of them for each.
-fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, String)> {
+fn logs(folder: &Path, record: &TrialRecord, which: Logs, limit: usize) -> Vec<(String, String)> {
     let steps = std::fs::read_dir(folder.join("steps")).into_iter().flatten().flatten();
     let mut steps: Vec<_> =
         steps.map(|step| step.file_name().to_string_lossy().into_owned()).collect();
@@ -141,7 +154,9 @@ fn logs(folder: &Path, record: &TrialRecord, limit: usize) -> Vec<(String, Strin
 
     let each = limit / 2 / steps.len().max(1);
     let mut logs = Vec::new();
-    for (title, part, file) in LOGS {
+    for (title, part, file) in
+        LOGS.into_iter().filter(|log| which == Logs::All || *log == AGENT_LOG)
+    {
         logs.extend(places.iter().filter_map(|(step, place)| {
             Some((format!("{title}{step}"), excerpt::of_file(&place.join(part), file, each)?))
         }));

@@ -2,7 +2,7 @@
 //! thousands of trials.
 
 use drydock_core::text::abridge;
-use drydock_core::{JobResults, Row, Standing, StoredTrial, count_flags};
+use drydock_core::{JobResults, Row, Standing, StoredTrial, count_flags, score_digits};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::outcome::{Outcome, explanation, reward_range};
 use crate::rewards::shown_means;
 use crate::screening::{Screened, screened};
-use crate::sheet::headline;
+use crate::sheet::{headline, ranking_notes};
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::{entry_names, flag_names, title};
 
@@ -40,8 +40,13 @@ pub struct Index<'a> {
     reward_range: [f64; 2],
     /// Each key's mean, if there is no single reward to score.
     reward_means: Vec<(String, f64)>,
-    /// Each task's name and category.
-    tasks: Vec<(&'a str, Option<&'a str>)>,
+    /// How many decimal places a score has.
+    score_digits: usize,
+    /// How the rows are ranked, in words.
+    ranking: Vec<String>,
+    task_count: usize,
+    /// Each task's name and category, and what the names of its trials begin with.
+    tasks: Vec<(&'a str, Option<&'a str>, &'a str)>,
     entries: Vec<&'a str>,
     /// Each row, with its index in `entries`.
     standings: Vec<(Option<usize>, LeaderboardRow)>,
@@ -65,6 +70,7 @@ impl<'a> Index<'a> {
         let mut phrases = IndexSet::new();
         let is_batch = plan.challenge.is_some();
         let rows = if is_batch { standings(results) } else { single_agent(results) };
+        let tasks = plan.tasks.iter().filter(|_| !results.visibility.hides_tasks);
         Self {
             title: title(results),
             verdict: headline(results),
@@ -76,7 +82,12 @@ impl<'a> Index<'a> {
             attempts: plan.attempts,
             reward_range: reward_range(results),
             reward_means: shown_means(results),
-            tasks: plan.tasks.iter().map(|task| (&*task.name, task.category.as_deref())).collect(),
+            score_digits: score_digits(rows.iter().map(|it| &it.row)),
+            ranking: ranking_notes(results, &rows),
+            task_count: plan.tasks.len(),
+            tasks: tasks
+                .map(|it| (&*it.name, it.category.as_deref(), it.name_in_trials()))
+                .collect(),
             entries: entry_names(results),
             standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
             screening: screened(results),
@@ -91,15 +102,13 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
     let score = results.score();
     let row_of = |name: &str| LeaderboardRow {
         row: Row {
-            rank: None,
             participant: name.to_owned(),
             submission: name.to_owned(),
             status: if results.is_complete() { Standing::Scored } else { Standing::Incomplete },
-            reason: None,
             score,
-            flags: count_flags(&results.trials),
-            held_trials: Vec::new(),
+            flags: count_flags(results.trials.iter().map(|trial| trial.outcome().flags)),
             entry: Some(0),
+            ..Row::default()
         },
         summary: Summary::of(results, &results.trials),
     };
@@ -115,11 +124,15 @@ fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut IndexSet<String
         Outcome::of(results, trial).label(),
         &flag_names(record.iter().flat_map(|record| record.flags.keys())),
         if fits { &reason } else { "" },
-        planned.name.strip_prefix(results.task_of(trial)).unwrap_or_default(),
+        planned
+            .name
+            .strip_prefix(results.plan.tasks[planned.task].name_in_trials())
+            .unwrap_or_default(),
     ];
     let usage = record.map(|record| record.usage).unwrap_or_default();
     let phrases = words.map(|phrase| phrases.insert_full(phrase.to_owned()).0);
-    let seconds = record.map(|record| (record.time.seconds() * 10.0).round() / 10.0);
+    let timed = record.filter(|_| !results.visibility.hides_usage);
+    let seconds = timed.map(|record| (record.time.seconds() * 10.0).round() / 10.0);
     let cost = usage.cost_usd.map(|cost| (cost * 1e4).round() / 1e4);
     let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
     (planned.entry, planned.task, planned.attempt, phrases, trial.points(), seconds, cost, tokens)

@@ -6,16 +6,15 @@ mod detail;
 mod excerpt;
 mod index;
 
-use std::num::NonZero;
 use std::path::Path;
-use std::thread;
 
 use anyhow::Result;
 use drydock_core::transcript::ReadExchanges;
-use drydock_core::{JobResults, StoredTrial, digest, write_whole};
+use drydock_core::{JobResults, StoredTrial, digest, in_parallel, write_whole};
 use serde::Serialize;
 
-use self::detail::Detail;
+pub use self::detail::Detail;
+use self::detail::Logs;
 pub use self::index::Details;
 use self::index::Index;
 use crate::json::escape_controls;
@@ -45,13 +44,17 @@ const MAX_DETAIL_BYTES: usize = 512 << 10;
 const MIN_DETAIL_BYTES: usize = 16 << 10;
 /// Roughly the most detail that one page holds.
 const MAX_EMBEDDED_BYTES: usize = 8 << 20;
-/// This bounds memory, since each thread may hold a trial's whole record of model calls.
-const MAX_THREADS: usize = 4;
 
-pub fn page(results: &JobResults, details: Details, read_calls: ReadExchanges) -> Result<String> {
+/// `job` is the job's folder, which `results` may no longer name.
+pub fn page(
+    results: &JobResults,
+    job: &Path,
+    details: Details,
+    read_calls: ReadExchanges,
+) -> Result<String> {
     let index = script_safe(&Index::of(results, details))?;
     let embedded =
-        if details == Details::Embedded { embed(results, read_calls)? } else { String::new() };
+        if details == Details::Embedded { embed(results, job, read_calls)? } else { String::new() };
     // The content security policy needs a nonce that untrusted text cannot contain. No text can
     // contain its own hash, and a hash keeps the page reproducible.
     let nonce = digest::of_bytes(digest::of_bytes(&index) + &digest::of_bytes(&embedded));
@@ -70,45 +73,48 @@ pub fn page(results: &JobResults, details: Details, read_calls: ReadExchanges) -
     Ok(TEMPLATE.trim_end().split("%%").enumerate().map(fill).collect())
 }
 
-/// As many details as fit, those of flagged and failed trials first.
-fn embed(results: &JobResults, read_calls: ReadExchanges) -> Result<String> {
+/// The detail of each trial that has ended, those of flagged and failed trials first. Each gets an equal
+/// share of what a page can hold. A participant's have no log of the tests.
+pub fn details_of<'a>(
+    results: &'a JobResults,
+    job: &'a Path,
+    read_calls: ReadExchanges,
+) -> impl Iterator<Item = (&'a StoredTrial, Detail<'a>)> {
     let mut ended: Vec<_> =
         results.trials.iter().filter_map(|trial| Some((trial, trial.record.as_ref()?))).collect();
     ended.sort_by_key(|(trial, record)| {
         (record.flags.is_empty(), !Outcome::of(results, trial).is_failure(), trial.planned.attempt)
     });
     let share = (MAX_EMBEDDED_BYTES / ended.len().max(1)).clamp(MIN_DETAIL_BYTES, MAX_DETAIL_BYTES);
+    let logs = if results.visibility.is_restricted { Logs::OfAgent } else { Logs::All };
+    ended.into_iter().map(move |(trial, record)| {
+        (trial, Detail::read(job, &trial.planned.name, record, logs, share, read_calls))
+    })
+}
+
+/// As many details as fit. A participant has no other way to its logs, so it gets them all.
+fn embed(results: &JobResults, job: &Path, read_calls: ReadExchanges) -> Result<String> {
     let mut details = String::new();
-    for (trial, record) in ended {
-        if details.len() > MAX_EMBEDDED_BYTES {
+    for (_, detail) in details_of(results, job, read_calls) {
+        if details.len() > MAX_EMBEDDED_BYTES && !results.visibility.is_restricted {
             break;
         }
-        let name = &trial.planned.name;
         details += if details.is_empty() { "" } else { "," };
-        details += &script_safe(&Detail::read(&results.path, name, record, share, read_calls))?;
+        details += &script_safe(&detail)?;
     }
     Ok(details)
 }
 
 /// Writes the details of these trials of `job`.
 pub fn write_details(job: &Path, trials: &[&StoredTrial], read_calls: ReadExchanges) -> Result<()> {
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-    let shares = trials.chunks(trials.len().div_ceil(threads).max(1));
-    thread::scope(|scope| {
-        let write = |share: &[&StoredTrial]| {
-            share.iter().try_for_each(|trial| write_detail(job, trial, read_calls))
-        };
-        let workers: Vec<_> = shares.map(|share| scope.spawn(move || write(share))).collect();
-        workers.into_iter().try_for_each(|worker| {
-            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
+    in_parallel(trials, |trial| write_detail(job, trial, read_calls)).into_iter().collect()
 }
 
 fn write_detail(job: &Path, trial: &StoredTrial, read_calls: ReadExchanges) -> Result<()> {
     let Some(record) = &trial.record else { return Ok(()) };
     let name = &trial.planned.name;
-    let detail = script_safe(&Detail::read(job, name, record, MAX_DETAIL_BYTES, read_calls))?;
+    let detail =
+        script_safe(&Detail::read(job, name, record, Logs::All, MAX_DETAIL_BYTES, read_calls))?;
     write_whole(&job.join(name).join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
 }
 

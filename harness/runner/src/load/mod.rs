@@ -1,6 +1,5 @@
 //! Turns a request into a job's inputs. Bad tasks and agents are found here, before any container starts.
 
-mod batch;
 mod run;
 mod size;
 mod stored;
@@ -10,34 +9,29 @@ mod unusable;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{JobFolder, JobResults};
+use drydock_core::JobFolder;
 
 pub use self::run::plan_run;
-pub use self::tasks::{TaskUse, load_found};
+pub use self::size::check as check_size;
+pub use self::tasks::{TaskUse, load_found, load_selection, planned};
 pub use self::unusable::UnusableTasks;
 use crate::blocking::blocking;
+use crate::challenge::load_without_submissions;
 use crate::job::JobInputs;
-use crate::request::{Batch, Destination, Request, RunOptions};
+use crate::request::{Destination, Request, RunOptions};
 
-/// Loads the tasks and agents that `request` names, and makes its plan.
+/// Loads the tasks and agents that `request` names, and makes its plan. A challenge's submissions are
+/// left out, since it may have none yet.
 pub async fn load(request: &Request, options: &RunOptions) -> Result<JobInputs> {
     let request = request.clone();
     let options = options.clone();
     blocking(move || match &request {
         Request::Run(run) => run::load(run, &options).map_err(UnusableTasks::with_flags),
-        Request::Batch(batch) => batch::load(batch, job_folder(&request).existing(), &options),
+        Request::Batch(batch) => load_without_submissions(&batch.challenge, &options),
         Request::Resume(resume) => stored::load_resume(resume, &options),
         Request::Regrade(regrade) => stored::load_regrade(regrade, &options),
     })
     .await
-}
-
-/// Like [`load`], but a challenge's submissions are left out, since it may have none yet.
-pub async fn load_for_fetch(request: &Request, options: &RunOptions) -> Result<JobInputs> {
-    let Request::Batch(batch) = request else { return load(request, options).await };
-    let file = batch.challenge.clone();
-    let options = options.clone();
-    blocking(move || batch::load_without_submissions(&file, &options)).await
 }
 
 /// The folder that a request writes to.
@@ -51,11 +45,7 @@ pub fn job_folder(request: &Request) -> TargetFolder<'_> {
         Request::Resume(resume) => TargetFolder::Existing(resume.job.clone()),
         Request::Run(run) => TargetFolder::New(&run.destination),
         Request::Regrade(regrade) => TargetFolder::New(&regrade.destination),
-        Request::Batch(Batch { destination, .. }) => {
-            let named = destination.job_name.as_ref().map(|name| destination.jobs_dir.join(name));
-            let existing = named.filter(|path| JobResults::is_at(path));
-            existing.map_or(TargetFolder::New(destination), TargetFolder::Existing)
-        }
+        Request::Batch(batch) => TargetFolder::New(&batch.destination),
     }
 }
 

@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use drydock_core::secret::{self, Redactions};
-use drydock_core::{Entry, JobResults, OrLog, Plan, StoredTrial, VerifierMode};
-use drydock_inputs::challenge::Entrant;
-use drydock_inputs::submission::{Scratch, Submission};
+use anyhow::{Context, Result, bail, ensure};
+use drydock_core::secret::Redactions;
+use drydock_core::{
+    CHANGES_FOLDER, Entry, JobResults, Ledger, OrLog, Plan, StoredTrial, VerifierMode,
+};
+use drydock_inputs::submission::Scratch;
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::fail_with;
 
 use super::tasks::{load_planned, planned};
 use crate::agent::{Agent, KeptAgent};
+use crate::challenge::Entrants;
 use crate::job::{JobInputs, Work};
 use crate::request::{Regrade, Resume, RunOptions};
-use crate::trial::CHANGES_FOLDER;
 
 const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 
@@ -28,13 +29,23 @@ pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
         drydock_gateway::check_model(model)?;
     }
     for (task, planned) in tasks.iter().zip(&plan.tasks) {
-        ensure!(task.hash == planned.hash, "the task {} {HAS_CHANGED}", task.path.display());
+        let shown = task.path.display();
+        let is_same = task.hash == planned.hash;
+        ensure!(
+            is_same || plan.challenge.is_none(),
+            "the task {shown} has changed; run the batch again"
+        );
+        ensure!(is_same, "the task {shown} {HAS_CHANGED}");
     }
-    let work = match &plan.regrade_of {
-        Some(earlier) => regrade_work(JobResults::load(earlier)?, &tasks, &variables)?,
-        None => {
+    let work = match (&plan.regrade_of, &plan.challenge) {
+        (Some(earlier), _) => regrade_work(JobResults::load(earlier)?, &tasks, &variables)?,
+        (None, Some(roster)) => {
+            let ledger = Ledger::folder_of(&roster.file, &resume.job.join(".."));
+            Work::Challenge(Entrants::new(&plan, Ledger::code_folder(&ledger), variables.clone()))
+        }
+        (None, None) => {
             check_withheld(&plan, &variables)?;
-            let reload = |entry| reload_agent(entry, &plan, &resume.job, &variables);
+            let reload = |entry| reload_agent(entry, &resume.job, &variables);
             Work::Run(plan.entries.iter().map(reload).collect::<Result<_>>()?)
         }
     };
@@ -49,6 +60,7 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         "{job} is not complete; finish it first with `drydock resume {job}`"
     );
     let (tasks, variables) = load_planned(&earlier.plan, options)?;
+    refuse_new_questions(&earlier, &tasks)?;
     let mut has_work = vec![false; tasks.len()];
     for StoredTrial { planned, .. } in &earlier.trials {
         let task = &tasks[planned.task];
@@ -64,13 +76,19 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
          and changes that were not kept"
     );
     if !lacking.is_empty() {
-        let warning = "the work on these tasks was not saved, so they keep their rewards";
+        let warning = "the work on these tasks was not saved, so they cannot be graded again";
         options.events.warn(format!("{warning}: {}", lacking.join(", ")));
     }
 
-    let Plan { attempts, settings, entries, mut challenge, cluster, .. } = earlier.plan.clone();
+    let Plan { attempts, settings, entries, challenge, cluster, .. } = earlier.plan.clone();
+    let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
+    let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
+    let mut plan = Plan { challenge, cluster, regrade_of, ..new_plan };
+    if plan.challenge.is_some() {
+        plan.set_basis(Some(&earlier.plan));
+    }
     for (task, old) in tasks.iter().zip(&earlier.plan.tasks) {
-        let Some(roster) = &mut challenge else { break };
+        let Some(roster) = &mut plan.challenge else { break };
         // Tests that have changed may write other keys. The check before the job finds those.
         if task.hash != old.hash {
             roster.reward_keys.remove(&task.name);
@@ -80,11 +98,33 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
             roster.downloads.entry(task.name.clone()).and_modify(BTreeSet::clear);
         }
     }
-    let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
-    let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
-    let plan = Plan { challenge, cluster, regrade_of, ..new_plan };
     let work = regrade_work(earlier, &tasks, &variables)?;
     Ok(JobInputs { plan, tasks, work, variables, given_verifier_env: None })
+}
+
+/// Refuses to grade old answers against a new question. A challenge's tasks must also have kept their
+/// environments, or its old and new entries would have had different ones.
+fn refuse_new_questions(earlier: &JobResults, tasks: &[Task]) -> Result<()> {
+    let roster = earlier.plan.challenge.as_ref();
+    for (task, old) in tasks.iter().zip(&earlier.plan.tasks) {
+        let Some(old) = &old.parts else { continue };
+        let part = if old.instruction != task.parts.instruction {
+            "instruction"
+        } else if old.environment != task.parts.environment && roster.is_some() {
+            "environment"
+        } else {
+            continue;
+        };
+        let advice = match roster {
+            Some(_) => "run the batch again, which redoes only the trials that need it",
+            None => "run that task again",
+        };
+        bail!(
+            "the {part} of {} has changed, so the saved work is for another task; {advice}",
+            task.name
+        );
+    }
+    Ok(())
 }
 
 /// Finds the secrets that were taken out of the artifacts, since the tests need their true bytes.
@@ -114,24 +154,9 @@ fn check_withheld(plan: &Plan, variables: &VariableSources) -> Result<()> {
 }
 
 /// Loads an agent from the job's copy of it or, if the job has none, from its source.
-fn reload_agent(
-    entry: &Entry,
-    plan: &Plan,
-    job: &Path,
-    variables: &VariableSources,
-) -> Result<Agent> {
+fn reload_agent(entry: &Entry, job: &Path, variables: &VariableSources) -> Result<Agent> {
     let spec = &entry.agent;
-    let load = |copy: Option<&Path>| match &plan.challenge {
-        Some(roster) => {
-            let submission = match copy {
-                Some(copy) => Submission::load(&copy.to_string_lossy(), &roster.rules, None)?,
-                None => Submission::load_handed_in(Path::new(&spec.source), &roster.rules)?,
-            };
-            let entry = Entry { hash: submission.hash.clone(), ..entry.clone() };
-            Ok(Agent::entrant(Entrant { entry, submission }))
-        }
-        None => Agent::load_from(spec.clone(), copy, variables),
-    };
+    let load = |copy: Option<&Path>| Agent::load_from(spec.clone(), copy, variables);
     let is_same = |agent: &Agent| agent.entry.hash == entry.hash;
     let Some(kept) = KeptAgent::find(job, &entry.hash)? else {
         let agent = load(None)?;
@@ -141,16 +166,14 @@ fn reload_agent(
 
     // The original may still hold the keys that were taken out of the copy, and loading it finds
     // them. An agent on this machine also runs better in its own folder, beside its virtualenv.
-    let needed = || kept.redactions.iter().flat_map(Redactions::needed);
-    let lacks_a_key = needed().any(|(name, fingerprint)| secret::find(name, fingerprint).is_none());
     let has_own_folder = spec.on_host && Path::new(&spec.source).is_dir();
-    if (lacks_a_key || has_own_folder)
+    if (kept.lacks_a_key() || has_own_folder)
         && let Some(original) = load(None).or_log("reading the original agent")
         && is_same(&original)
     {
         return Ok(original);
     }
-    variables.recover_all(needed(), "the agent's files")?;
+    variables.recover_all(kept.needed_keys(), "the agent's files")?;
     let changed = || format!("the agent in {} {HAS_CHANGED}", kept.folder.display());
     let scratch = Scratch::new()?;
     let mut agent = load(Some(&kept.unpack(&scratch)?)).with_context(changed)?;

@@ -98,9 +98,12 @@ pub async fn check_for_challenge(
     let mut downloads = Vec::new();
     for planned in &mut job.plan.tasks {
         let Some(passed) = passed.get(&planned.name) else { continue };
-        planned.end_leftovers = passed.end_leftovers;
-        planned.idle_reward = passed.idle_reward;
-        roster.reward_keys.insert(planned.name.clone(), passed.reward_keys.clone());
+        // A new solution must not change how the trials of the same task and tests are graded.
+        if !roster.reward_keys.contains_key(&planned.name) {
+            planned.end_leftovers = passed.end_leftovers;
+            planned.idle_reward = passed.idle_reward;
+            roster.reward_keys.insert(planned.name.clone(), passed.reward_keys.clone());
+        }
         downloads.push((&*planned.name, passed.downloads.clone()));
     }
     same_downloads::pin(roster, downloads)?;

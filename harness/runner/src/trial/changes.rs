@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::secret::{Redactions, Sealer, Stream};
-use drydock_core::{Cause, Failure};
+use drydock_core::{CHANGES_FOLDER, Cause, Failure};
 use drydock_guest::{
     ApplyChanges, Change, ChangeKind, ListChanges, MAX_CHANGES, ReadParts, Running,
 };
@@ -17,8 +17,6 @@ use drydock_sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-/// In a trial's folder.
-pub const FOLDER: &str = "changes";
 const INDEX_FILE: &str = "index.json";
 const CONTENTS_FILE: &str = "contents.bin";
 /// The most that is kept with a trial.
@@ -66,7 +64,7 @@ impl Changes {
         let bytes = index.changes.iter().map(Change::size).fold(0, u64::saturating_add);
         let fits = bytes <= MAX_KEPT_BYTES && index.changes.len() <= MAX_KEPT_CHANGES;
         let store = match trial_folder.filter(|_| fits) {
-            Some(folder) => Store::whole(folder.join(FOLDER), &index.changes),
+            Some(folder) => Store::whole(folder.join(CHANGES_FOLDER), &index.changes),
             None => Store::smallest(&index.changes, files(&index.changes), EARLY_BYTES)?,
         };
         fs_err::create_dir_all(&store.folder)?;
@@ -81,7 +79,7 @@ impl Changes {
 
     /// Reads the changes that were kept in `trial_folder`, if any were.
     pub fn load(trial_folder: &Path) -> Result<Option<Self>> {
-        let folder = trial_folder.join(FOLDER);
+        let folder = trial_folder.join(CHANGES_FOLDER);
         let file = folder.join(INDEX_FILE);
         if !file.exists() {
             return Ok(None);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use drydock_core::{
     Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess, digest,
 };
+use drydock_gateway::Budget;
 use drydock_inputs::task::{Environment, Step, Task};
 use drydock_sandbox::SharedEngine;
 use tracing::Span;
@@ -25,6 +26,8 @@ const UNTIMED_SECONDS: f64 = 7200.0;
 /// One attempt by one agent at one task, with its images ready.
 pub struct Trial<'a> {
     pub planned: &'a PlannedTrial,
+    /// In a challenge, what its participant may spend.
+    pub budget: Option<Budget>,
     pub(super) job: &'a Job,
     pub(super) task: &'a Task,
     pub(super) settings: &'a Settings,
@@ -45,7 +48,7 @@ impl<'a> Trial<'a> {
         let task = &job.tasks[planned.task];
         let settings = &job.plan.settings;
         let engine = engine.for_trial(longest_lifetime(task, settings), Vec::new());
-        Self { planned, job, task, settings, images, engine, options, connection }
+        Self { planned, budget: None, job, task, settings, images, engine, options, connection }
     }
 
     /// The same trial with these options, for an agent that needs no container of its own.

@@ -9,7 +9,7 @@ use drydock_sandbox::Image;
 use drydock_sandbox::images::Images;
 
 use crate::agent::{self, Agent, AgentImage};
-use crate::job::{Job, Work};
+use crate::job::Job;
 
 #[derive(Clone)]
 pub struct TrialImages<'a> {
@@ -56,12 +56,15 @@ impl<'a> TrialImages<'a> {
     /// The images of one of a job's trials.
     pub async fn of_trial(images: &Images, job: &'a Job, planned: &PlannedTrial) -> Result<Self> {
         let task = &job.tasks[planned.task];
-        match &job.work {
-            Work::Run(agents) => {
-                Self::for_agent(images, task, &agents[planned.entry], &job.plan.settings).await
-            }
-            Work::Regrade(earlier) => {
-                Self::for_regrade(images, task, earlier.record_of(planned)).await
+        match job.agent(planned) {
+            Some(agent) => Self::for_agent(images, task, agent, &job.plan.settings).await,
+            None => {
+                Self::for_regrade(
+                    images,
+                    task,
+                    TrialRecord::read(&job.saved_trial(planned)).as_ref(),
+                )
+                .await
             }
         }
     }

@@ -31,7 +31,6 @@ use drydock_core::transcript::MODEL_CALLS_FILE;
 use drydock_core::{AgentStop, Blame, Cause, Failure, Flag, Remedy, Status, TimeSpan, TrialRecord};
 use drydock_gateway::GatewaySession;
 
-pub use self::changes::FOLDER as CHANGES_FOLDER;
 pub use self::containers::{prewarm, start_environment};
 pub use self::context::Trial;
 pub use self::downloads::{
@@ -43,7 +42,6 @@ use self::recorder::{Recorder, new_record};
 pub use self::recorder::{record_of_unloadable, record_without_images};
 pub use self::setup::prepare_step;
 pub use self::tampering::Solution;
-use crate::job::Work;
 
 /// Runs one try of `trial` in the empty `folder`. `retries` is the number of tries before it in
 /// this run of the job.
@@ -75,7 +73,7 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<Trial
     }
     let mut record = conclude(trial, recorder, failure, stopwatch.suspended());
     // A regrade keeps the times of the trial that did the work.
-    if let Work::Run(_) = trial.job.work {
+    if trial.job.agent(trial.planned).is_some() {
         record.time = TimeSpan::since(record.time.started_at);
     }
     Ok(record)
@@ -83,13 +81,9 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, retries: u32) -> Result<Trial
 
 /// Runs the agent and the tests, or in a regrade only the tests.
 async fn work(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> Result<(), Failure> {
-    match &trial.job.work {
-        Work::Run(agents) => {
-            Box::pin(steps::run(trial, &agents[trial.planned.entry], folder, recorder)).await
-        }
-        Work::Regrade(earlier) => {
-            Ok(Box::pin(regrade::run(trial, earlier, folder, recorder)).await?)
-        }
+    match trial.job.agent(trial.planned) {
+        Some(agent) => Box::pin(steps::run(trial, agent, folder, recorder)).await,
+        None => Ok(Box::pin(regrade::run(trial, folder, recorder)).await?),
     }
 }
 
@@ -140,7 +134,10 @@ fn conclude(
 
 /// Opens the try's own session on the job's gateway, if the job has a model.
 fn open_gateway(trial: &Trial<'_>, folder: &Path) -> Result<Option<GatewaySession>> {
-    let Some(gateway) = &trial.job.gateway else { return Ok(None) };
+    let Some(gateway) = trial.job.gateway.as_ref().filter(|_| !trial.planned.is_regrade) else {
+        return Ok(None);
+    };
+    let gateway = trial.budget.clone().map_or(gateway.clone(), |it| gateway.for_participant(it));
     let replayed_job = trial.job.plan.replay_of.as_ref();
     let replay = replayed_job.map(|job| job.join(&trial.planned.name).join(MODEL_CALLS_FILE));
     let timeouts = trial.task.steps.iter().map(|step| trial.scaled(step.agent.timeout));

@@ -310,6 +310,7 @@ pub fn new_record(
             agent: entry.hash.clone(),
             task: task.hash.clone(),
             settings: job.settings_hash.clone(),
+            basis: job.plan.tasks[planned.task].basis,
         },
         image: images.map(|images| images.task.main.id.clone()),
         installed_on: images.and_then(|images| images.installed_on.clone()),

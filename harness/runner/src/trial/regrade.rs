@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use drydock_core::{
-    Blame, FAILED_TRIES, Failure, Flag, JobResults, Phase, Status, TimeSpan, TrialRecord,
+    Blame, CHANGES_FOLDER, FAILED_TRIES, Failure, Flag, Phase, Status, TimeSpan, TrialRecord,
     VerifierMode, make_step_folder,
 };
 use jiff::Timestamp;
 use tracing::Instrument;
 
-use super::changes::{self, Changes};
+use super::changes::Changes;
 use super::containers::start_verifier;
 use super::context::Trial;
 use super::downloads;
@@ -27,22 +27,17 @@ enum Saved {
     Nothing(&'static str),
 }
 
-/// Copies the trial's folder from the job `earlier`, and grades it again if its work was saved.
-pub async fn run(
-    trial: &Trial<'_>,
-    earlier: &JobResults,
-    folder: &Path,
-    recorder: &mut Recorder,
-) -> Result<()> {
-    let old_folder = earlier.path.join(&trial.planned.name);
-    let old = earlier.record_of(trial.planned).context("the job to regrade has lost this trial")?;
+/// Copies the trial's folder as it was saved, and grades it again if its work was saved.
+pub async fn run(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> Result<()> {
+    let old_folder = trial.job.saved_trial(trial.planned);
+    let old = &TrialRecord::read(&old_folder).context("the job to regrade has lost this trial")?;
     let saved = find_saved(trial, old, &old_folder).await?;
     let mut left_out = vec![FAILED_TRIES];
     if !matches!(saved, Saved::Nothing(_)) {
         left_out.extend(["verifier", downloads::LOG_FILE, CHECKS_FOLDER]);
     }
     if matches!(saved, Saved::Changes(_)) {
-        left_out.extend([changes::FOLDER, "artifacts"]);
+        left_out.extend([CHANGES_FOLDER, "artifacts"]);
     }
     copy_folder(&old_folder, folder, &left_out)?;
     let new = std::mem::replace(&mut recorder.record, old.clone());

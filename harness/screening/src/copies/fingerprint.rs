@@ -82,6 +82,22 @@ impl Fingerprint {
         Self { marks }
     }
 
+    /// The form in which it is stored.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let bytes =
+            |mark: &Mark| [&mark.hash.to_le_bytes()[..], &mark.part.0.to_le_bytes()].concat();
+        self.marks.iter().flat_map(bytes).collect()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mark = |&[a, b, c, d, e, f]: &[u8; 6]| {
+            let part = Part(u16::from_le_bytes([e, f]));
+            Mark { hash: u32::from_le_bytes([a, b, c, d]), part, weight: 0 }
+        };
+        Self { marks: bytes.as_chunks().0.iter().map(mark).collect() }
+    }
+
     pub(super) fn find(&self, hash: u32) -> Option<&Mark> {
         self.marks.binary_search_by_key(&hash, |mark| mark.hash).ok().map(|at| &self.marks[at])
     }

@@ -41,7 +41,7 @@ const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
 const show = {
-  score: orDash((score) => (Math.abs(score) < 1e9 ? score.toFixed(3) : score.toExponential(3))),
+  score: (score, digits = 3) => orDash((it) => (Math.abs(it) < 1e9 ? it.toFixed(digits) : it.toExponential(3)))(score),
   cost: orDash((cost) => `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`),
   tokens: orDash(compact.format),
   time: orDash((seconds) => {

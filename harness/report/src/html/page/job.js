@@ -3,14 +3,14 @@
 const embedded = (id) => JSON.parse(document.getElementById(id).textContent);
 const job = embedded("index");
 
-const tasks = job.tasks.map(([name, category]) => ({ name, category, trials: [] }));
+const tasks = job.tasks.map(([name, category, prefix]) => ({ name, category, prefix, trials: [] }));
 const entries = job.entries.map((name) => ({ name, trials: [] }));
 const standings = job.standings.map(([entry, placing]) => ({ ...placing, entry: entries[entry] }));
 
 const trials = job.trials.map(([entry, task, attempt, words, points, seconds, cost, tokens]) => {
   const [outcome, flags, reason, suffix] = words.map((place) => job.phrases[place]);
   const trial = {
-    entry: entries[entry], task: tasks[task], name: tasks[task].name + suffix,
+    entry: entries[entry], task: tasks[task], name: tasks[task].prefix + suffix,
     attempt, outcome, flags, reason, points, seconds, cost, tokens,
   };
   trial.entry.trials.push(trial);

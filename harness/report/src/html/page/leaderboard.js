@@ -13,14 +13,14 @@ function standingName({ participant, submission, status, reason, flags }) {
   const remark = [submission !== participant && submission, reason].filter(Boolean).join(" · ");
   return [
     html("button", { class: "name" }, participant),
-    status !== "scored" && html("span", { class: `badge ${tone}` }, status),
+    status !== "scored" && html("span", { class: `badge ${tone}` }, status.replace("_", " ")),
     Object.entries(flags).map(([flag, count]) =>
       html("span", { class: "badge warn", title: `In ${show.count(count, "trial")}` }, `${flag} (${count})`)),
     remark && html("div", { class: "remark", title: remark }, remark),
   ];
 }
 
-const pickStanding = ({ entry }) => entry && showTrials({ entry });
+const pickStanding = ({ entry }) => entry?.trials.length && showTrials({ entry });
 
 function leaderboardSection() {
   const k = job.attempts;
@@ -30,7 +30,17 @@ function leaderboardSection() {
       title: job.is_batch ? "Participant" : "Agent",
       value: (it) => it.participant, cell: standingName, class: "who",
     },
-    { title: "Score", value: (it) => it.score, format: show.score, class: "score" },
+    { title: "Score", value: (it) => it.score, format: (score) => show.score(score, job.score_digits), class: "score" },
+    standings.some((it) => it.estimate != null) && {
+      title: "So far", hint: "The mean of the trials that it had before it was stopped",
+      value: (it) => it.estimate, format: show.score,
+    },
+    standings.some((it) => it.too_close_to_next != null) && {
+      title: "Lead", hint: "Whether the trials show that it is better than the next rank",
+      value: (it) => it.too_close_to_next == null ? null : Number(!it.too_close_to_next),
+      format: (isClear) => (isClear == null ? "–" : isClear ? "clear" : "too close"),
+    },
+    job.is_batch && { title: "Entries", hint: "How many its participant has had", value: (it) => it.entries || null, format: (count) => String(count ?? "–") },
     { title: "95% interval", value: (it) => it.interval?.low, cell: intervalBar, class: "bar" },
     k > 1 && {
       title: `pass@${k}`, hint: "The share of tasks passed in at least one attempt",
@@ -49,6 +59,7 @@ function leaderboardSection() {
   const hint = [
     "The score is the mean over tasks of the mean over attempts.",
     kind && `Bars are 95% ${kind} intervals, with each task as one observation.`,
+    ...job.ranking,
     standings.some((it) => it.usage_is_self_reported) && "Some usage is the agent's own claim.",
   ];
   return section("scores", job.is_batch ? "Leaderboard" : "Score", hint.filter(Boolean).join(" "),

@@ -2,7 +2,7 @@
 
 function pageHeader() {
   const about = [
-    show.count(tasks.length, "task"),
+    show.count(job.task_count, "task"),
     `${show.count(job.attempts, "attempt")} each`,
     job.model,
     `${job.started_at.slice(0, 16).replace("T", " ")} UTC`,
@@ -24,7 +24,7 @@ document.body.append(
     heatSection(),
     html("div", { class: "pair" }, costSection(), causeSection()),
     categorySection(),
-    trialSection(),
+    trials.length ? trialSection() : null,
     html("footer", { class: "hint" }, `Made by drydock ${job.version}`)),
   dialog,
 );

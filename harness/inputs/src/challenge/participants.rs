@@ -1,0 +1,101 @@
+//! Who is who: the organizer's optional roster, and names that differ only in letter case.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use drydock_core::text::{self, name_key};
+
+const COLUMNS: [&str; 3] = ["participant", "aliases", "chosen"];
+
+/// The roster. It is empty if the challenge has none.
+#[derive(Default)]
+pub struct Participants {
+    /// The name to show, by the [`name_key`] of that name and of each of its aliases.
+    pub names: BTreeMap<String, String>,
+    /// The submission that each participant has chosen, by the name to show.
+    pub choices: BTreeMap<String, String>,
+}
+
+impl Participants {
+    /// Reads the CSV file at `path`.
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = text::read(path)?;
+        let mut reader = csv::ReaderBuilder::new();
+        let mut reader = reader.trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
+        let header = Vec::from_iter(reader.headers()?.iter().map(str::to_lowercase));
+        check_header(&header).with_context(|| path.display().to_string())?;
+        let mut participants = Self::default();
+        for row in reader.records() {
+            let row = row.with_context(|| path.display().to_string())?;
+            let line = row.position().map_or(0, csv::Position::line);
+            participants
+                .add(&header, &row)
+                .with_context(|| format!("{}:{line}", path.display()))?;
+        }
+        Ok(participants)
+    }
+
+    fn add(&mut self, header: &[String], row: &csv::StringRecord) -> Result<()> {
+        let is_unnamed = |column: usize| header.get(column).is_none_or(String::is_empty);
+        if let Some((_, cell)) =
+            row.iter().enumerate().find(|(at, it)| is_unnamed(*at) && !it.is_empty())
+        {
+            bail!("{cell:?} is under no heading; put `;` between aliases");
+        }
+        let [name, aliases, chosen] = COLUMNS.map(|column| {
+            header.iter().position(|it| it == column).and_then(|at| row.get(at)).unwrap_or_default()
+        });
+        if row.iter().all(str::is_empty) {
+            return Ok(());
+        }
+        ensure!(!name.is_empty(), "the participant's name is empty");
+        ensure!(
+            !name.contains(char::is_control),
+            "{name:?} has several lines; is a quote left open?"
+        );
+        ensure!(name_key(name) != COLUMNS[0], "the header is there twice");
+        let name = self
+            .names
+            .get(&name_key(name))
+            .filter(|known| name_key(known) == name_key(name))
+            .map_or(name, String::as_str)
+            .to_owned();
+        let aliases = aliases.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
+        for alias in [&*name].into_iter().chain(aliases) {
+            ensure!(
+                !alias.contains(char::is_control),
+                "{alias:?} has several lines; is a quote left open?"
+            );
+            let owner = self.names.entry(name_key(alias)).or_insert_with(|| name.clone());
+            ensure!(*owner == name, "{alias:?} stands for both {owner:?} and {name:?}");
+        }
+        if !chosen.is_empty() {
+            let first = self.choices.entry(name.clone()).or_insert_with(|| chosen.to_owned());
+            ensure!(first == chosen, "{name:?} has chosen both {first:?} and {chosen:?}");
+        }
+        Ok(())
+    }
+
+    /// Identifies the participant who uses `name`.
+    pub fn key(&self, name: &str) -> String {
+        let key = name_key(name);
+        self.names.get(&key).map_or(key, |shown| name_key(shown))
+    }
+}
+
+fn check_header(header: &[String]) -> Result<()> {
+    let expected = "the first line must name the columns, with commas: participant,aliases,chosen";
+    let mut seen = HashSet::new();
+    for column in header.iter().filter(|column| !column.is_empty()) {
+        if !COLUMNS.contains(&&**column) {
+            match text::closest(column, COLUMNS).filter(|_| !column.contains([';', '\t', '|'])) {
+                Some(meant) => bail!("unknown column `{column}`; did you mean `{meant}`?"),
+                None => bail!("unknown column `{column}`; {expected}"),
+            }
+        }
+        ensure!(seen.insert(column), "the column `{column}` is there twice");
+    }
+    ensure!(header.iter().any(|column| column == COLUMNS[0]), expected);
+    Ok(())
+}

@@ -1,0 +1,291 @@
+//! Lists the submissions of one phase, from the ledger and from what is in the folder now.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use drydock_core::text::name_key;
+use drydock_core::{
+    AgentSpec, Arrival, Entry, Exclusion, IntakeResult, JobResults, Ledger, Listing, PhaseInfo,
+    Roster, Verdict,
+};
+
+use super::config::Challenge;
+use super::intake::Intake;
+use super::placement::{Place, place_all, refused_replacement};
+use super::rulings::{self, KnownTrials, Rulings};
+use super::{finalists, screen};
+use crate::task::Task;
+
+/// A challenge with all that has happened to it.
+pub struct Season {
+    /// The organizer's settings.
+    pub challenge: Challenge,
+    /// What has happened.
+    pub ledger: Ledger,
+    /// What is in the submissions folder.
+    pub intake: Intake,
+    /// The name to show for the sender of each entry of the ledger.
+    pub(super) senders: Vec<String>,
+    pub(super) places: Vec<Place>,
+    /// The number of the first entry with each hash, of those that are not disqualified.
+    pub(super) authors: HashMap<String, usize>,
+}
+
+/// A submission, with its number in the ledger.
+pub(super) type Numbered = (usize, Listing);
+
+impl Season {
+    /// Adds the challenge's new rulings and choices to `ledger`, in memory.
+    pub fn new(
+        challenge: Challenge,
+        mut ledger: Ledger,
+        intake: Intake,
+        known: &KnownTrials,
+    ) -> Result<Self> {
+        let mut shown = challenge.participants.names.clone();
+        let sender = |name: &String| shown.entry(name_key(name)).or_insert(name.clone()).clone();
+        let senders =
+            Vec::from_iter(ledger.entries.iter().map(|it| &it.sent.participant).map(sender));
+        let places = place_all(&challenge.phases, &ledger, &senders, |_| false);
+        rulings::enter(&challenge, &mut ledger, &places, known)
+            .with_context(|| challenge.file.display().to_string())?;
+        finalists::enter_choices(&challenge, &mut ledger, &senders)?;
+
+        let rulings = Rulings::new(&challenge, &ledger);
+        let places = place_all(&challenge.phases, &ledger, &senders, |it| rulings.admits(it));
+        let entries = ledger.entries.iter().enumerate().rev();
+        let entries = entries.filter(|(number, _)| !rulings.disqualifies(*number));
+        let authors =
+            entries.filter_map(|(number, it)| Some((it.sent.hash.clone()?, number))).collect();
+        Ok(Self { challenge, ledger, intake, senders, places, authors })
+    }
+
+    /// The senders of what is in the folder that the organizer's roster does not have, if there is one.
+    pub fn strangers(&self) -> BTreeSet<&str> {
+        let known = &self.challenge.participants.names;
+        let senders = self.intake.present.keys().map(|number| &*self.senders[*number]);
+        senders.filter(|name| !known.is_empty() && !known.contains_key(&name_key(name))).collect()
+    }
+
+    /// Lists and screens the submissions of the phase at `index`, which has these `tasks`. `before` has
+    /// the results of the phase before. `warn` is told of choices that cannot be followed.
+    pub fn roster(
+        &self,
+        index: usize,
+        tasks: &[Task],
+        before: Option<&JobResults>,
+        warn: impl Fn(String),
+    ) -> Result<Roster> {
+        let Self { challenge, ledger, .. } = self;
+        let phase = &challenge.phases[index];
+        let mut listings = match (phase.entry, before) {
+            (Some(rule), Some(before)) => finalists::pick(self, rule, before, warn),
+            _ => self.sent_to(index),
+        };
+        let rulings = Rulings::new(challenge, ledger);
+        for (number, listing) in &mut listings {
+            listing.ruling = rulings.on_entry(*number, phase.opens);
+        }
+        let mut listings = self.credit_authors(listings);
+        let arrivals = match phase.entry {
+            Some(_) => {
+                listings.iter().filter(|it| it.is_in_the_running()).filter_map(arrival_of).collect()
+            }
+            None => self.arrivals(index),
+        };
+        screen::screen(self, index, &mut listings, tasks)
+            .with_context(|| challenge.file.display().to_string())?;
+        if phase.entry.is_none() {
+            self.mark_contested(index, &mut listings);
+        }
+        let info = |name| PhaseInfo { name, closes: phase.closes, is_hidden: phase.is_hidden };
+        let mut roster = Roster {
+            name: challenge.name.clone(),
+            file: fs_err::canonicalize(&challenge.file)?,
+            rules: challenge.rules.clone(),
+            hold_on: challenge.hold_on.clone(),
+            submissions: listings,
+            arrivals,
+            ledger: Some(ledger.id),
+            phase: phase.name.clone().map(info),
+            scoring: challenge.scoring(phase),
+            agent_image: challenge.agent.image.clone(),
+            aliases: challenge.participants.names.clone(),
+            ..Roster::default()
+        };
+        rulings.add_those_on_trials(&mut roster);
+        Ok(roster)
+    }
+
+    /// One entry for each distinct piece of code in `roster` that may be run, earliest first.
+    pub fn entries(&self, roster: &Roster) -> Result<Vec<Entry>> {
+        let folder = std::path::absolute(&self.challenge.submissions)?;
+        let mut seen = HashSet::new();
+        let entry = |listing: &Listing| {
+            let hash = listing.hash().filter(|hash| seen.insert(hash.to_string()))?;
+            let source = folder.join(Path::new(&listing.submission)).to_string_lossy().into_owned();
+            let agent =
+                AgentSpec { source, image: roster.agent_image.clone(), ..AgentSpec::default() };
+            Some(Entry {
+                name: listing.submission.clone(),
+                hash: hash.to_owned(),
+                agent,
+                tasks: None,
+            })
+        };
+        let listings = roster.submissions.iter().filter(|listing| may_run(listing));
+        Ok(listings.filter_map(entry).collect())
+    }
+
+    /// The first entry that got into `phase`, for each participant and hash.
+    fn first_admitted(&self, phase: usize) -> HashMap<(&str, &str), usize> {
+        let admitted = (0..self.places.len()).rev().filter(|it| self.places[*it].is_in(phase));
+        admitted.filter_map(|number| Some((self.code_of(number)?, number))).collect()
+    }
+
+    /// An entry's participant and hash.
+    pub(super) fn code_of(&self, number: usize) -> Option<(&str, &str)> {
+        Some((&self.senders[number], self.ledger.entries[number].sent.hash.as_ref()?))
+    }
+
+    /// The submissions that were sent to `phase`, earliest first.
+    ///
+    /// Code that got in stays in under any later name, and also when its file is replaced by something
+    /// that does not get in.
+    pub(super) fn sent_to(&self, phase: usize) -> Vec<Numbered> {
+        let first = self.first_admitted(phase);
+        let Self { ledger, places, intake, .. } = self;
+        let is_in = |number: &usize| places[*number].is_in(phase);
+        let mut listed: HashSet<_> = intake
+            .present
+            .keys()
+            .filter(|it| is_in(it))
+            .filter_map(|it| self.code_of(*it))
+            .collect();
+        let mut listings = BTreeMap::new();
+        let mut list = |number: usize, name: &str, admission, exclusion: Option<Exclusion>| {
+            let since = self.code_of(number).and_then(|code| first.get(&code).copied());
+            let since = since.filter(|_| exclusion.is_none()).unwrap_or(number);
+            let arrived_at = Some(ledger.entries[since].sent.arrived_at);
+            let listing = Listing::new(&self.senders[number], name, admission);
+            listings
+                .insert((since, number), (number, Listing { arrived_at, exclusion, ..listing }));
+        };
+        let mut refused = Vec::new();
+        for (&number, admission) in &intake.present {
+            let code = self.code_of(number).filter(|code| first.contains_key(code));
+            if is_in(&number) || code.is_some_and(|code| listed.insert(code)) {
+                list(number, &ledger.entries[number].sent.submission, admission.clone(), None);
+            } else if places[number].phase == phase {
+                refused.push((number, admission));
+            }
+        }
+        let mut overshadowed = HashSet::new();
+        for number in (0..places.len()).filter(is_in) {
+            if let Some(replacement) = refused_replacement(ledger, places, number, phase)
+                && let Some(code) = self.code_of(number).filter(|code| listed.insert(*code))
+            {
+                let name = &ledger.entries[number].sent.submission;
+                list(number, name, IntakeResult::Hash(code.1.to_owned()), None);
+                overshadowed.insert(replacement);
+            }
+        }
+        for (number, admission) in refused {
+            let suffix = if overshadowed.contains(&number) { " (replacement)" } else { "" };
+            let name = format!("{}{suffix}", ledger.entries[number].sent.submission);
+            list(number, &name, admission.clone(), places[number].exclusion.clone());
+        }
+        listings.into_values().collect()
+    }
+
+    /// Keeps out code that another participant sent first, if that entry is not here to outrank it.
+    fn credit_authors(&self, listings: Vec<Numbered>) -> Vec<Listing> {
+        let mut credited = HashSet::new();
+        let credit = |(number, mut listing): Numbered| {
+            let Some((sender, hash)) = self.code_of(number).filter(|_| may_run(&listing)) else {
+                return listing;
+            };
+            let author = self.authors.get(hash).copied().unwrap_or(number);
+            if self.senders[author] == sender {
+                credited.insert(hash);
+            } else if !credited.contains(hash) {
+                let first = &self.ledger.entries[author].sent.submission;
+                let original = format!("{first}, which {} sent first", self.senders[author]);
+                listing.exclusion = Some(Exclusion::CopyOf(original));
+            }
+            listing
+        };
+        listings.into_iter().map(credit).collect()
+    }
+
+    /// The first entry of each piece of its own code that a participant got into `phase`, earliest first.
+    fn own_code(&self, phase: usize) -> Vec<usize> {
+        let is_own = |((sender, hash), _): &((&str, &str), usize)| {
+            self.authors.get(*hash).is_some_and(|author| self.senders[*author] == *sender)
+        };
+        let own = self.first_admitted(phase).into_iter().filter(is_own);
+        Vec::from_iter(BTreeSet::from_iter(own.map(|(_, number)| number)))
+    }
+
+    fn arrivals(&self, phase: usize) -> Vec<Arrival> {
+        let arrival = |number: usize| {
+            let (participant, hash) = self.code_of(number)?;
+            let submission = self.ledger.entries[number].sent.submission.clone();
+            Some(Arrival { participant: participant.to_owned(), submission, hash: hash.to_owned() })
+        };
+        self.own_code(phase).into_iter().filter_map(arrival).collect()
+    }
+
+    /// Marks each submission whose participant has had other code in `phase` since it arrived. Otherwise
+    /// a team could send ten entries, see their results, and withdraw all but the luckiest.
+    fn mark_contested(&self, phase: usize, listings: &mut [Listing]) {
+        let entries = &self.ledger.entries;
+        let mut last_seen = HashMap::new();
+        for (number, entry) in
+            entries.iter().enumerate().filter(|it| self.places[it.0].is_in(phase))
+        {
+            last_seen
+                .extend(self.code_of(number).map(|code| (code, entry.withdrawn_in.unwrap_or(0))));
+        }
+        let mut held_back = HashSet::new();
+        for listing in listings.iter().filter(|it| it.is_in_the_running()) {
+            let Some(hash) = listing.last_hash() else { continue };
+            if let Some(line) =
+                last_seen.iter_mut().find(|it| *it.0 == (&*listing.participant, hash))
+            {
+                *line.1 = usize::MAX;
+            }
+            held_back.extend(listing.is_held_back().then(|| hash.to_owned()));
+        }
+        let mut by_sender = HashMap::<_, Vec<_>>::new();
+        for number in self.own_code(phase) {
+            if let Some(code) = self.code_of(number).filter(|code| !held_back.contains(code.1)) {
+                by_sender.entry(code.0).or_default().push((
+                    code.1,
+                    entries[number].arrived_in,
+                    last_seen[&code],
+                ));
+            }
+        }
+        for listing in listings {
+            let Some(team) = by_sender.get(&*listing.participant) else { continue };
+            let Some(&(hash, arrived_in, _)) =
+                team.iter().find(|it| Some(it.0) == listing.last_hash())
+            else {
+                continue;
+            };
+            listing.is_contested =
+                team.iter().any(|&(other, _, seen)| other != hash && seen > arrived_in);
+        }
+    }
+}
+
+fn may_run(listing: &Listing) -> bool {
+    listing.is_in_the_running() && listing.ruled(Verdict::Disqualified).is_none()
+}
+
+fn arrival_of(listing: &Listing) -> Option<Arrival> {
+    let Listing { participant, submission, .. } = listing.clone();
+    Some(Arrival { participant, submission, hash: listing.hash()?.to_owned() })
+}

@@ -1,0 +1,51 @@
+//! Splits a task into the parts that a result can depend on, and hashes each.
+
+use anyhow::Result;
+use drydock_core::{TaskParts, digest, text};
+use serde_json::{Value, json};
+
+use super::load::Task;
+
+/// The keys of `task.toml` that shape what the agent does, or what is kept of it.
+const KEYS_FOR_WORK: [&str; 5] =
+    ["/agent", "/environment", "/artifacts", "/verifier/collect", "/multi_step_reward_strategy"];
+
+impl Task {
+    /// Hashes the task's parts. Comments, layout and metadata in `task.toml` change none of them.
+    pub(super) fn hash_parts(&self) -> Result<TaskParts> {
+        let mut file = as_json(text::read_toml(&self.path.join("task.toml"))?);
+        if let Some(environment) = file["environment"].as_object_mut() {
+            environment.remove("build_timeout_sec");
+        }
+        let is_set = |it: &&Value| it.as_object().is_none_or(|table| !table.is_empty());
+        let value = |key| file.pointer(key).filter(is_set);
+        let files = |parts: &[&str]| digest::of_task_parts(&self.path, parts);
+
+        let tests = json!([files(&["tests"])?, value("/verifier")]);
+        let mut environment =
+            vec![json!([files(&["environment"])?, KEYS_FOR_WORK.map(value), self.verifier_mode()])];
+        // One step's tests decide whether the next is run, so they are a part of the work.
+        if !self.is_regradable() {
+            environment.push(json!([files(&["steps"])?, value("/steps"), tests]));
+        }
+        let instructions = Vec::from_iter(self.steps.iter().map(|step| &step.instruction));
+        Ok(TaskParts {
+            instruction: digest::of_bytes(json!(instructions).to_string()),
+            environment: digest::of_bytes(json!(environment).to_string()),
+            tests: digest::of_bytes(tests.to_string()),
+        })
+    }
+}
+
+/// Makes `60` and `60.0` the same, and sorts the keys.
+fn as_json(value: toml::Value) -> Value {
+    match value {
+        toml::Value::Integer(whole) => json!(whole as f64),
+        toml::Value::Float(number) => json!(number),
+        toml::Value::Array(items) => items.into_iter().map(as_json).collect(),
+        toml::Value::Table(table) => {
+            table.into_iter().map(|(key, it)| (key, as_json(it))).collect()
+        }
+        other => json!(other.to_string()),
+    }
+}

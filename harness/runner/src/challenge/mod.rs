@@ -1,0 +1,167 @@
+//! `drydock batch`: brings the job of each phase that has opened up to date, one after another.
+//!
+//! [`prepare`] takes in the submissions, [`jobs`] finds each phase's folder, and [`plan`] makes its
+//! plan. [`forecast`] says what that will cost. The scheduler then asks [`rounds`] what to run, and
+//! [`entrants`] loads the code for it.
+
+mod entrants;
+mod forecast;
+mod jobs;
+mod plan;
+mod prepare;
+mod rounds;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use drydock_core::{Event, JobFolder, JobResults, Spending};
+
+pub use self::entrants::Entrants;
+pub use self::forecast::Forecast;
+use self::plan::PlannedPhase;
+pub use self::plan::load_without_submissions;
+use self::prepare::{Prepared, Purpose};
+pub use self::rounds::{Allowance, Rounds, ask_to_rerun};
+use crate::blocking::blocking;
+use crate::connection::Connections;
+use crate::job::{Job, JobInputs};
+use crate::log;
+use crate::request::{Batch, Request, RunOptions};
+use crate::schedule::{JobOutcome, run_job};
+use crate::task_check::check_for_challenge;
+
+/// What a batch would do in one phase.
+pub struct PhasePreview {
+    /// The phase's plan, and where its entries stand. No trial is listed.
+    pub results: JobResults,
+    /// What has changed since the last batch, a line for each change.
+    pub changes: Vec<String>,
+    /// What would be graded and run, and what that would cost.
+    pub forecast: Forecast,
+}
+
+/// Runs a batch. It stops at the first phase that it cannot complete, since the next depends on it.
+pub async fn run(
+    batch: Batch,
+    connections: &Connections,
+    options: RunOptions,
+) -> Result<JobOutcome> {
+    let prepared = prepare(&batch, Purpose::Run, &options).await?;
+    let mut earlier_phases = Vec::<JobResults>::new();
+    loop {
+        let index = earlier_phases.len();
+        let phase = run_phase(&prepared, earlier_phases, connections, options.clone());
+        let mut outcome = log::in_job(phase).await?;
+        let is_done = outcome.results.is_complete() && outcome.stop_reason.is_none();
+        if index + 1 == prepared.tasks.len() || !is_done || options.cancel.is_cancelled() {
+            return Ok(outcome);
+        }
+        earlier_phases = std::mem::take(&mut outcome.earlier_phases);
+        earlier_phases.push(outcome.results);
+    }
+}
+
+async fn prepare(batch: &Batch, purpose: Purpose, options: &RunOptions) -> Result<Arc<Prepared>> {
+    let (batch, options) = (batch.clone(), options.clone());
+    blocking(move || Prepared::new(batch, purpose, &options).map(Arc::new)).await
+}
+
+/// Plans the phase that comes after `earlier`, and hands those results back.
+async fn plan_next(
+    prepared: &Arc<Prepared>,
+    earlier: Vec<JobResults>,
+    connections: &Connections,
+    options: &RunOptions,
+) -> Result<(PlannedPhase, Vec<JobResults>)> {
+    let (prepared, events) = (prepared.clone(), options.events.clone());
+    let concurrency = connections.expected_concurrency();
+    blocking(move || Ok((PlannedPhase::new(&prepared, &earlier, concurrency, &events)?, earlier)))
+        .await
+}
+
+async fn run_phase(
+    prepared: &Arc<Prepared>,
+    earlier: Vec<JobResults>,
+    connections: &Connections,
+    options: RunOptions,
+) -> Result<JobOutcome> {
+    // An existing job is locked before it is read. A new job's folder is made last, so that a batch
+    // that is refused leaves no job behind.
+    let place = prepared.job_after(&earlier);
+    let existing = place.existing().as_deref().map(JobFolder::open).transpose()?;
+    existing.iter().try_for_each(JobFolder::set_aside_killed_tries)?;
+    let (planned, earlier_phases) = plan_next(prepared, earlier, connections, &options).await?;
+    let PlannedPhase { inputs, contest, changes, forecast } = planned;
+    let spending = place.existing().as_deref().map(Spending::read).transpose()?.flatten();
+    let mut job = Job::new(inputs, spending.unwrap_or_default().spent_usd)?;
+
+    let is_last = earlier_phases.len() + 1 == prepared.tasks.len();
+    let is_idle = !is_last && contest.count_wanted(&job.plan) == 0;
+    if !is_idle {
+        let summary =
+            forecast.describe(&job.plan, &[&prepared.news[..], &changes].concat(), "will");
+        if forecast.needs_consent {
+            ask_to_rerun(&options, summary).await?;
+        } else {
+            options.events.preparing(summary);
+        }
+    }
+    let connection = connections.get(&job.tasks, &job.plan.cluster, options).await?;
+    if !is_idle {
+        check_for_challenge(&mut job, &Request::Batch(prepared.batch.clone()), &connection).await?;
+    }
+    let folder = existing.map_or_else(|| place.create(), Ok)?;
+    jobs::enter(prepared, &job.plan, &folder.path, &earlier_phases, changes, &forecast)?;
+    let events = connection.options.events.clone();
+    let announce = |count| events.send(Event::TrialsPlanned { count: Some(count) });
+    let outcome =
+        run_job(Job { contest: Some(contest), ..job }, folder, connection, announce).await?;
+    Ok(JobOutcome { earlier_phases, ..outcome })
+}
+
+/// Says what a batch would do in each phase that has opened, after checking the model's key.
+pub async fn preview(
+    batch: Batch,
+    connections: &Connections,
+    options: RunOptions,
+) -> Result<Vec<PhasePreview>> {
+    let prepared = prepare(&batch, Purpose::Preview, &options).await?;
+    if let Some(gateway) = &prepared.gateway {
+        gateway.check_key(&options.events).await?;
+    }
+    let mut results = Vec::new();
+    let mut plans = Vec::new();
+    for _ in &prepared.tasks {
+        let folder = prepared.job_after(&results).path();
+        let (planned, earlier) = plan_next(&prepared, results, connections, &options).await?;
+        let PlannedPhase { inputs, contest, mut changes, forecast } = planned;
+        results = earlier;
+        results.push(JobResults::abridged(inputs.plan, &folder, contest));
+        if plans.is_empty() {
+            changes.splice(0..0, prepared.news.clone());
+        }
+        plans.push((changes, forecast));
+    }
+    let preview = |(results, (changes, forecast))| PhasePreview { results, changes, forecast };
+    Ok(results.into_iter().zip(plans).map(preview).collect())
+}
+
+/// The inputs of the last phase that has opened, with the code of every entry loaded.
+pub async fn load_all(
+    batch: &Batch,
+    connections: &Connections,
+    options: &RunOptions,
+) -> Result<JobInputs> {
+    let prepared = prepare(batch, Purpose::BuildImages, options).await?;
+    let mut results = Vec::new();
+    loop {
+        let folder = prepared.job_after(&results).path();
+        let (PlannedPhase { inputs, contest, .. }, earlier) =
+            plan_next(&prepared, results, connections, options).await?;
+        results = earlier;
+        if results.len() + 1 == prepared.tasks.len() {
+            return blocking(move || Entrants::load_all(inputs)).await;
+        }
+        results.push(JobResults::abridged(inputs.plan, &folder, contest));
+    }
+}

@@ -1,0 +1,211 @@
+//! What a batch does once, before any phase: it loads the tasks, and enters in the ledger what has
+//! come and gone.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use drydock_core::text::{self, count};
+use drydock_core::{JobResults, Ledger, LedgerEvent, LedgerLine, ModelConfig, Plan};
+use drydock_gateway::{Gateway, check_model};
+use drydock_inputs::challenge::{self, Challenge, Intake, KnownTrials, Season};
+use drydock_inputs::task::Task;
+use drydock_inputs::variables::VariableSources;
+use jiff::Timestamp;
+
+use super::jobs::{self, JobPlace};
+use super::plan::load_tasks;
+use crate::agent::KeptAgent;
+use crate::request::{Batch, Consent, RunOptions};
+
+/// How many names a warning lists.
+const MAX_NAMES: usize = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// The ledger is only read.
+    Preview,
+    /// No key is needed.
+    BuildImages,
+}
+
+pub struct Prepared {
+    pub batch: Batch,
+    pub season: Season,
+    /// The tasks of each phase that the batch covers.
+    pub tasks: Vec<Vec<Task>>,
+    pub variables: VariableSources,
+    /// A gateway to the challenge's model, which shows that its key is there.
+    pub gateway: Option<Gateway>,
+    /// The name of the first phase's job, unless that is to be named after the time.
+    pub first_job: Option<String>,
+    /// What this batch has added to the ledger, in words.
+    pub news: Vec<String>,
+}
+
+impl Prepared {
+    pub fn new(batch: Batch, purpose: Purpose, options: &RunOptions) -> Result<Self> {
+        let challenge = Challenge::load(&batch.challenge)?;
+        let in_file = || batch.challenge.display().to_string();
+        check_model_of(&challenge).with_context(in_file)?;
+        let phases =
+            count_phases(&challenge, batch.phase.as_deref(), purpose).with_context(in_file)?;
+        let (tasks, variables) = load_phases(&challenge, phases, purpose, options)?;
+        // This also makes the key known as a secret, before any code that may hold it is stored.
+        let gateway =
+            challenge.settings().model.map(|it| Gateway::new(it, &|name| variables.key(name), 0.0));
+        let gateway = match purpose {
+            Purpose::BuildImages => None,
+            Purpose::Run | Purpose::Preview => gateway.transpose()?,
+        };
+
+        let jobs_dir = &batch.destination.jobs_dir;
+        let folder = Ledger::folder_of(&batch.challenge, jobs_dir);
+        let mut ledger = if purpose == Purpose::Preview {
+            Ledger::read(&folder)?
+        } else {
+            Ledger::open(&folder)?
+        };
+        let first_job =
+            batch.destination.job_name.clone().or_else(|| jobs::last_unnamed(&ledger, jobs_dir));
+        let jobs = jobs::existing(&challenge, &ledger, jobs_dir, first_job.as_deref())?;
+        let older = if ledger.entries.is_empty() {
+            jobs::from_before_ledgers(&challenge, jobs_dir)
+        } else {
+            Vec::new()
+        };
+        for (folder, plan) in older.iter().chain(&jobs) {
+            import(&challenge, folder, plan, &mut ledger)?;
+        }
+        let known_lines = ledger.lines.len();
+        let mut intake = Intake::take(&challenge, &mut ledger, jobs_dir, options.offline)?;
+        if ledger.is_writable() {
+            for (hash, submission) in intake.fresh.drain() {
+                KeptAgent::store(
+                    &Ledger::code_folder(&folder).join(hash),
+                    Some(submission.root()),
+                    None,
+                )?;
+            }
+        }
+        ledger.save()?;
+        intake.remember(&ledger);
+
+        let known = known_trials(&tasks, jobs.iter().map(|(_, plan)| plan));
+        let mut season = Season::new(challenge, ledger, intake, &known)?;
+        season.ledger.save()?;
+        season.ledger.unlock();
+        warn_of("are no submissions, and are ignored", &season.intake.ignored, options);
+        warn_of(
+            "are not in the roster, and compete under these names",
+            season.strangers(),
+            options,
+        );
+        let news = describe(&season.ledger.lines[known_lines..]);
+        Ok(Self { batch, season, tasks, variables, gateway, first_job, news })
+    }
+
+    /// Where the job of the phase after the `earlier` ones is, or goes.
+    pub fn job_after(&self, earlier: &[JobResults]) -> JobPlace {
+        let made =
+            earlier.first().and_then(|job| job.path.file_name()).map(|it| it.to_string_lossy());
+        let first_job = made.as_deref().or(self.first_job.as_deref());
+        let Season { challenge, ledger, .. } = &self.season;
+        JobPlace::of(challenge, ledger, &self.batch.destination.jobs_dir, first_job, earlier.len())
+    }
+}
+
+fn check_model_of(challenge: &Challenge) -> Result<()> {
+    let Some(model) = challenge.settings().model else { return Ok(()) };
+    // A participant's budget needs a price, as any other limit in dollars does.
+    let budget = challenge.scoring(&challenge.phases[0]).participant_usd;
+    check_model(&ModelConfig { job_cost_limit_usd: model.job_cost_limit_usd.or(budget), ..model })
+}
+
+/// How many phases the batch covers: those that have opened, or those up to the one that is `named`.
+fn count_phases(challenge: &Challenge, named: Option<&str>, purpose: Purpose) -> Result<usize> {
+    let phases = &challenge.phases;
+    let open =
+        phases.partition_point(|phase| phase.opens.is_none_or(|opens| opens <= Timestamp::now()));
+    let Some(named) = named else { return Ok(open) };
+    let Some(index) = phases.iter().position(|phase| phase.name.as_deref() == Some(named)) else {
+        let names = Vec::from_iter(phases.iter().filter_map(|phase| phase.name.as_deref()));
+        ensure!(!names.is_empty(), "it has no [[phases]], so leave out --phase");
+        bail!("it has no phase {named:?}; its phases are {}", names.join(", "));
+    };
+    if let Some(opens) = phases[index].opens.filter(|_| index >= open && purpose == Purpose::Run) {
+        bail!("the phase {named:?} opens at {opens}; until then it can only have a --dry-run");
+    }
+    Ok(index + 1)
+}
+
+/// Loads the tasks of the first `phases`. A preview also tries those of the rest, which need not be on
+/// this machine yet.
+fn load_phases(
+    challenge: &Challenge,
+    phases: usize,
+    purpose: Purpose,
+    options: &RunOptions,
+) -> Result<(Vec<Vec<Task>>, VariableSources)> {
+    let (first, variables) = load_tasks(challenge, &challenge.phases[0], options)?;
+    let mut tasks = vec![first];
+    for phase in &challenge.phases[1..phases] {
+        tasks.push(load_tasks(challenge, phase, options)?.0);
+    }
+    let nothing_runs = RunOptions { consent: Consent::Allow, ..options.clone() };
+    for phase in challenge.phases[phases..].iter().filter(|_| purpose == Purpose::Preview) {
+        if let Err(error) = load_tasks(challenge, phase, &nothing_runs) {
+            options.events.warn(format!("a phase that has yet to open could not run: {error:#}"));
+        }
+    }
+    Ok((tasks, variables))
+}
+
+/// Enters what the job in `folder` knows and the ledger does not, with the code that the job has kept.
+fn import(challenge: &Challenge, folder: &Path, plan: &Plan, ledger: &mut Ledger) -> Result<()> {
+    let known = ledger.entries.len();
+    challenge::import(challenge, plan, ledger)?;
+    let hashes = ledger.entries[known..].iter().filter_map(|entry| entry.sent.hash.as_ref());
+    for hash in hashes.filter(|_| ledger.is_writable()) {
+        if let Some(kept) = KeptAgent::find(folder, hash)? {
+            kept.copy_to(&Ledger::code_folder(&ledger.folder).join(hash))?;
+        }
+    }
+    Ok(())
+}
+
+fn known_trials<'a>(tasks: &[Vec<Task>], jobs: impl Iterator<Item = &'a Plan>) -> KnownTrials {
+    let mut known = KnownTrials::default();
+    known.tasks.extend(tasks.iter().flatten().map(|task| task.name.clone()));
+    for plan in jobs {
+        known.tasks.extend(plan.tasks.iter().map(|task| task.name_in_trials().to_owned()));
+        let listings = plan.challenge.iter().flat_map(|roster| &roster.submissions);
+        let run = listings.filter(|listing| listing.is_in_the_running() && !listing.is_held_back());
+        known.has_run.extend(run.filter_map(|listing| Some(listing.last_hash()?.to_owned())));
+    }
+    known
+}
+
+fn warn_of(what: &str, names: impl IntoIterator<Item = impl AsRef<str>>, options: &RunOptions) {
+    let names = Vec::from_iter(names);
+    if !names.is_empty() {
+        let names = text::list_names(names.iter().map(AsRef::as_ref), MAX_NAMES);
+        options.events.warn(format!("in the submissions folder, these {what}: {names}"));
+    }
+}
+
+fn describe(lines: &[LedgerLine]) -> Vec<String> {
+    let tally = |noun: &str, verb: &str, is_one: fn(&LedgerEvent) -> bool| {
+        let number = lines.iter().filter(|line| is_one(&line.event)).count();
+        (number > 0).then(|| format!("{} {verb}", count(number, noun)))
+    };
+    let tallies = [
+        tally("submission", "arrived", |it| matches!(it, LedgerEvent::Arrived { .. })),
+        tally("submission", "withdrawn or replaced", |it| {
+            matches!(it, LedgerEvent::Withdrawn { .. })
+        }),
+        tally("ruling", "made", |it| matches!(it, LedgerEvent::Ruled { .. })),
+        tally("ruling", "lifted", |it| matches!(it, LedgerEvent::RulingLifted { .. })),
+    ];
+    tallies.into_iter().flatten().collect()
+}

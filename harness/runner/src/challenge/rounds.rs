@@ -1,0 +1,140 @@
+//! Hands a challenge's trials to the scheduler, a round at a time. What the next round holds depends on
+//! how this one ends: which entries are stopped, which are picked, and who has money left.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use drydock_core::{
+    Contest, Plan, PlannedTrial, Slot, Spending, TrialOutcome, TrialRecord, TrialSummary, Validity,
+};
+use drydock_gateway::Budget;
+
+use crate::blocking::blocking;
+use crate::request::{Consent, RunOptions};
+
+/// Sums of dollars gather rounding errors.
+const ROUNDING_USD: f64 = 1e-9;
+
+/// What a trial's participant may spend.
+#[derive(Clone)]
+pub struct Allowance {
+    /// All trials of the participant draw on this. Once it is spent, their calls are refused.
+    pub budget: Budget,
+    /// The trial starts only while less than this is spent.
+    start_below_usd: f64,
+}
+
+impl Allowance {
+    pub fn lets_a_trial_start(&self) -> bool {
+        self.budget.spent() + ROUNDING_USD < self.start_below_usd
+    }
+}
+
+pub struct Rounds {
+    pub contest: Contest,
+    /// The trials that this run has had a go at, in order. None gets a second.
+    pub tried: Vec<Slot>,
+}
+
+impl Rounds {
+    /// The trials of the next round, in the order to run them. Saved work is graded again before all
+    /// else, since the rest is decided on its grades.
+    pub fn next(&self, plan: &Plan, job: &Path) -> Result<Vec<(PlannedTrial, Option<Allowance>)>> {
+        let tried: HashSet<_> = self.tried.iter().collect();
+        let mut slots = self.contest.next_round(plan);
+        slots.retain(|slot| !tried.contains(slot));
+        let is_regrade =
+            |slot: &Slot| self.contest.outcomes.get(*slot).validity == Validity::NeedsRegrade;
+        if slots.iter().any(is_regrade) {
+            let regrades = slots.into_iter().filter(is_regrade).map(|slot| plan.planned(slot));
+            return Ok(regrades
+                .map(|it| (PlannedTrial { is_regrade: true, ..it }, None))
+                .collect());
+        }
+
+        let Contest { entries, spent_usd, .. } = &self.contest;
+        let limit = plan.challenge.as_ref().and_then(|roster| roster.scoring.participant_usd);
+        let budgets = Vec::from_iter(spent_usd.iter().map(|spent| Budget::new(limit, *spent)));
+        let teams = BTreeSet::from_iter(slots.iter().map(|slot| entries[slot.entry as usize].team));
+        let job_limit = plan.settings.model.as_ref().and_then(|model| model.job_cost_limit_usd);
+        let left_usd =
+            job_limit.unwrap_or(f64::INFINITY) - Spending::read(job)?.unwrap_or_default().spent_usd;
+        let share = fair_share(teams.iter().map(|team| spent_usd[*team]).collect(), left_usd);
+        let with_allowance = |slot: Slot| {
+            let entry = &entries[slot.entry as usize];
+            let start_below_usd = entry.spending_cap_usd.min(share);
+            (
+                plan.planned(slot),
+                Some(Allowance { budget: budgets[entry.team].clone(), start_below_usd }),
+            )
+        };
+        Ok(slots.into_iter().map(with_allowance).collect())
+    }
+
+    /// Reads the results of the `tried` trials of a round, and decides anew. The saved work of those in
+    /// `unsaved` turned out not to be enough for a regrade, so they are to run again.
+    pub fn learn(&mut self, plan: &Plan, job: &Path, tried: Vec<Slot>, unsaved: &[Slot]) {
+        let outcomes = &mut self.contest.outcomes;
+        for &slot in &tried {
+            let name = plan.planned(slot).name;
+            let folder = job.join(&name);
+            if let Some(record) = TrialRecord::read(&folder) {
+                outcomes.judge(plan, slot, &name, &TrialSummary::read(&record, &folder));
+            }
+        }
+        for &slot in unsaved {
+            let rerun = TrialOutcome {
+                validity: Validity::NeedsRerun,
+                is_charged: false,
+                ..outcomes.get(slot)
+            };
+            outcomes.set(slot, rerun);
+        }
+        self.tried.extend(tried);
+        self.contest.update(plan);
+    }
+}
+
+/// The level up to which each team may spend, if `left_usd` is shared out so that those who have spent
+/// least get it first. With nothing left there is no level, and the gateway stops the job.
+fn fair_share(mut spent: Vec<f64>, left_usd: f64) -> f64 {
+    if left_usd <= ROUNDING_USD * 2.0 * spent.len() as f64 {
+        return f64::INFINITY;
+    }
+    spent.sort_by(f64::total_cmp);
+    let mut pool = left_usd;
+    let mut level = f64::INFINITY;
+    for (sharers, spent) in (1..).zip(spent) {
+        if spent >= level {
+            break;
+        }
+        pool += spent;
+        level = pool / f64::from(sharers);
+    }
+    level
+}
+
+/// Asks whether trials that have been paid for may be paid for again. `summary` says which, and why.
+pub async fn ask_to_rerun(options: &RunOptions, summary: String) -> Result<()> {
+    let question = format!("{summary}\nThis spends model money on trials that have run before");
+    match options.consent {
+        Consent::Allow => options.events.preparing(summary),
+        Consent::Ask(ask) => blocking(move || ask(&question)).await?,
+        Consent::Refuse => bail!("{question}; that needs consent"),
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_goes_first_to_those_who_have_spent_least() {
+        assert_eq!(fair_share(vec![0.0, 0.0], 10.0), 5.0);
+        assert_eq!(fair_share(vec![90.0, 0.0, 2.0], 10.0), 6.0);
+        assert_eq!(fair_share(vec![1.0], f64::INFINITY), f64::INFINITY);
+        assert_eq!(fair_share(vec![1.0], 0.0), f64::INFINITY);
+    }
+}
