@@ -55,8 +55,7 @@ fn headroom_raises_the_kill_limit_and_a_trial_records_what_it_used() {
 #[ignore = "needs a container engine [docker, podman]"]
 fn the_example_challenge_is_ranked() {
     let project = Project::new();
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/challenge/challenge.toml");
-    let run = Run::of(project.command("batch --json").arg(file));
+    let run = project.example_challenge().drydock("batch example/challenge.toml --json");
     let expected = [
         "1 all-rounder scored 0.75",
         "2 log-reader scored 0.5",
@@ -129,7 +128,8 @@ fn late_entries_and_rulings_change_only_what_they_touch() {
     project.write("in/sly/helper.py", "COMMAND = 'touch done /logs/verifier/y'");
     assert!(board(&project.drydock(BATCH)).contains(&"null sly held 1.0".to_owned()));
     project.write("cup.toml", format!("{RULES}timeout_multiplier = 2"));
-    project.drydock(BATCH).exits(2).says("settings changed");
+    let plan = project.drydock("batch cup.toml --job-name job --dry-run");
+    plan.exits(0).says("timeout_multiplier has changed").says("4 again after a change");
 }
 
 #[test]

@@ -19,15 +19,17 @@ const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 fn the_example_challenge_has_the_leaderboard_that_it_has_on_docker() {
     let [docker, cluster] = ["docker", "kubernetes"].map(|engine| {
         let project = Project::new();
-        let mut batch = project.command(&format!("batch --json -n 8 --env {engine}"));
-        let run = Run::of(batch.arg(format!("{REPOSITORY}/examples/challenge/challenge.toml")));
+        let batch = format!("batch example/challenge.toml --json -n 8 --env {engine}");
+        let run = project.example_challenge().drydock(&batch);
         let job = run.exits(0).json();
         let record = format!("{}/result.json", job["trials"][0]["dir"].as_str().unwrap());
         let record: Value = serde_json::from_str(&project.read(&record)).unwrap();
         let image = record["drydock"]["image"].as_str().unwrap();
         assert_eq!(image.starts_with(&variable("DRYDOCK_REGISTRY")), engine == "kubernetes");
         let mut board = job["leaderboard"].clone();
-        board.as_array_mut().unwrap().iter_mut().for_each(|row| drop(row["seconds"].take()));
+        for row in board.as_array_mut().unwrap() {
+            drop([row["seconds"].take(), row["arrived_at"].take()]);
+        }
         board
     });
     assert_eq!(cluster, docker);

@@ -38,6 +38,7 @@ mod reports;
 mod rewards;
 mod runtimes;
 mod screening;
+mod season;
 mod secrets;
 mod stock_agents;
 mod support;

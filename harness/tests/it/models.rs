@@ -5,7 +5,7 @@ mod doctor;
 use serde_json::{Value, json};
 
 use crate::support::model::{INPUT_TOKENS, Model, OUTPUT_TOKENS, said};
-use crate::support::{Flavor, Project};
+use crate::support::{Flavor, Project, Run};
 
 /// Calls the model until it is refused, or `CALLS` times, and then hangs if `HANG` is set.
 const CALLER: &str = r#"
@@ -227,15 +227,14 @@ fn a_cost_limit_needs_no_price_where_a_cost_can_be_known() {
     plan("anthropic/unheard-of").exits(2).says("needs a price");
     plan("claude-sonnet-4-5 --base-url http://127.0.0.1:1").exits(2).says("needs a price");
 
-    for (name, code) in [("gemini-2.5-pro", 0), ("unheard-of", 2)] {
+    for (name, error) in [("gemini-2.5-pro", "needs a key"), ("unheard-of", "needs a price")] {
         let rules = format!(
             "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'submissions'\n\
              [model]\nprovider = 'gemini'\nname = '{name}'\ncost_limit_usd = 1\neffort = 'low'\n\
              allow_tools = ['codeExecution']\nheaders = {{X-Team = 'cup'}}\nfields = {{store = false}}"
         );
-        project
-            .write("challenge.toml", rules)
-            .drydock("batch challenge.toml --dry-run")
-            .exits(code);
+        let mut plan =
+            project.write("challenge.toml", rules).command("batch challenge.toml --dry-run");
+        Run::of(plan.env_remove("GEMINI_API_KEY")).exits(2).says(error);
     }
 }

@@ -37,7 +37,7 @@ fn a_batch_has_a_leaderboard_with_its_figures() {
     assert_eq!(best["interval"].take()["kind"], "wilson");
     let expected = json!({
         "rank": 1, "participant": "ada", "submission": "ada/1.zip", "status": "scored", "reason": null,
-        "flags": {}, "held_trials": [],
+        "flags": {}, "held_trials": [], "entries": 1, "too_close_to_next": true, "arrived_at": null,
         "score": 0.75, "interval": null, "pass_at_k": {"1": 0.75, "2": 1.0}, "pass_hat_k": {"1": 0.75, "2": 0.5},
         "categories": {"kind 0": 1.0, "kind 1": 0.5}, "input_tokens": 400, "cached_tokens": 0,
         "output_tokens": 40, "cost_usd": 1.0, "usage_is_self_reported": false, "seconds": 8.0,
@@ -103,6 +103,24 @@ fn the_public_form_reveals_no_test_code_or_path() {
         run.exits(0).says("ada");
         assert!(!run.stdout.contains(SECRET) && !run.stdout.contains("my project"), "{format}");
     }
+}
+
+#[test]
+fn a_challenge_s_public_form_does_not_change_with_any_figure_that_an_agent_chose() {
+    let project = batch();
+    let reports =
+        || FORMATS.map(|format| report(&project, &format!("job --public --format {format}")));
+    let before = reports();
+    let file = "job/t0__a__1/result.json";
+    let mut result: Value = serde_json::from_str(&project.read(file)).unwrap();
+    let record = &mut result["drydock"];
+    record["usage"] = json!({"calls": 7, "input_tokens": 7104, "cached_tokens": 99, "output_tokens": 1116, "cost_usd": 0.42});
+    record["time"]["finished_at"] = json!("2026-01-01T00:01:57Z");
+    record["call_failures"] =
+        json!({"retried": 0, "failed": 3, "refused": 101, "waited_seconds": 0});
+    project.write(file, result.to_string()).write("job/spending.txt", "1.17\n");
+    assert!(report(&project, "job --format json").contains("7104"));
+    assert_eq!(reports(), before);
 }
 
 #[test]

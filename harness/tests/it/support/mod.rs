@@ -89,6 +89,20 @@ call("finish", summary="{name}")
         self.drydock("batch challenge.toml --json --job-name job")
     }
 
+    /// Copies the example challenge to `example`, since a batch writes its ledger beside it.
+    pub fn example_challenge(&self) -> &Self {
+        let repository = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+        fs::create_dir(self.path("example")).unwrap();
+        let example = format!("{repository}/examples/challenge");
+        stdout_of(
+            Command::new("cp")
+                .args(["-R", &format!("{example}/submissions")])
+                .arg(self.path("example")),
+        );
+        let rules = fs::read_to_string(format!("{example}/challenge.toml")).unwrap();
+        self.write("example/challenge.toml", rules.replace("../..", repository))
+    }
+
     /// Text that no other test has, which keeps a build out of the builder's cache.
     pub fn unique(&self) -> String {
         self.0.path().to_string_lossy().replace(|c: char| !c.is_alphanumeric(), "")
