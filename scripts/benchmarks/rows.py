@@ -13,6 +13,7 @@ from . import (
     report,
     requirements,
     screening,
+    season,
     stock_agent,
     swerex,
     tampering,
@@ -163,6 +164,12 @@ def screening_row(bench: Bench) -> list[Figure]:
     return screening.measure(bench.drydock, bench.scratch, entries, bench.sizes.repeats)
 
 
+def season_row(bench: Bench) -> list[Figure]:
+    """planning a challenge with 1,000 entries x 89 tasks x 5 attempts on record"""
+    entries, tasks = (1000, 89) if bench.sizes is FULL else (10, 1)
+    return season.measure(bench.drydock, bench.scratch, entries, tasks, bench.sizes.repeats)
+
+
 def verifier_row(bench: Bench) -> list[Figure]:
     """a verifier's apt-get, pip and uvx, directly and from the download cache"""
     return downloads.set_up(bench)
@@ -197,6 +204,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "report": report_row,
     "tampering": tampering_row,
     "screening": screening_row,
+    "season": season_row,
     "verifier": verifier_row,
     "cache-shared": shared_downloads_row,
     "cache-large": large_download_row,

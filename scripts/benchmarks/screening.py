@@ -50,7 +50,7 @@ def write_challenge(folder: Path, entries: int) -> set[str]:
     """Writes a challenge on the bundled tasks, and gives the names of the entries that cheat."""
     rules = f'name = "bench"\ntasks = [{json.dumps(str(TASKS))}]\nsubmissions = "in"\n'
     (folder / "challenge.toml").write_text(rules)
-    programs = _Programs()
+    programs = Programs(ENTRY_BYTES)
     cheats = set()
     code = ""
     for number in range(entries):
@@ -69,10 +69,11 @@ def write_challenge(folder: Path, entries: int) -> set[str]:
     return cheats
 
 
-class _Programs:
+class Programs:
     """Dense code with no comments, in which few runs of tokens recur, as is costliest."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._chance = random.Random(1)
         self._words = [
             "".join(self._chance.choices("abcdefghiklmnoprstu", k=6)) for _ in range(999)
@@ -82,7 +83,7 @@ class _Programs:
     def program(self) -> str:
         parts = [_HEAD]
         size = 0
-        while size < ENTRY_BYTES:
+        while size < self._size:
             names = [f"{word}_{size}" for word in self._chance.sample(self._words, 6)]
             lines = [f"def {names[0]}({', '.join(names[1:])}):"]
             lines += self._chance.choices(self._lines, k=12)

@@ -72,6 +72,11 @@ impl Budget {
         self.0.borrow().spent
     }
 
+    /// Takes back what a try has cost that is not to count.
+    pub fn refund(&self, cost: f64) {
+        self.0.send_modify(|account| account.spent -= cost);
+    }
+
     pub(crate) fn limit(&self) -> f64 {
         self.0.borrow().limit
     }

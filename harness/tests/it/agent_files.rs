@@ -109,7 +109,9 @@ fn a_submission_that_cannot_be_copied_keeps_its_place_and_its_results() {
     project.agent("in/acme", SOLVES);
     let scored = project.drydock(BATCH).exits(0).json();
     assert_eq!(standings(&scored["leaderboard"]), ["zeta scored", "acme duplicate"]);
-    with_own_tmpdir(&project, BATCH).exits(3);
+    // Only a submission whose files have been touched is copied again.
+    with_own_tmpdir(&project, BATCH).exits(0);
+    with_own_tmpdir(project.agent("in/zeta", SOLVES), BATCH).exits(3);
     project.drydock(&format!("{BATCH} --dry-run")).exits(0).says("\"trials\": []");
     let again = project.drydock(BATCH).exits(0).json();
     assert_eq!(

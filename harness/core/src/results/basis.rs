@@ -84,12 +84,23 @@ fn what_an_agent_gets(model: &ModelConfig) -> ModelConfig {
 }
 
 impl Plan {
-    /// The basis of a trial of a task with these parts.
-    fn basis(&self, parts: &TaskParts) -> Basis {
+    /// The basis of a trial of a task with these parts, whose downloads have changed so many times.
+    fn basis(&self, parts: &TaskParts, download_changes: u32) -> Basis {
         let TaskParts { instruction, environment, tests } = parts;
         let work = json!([instruction, environment, self.settings.for_work(self.agent_image())]);
-        let grading = json!([tests, self.settings.for_grading()]);
+        let grading = json!([tests, download_changes, self.settings.for_grading()]);
         Basis { work: short_hash(&work.to_string()), grading: short_hash(&grading.to_string()) }
+    }
+
+    fn basis_of(&self, task: &PlannedTask) -> Option<Basis> {
+        Some(self.basis(task.parts.as_ref()?, task.download_changes))
+    }
+
+    /// Notes that the tests of the task `name` now download other bytes, so its trials' grades are stale.
+    pub fn note_other_downloads(&mut self, name: &str) {
+        let Some(index) = self.tasks.iter().position(|task| task.name == name) else { return };
+        self.tasks[index].download_changes += 1;
+        self.tasks[index].basis = self.basis_of(&self.tasks[index]);
     }
 
     /// The image that a challenge gives to its entries.
@@ -101,36 +112,40 @@ impl Plan {
     /// Gives each task of a challenge its basis. If the job continues or regrades an `earlier` one,
     /// each task also takes over what the earlier plan knew of it.
     pub fn set_basis(&mut self, earlier: Option<&Plan>) {
-        for index in 0..self.tasks.len() {
-            self.tasks[index].basis = self.tasks[index].parts.as_ref().map(|it| self.basis(it));
-        }
-        let Some(earlier) = earlier else { return };
-        let mut unclaimed = Vec::from_iter(&earlier.tasks);
-        let names = Vec::from_iter(self.tasks.iter().map(|task| task.name.clone()));
-        for task in &mut self.tasks {
-            let is_same = |old: &&PlannedTask| old.name == task.name;
+        let mut tasks = std::mem::take(&mut self.tasks);
+        let names = Vec::from_iter(tasks.iter().map(|task| task.name.clone()));
+        let mut unclaimed = Vec::from_iter(earlier.iter().flat_map(|plan| &plan.tasks));
+        for task in &mut tasks {
             let is_renamed = |old: &&PlannedTask| {
                 !names.contains(&old.name) && (old.hash == task.hash || old.parts == task.parts)
             };
-            let found = unclaimed.iter().position(is_same);
-            let Some(found) = found.or_else(|| unclaimed.iter().position(is_renamed)) else {
-                continue;
-            };
-            let old = unclaimed.remove(found);
-            task.first_name =
-                Some(old.name_in_trials().to_owned()).filter(|it| !names.contains(it));
-            task.assumed_basis = old.assumed_basis.or_else(|| earlier.assume_basis(old, task));
-            task.end_leftovers = old.end_leftovers;
-            task.idle_reward = old.idle_reward;
-            if let (Some(roster), Some(old_roster)) = (&mut self.challenge, &earlier.challenge)
-                && old.basis.or(task.assumed_basis.map(|it| it.basis)) == task.basis
-            {
-                let name = || task.name.clone();
-                let keys = old_roster.reward_keys.get(&old.name);
-                roster.reward_keys.extend(keys.map(|keys| (name(), keys.clone())));
-                let downloads = old_roster.downloads.get(&old.name);
-                roster.downloads.extend(downloads.map(|pinned| (name(), pinned.clone())));
+            let found = unclaimed.iter().position(|old| old.name == task.name);
+            let old = found
+                .or_else(|| unclaimed.iter().position(is_renamed))
+                .map(|it| unclaimed.remove(it));
+            task.download_changes = old.map_or(0, |old| old.download_changes);
+            task.basis = self.basis_of(task);
+            if let (Some(old), Some(earlier)) = (old, earlier) {
+                task.first_name =
+                    Some(old.name_in_trials().to_owned()).filter(|it| !names.contains(it));
+                self.take_over(task, old, earlier);
             }
+        }
+        self.tasks = tasks;
+    }
+
+    /// Gives `task` what the `earlier` plan knew of it as `old`.
+    fn take_over(&mut self, task: &mut PlannedTask, old: &PlannedTask, earlier: &Plan) {
+        task.assumed_basis = old.assumed_basis.or_else(|| earlier.assume_basis(old, task));
+        task.end_leftovers = old.end_leftovers;
+        task.idle_reward = old.idle_reward;
+        if let (Some(roster), Some(old_roster)) = (&mut self.challenge, &earlier.challenge)
+            && old.basis.or(task.assumed_basis.map(|it| it.basis)) == task.basis
+        {
+            let keys = old_roster.reward_keys.get(&old.name);
+            roster.reward_keys.extend(keys.map(|keys| (task.name.clone(), keys.clone())));
+            let downloads = old_roster.downloads.get(&old.name);
+            roster.downloads.extend(downloads.map(|pinned| (task.name.clone(), pinned.clone())));
         }
     }
 
@@ -141,7 +156,7 @@ impl Plan {
         }
         // If the task has changed, nothing says in which part.
         let parts = new.parts.clone().filter(|_| old.hash == new.hash).unwrap_or_default();
-        Some(AssumedBasis { task_hash: short_hash(&old.hash), basis: self.basis(&parts) })
+        Some(AssumedBasis { task_hash: short_hash(&old.hash), basis: self.basis(&parts, 0) })
     }
 
     /// Says what differs from the `earlier` plan of the same job, a line for each change.
@@ -154,6 +169,9 @@ impl Plan {
                 changes.push(format!("the task {name} was added"));
                 continue;
             };
+            if old.download_changes != task.download_changes {
+                changes.push(format!("the tests of the task {name} download other bytes"));
+            }
             if old.name != *name {
                 changes.push(format!("the task {} is now named {name}", old.name));
             }

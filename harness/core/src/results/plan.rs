@@ -133,6 +133,9 @@ pub struct PlannedTask {
     /// The basis of those of its trials that state none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assumed_basis: Option<AssumedBasis>,
+    /// How many times its tests' downloads have changed during a challenge.
+    #[serde(default)]
+    pub download_changes: u32,
     /// If it was renamed during a challenge, the name that its trials' folders keep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_name: Option<String>,

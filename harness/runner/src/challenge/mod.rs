@@ -14,7 +14,7 @@ mod rounds;
 use std::sync::Arc;
 
 use anyhow::Result;
-use drydock_core::{Event, JobFolder, JobResults, Spending};
+use drydock_core::{Contest, Event, JobFolder, JobResults, Outcomes, Plan, Spending};
 
 pub use self::entrants::Entrants;
 pub use self::forecast::Forecast;
@@ -91,24 +91,36 @@ async fn run_phase(
     let existing = place.existing().as_deref().map(JobFolder::open).transpose()?;
     existing.iter().try_for_each(JobFolder::set_aside_killed_tries)?;
     let (planned, earlier_phases) = plan_next(prepared, earlier, connections, &options).await?;
-    let PlannedPhase { inputs, contest, changes, forecast } = planned;
+    let PlannedPhase { inputs, mut contest, mut changes, mut forecast } = planned;
     let spending = place.existing().as_deref().map(Spending::read).transpose()?.flatten();
     let mut job = Job::new(inputs, spending.unwrap_or_default().spent_usd)?;
 
+    // A phase that is over and complete needs no check, so its tasks' images and downloads may be gone.
     let is_last = earlier_phases.len() + 1 == prepared.tasks.len();
     let is_idle = !is_last && contest.count_wanted(&job.plan) == 0;
     if !is_idle {
-        let summary =
-            forecast.describe(&job.plan, &[&prepared.news[..], &changes].concat(), "will");
-        if forecast.needs_consent {
-            ask_to_rerun(&options, summary).await?;
-        } else {
-            options.events.preparing(summary);
-        }
+        say_or_ask(&forecast, &job.plan, &[&prepared.news[..], &changes].concat(), &options)
+            .await?;
     }
     let connection = connections.get(&job.tasks, &job.plan.cluster, options).await?;
     if !is_idle {
+        let unchecked = job.plan.clone();
         check_for_challenge(&mut job, &Request::Batch(prepared.batch.clone()), &connection).await?;
+        // Only the check shows whether tests now download something else.
+        let found = job.plan.changes_since(&unchecked);
+        if !found.is_empty() {
+            contest = Contest::new(&job.plan, Outcomes::read(&job.plan, &place.path()));
+            forecast = Forecast::of(
+                &job.plan,
+                &job.tasks,
+                &contest,
+                None,
+                &place.path(),
+                forecast.concurrency,
+            );
+            say_or_ask(&forecast, &job.plan, &found, &connection.options).await?;
+            changes.extend(found);
+        }
     }
     let folder = existing.map_or_else(|| place.create(), Ok)?;
     jobs::enter(prepared, &job.plan, &folder.path, &earlier_phases, changes, &forecast)?;
@@ -117,6 +129,21 @@ async fn run_phase(
     let outcome =
         run_job(Job { contest: Some(contest), ..job }, folder, connection, announce).await?;
     Ok(JobOutcome { earlier_phases, ..outcome })
+}
+
+/// Says what has changed and what it will cost. If that means paying for trials again, asks first.
+async fn say_or_ask(
+    forecast: &Forecast,
+    plan: &Plan,
+    changes: &[String],
+    options: &RunOptions,
+) -> Result<()> {
+    let summary = forecast.describe(plan, changes, "will");
+    if forecast.needs_consent {
+        return ask_to_rerun(options, summary).await;
+    }
+    options.events.preparing(summary);
+    Ok(())
 }
 
 /// Says what a batch would do in each phase that has opened, after checking the model's key.

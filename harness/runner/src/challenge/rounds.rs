@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use drydock_core::{
     Contest, Plan, PlannedTrial, Slot, Spending, TrialOutcome, TrialRecord, TrialSummary, Validity,
 };
@@ -56,6 +56,11 @@ impl Rounds {
         let Contest { entries, spent_usd, .. } = &self.contest;
         let limit = plan.challenge.as_ref().and_then(|roster| roster.scoring.participant_usd);
         let budgets = Vec::from_iter(spent_usd.iter().map(|spent| Budget::new(limit, *spent)));
+        // A trial that a lower budget cut short starts anew, and is not charged twice.
+        for slot in &slots {
+            let team = entries[slot.entry as usize].team;
+            budgets[team].refund(self.contest.outcomes.get(*slot).charge_usd());
+        }
         let teams = BTreeSet::from_iter(slots.iter().map(|slot| entries[slot.entry as usize].team));
         let job_limit = plan.settings.model.as_ref().and_then(|model| model.job_cost_limit_usd);
         let left_usd =
@@ -120,7 +125,10 @@ pub async fn ask_to_rerun(options: &RunOptions, summary: String) -> Result<()> {
     let question = format!("{summary}\nThis spends model money on trials that have run before");
     match options.consent {
         Consent::Allow => options.events.preparing(summary),
-        Consent::Ask(ask) => blocking(move || ask(&question)).await?,
+        Consent::Ask(ask) => {
+            let answer = options.cancel.run_until_cancelled(blocking(move || ask(&question))).await;
+            answer.context("interrupted")??;
+        }
         Consent::Refuse => bail!("{question}; that needs consent"),
     }
     Ok(())

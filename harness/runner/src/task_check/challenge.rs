@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use drydock_core::{Event, JobResults, Settings, VERSION, digest, text, why, write_whole};
 use drydock_inputs::challenge::Challenge;
 use drydock_inputs::task::Task;
@@ -104,9 +104,17 @@ pub async fn check_for_challenge(
             planned.idle_reward = passed.idle_reward;
             roster.reward_keys.insert(planned.name.clone(), passed.reward_keys.clone());
         }
-        downloads.push((&*planned.name, passed.downloads.clone()));
+        downloads.push((planned.name.clone(), passed.downloads.clone()));
     }
-    same_downloads::pin(roster, downloads)?;
+    for (task, url) in same_downloads::pin(roster, downloads) {
+        let change = format!("the tests of {task} download other bytes than before, such as {url}");
+        ensure!(
+            matches!(request, Request::Batch(_)),
+            "{change}; run the batch again, which grades that task anew"
+        );
+        connection.options.events.warn(change);
+        job.plan.note_other_downloads(&task);
+    }
     if let Request::Batch(batch) = request
         && Challenge::load(&batch.challenge)?.attack
     {

@@ -1,11 +1,12 @@
 //! Keeps one challenge's job from being graded with two sets of downloads.
 //!
 //! Between two batches, a record may be refreshed or pruned, or an image rebuilt. The task is then
-//! checked again, and its tests must get nothing that they did not get in the job's first check.
+//! checked again. If its tests get something that they did not get before, all its trials have to be
+//! graded again.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use drydock_core::{JobResults, Roster, TrialRecord, digest};
 use serde::Deserialize;
 
@@ -43,26 +44,19 @@ pub fn answers(job: &JobResults, trial: &TrialRecord) -> Result<Answers> {
     Ok(answers.map(|answer| (answer.fingerprint(), answer.url)).collect())
 }
 
-/// Pins each task to the answers of its check. Fails if it is already pinned, and has got a new one.
-pub fn pin(roster: &mut Roster, checked: Vec<(&str, Answers)>) -> Result<()> {
-    let mut changed = String::new();
+/// Pins each task to the answers of its check. Returns those that were pinned already and have got a new
+/// answer, each with the URL of one.
+pub fn pin(roster: &mut Roster, checked: Vec<(String, Answers)>) -> Vec<(String, String)> {
+    let mut changed = Vec::new();
     for (task, answers) in checked {
-        match roster.downloads.get(task).filter(|pinned| !pinned.is_empty()) {
-            Some(pinned) => {
-                let new = answers.iter().filter(|(fingerprint, _)| !pinned.contains(*fingerprint));
-                if let Some(url) = new.map(|(_, url)| url).min() {
-                    changed += &format!("\n  {task}: {url}");
-                }
-            }
-            None if answers.is_empty() => {}
-            None => _ = roster.downloads.insert(task.to_owned(), answers.into_keys().collect()),
+        if let Some(pinned) = roster.downloads.get(&task).filter(|pinned| !pinned.is_empty()) {
+            let new = answers.iter().filter(|(fingerprint, _)| !pinned.contains(*fingerprint));
+            let Some(url) = new.map(|(_, url)| url).min() else { continue };
+            changed.push((task.clone(), url.clone()));
+        }
+        if !answers.is_empty() {
+            roster.downloads.insert(task, answers.into_keys().collect());
         }
     }
-    ensure!(
-        changed.is_empty(),
-        "these tasks' tests download other bytes than when this job began, so its scores would not \
-         compare; restore the download cache and the images that it had, or score every submission \
-         again with another --job-name:{changed}"
-    );
-    Ok(())
+    changed
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const OTHER_BYTES: &str = "download other bytes than when this job began";
+const OTHER_BYTES: &str = "download other bytes than before";
 
 /// Hands in a right answer for `team`, and adds it to the job `job`.
 fn batch_with(project: &Project, team: &str) -> Run {
@@ -44,11 +44,11 @@ fn a_job_is_never_graded_with_two_sets_of_downloads() {
     ] {
         serve(&server, target, script, extra_status);
         drydock(&project, change).exits(0);
-        let named = format!("t: {}/{changed}", server.url);
-        batch_with(&project, "late").exits(2).says(OTHER_BYTES).says(&named);
-        drydock(&project, "resume results/job").exits(2).says(OTHER_BYTES);
+        let named = format!("such as {}/{changed}", server.url);
+        drydock(&project, "resume results/job").exits(2).says(OTHER_BYTES).says(&named);
+        batch_with(&project, "first").exits(0).says(&named).says("2 will be graded again");
     }
-    drydock(&project, "batch challenge.toml --job-name anew --json").exits(0).ends(&[PASSED[0]; 3]);
+    drydock(&project, "resume results/job --json").exits(0).ends(&[PASSED[0]; 2]);
 }
 
 #[test]

@@ -43,8 +43,7 @@ async fn choose(trial: &Trial<'_>) -> Result<Choice, Failure> {
     }
     // A challenge grades every submission with the same bytes, so only its organizer replaces them.
     if trial.is_for_challenge() {
-        let advice =
-            "run `drydock fetch --refresh` on the challenge's file and use a new --job-name";
+        let advice = "run `drydock fetch --refresh` on the challenge's file, and then the batch";
         return check_original(trial, &original, advice).await.map(|()| Choice::Original);
     }
     let for_these_images = Choice::ForImages { must_pass: original.has_passed() };
