@@ -81,7 +81,7 @@ pub struct DestinationFlags {
     /// Where job folders go
     #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
     pub jobs_dir: PathBuf,
-    /// The job folder's name [default: the time; a batch goes on with its last such job]
+    /// The job folder's name [default: the time; a batch goes on with its challenge's latest job]
     #[arg(long, value_name = "NAME", value_parser = folder_name)]
     pub job_name: Option<String>,
 }

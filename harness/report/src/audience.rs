@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail};
 use drydock_core::text::{closest, name_key};
-use drydock_core::{IntakeResult, JobResults, Roster, TimeSpan, TrialRecord};
+use drydock_core::{Exclusion, IntakeResult, JobResults, Roster, TimeSpan, TrialRecord};
 
 use crate::text::{job_name, owners};
 
@@ -122,7 +122,7 @@ fn remove_organizer_s_notes(roster: &mut Roster, audience: &Audience) {
                 reason.truncate(reason.find(':').unwrap_or(0));
             }
             IntakeResult::Unchecked { reason, .. } => {
-                "a fault of the infrastructure".clone_into(reason)
+                "its files could not be read or fetched".clone_into(reason)
             }
             IntakeResult::Rejected(_) | IntakeResult::Hash(_) => {}
         }
@@ -130,5 +130,8 @@ fn remove_organizer_s_notes(roster: &mut Roster, audience: &Audience) {
             RULED.clone_into(&mut ruling.reason);
         }
         listing.findings.clear();
+        if let Some(Exclusion::TwinOfDisqualified(name)) = &mut listing.exclusion {
+            "an earlier entry".clone_into(name);
+        }
     }
 }

@@ -8,6 +8,7 @@ use drydock_core::{
 };
 use serde::Serialize;
 
+use crate::feedback::BudgetUse;
 use crate::html::Detail;
 use crate::outcome::explanation;
 use crate::rewards;
@@ -43,6 +44,8 @@ struct Job<'a> {
     /// How many trials `trials` leaves out, in a large challenge or a hidden phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     trials_omitted: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<BudgetUse>,
     /// In a participant's report, each trial's commands, model calls and log.
     #[serde(skip_serializing_if = "Option::is_none")]
     details: Option<Vec<Detail<'a>>>,
@@ -103,6 +106,7 @@ pub fn with_details(results: &JobResults, details: Option<Vec<Detail>>) -> Resul
         tie_break: roster.map(|roster| roster.scoring.tie_break),
         trials: trial_rows(results).collect(),
         trials_omitted: results.is_abridged.then(omitted),
+        budget: BudgetUse::of(results),
         details,
     })
 }

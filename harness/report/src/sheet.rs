@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use drydock_core::text::count;
 use drydock_core::{JobResults, Spending, StoredTrial, TieBreak, score_digits};
 
+use crate::feedback::BudgetUse;
 use crate::outcome::{Outcome, failures};
 use crate::rewards::reward_advice;
 use crate::summary::{LeaderboardRow, Summary, by_task};
 use crate::text::{
-    dollars, duration, entry_names, flag_counts, interval_text, list_names, owners, score_text,
-    score_to,
+    dollars, duration, entry_names, flag_counts, interval_text, list_names, score_text, score_to,
 };
 
 /// With more trials than this, a job is shown a task to a line.
@@ -152,8 +152,11 @@ pub fn headline(results: &JobResults) -> String {
     let retries =
         (retries > 0).then(|| format!("{} ran again after a fault.", count(retries, "trial")));
     let source = results.cost_source().map(|it| format!("Costs come from {}.", it.phrase()));
+    let budget = BudgetUse::of(results).map(|it| {
+        format!("{} of its budget of {} is used.", dollars(it.used_usd), dollars(it.limit_usd))
+    });
     let remarks = [
-        budget(results),
+        budget,
         source,
         reward_advice(results),
         call_failures(results),
@@ -161,19 +164,6 @@ pub fn headline(results: &JobResults) -> String {
         omissions(results),
     ];
     Vec::from_iter([verdict(results)].into_iter().chain(remarks.into_iter().flatten())).join(" ")
-}
-
-/// In a participant's report, how much of its budget is gone.
-fn budget(results: &JobResults) -> Option<String> {
-    let participant =
-        results.visibility.only_for.as_ref().filter(|_| !results.visibility.hides_usage)?;
-    let budget = results.plan.challenge.as_ref()?.scoring.participant_usd?;
-    let contest = results.contest.as_ref()?;
-    let entry = owners(results)
-        .iter()
-        .position(|it| it.is_some_and(|it| it.participant == *participant))?;
-    let spent = contest.spent_usd[contest.entries[entry].team];
-    Some(format!("{} of its budget of {} is used.", dollars(spent), dollars(budget)))
 }
 
 fn omissions(results: &JobResults) -> Option<String> {

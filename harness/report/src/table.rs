@@ -137,7 +137,7 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
         ));
     } else if results.plan.unchecked() > 0 {
         let unchecked = count(results.plan.unchecked(), "unchecked submission");
-        steps.push(format!("To score {unchecked}, run the batch again."));
+        steps.push(format!("Mend, remove or disqualify {unchecked}, and run the batch again."));
     } else if !results.is_complete() && !results.is_rescored {
         let resume = format!("drydock resume {}", results.path.display());
         let has_broken_task = results.records().any(|record| record.blame == Some(Blame::Task));

@@ -58,7 +58,7 @@ pub struct Batch {
     /// The challenge's TOML file.
     pub challenge: PathBuf,
     /// Where the job's folder goes. If the job exists, only what is new or changed gets scored. Without
-    /// a name, the last job that had none goes on.
+    /// a name, the challenge's latest job in that folder goes on.
     pub destination: Destination,
     /// The last phase to score. The default is the last that has opened.
     pub phase: Option<String>,

@@ -160,6 +160,7 @@ fn a_whole_season_ends_as_a_fresh_run_of_its_final_state_and_pays_for_nothing_tw
         "2 ada/v1 scored 0.50",
         "- ada/v2 (replacement) late -",
         "- tardy late -",
+        "- saint disqualified -",
     ];
     assert_eq!(board(&last), expected);
     assert_eq!(last.json()["job"], "results/job-final");
@@ -169,6 +170,7 @@ fn a_whole_season_ends_as_a_fresh_run_of_its_final_state_and_pays_for_nothing_tw
     cup.batch("").exits(0).says("0 of 4 trials will run");
     cup.paid_for("");
     reports_keep_their_secrets(&cup);
+    the_final_is_settled(&mut cup, &last);
 
     assert_eq!(board(&cup.drydock("batch cup.toml --json -o fresh")), expected);
     let first_job = fs::read_dir(cup.path("fresh")).unwrap().flatten().map(|it| it.file_name());
@@ -178,9 +180,6 @@ fn a_whole_season_ends_as_a_fresh_run_of_its_final_state_and_pays_for_nothing_tw
         board(&cup.drydock(&format!("report fresh/{} -f json", first_job.unwrap()))),
         public
     );
-    cup.calls_seen = cup.model.requests().len();
-    cup.drydock("batch cup.toml -o fresh").exits(0);
-    cup.paid_for("");
 
     let ledger = cup.drydock("ledger cup.toml");
     for event in [
@@ -259,7 +258,7 @@ fn tasks_change(cup: &mut Cup) {
     let plan = cup.batch("--dry-run").exits(0).json()["forecast"].take();
     assert_eq!(
         (&plan["kept"], &plan["reruns"], &plan["new"], &plan["expected_usd"]),
-        (&json!(2), &json!(2), &json!(2), &json!(4.0))
+        (&json!(2), &json!(2), &json!(2), &json!(8.0))
     );
     cup.batch("").exits(2).says("the task b has another instruction").says("pass -y");
     cup.paid_for("");
@@ -303,6 +302,15 @@ fn appeal_move_and_kill(cup: &mut Cup) -> String {
         "ada-v2 apple, ada-v2 apple, ada-v2 banana, ada-v2 banana, ada-v2 date, ada-v2 date",
     );
     rulings
+}
+
+/// A team cannot swap its finalist by taking it away, and no way to name the job pays for anything.
+fn the_final_is_settled(cup: &mut Cup, last: &Run) {
+    fs::rename(cup.path("in/ada/v1"), cup.path("aside")).unwrap();
+    for flags in ["", "--job-name job-final"] {
+        assert_eq!(board(&cup.drydock(&format!("batch cup.toml --json {flags}"))), board(last));
+    }
+    cup.paid_for("");
 }
 
 fn reports_keep_their_secrets(cup: &Cup) {

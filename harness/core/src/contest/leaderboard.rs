@@ -102,6 +102,9 @@ pub fn leaderboard(results: &JobResults) -> Vec<Row> {
     for row in rows.iter_mut().filter(|_| results.visibility.hides_tasks) {
         row.flags.clear();
         row.held_trials.clear();
+        if row.status == Standing::Held {
+            row.reason = Some("it awaits a ruling".to_owned());
+        }
     }
     rows
 }
@@ -167,7 +170,12 @@ impl<'a> Board<'a> {
     /// Decides a submission's standing and score. The row has no rank yet.
     fn row(&self, listing: &Listing) -> Row {
         let found = listing.hash().filter(|_| listing.is_in_the_running());
-        let (entry, owner) = found.and_then(|hash| self.entries.get(hash).copied()).unzip();
+        let mut found = found.and_then(|hash| self.entries.get(hash).copied());
+        // If a disqualified submission's code is run, it is run for somebody else.
+        if listing.ruled(Verdict::Disqualified).is_some() {
+            found.take_if(|(_, owner)| owner.is_some_and(|owner| !std::ptr::eq(owner, listing)));
+        }
+        let (entry, owner) = found.unzip();
         let Contest { outcomes, .. } = self.contest;
         let series = |entry| self.contest.scoring_series(self.plan, entry);
         let slots = entry.map(|entry| self.contest.all_slots(self.plan, entry)).unwrap_or_default();
@@ -208,7 +216,7 @@ impl<'a> Board<'a> {
                 Exclusion::Late(_) => Standing::Late,
                 Exclusion::OverQuota(_) => Standing::OverQuota,
                 Exclusion::CopyOf(_) => Standing::Duplicate,
-                Exclusion::HeldIn(_) => Standing::Held,
+                Exclusion::HeldIn(_) | Exclusion::TwinOfDisqualified(_) => Standing::Held,
             };
             (standing, exclusion.to_string())
         } else if let IntakeResult::Rejected(reason) = &listing.admission {
@@ -345,7 +353,7 @@ impl<'a> Board<'a> {
         let slots =
             self.contest.slots(self.plan, entry, self.contest.scoring_series(self.plan, entry));
         let trials = slots.into_iter().map(|slot| self.contest.outcomes.get(slot));
-        trials.map(|trial| trial.charge_usd()).sum()
+        trials.filter_map(|trial| trial.cost_at_present_usd(self.plan)).sum()
     }
 
     /// Whether `higher` does better than `lower` on more tasks than luck explains, by the sign test.

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use crate::model::ModelConfig;
 use crate::results::{Flag, Plan, PlannedTask, TrialRuling, TrialSummary, TrialVerdict};
 use crate::score::{AgentStop, Status, mean};
 use crate::usage::Usage;
@@ -137,6 +138,12 @@ impl TrialOutcome {
     /// Whether it has a result of the challenge as it now is, settled or not.
     pub fn is_current(&self) -> bool {
         matches!(self.validity, Validity::Settled | Validity::Unsettled)
+    }
+
+    /// What it would cost now, if `plan` gives a price. Otherwise, what it did cost.
+    pub fn cost_at_present_usd(&self, plan: &Plan) -> Option<f64> {
+        let price = plan.settings.model.as_ref().and_then(ModelConfig::price);
+        price.map_or(self.usage, |price| self.usage.priced(price)).cost_usd
     }
 
     /// What it has used of its participant's budget.

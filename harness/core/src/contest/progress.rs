@@ -87,17 +87,30 @@ impl Contest {
         let start = |(entry, owner): (usize, &Option<&Listing>)| {
             self.first_series(plan, roster, entry, *owner, teams[entry])
         };
-        let (entries, runners): (_, Vec<_>) = owners.iter().enumerate().map(start).unzip();
-        self.entries = entries;
-        if roster.scoring.stop_early {
-            self.stop_early(plan, roster, &runners);
-        }
+        let (entries, mut runners): (Vec<_>, Vec<_>) = owners.iter().enumerate().map(start).unzip();
         let mut members = BTreeMap::<_, Vec<_>>::new();
         for (entry, owner) in owners.iter().enumerate() {
             members.entry(teams[entry]).or_default().extend(owner.map(|owner| (entry, owner)));
         }
-        for entries in members.values() {
-            self.decide_for_team(plan, roster, entries);
+        loop {
+            self.entries.clone_from(&entries);
+            if roster.scoring.stop_early {
+                self.stop_early(plan, roster, &runners);
+            }
+            for entries in members.values() {
+                self.decide_for_team(plan, roster, entries);
+            }
+            // An entry that runs out of money takes no prize, so nobody may be stopped for trailing it.
+            let mut is_settled = true;
+            for (entry, runner) in self.entries.iter().zip(&mut runners) {
+                if entry.stage == Stage::OverBudget && !entry.is_ranked && runner.sets_a_bar {
+                    runner.sets_a_bar = false;
+                    is_settled = false;
+                }
+            }
+            if is_settled {
+                return;
+            }
         }
     }
 
@@ -245,7 +258,8 @@ impl Contest {
         let kept_back = pick.map_or(0.0, |pick| {
             let slots = self.slots(plan, pick, Series::First);
             let each = mean(slots.iter().map(|slot| self.outcomes.get(*slot).charge_usd()));
-            each * self.missing(plan, pick, Series::Second) as f64
+            // The trial that is about to start has to fit too.
+            each * (self.missing(plan, pick, Series::Second) + 1) as f64 - 2.0 * ROUNDING_USD
         });
         let mut is_first = true;
         for (entry, _) in team {

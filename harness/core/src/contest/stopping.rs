@@ -32,7 +32,7 @@ pub struct Runner {
     pub team: usize,
     /// The points of its trials, in the common order, up to the last checkpoint that it has reached.
     pub points: Vec<f64>,
-    /// Others can be stopped for trailing it. That is not so while it is held.
+    /// Others can be stopped for trailing it. That is not so while it is held or over budget.
     pub sets_a_bar: bool,
 }
 

@@ -122,6 +122,9 @@ pub struct WrittenRuling {
     pub submission: Option<String>,
     /// If this names a trial's folder, the ruling is on that trial alone.
     pub trial: Option<String>,
+    /// The phase of that trial, if several have one of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
     /// The decision.
     pub verdict: WrittenVerdict,
     /// The organizer's reason.
@@ -150,7 +153,9 @@ pub enum WrittenVerdict {
 pub struct RulingScope {
     /// The entries that it named when it was made.
     pub entries: Vec<usize>,
-    /// Those of them that had been run by then.
+    /// The index of its trial's phase, or else of the last phase that those entries had got into.
+    pub phase_index: usize,
+    /// Those of them that had been run in that phase.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub had_run: Vec<usize>,
     /// Other participants' entries with the same code, which were there too and were not named.
@@ -167,8 +172,6 @@ pub struct JobStart {
     pub id: Uuid,
     /// The folder's name of the job of the first phase.
     pub first_job: String,
-    /// That name came from the time, and not from `--job-name`.
-    pub is_unnamed: bool,
     /// The name of its phase.
     pub phase: Option<String>,
     /// The index of that phase.

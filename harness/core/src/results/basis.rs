@@ -1,6 +1,8 @@
 //! What a challenge's trial depends on. After an edit, this decides whether the trial is kept, graded
 //! again or run again.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,6 +19,8 @@ pub struct TaskParts {
     pub environment: String,
     /// The tests and their settings.
     pub tests: String,
+    /// It has steps. One step's tests decide whether the next is run, so they shape the work too.
+    pub has_steps: bool,
 }
 
 /// Identifies all that a trial depends on, apart from the agent's code.
@@ -86,8 +90,13 @@ fn what_an_agent_gets(model: &ModelConfig) -> ModelConfig {
 impl Plan {
     /// The basis of a trial of a task with these parts, whose downloads have changed so many times.
     fn basis(&self, parts: &TaskParts, download_changes: u32) -> Basis {
-        let TaskParts { instruction, environment, tests } = parts;
-        let work = json!([instruction, environment, self.settings.for_work(self.agent_image())]);
+        let TaskParts { instruction, environment, tests, has_steps } = parts;
+        let work = json!([
+            instruction,
+            environment,
+            has_steps.then_some(tests),
+            self.settings.for_work(self.agent_image())
+        ]);
         let grading = json!([tests, download_changes, self.settings.for_grading()]);
         Basis { work: short_hash(&work.to_string()), grading: short_hash(&grading.to_string()) }
     }
@@ -114,24 +123,37 @@ impl Plan {
     pub fn set_basis(&mut self, earlier: Option<&Plan>) {
         let mut tasks = std::mem::take(&mut self.tasks);
         let names = Vec::from_iter(tasks.iter().map(|task| task.name.clone()));
-        let mut unclaimed = Vec::from_iter(earlier.iter().flat_map(|plan| &plan.tasks));
+        let dropped =
+            earlier.iter().flat_map(|plan| &plan.challenge).flat_map(|it| &it.dropped_tasks);
+        let mut unclaimed =
+            Vec::from_iter(earlier.iter().flat_map(|plan| &plan.tasks).chain(dropped));
+        let taken: HashSet<_> = unclaimed.iter().map(|old| old.name_in_trials()).collect();
         for task in &mut tasks {
             let is_renamed = |old: &&PlannedTask| {
                 !names.contains(&old.name) && (old.hash == task.hash || old.parts == task.parts)
             };
             let found = unclaimed.iter().position(|old| old.name == task.name);
-            let old = found
-                .or_else(|| unclaimed.iter().position(is_renamed))
-                .map(|it| unclaimed.remove(it));
+            let old = found.or_else(|| unclaimed.iter().position(is_renamed));
+            let old = old.map(|index| unclaimed.remove(index));
             task.download_changes = old.map_or(0, |old| old.download_changes);
             task.basis = self.basis_of(task);
+            let numbered = (2..).map(|number| format!("{}~{number}", task.name));
+            let free =
+                [task.name.clone()].into_iter().chain(numbered).find(|it| !taken.contains(&**it));
+            let prefix = old.map(|old| old.name_in_trials().to_owned()).or(free);
+            task.trial_prefix = prefix.filter(|prefix| *prefix != task.name);
             if let (Some(old), Some(earlier)) = (old, earlier) {
-                task.first_name =
-                    Some(old.name_in_trials().to_owned()).filter(|it| !names.contains(it));
                 self.take_over(task, old, earlier);
             }
         }
         self.tasks = tasks;
+        let Some(earlier) = earlier else { return };
+        let mut dropped = Vec::new();
+        for old in unclaimed.into_iter().filter(|old| old.basis.is_some()) {
+            dropped.push(old.clone());
+            self.take_over(&mut old.clone(), old, earlier);
+        }
+        self.challenge.iter_mut().for_each(|roster| roster.dropped_tasks.clone_from(&dropped));
     }
 
     /// Gives `task` what the `earlier` plan knew of it as `old`.

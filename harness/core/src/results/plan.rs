@@ -136,15 +136,16 @@ pub struct PlannedTask {
     /// How many times its tests' downloads have changed during a challenge.
     #[serde(default)]
     pub download_changes: u32,
-    /// If it was renamed during a challenge, the name that its trials' folders keep.
+    /// What its trials' names begin with, if it was renamed during a challenge, or has the former name
+    /// of a task that was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub first_name: Option<String>,
+    pub trial_prefix: Option<String>,
 }
 
 impl PlannedTask {
     /// What the names of its trials begin with.
     pub fn name_in_trials(&self) -> &str {
-        self.first_name.as_ref().unwrap_or(&self.name)
+        self.trial_prefix.as_ref().unwrap_or(&self.name)
     }
 }
 

@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use uuid::Uuid;
 
 use super::finding::Finding;
-use super::plan::Entry;
+use super::plan::{Entry, PlannedTask};
 use super::record::Flag;
 use crate::rules::Rules;
 
@@ -44,6 +44,9 @@ pub struct Roster {
     /// When each appeal was granted, by the trial's name. A result from before then does not count.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub appeals: BTreeMap<String, Timestamp>,
+    /// The tasks that the job once had. If one returns, its trials count again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped_tasks: Vec<PlannedTask>,
     /// The id of the ledger that the submissions come from.
     pub ledger: Option<Uuid>,
     /// The phase that the job scores, if the challenge has phases.
@@ -144,11 +147,17 @@ pub enum Exclusion {
     #[error("it arrived after the deadline of {0:.0}")]
     Late(Timestamp),
     /// Its participant had already sent this many entries on that day.
-    #[error("its participant had used up that day's quota of {0}; send it again on another day")]
+    #[error(
+        "its participant had used that day's quota of {0}; to count, it must come on another day, under a new name"
+    )]
     OverQuota(u32),
     /// Another participant sent the same code first, in an entry that is not in this phase.
     #[error("the same code as {0}")]
     CopyOf(String),
+    /// The first entry with this code, of this name, is disqualified. Only the organizer can tell
+    /// whether that was for the code, or for stealing it.
+    #[error("the same code as {0}, which is disqualified; it awaits a ruling")]
+    TwinOfDisqualified(String),
     /// It is held in the earlier phase of this name.
     #[error("it awaits a ruling in the phase {0}")]
     HeldIn(String),
@@ -185,7 +194,7 @@ pub struct Ruling {
     /// It was made before the code had run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_before_trials: bool,
-    /// It was made before this phase opened.
+    /// It was made on the code as it stood in an earlier phase.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_before_phase: bool,
 }

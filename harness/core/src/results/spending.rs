@@ -31,6 +31,14 @@ impl Spending {
         let estimated_usd = sum(&folder.join(ESTIMATES))?.unwrap_or(0.0).max(0.0);
         Ok(Some(Self { spent_usd: billed + estimated_usd, estimated_usd }))
     }
+
+    /// Starts the spending of the job in `folder` at that of the job `from`, whose trials it has.
+    pub fn inherit(from: &Path, folder: &Path) -> io::Result<()> {
+        for file in [ESTIMATES, BILLED].into_iter().filter(|file| from.join(file).exists()) {
+            fs_err::copy(from.join(file), folder.join(file))?;
+        }
+        Ok(())
+    }
 }
 
 fn sum(path: &Path) -> Result<Option<f64>> {

@@ -123,6 +123,22 @@ fn stop_early_stops_only_what_cannot_matter() {
     assert_eq!(played.trials, 120);
 }
 
+#[test]
+fn a_leader_that_runs_out_of_money_stops_nobody() {
+    let scoring = Scoring {
+        stop_early: true,
+        prize_places: 1,
+        participant_usd: Some(20.0),
+        ..Scoring::default()
+    };
+    let trial = |slot: Slot| match slot.entry {
+        0 => earned(1.0),
+        _ => TrialOutcome { usage: Usage::default(), ..earned(0.1) },
+    };
+    let played = play(plan(&["dear", "cheap"], 20, 2, scoring), trial);
+    assert_eq!(played.board(), ["1 cheap/1 scored 0.10", "- dear/0 over_budget -"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
 
@@ -143,6 +159,6 @@ proptest! {
         prop_assert!(spent.iter().all(|spent| *spent <= budget.map_or(f64::MAX, f64::from)));
         let ranked = played.rows.iter().filter(|row| row.rank.is_some()).count();
         let least = if stop_early { spent.len().min(3) } else { spent.len() };
-        prop_assert!(ranked >= least || stop_early && budget.is_some(), "{:?}", played.board());
+        prop_assert!(ranked >= least, "{:?}", played.board());
     }
 }

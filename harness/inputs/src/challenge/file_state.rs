@@ -74,14 +74,19 @@ pub fn fits(fingerprint: &str, path: &Path) -> bool {
 }
 
 fn of_content(path: &Path) -> Result<String> {
-    if path.is_file() { digest::of_file(path) } else { digest::of_tree(path) }
+    // The prefixes keep a file from being written so that it hashes as a folder or as metadata does.
+    match path.is_file() {
+        true => digest::of_file(path).map(|hash| format!("file:{hash}")),
+        false => digest::of_tree(path).map(|hash| format!("folder:{hash}")),
+    }
 }
 
 fn of_metadata(path: &Path) -> String {
     let line = |(name, file): (String, Metadata)| {
         format!("{name}\0{} {}.{}\0", file.len(), file.mtime(), file.mtime_nsec())
     };
-    digest::of_bytes(String::from_iter(walk(path).filter(|(_, file)| file.is_file()).map(line)))
+    let lines = String::from_iter(walk(path).filter(|(_, file)| file.is_file()).map(line));
+    format!("metadata:{}", digest::of_bytes(lines))
 }
 
 /// All that can be seen at and below `path`, by relative path.

@@ -1,6 +1,6 @@
 //! Picks the one entry with which each participant goes on to a later phase.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail};
 use drydock_core::{
@@ -53,15 +53,18 @@ pub fn enter_choices(challenge: &Challenge, ledger: &mut Ledger, senders: &[Stri
     Ok(())
 }
 
-/// One entry for each participant of the phase `before`, earliest first. The entries that were too late
-/// for that phase are listed again, so that the last leaderboard accounts for them.
+/// For the phase at `index`, one entry for each participant of the phase `before`, earliest first. Late
+/// entries and disqualified participants are listed again, so that the last leaderboard accounts for them.
 pub fn pick(
     season: &Season,
+    index: usize,
     rule: EntryRule,
     before: &JobResults,
     warn: impl Fn(String),
 ) -> Vec<Numbered> {
     let Some(roster) = &before.plan.challenge else { return Vec::new() };
+    let open_phase =
+        season.challenge.phases[..index].iter().rposition(|it| it.entry.is_none()).unwrap_or(0);
     let choices = choices(&season.ledger);
     let rows = every_row(before);
     let mut by_participant = BTreeMap::<_, Vec<&Row>>::new();
@@ -102,12 +105,16 @@ pub fn pick(
     }
     listings.sort_by_key(|(entry, _)| *entry);
 
-    let is_late = |listing: &Listing| matches!(listing.exclusion, Some(Exclusion::Late(_)));
-    let late =
-        Vec::from_iter(roster.submissions.iter().filter(|it| is_late(it)).map(|it| &it.submission));
-    let sent = (0..season.challenge.phases.len()).flat_map(|phase| season.sent_to(phase));
-    let late = sent.filter(|(_, listing)| is_late(listing) && late.contains(&&listing.submission));
-    listings.into_iter().map(|(_, listing)| listing).chain(late).collect()
+    let finalists: HashSet<_> =
+        listings.iter().map(|(_, (_, it))| it.participant.clone()).collect();
+    let is_told = |row: &&Row| match row.status {
+        Standing::Disqualified => !finalists.contains(&row.participant),
+        status => status == Standing::Late,
+    };
+    let told: HashSet<_> = rows.iter().filter(is_told).map(|row| &row.submission).collect();
+    let sent =
+        season.sent_to(open_phase).into_iter().filter(|(_, it)| told.contains(&it.submission));
+    listings.into_iter().map(|(_, listing)| listing).chain(sent).collect()
 }
 
 fn can_go_on(row: &Row) -> bool {

@@ -6,6 +6,7 @@ use drydock_core::{
     Ledger, LedgerEvent, Listing, Plan, Roster, RulingScope, Sent, Verdict, WrittenRuling,
     WrittenVerdict,
 };
+use jiff::Timestamp;
 
 use super::config::Challenge;
 use super::rulings::names;
@@ -41,10 +42,19 @@ pub fn import(challenge: &Challenge, job: &Plan, ledger: &mut Ledger) -> Result<
             ledger.add_at(job.started_at, LedgerEvent::Withdrawn { entry, replaced_by: None })?;
         }
     }
+    let phase = roster.phase.as_ref().map(|phase| &phase.name);
+    let phase_index = challenge.phases.iter().position(|it| it.name.as_ref() == phase).unwrap_or(0);
     for written in challenge.rulings() {
+        let applied = match &written.trial {
+            Some(trial) => {
+                time_of_ruling(roster, &written, trial).map(|at| (at, RulingScope::default()))
+            }
+            None => scope_in(challenge, roster, &written, ledger).map(|it| (Timestamp::now(), it)),
+        };
         let is_new = ledger.rulings.iter().all(|known| known.written != written);
-        if let Some(scope) = scope_in(challenge, roster, &written, ledger).filter(|_| is_new) {
-            ledger.add(LedgerEvent::Ruled { ruling: written, scope })?;
+        if let Some((at, scope)) = applied.filter(|_| is_new) {
+            let scope = RulingScope { phase_index, ..scope };
+            ledger.add_at(at, LedgerEvent::Ruled { ruling: written, scope })?;
         }
     }
     Ok(())
@@ -56,6 +66,14 @@ fn number_of(ledger: &Ledger, submission: &str, hash: Option<&str>) -> Option<us
     ledger.entries.iter().position(|entry| is_it(&entry.sent))
 }
 
+/// When the job of `roster` first applied this ruling on a `trial`, if it has.
+fn time_of_ruling(roster: &Roster, written: &WrittenRuling, trial: &str) -> Option<Timestamp> {
+    match written.verdict {
+        WrittenVerdict::Rerun => roster.appeals.get(trial).copied(),
+        _ => roster.trial_rulings.get(trial).filter(|it| it.reason == written.reason)?.ruled_at,
+    }
+}
+
 /// What `written` was applied to in the job of `roster`, if it was applied.
 fn scope_in(
     challenge: &Challenge,
@@ -64,7 +82,7 @@ fn scope_in(
     ledger: &Ledger,
 ) -> Option<RulingScope> {
     let verdict = match written.verdict {
-        WrittenVerdict::Cleared if written.trial.is_none() => Verdict::Cleared,
+        WrittenVerdict::Cleared => Verdict::Cleared,
         WrittenVerdict::Disqualified => Verdict::Disqualified,
         _ => return None,
     };

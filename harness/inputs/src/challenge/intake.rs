@@ -14,7 +14,7 @@ use serde_json::json;
 use super::config::Challenge;
 use super::file_state::{self, FileState};
 use super::folder::{self, Found};
-use crate::submission::{LoadError, Refusal, Submission, git_url_in};
+use crate::submission::{Code, LoadError, Refusal, Submission, git_url_in};
 
 /// In the ledger's cache: what each submission came to, by a stamp of its files and of the rules.
 const CHECKED_FILE: &str = "intake.json";
@@ -34,8 +34,10 @@ pub struct Entrant {
 pub struct Intake {
     /// Whether each submission passed the rules, by its number in the ledger.
     pub(super) present: BTreeMap<usize, IntakeResult>,
+    /// For an entry whose file can no longer be read, the number that the unreadable file has.
+    pub(super) unreadable: BTreeMap<usize, usize>,
     /// The paths of what is no submission.
-    pub ignored: Vec<String>,
+    pub(super) ignored: Vec<String>,
     /// The code that had to be read, by its hash. All other code is in the ledger's folder.
     pub fresh: HashMap<String, Submission>,
     checked: BTreeMap<String, IntakeResult>,
@@ -97,6 +99,7 @@ impl Intake {
             let arrived_at = state.arrival(challenge.arrival, last_look);
             checked.push(Checked { found, admission, git, arrived_at });
         }
+        reject_collisions(&mut checked, ledger);
         intake.enter(checked, ledger, now)?;
         Ok(intake)
     }
@@ -160,6 +163,7 @@ impl Intake {
                 for &old in before.filter(|old| ledger.entries[**old].sent.hash.is_some()) {
                     last_hash.clone_from(&ledger.entries[old].sent.hash);
                     listed_as = old;
+                    self.unreadable.insert(old, *number);
                 }
             }
             staying.extend([*number, listed_as]);
@@ -233,9 +237,27 @@ impl Checked {
     }
 }
 
+/// Rejects code whose hash begins as other code's does, since trials are named by that beginning.
+fn reject_collisions(checked: &mut [Checked], ledger: &Ledger) {
+    let known = ledger.entries.iter().filter_map(|entry| entry.sent.hash.clone());
+    let mut hashes: HashMap<_, _> = known.map(|hash| (format!("{hash:.16}"), hash)).collect();
+    for Checked { admission, .. } in checked {
+        if let IntakeResult::Hash(hash) = admission
+            && hashes.entry(format!("{hash:.16}")).or_insert(hash.clone()) != hash
+        {
+            let reason = "other code has a hash with the same first 16 digits; change any byte";
+            *admission = IntakeResult::Rejected(format!("{}: {reason}", Code::HashCollision));
+        }
+    }
+}
+
 fn in_order_of_arrival(mut new: Vec<Checked>) -> Vec<Checked> {
     new.sort_by_key(|it| it.arrived_at);
-    for together in new.chunk_by_mut(|a, b| b.arrived_at.duration_since(a.arrived_at) < TOGETHER) {
+    let mut rest = &mut new[..];
+    while let Some(first) = rest.first().map(|it| it.arrived_at) {
+        let count = rest.partition_point(|it| it.arrived_at.duration_since(first) < TOGETHER);
+        let together;
+        (together, rest) = rest.split_at_mut(count);
         together.sort_by(|a, b| a.found.path.cmp(&b.found.path));
     }
     new

@@ -7,7 +7,7 @@
 //! 3. `folder` lists the submissions, and `intake` checks them and enters them in the ledger.
 //!    `file_state` tells when one arrived, and whether it has changed.
 //! 4. `rulings` ties the organizer's rulings to code, and `placement` puts each entry in its phase.
-//! 5. `season` lists the submissions of one phase. For a final, `finalists` picks them.
+//! 5. `season` lists the submissions of one phase, from `standing` or, for a final, from `finalists`.
 //! 6. `screen` holds copies and stored answers, and `selection` picks the tasks.
 
 mod config;
@@ -25,6 +25,7 @@ mod screen;
 mod screened_files;
 mod season;
 mod selection;
+mod standing;
 #[cfg(test)]
 mod tests;
 

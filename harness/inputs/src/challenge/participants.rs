@@ -15,6 +15,8 @@ pub struct Participants {
     pub names: BTreeMap<String, String>,
     /// The submission that each participant has chosen, by the name to show.
     pub choices: BTreeMap<String, String>,
+    /// The columns that mean nothing to drydock, such as `email`.
+    pub other_columns: Vec<String>,
 }
 
 impl Participants {
@@ -25,7 +27,9 @@ impl Participants {
         let mut reader = reader.trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
         let header = Vec::from_iter(reader.headers()?.iter().map(str::to_lowercase));
         check_header(&header).with_context(|| path.display().to_string())?;
-        let mut participants = Self::default();
+        let is_other = |column: &&String| !column.is_empty() && !COLUMNS.contains(&column.as_str());
+        let other_columns = header.iter().filter(is_other).cloned().collect();
+        let mut participants = Self { other_columns, ..Self::default() };
         for row in reader.records() {
             let row = row.with_context(|| path.display().to_string())?;
             let line = row.position().map_or(0, csv::Position::line);
@@ -50,22 +54,16 @@ impl Participants {
             return Ok(());
         }
         ensure!(!name.is_empty(), "the participant's name is empty");
-        ensure!(
-            !name.contains(char::is_control),
-            "{name:?} has several lines; is a quote left open?"
-        );
         ensure!(name_key(name) != COLUMNS[0], "the header is there twice");
-        let name = self
-            .names
-            .get(&name_key(name))
-            .filter(|known| name_key(known) == name_key(name))
-            .map_or(name, String::as_str)
-            .to_owned();
+        // A participant may have several rows, and keeps the spelling of the first.
+        let known =
+            self.names.get(&name_key(name)).filter(|known| name_key(known) == name_key(name));
+        let name = known.map_or(name, String::as_str).to_owned();
         let aliases = aliases.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
         for alias in [&*name].into_iter().chain(aliases) {
             ensure!(
                 !alias.contains(char::is_control),
-                "{alias:?} has several lines; is a quote left open?"
+                "{alias:?} holds a line break or a control character"
             );
             let owner = self.names.entry(name_key(alias)).or_insert_with(|| name.clone());
             ensure!(*owner == name, "{alias:?} stands for both {owner:?} and {name:?}");
@@ -85,17 +83,18 @@ impl Participants {
 }
 
 fn check_header(header: &[String]) -> Result<()> {
-    let expected = "the first line must name the columns, with commas: participant,aliases,chosen";
+    let has = |name: &str| header.iter().any(|column| column == name);
     let mut seen = HashSet::new();
-    for column in header.iter().filter(|column| !column.is_empty()) {
-        if !COLUMNS.contains(&&**column) {
-            match text::closest(column, COLUMNS).filter(|_| !column.contains([';', '\t', '|'])) {
-                Some(meant) => bail!("unknown column `{column}`; did you mean `{meant}`?"),
-                None => bail!("unknown column `{column}`; {expected}"),
-            }
+    for column in header.iter().filter(|column| !column.contains([';', '\t', '|'])) {
+        let is_known = COLUMNS.contains(&column.as_str());
+        ensure!(!is_known || seen.insert(column), "the column `{column}` is there twice");
+        if let Some(meant) = text::closest(column, COLUMNS).filter(|meant| !has(meant)) {
+            bail!("unknown column `{column}`; did you mean `{meant}`?");
         }
-        ensure!(seen.insert(column), "the column `{column}` is there twice");
     }
-    ensure!(header.iter().any(|column| column == COLUMNS[0]), expected);
+    ensure!(
+        has(COLUMNS[0]),
+        "the first line must name the columns, with commas: participant,aliases,chosen"
+    );
     Ok(())
 }

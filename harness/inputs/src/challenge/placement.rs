@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use drydock_core::{Exclusion, Ledger};
+use drydock_core::{Exclusion, Ledger, LedgerEntry};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -64,24 +64,17 @@ fn by_time(phases: &[Phase], time: Timestamp) -> Place {
     Place { phase, exclusion: missed.map(Exclusion::Late) }
 }
 
-/// The entry that has taken the name of the entry `number`, if that name is still in the folder and
-/// nothing under it has since got into `phase`. A replacement that is refused takes nothing away.
+/// Whether the name of the entry `number` has passed to an entry that `is_there`, and nothing under it has
+/// since got into `phase`. A replacement that is refused takes nothing away.
 pub fn refused_replacement(
     ledger: &Ledger,
     places: &[Place],
     number: usize,
     phase: usize,
-) -> Option<usize> {
-    let mut current = number;
+    is_there: impl Fn(&LedgerEntry) -> bool,
+) -> bool {
+    let next = |number: &usize| ledger.entries[*number].replaced_by.filter(|it| *it < places.len());
     // The bound ends a loop, which only a ledger that was edited by hand could have.
-    for _ in 0..places.len() {
-        current = ledger.entries[current].replaced_by?;
-        if places.get(current)?.is_in(phase) {
-            return None;
-        }
-        if ledger.entries[current].withdrawn_in.is_none() {
-            return Some(current);
-        }
-    }
-    None
+    let replacements = std::iter::successors(next(&number), next).take(places.len());
+    replacements.take_while(|it| !places[*it].is_in(phase)).any(|it| is_there(&ledger.entries[it]))
 }

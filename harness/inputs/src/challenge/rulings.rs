@@ -3,13 +3,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use drydock_core::text::{self, name_key};
 use drydock_core::{
-    Ledger, LedgerEvent, LedgerRuling, Roster, Ruling, RulingScope, TrialRuling, TrialVerdict,
-    Verdict, WrittenRuling, WrittenVerdict,
+    Ledger, LedgerEntry, LedgerEvent, LedgerRuling, Roster, Ruling, RulingScope, TrialRuling,
+    TrialVerdict, Verdict, WrittenRuling, WrittenVerdict,
 };
-use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::config::Challenge;
@@ -23,13 +22,16 @@ pub struct RulingTable {
     participant: String,
     submission: Option<String>,
     trial: Option<String>,
+    phase: Option<String>,
     verdict: WrittenVerdict,
     reason: String,
 }
 
 impl From<RulingTable> for WrittenRuling {
-    fn from(RulingTable { participant, submission, trial, verdict, reason }: RulingTable) -> Self {
-        Self { participant, submission, trial, verdict, reason }
+    fn from(
+        RulingTable { participant, submission, trial, phase, verdict, reason }: RulingTable,
+    ) -> Self {
+        Self { participant, submission, trial, phase, verdict, reason }
     }
 }
 
@@ -38,6 +40,10 @@ impl RulingTable {
         use WrittenVerdict::{Admitted, Disqualified, Rerun, Zeroed};
         let ruling = format!("the ruling on {:?}", self.participant);
         ensure!(!self.reason.trim().is_empty(), "{ruling} gives no reason");
+        ensure!(
+            self.phase.is_none() || self.trial.is_some(),
+            "{ruling} has a `phase`, which is only for a `trial`"
+        );
         match (&self.trial, self.verdict) {
             (None, Zeroed | Rerun) => bail!("{ruling} needs a `trial` to be \"{}\"", self.verdict),
             (Some(_), Disqualified | Admitted) => {
@@ -50,12 +56,14 @@ impl RulingTable {
     }
 }
 
-/// What a new ruling is checked against.
-#[derive(Default)]
+/// What a phase's job holds so far. A new ruling is checked against this.
+#[derive(Clone, Default)]
 pub struct KnownTrials {
-    /// What the names of trials can begin with.
+    /// What the names of its trials can begin with.
     pub tasks: BTreeSet<String>,
-    /// The hashes of the code that has been run.
+    /// The hashes of the code that has got into it.
+    pub has_entered: HashSet<String>,
+    /// The hashes of the code that it has run.
     pub has_run: HashSet<String>,
 }
 
@@ -84,7 +92,7 @@ pub fn enter(
     challenge: &Challenge,
     ledger: &mut Ledger,
     places: &[Place],
-    known: &KnownTrials,
+    known: &[KnownTrials],
 ) -> Result<()> {
     let written = challenge.rulings();
     for ruling in Vec::from_iter(ledger.rulings.iter().map(|it| it.written.clone())) {
@@ -109,15 +117,7 @@ pub fn enter(
             bail!("the ruling on {name:?} matches no submission{}", did_you_mean(meant));
         }
         let scope = match &ruling.trial {
-            Some(trial) => {
-                scope_of_trial(challenge, ledger, &named, trial, known).map_err(|meant| {
-                    let hint = did_you_mean(meant.as_deref());
-                    anyhow::anyhow!(
-                        "{:?} has no trial {trial:?} to rule on{hint}",
-                        ruling.participant
-                    )
-                })?
-            }
+            Some(trial) => scope_of_trial(challenge, ledger, &named, &ruling, trial, known)?,
             None => scope_of_submissions(ledger, places, &named, known),
         };
         ledger.add(LedgerEvent::Ruled { ruling, scope })?;
@@ -129,26 +129,45 @@ fn did_you_mean(name: Option<&str>) -> String {
     name.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
-/// The entry among `named` that has this trial, or else the closest name of a trial.
+/// The entry among `named` that has the `trial` of this `ruling`, and the phase that it is in.
 fn scope_of_trial(
     challenge: &Challenge,
     ledger: &Ledger,
     named: &[usize],
+    ruling: &WrittenRuling,
     trial: &str,
-    known: &KnownTrials,
-) -> Result<RulingScope, Option<String>> {
-    let attempts = 2 * challenge.phases.iter().map(|phase| phase.attempts).max().unwrap_or(1);
-    let mut trials = Vec::new();
-    for &number in named {
-        let Some(hash) = &ledger.entries[number].sent.hash else { continue };
-        for task in &known.tasks {
-            trials.extend((1..=attempts).map(|attempt| format!("{task}__{hash:.16}__{attempt}")));
-        }
-        if trials.iter().any(|name| name == trial) {
-            return Ok(RulingScope { entries: vec![number], ..RulingScope::default() });
+    known: &[KnownTrials],
+) -> Result<RulingScope> {
+    let mut names = Vec::new();
+    let mut found = Vec::new();
+    for (phase_index, (phase, known)) in challenge.phases.iter().zip(known).enumerate() {
+        for &number in named.iter().filter(|_| ruling.phase.is_none() || ruling.phase == phase.name)
+        {
+            let Some(hash) = &ledger.entries[number].sent.hash else { continue };
+            let of_task =
+                |task| (1..=2 * phase.attempts).map(move |n| format!("{task}__{hash:.16}__{n}"));
+            let own = Vec::from_iter(known.tasks.iter().flat_map(of_task));
+            if own.iter().any(|name| name == trial) {
+                let scope =
+                    RulingScope { entries: vec![number], phase_index, ..RulingScope::default() };
+                found.push((known.has_run.contains(hash), scope));
+                break;
+            }
+            names.extend(own);
         }
     }
-    Err(text::closest(trial, trials.iter().map(String::as_str)).map(str::to_owned))
+    let participant = &ruling.participant;
+    ensure!(
+        found.iter().filter(|(has_run, _)| *has_run).count() < 2,
+        "{participant:?} has a trial {trial:?} in several phases; add `phase` to the ruling"
+    );
+    let scope = found.into_iter().min_by_key(|(has_run, _)| !has_run).map(|(_, scope)| scope);
+    scope.with_context(|| {
+        let hint = did_you_mean(text::closest(trial, names.iter().map(String::as_str)));
+        let within =
+            ruling.phase.as_ref().map(|name| format!(" in a phase {name:?}")).unwrap_or_default();
+        format!("{participant:?} has no trial {trial:?} to rule on{within}{hint}")
+    })
 }
 
 /// Those of the `named` entries that count now or, if none does, the last of them.
@@ -156,19 +175,29 @@ fn scope_of_submissions(
     ledger: &Ledger,
     places: &[Place],
     named: &[usize],
-    known: &KnownTrials,
+    known: &[KnownTrials],
 ) -> RulingScope {
     let counts = |number: &usize| {
-        ledger.entries[*number].withdrawn_in.is_none()
-            || refused_replacement(ledger, places, *number, places[*number].phase).is_some()
+        let is_there = |entry: &LedgerEntry| entry.withdrawn_in.is_none();
+        is_there(&ledger.entries[*number])
+            || refused_replacement(ledger, places, *number, places[*number].phase, is_there)
     };
     let mut entries = Vec::from_iter(named.iter().copied().filter(counts));
     if entries.is_empty() {
         entries.extend(named.last());
     }
-    let has_run = |number: &usize| {
-        ledger.entries[*number].sent.hash.as_ref().is_some_and(|hash| known.has_run.contains(hash))
+    let is_among = |number: usize, hashes: &HashSet<String>| {
+        ledger.entries[number].sent.hash.as_ref().is_some_and(|hash| hashes.contains(hash))
     };
+    let last_phase = |&number: &usize| {
+        known
+            .iter()
+            .rposition(|it| is_among(number, &it.has_entered))
+            .unwrap_or(places[number].phase)
+    };
+    let phase_index = entries.iter().map(last_phase).max().unwrap_or(0);
+    let has_run =
+        |number: &usize| known.get(phase_index).is_some_and(|it| is_among(*number, &it.has_run));
     // The same code under another name is spared, unless it came only when the named file went.
     let is_spared = |other: &usize| {
         let other = &ledger.entries[*other];
@@ -179,6 +208,7 @@ fn scope_of_submissions(
     };
     let others = (0..ledger.entries.len()).filter(|number| !named.contains(number));
     RulingScope {
+        phase_index,
         had_run: entries.iter().copied().filter(has_run).collect(),
         spared: others.filter(is_spared).collect(),
         entries,
@@ -228,8 +258,8 @@ impl<'a> Rulings<'a> {
         admissions.into_iter().any(|ruling| self.covers(ruling, number))
     }
 
-    /// The last ruling that clears or disqualifies the entry `number`, in a phase that `opens` then.
-    pub fn on_entry(&self, number: usize, opens: Option<Timestamp>) -> Option<Ruling> {
+    /// The last ruling that clears or disqualifies the entry `number`, in the phase at index `phase`.
+    pub fn on_entry(&self, number: usize, phase: usize) -> Option<Ruling> {
         self.in_force.iter().rev().find_map(|ruling| {
             let verdict = match ruling.written.verdict {
                 WrittenVerdict::Cleared => Verdict::Cleared,
@@ -241,20 +271,22 @@ impl<'a> Rulings<'a> {
                 reason: ruling.written.reason.clone(),
                 hash: self.ledger.entries[number].sent.hash.clone(),
                 is_before_trials: !self.has_code(&ruling.scope.had_run, number),
-                is_before_phase: opens.is_some_and(|opens| ruling.at < opens),
+                is_before_phase: ruling.scope.phase_index < phase,
             })
         })
     }
 
     /// Whether the entry `number` is disqualified.
     pub fn disqualifies(&self, number: usize) -> bool {
-        self.on_entry(number, None).is_some_and(|ruling| ruling.verdict == Verdict::Disqualified)
+        self.on_entry(number, 0).is_some_and(|ruling| ruling.verdict == Verdict::Disqualified)
     }
 
-    /// Puts the rulings on single trials into `roster`.
-    pub fn add_those_on_trials(&self, roster: &mut Roster) {
-        for LedgerRuling { written, at, .. } in &self.in_force {
-            let Some(trial) = written.trial.clone() else { continue };
+    /// Puts the rulings on single trials into the `roster` of the phase at index `phase`.
+    pub fn add_those_on_trials(&self, phase: usize, roster: &mut Roster) {
+        for LedgerRuling { written, at, scope } in &self.in_force {
+            let Some(trial) = written.trial.clone().filter(|_| scope.phase_index == phase) else {
+                continue;
+            };
             let verdict = match written.verdict {
                 WrittenVerdict::Zeroed => TrialVerdict::Zeroed,
                 WrittenVerdict::Rerun => {

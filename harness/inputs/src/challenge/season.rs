@@ -1,21 +1,25 @@
 //! Lists the submissions of one phase, from the ledger and from what is in the folder now.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use drydock_core::text::name_key;
+use drydock_core::text::{list_names, name_key};
 use drydock_core::{
-    AgentSpec, Arrival, Entry, Exclusion, IntakeResult, JobResults, Ledger, Listing, PhaseInfo,
-    Roster, Verdict,
+    AgentSpec, Arrival, Entry, Exclusion, Finding, FindingKind, JobResults, Ledger, Listing,
+    PhaseInfo, Roster, Verdict,
 };
 
 use super::config::Challenge;
 use super::intake::Intake;
-use super::placement::{Place, place_all, refused_replacement};
+use super::participants::Participants;
+use super::placement::{Place, place_all};
 use super::rulings::{self, KnownTrials, Rulings};
 use super::{finalists, screen};
 use crate::task::Task;
+
+/// How many names a warning lists.
+const MAX_NAMES: usize = 20;
 
 /// A challenge with all that has happened to it.
 pub struct Season {
@@ -36,12 +40,12 @@ pub struct Season {
 pub(super) type Numbered = (usize, Listing);
 
 impl Season {
-    /// Adds the challenge's new rulings and choices to `ledger`, in memory.
+    /// Adds the challenge's new rulings and choices to `ledger`, in memory. `known` is by phase.
     pub fn new(
         challenge: Challenge,
         mut ledger: Ledger,
         intake: Intake,
-        known: &KnownTrials,
+        known: &[KnownTrials],
     ) -> Result<Self> {
         let mut shown = challenge.participants.names.clone();
         let sender = |name: &String| shown.entry(name_key(name)).or_insert(name.clone()).clone();
@@ -61,11 +65,21 @@ impl Season {
         Ok(Self { challenge, ledger, intake, senders, places, authors })
     }
 
-    /// The senders of what is in the folder that the organizer's roster does not have, if there is one.
-    pub fn strangers(&self) -> BTreeSet<&str> {
-        let known = &self.challenge.participants.names;
-        let senders = self.intake.present.keys().map(|number| &*self.senders[*number]);
-        senders.filter(|name| !known.is_empty() && !known.contains_key(&name_key(name))).collect()
+    /// What the organizer should know was passed over, in the submissions folder and in the roster.
+    pub fn warnings(&self) -> Vec<String> {
+        let Participants { names, other_columns, .. } = &self.challenge.participants;
+        let senders = self.intake.present.keys().map(|number| &self.senders[*number]);
+        let strangers =
+            senders.filter(|name| !names.is_empty() && !names.contains_key(&name_key(name)));
+        let lists = [
+            ("these are no submissions, and are ignored", Vec::from_iter(&self.intake.ignored)),
+            ("these participants are not in the roster", strangers.collect()),
+            ("these columns of the roster are ignored", other_columns.iter().collect()),
+        ];
+        let warning = |(what, names): (&str, Vec<&String>)| {
+            format!("{what}: {}", list_names(names.into_iter().map(String::as_str), MAX_NAMES))
+        };
+        lists.into_iter().filter(|(_, names)| !names.is_empty()).map(warning).collect()
     }
 
     /// Lists and screens the submissions of the phase at `index`, which has these `tasks`. `before` has
@@ -80,12 +94,12 @@ impl Season {
         let Self { challenge, ledger, .. } = self;
         let phase = &challenge.phases[index];
         let mut listings = match (phase.entry, before) {
-            (Some(rule), Some(before)) => finalists::pick(self, rule, before, warn),
+            (Some(rule), Some(before)) => finalists::pick(self, index, rule, before, warn),
             _ => self.sent_to(index),
         };
         let rulings = Rulings::new(challenge, ledger);
         for (number, listing) in &mut listings {
-            listing.ruling = rulings.on_entry(*number, phase.opens);
+            listing.ruling = rulings.on_entry(*number, index);
         }
         let mut listings = self.credit_authors(listings);
         let arrivals = match phase.entry {
@@ -96,6 +110,16 @@ impl Season {
         };
         screen::screen(self, index, &mut listings, tasks)
             .with_context(|| challenge.file.display().to_string())?;
+        // Whoever cleared an entry in an earlier phase had not seen what it holds of this one's tasks.
+        for listing in &mut listings {
+            let is_of_tasks = |it: &Finding| {
+                matches!(it.kind, FindingKind::StoredAnswer | FindingKind::TaskNames)
+            };
+            let has_answers = listing.findings.iter().any(is_of_tasks);
+            listing
+                .ruling
+                .take_if(|it| has_answers && it.is_before_phase && it.verdict == Verdict::Cleared);
+        }
         if phase.entry.is_none() {
             self.mark_contested(index, &mut listings);
         }
@@ -114,7 +138,7 @@ impl Season {
             aliases: challenge.participants.names.clone(),
             ..Roster::default()
         };
-        rulings.add_those_on_trials(&mut roster);
+        rulings.add_those_on_trials(index, &mut roster);
         Ok(roster)
     }
 
@@ -139,7 +163,7 @@ impl Season {
     }
 
     /// The first entry that got into `phase`, for each participant and hash.
-    fn first_admitted(&self, phase: usize) -> HashMap<(&str, &str), usize> {
+    pub(super) fn first_admitted(&self, phase: usize) -> HashMap<(&str, &str), usize> {
         let admitted = (0..self.places.len()).rev().filter(|it| self.places[*it].is_in(phase));
         admitted.filter_map(|number| Some((self.code_of(number)?, number))).collect()
     }
@@ -149,65 +173,26 @@ impl Season {
         Some((&self.senders[number], self.ledger.entries[number].sent.hash.as_ref()?))
     }
 
-    /// The submissions that were sent to `phase`, earliest first.
-    ///
-    /// Code that got in stays in under any later name, and also when its file is replaced by something
-    /// that does not get in.
-    pub(super) fn sent_to(&self, phase: usize) -> Vec<Numbered> {
-        let first = self.first_admitted(phase);
-        let Self { ledger, places, intake, .. } = self;
-        let is_in = |number: &usize| places[*number].is_in(phase);
-        let mut listed: HashSet<_> = intake
-            .present
-            .keys()
-            .filter(|it| is_in(it))
-            .filter_map(|it| self.code_of(*it))
-            .collect();
-        let mut listings = BTreeMap::new();
-        let mut list = |number: usize, name: &str, admission, exclusion: Option<Exclusion>| {
-            let since = self.code_of(number).and_then(|code| first.get(&code).copied());
-            let since = since.filter(|_| exclusion.is_none()).unwrap_or(number);
-            let arrived_at = Some(ledger.entries[since].sent.arrived_at);
-            let listing = Listing::new(&self.senders[number], name, admission);
-            listings
-                .insert((since, number), (number, Listing { arrived_at, exclusion, ..listing }));
-        };
-        let mut refused = Vec::new();
-        for (&number, admission) in &intake.present {
-            let code = self.code_of(number).filter(|code| first.contains_key(code));
-            if is_in(&number) || code.is_some_and(|code| listed.insert(code)) {
-                list(number, &ledger.entries[number].sent.submission, admission.clone(), None);
-            } else if places[number].phase == phase {
-                refused.push((number, admission));
-            }
-        }
-        let mut overshadowed = HashSet::new();
-        for number in (0..places.len()).filter(is_in) {
-            if let Some(replacement) = refused_replacement(ledger, places, number, phase)
-                && let Some(code) = self.code_of(number).filter(|code| listed.insert(*code))
-            {
-                let name = &ledger.entries[number].sent.submission;
-                list(number, name, IntakeResult::Hash(code.1.to_owned()), None);
-                overshadowed.insert(replacement);
-            }
-        }
-        for (number, admission) in refused {
-            let suffix = if overshadowed.contains(&number) { " (replacement)" } else { "" };
-            let name = format!("{}{suffix}", ledger.entries[number].sent.submission);
-            list(number, &name, admission.clone(), places[number].exclusion.clone());
-        }
-        listings.into_values().collect()
-    }
-
-    /// Keeps out code that another participant sent first, if that entry is not here to outrank it.
+    /// Keeps out code that another participant sent first, if that entry is not here to outrank it, or is
+    /// disqualified.
     fn credit_authors(&self, listings: Vec<Numbered>) -> Vec<Listing> {
+        let numbers = (0..self.places.len()).rev();
+        let firsts: HashMap<_, _> =
+            numbers.filter_map(|it| Some((self.code_of(it)?.1, it))).collect();
         let mut credited = HashSet::new();
         let credit = |(number, mut listing): Numbered| {
             let Some((sender, hash)) = self.code_of(number).filter(|_| may_run(&listing)) else {
                 return listing;
             };
             let author = self.authors.get(hash).copied().unwrap_or(number);
-            if self.senders[author] == sender {
+            let first = firsts[hash];
+            if self.senders[author] == sender
+                && self.senders[first] != sender
+                && listing.ruled(Verdict::Cleared).is_none()
+            {
+                let name = self.ledger.entries[first].sent.submission.clone();
+                listing.exclusion = Some(Exclusion::TwinOfDisqualified(name));
+            } else if self.senders[author] == sender {
                 credited.insert(hash);
             } else if !credited.contains(hash) {
                 let first = &self.ledger.entries[author].sent.submission;
@@ -220,9 +205,10 @@ impl Season {
     }
 
     /// The first entry of each piece of its own code that a participant got into `phase`, earliest first.
+    /// Disqualified code is among it, so that what it spent is not given back.
     fn own_code(&self, phase: usize) -> Vec<usize> {
         let is_own = |((sender, hash), _): &((&str, &str), usize)| {
-            self.authors.get(*hash).is_some_and(|author| self.senders[*author] == *sender)
+            self.authors.get(*hash).is_none_or(|author| self.senders[*author] == *sender)
         };
         let own = self.first_admitted(phase).into_iter().filter(is_own);
         Vec::from_iter(BTreeSet::from_iter(own.map(|(_, number)| number)))
@@ -260,7 +246,10 @@ impl Season {
         }
         let mut by_sender = HashMap::<_, Vec<_>>::new();
         for number in self.own_code(phase) {
-            if let Some(code) = self.code_of(number).filter(|code| !held_back.contains(code.1)) {
+            if let Some(code) = self
+                .code_of(number)
+                .filter(|code| !held_back.contains(code.1) && self.authors.contains_key(code.1))
+            {
                 by_sender.entry(code.0).or_default().push((
                     code.1,
                     entries[number].arrived_in,

@@ -1,10 +1,13 @@
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use drydock_core::{Exclusion, IntakeResult, Ledger, Listing, Roster, Verdict};
 use jiff::Timestamp;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
@@ -56,7 +59,7 @@ impl Cup {
         let challenge = Challenge::load(&self.path("cup.toml"))?;
         let mut ledger = Ledger::open(&self.path("cup.ledger"))?;
         let intake = Intake::take(&challenge, &mut ledger, &self.path("results"), false)?;
-        let mut season = Season::new(challenge, ledger, intake, &KnownTrials::default())?;
+        let mut season = Season::new(challenge, ledger, intake, &[])?;
         season.ledger.save()?;
         season.roster(0, &[], None, drop)
     }
@@ -100,6 +103,7 @@ fn a_submission_of_the_wrong_form_is_rejected() {
     let cup = Cup::new("");
     cup.write("in/lone.py", CODE).write("in/corrupt.zip", "PK").write("in/cut.tar.gz", "\x1f");
     cup.write("in/moving.txt", "https://host.example/agent.git@main\r\n");
+    cup.write("in/login.txt", &format!("https://user:import@host.example/agent.git@{:040}", 0));
     drop(std::os::unix::net::UnixListener::bind(cup.path("in/socket")).unwrap());
     if cfg!(target_os = "linux") {
         cup.write(OsStr::from_bytes(b"in/caf\xe9/agent.py"), CODE);
@@ -158,7 +162,10 @@ fn the_first_sender_keeps_the_credit_even_after_it_withdraws() {
         ["acme acme copy"]
     );
 
-    cup.write("roster.csv", "participant,aliases\nZeta Labs,zeta; ACME\n");
+    cup.write(
+        "roster.csv",
+        "\u{feff}Participant,Email,Aliases\r\nZeta Labs,z@example.com,zeta; ACME\r\n,,\r\n",
+    );
     assert_eq!(cup.configure("roster = 'roster.csv'").list(), ["Zeta Labs acme"]);
 }
 
@@ -198,6 +205,41 @@ fn disqualifying_a_copier_never_reaches_the_author() {
     cup.rename("in/acme", "gone").configure(&ruling("acme", "acme", "disqualified"));
     assert_eq!(cup.list(), ["zeta zeta"]);
     assert_eq!(cup.rename("gone", "in/acme2").list(), ["zeta zeta", "acme2 acme2 disqualified"]);
+}
+
+#[test]
+fn a_copy_of_disqualified_code_ranks_only_once_it_is_cleared() {
+    let cup = Cup::new("");
+    cup.send("first", 1, "01-01T10:00").intake();
+    cup.send("second", 1, "01-01T10:00").intake();
+    let disqualified = ruling("first", "first", "disqualified");
+    assert_eq!(
+        cup.configure(&disqualified).list(),
+        ["first first disqualified", "second second copy"]
+    );
+    cup.configure(&(disqualified + &ruling("second", "second", "cleared")));
+    assert_eq!(cup.list()[1], "second second cleared");
+}
+
+#[test]
+fn a_rejected_file_cannot_be_made_to_hold_a_place_for_another() {
+    let cup = Cup::new("");
+    cup.write("in/eve.zip", "later");
+    let file = cup.path("in/eve.zip").metadata().unwrap();
+    cup.write("early", &format!("\0{} {}.{}\0", file.len(), file.mtime(), file.mtime_nsec()));
+    assert!(!file_state::fits(
+        &file_state::fingerprint(&cup.path("early")),
+        &cup.path("in/eve.zip")
+    ));
+}
+
+#[test]
+fn an_unreadable_replacement_after_the_deadline_holds_nothing_up() {
+    let cup = Cup::new(PHASE);
+    cup.send("ada", 1, "01-31T10:00").intake();
+    symlink("nowhere", cup.rename("in/ada", "gone").path("in/ada")).unwrap();
+    assert_eq!(cup.list(), ["ada ada", "ada ada (replacement) late"]);
+    assert_eq!(cup.intake().unchecked().count(), 0);
 }
 
 #[test]
@@ -290,7 +332,10 @@ fn mistakes_in_phases_and_in_the_roster_are_named() {
         assert!(error.contains(message), "{error}");
     }
     for (roster, message) in [
-        ("participant;aliases\na;b", "roster.csv: unknown column `participant;aliases`"),
+        (
+            "participant;aliases\na;b",
+            "roster.csv: the first line must name the columns, with commas",
+        ),
         ("participant,alias\na,b", "did you mean `aliases`?"),
         ("participant,aliases\na,x\nb,X", "roster.csv:3: \"X\" stands for both \"a\" and \"b\""),
         ("participant,aliases\na,x,y", "\"y\" is under no heading"),
@@ -301,5 +346,44 @@ fn mistakes_in_phases_and_in_the_roster_are_named() {
         let cup = Cup::new("roster = 'roster.csv'");
         let error = cup.send("a/v1", 1, "01-01T10:00").write("roster.csv", roster).error();
         assert!(error.contains(message), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_roster_is_refused_or_gives_every_name_one_owner(rows in r#"(a|B|b|é|,|;|"| |\n|\r\n){0,24}"#) {
+        let cup = Cup::new("");
+        cup.write("roster.csv", &format!("participant,aliases\n{rows}"));
+        let Ok(roster) = participants::Participants::load(&cup.path("roster.csv")) else { return Ok(()) };
+        for (alias, name) in &roster.names {
+            prop_assert_eq!(roster.key(alias), roster.key(name));
+        }
+    }
+
+    /// Each step puts some code under some name, or with 0 removes that name.
+    #[test]
+    fn whatever_comes_and_goes_only_the_first_sender_of_some_code_has_it_run(
+        steps in proptest::collection::vec(("[abc]/v[12]", 0..4_u32), 1..10),
+    ) {
+        let cup = Cup::new("");
+        cup.send("keeper", 9, "01-01T10:00");
+        let mut authors = HashMap::new();
+        for (name, version) in steps {
+            match version {
+                0 => drop(fs_err::remove_dir_all(cup.path("in").join(&name))),
+                _ => drop(cup.send(&name, version, "01-01T10:00")),
+            }
+            let roster = cup.intake();
+            for listing in roster.submissions.iter().filter(|it| it.hash().is_some()) {
+                let hash = listing.hash().unwrap();
+                let author = authors.entry(hash.to_owned()).or_insert(listing.participant.clone());
+                prop_assert!(roster.original(hash).is_none_or(|it| it.participant == *author));
+            }
+            let lines = Ledger::read(&cup.path("cup.ledger")).unwrap().lines.len();
+            cup.intake();
+            prop_assert_eq!(Ledger::read(&cup.path("cup.ledger")).unwrap().lines.len(), lines);
+        }
     }
 }

@@ -132,7 +132,7 @@ pub fn select<'a, Details>(
     {
         members.retain(|member| member.entry.path.starts_with(&wrapper));
         for member in members.iter_mut() {
-            member.entry.path.drain(..wrapper.len());
+            member.entry.path = snapshot::clean_path(&member.entry.path[wrapper.len()..])?;
         }
     }
     let paths: HashSet<_> = members.iter().map(|member| member.entry.path.clone()).collect();

@@ -63,7 +63,7 @@ impl Submission {
             refuse!(MissingEntrypoint, "it is one file of an agent; hand in a folder or a ZIP");
         }
         let url = pointer::git_url_in(path);
-        url.as_deref().map(pointer::check_is_pinned).transpose()?;
+        url.as_deref().map(pointer::check).transpose()?;
         let source = url.as_deref().or(path.to_str());
         let source = source.context("the submissions folder's path is not UTF-8")?;
         Self::load_from(source, &EntryPoint { rules, class: None }, Origin::HandedIn)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use drydock_core::text;
+use drydock_core::{secret, text};
 
 use super::refusal::{LoadError, refuse};
 use crate::git;
@@ -18,8 +18,15 @@ pub fn git_url_in(path: &Path) -> Option<String> {
     (!url.contains('\n') && git::is_url(url)).then(|| url.to_owned())
 }
 
-/// Refuses a URL that names a branch or a tag. Those can be moved after a deadline.
-pub fn check_is_pinned(url: &str) -> Result<(), LoadError> {
+/// Refuses a URL that names a branch or a tag, since those can be moved after a deadline. Refuses a login
+/// too: drydock would keep it secret, and so a participant could have any word redacted from all entries.
+pub fn check(url: &str) -> Result<(), LoadError> {
+    if secret::without_login(url) != url {
+        refuse!(
+            LoginInUrl,
+            "its git URL holds a password or a token; give the organizer access instead"
+        );
+    }
     let reference = git::split_reference(url).map_or("", |(_, reference)| reference);
     if !matches!(reference.len(), 40 | 64) || !reference.chars().all(|c| c.is_ascii_hexdigit()) {
         refuse!(UnpinnedCommit, "its git URL must end in @ and the full hash of a commit");

@@ -46,6 +46,10 @@ pub enum Code {
     InvalidTarball,
     /// A git URL that is handed in does not end in a commit's full hash.
     UnpinnedCommit,
+    /// A git URL that is handed in holds a password or a token.
+    LoginInUrl,
+    /// Other code in the challenge has a hash that begins with the same 16 digits.
+    HashCollision,
     /// The ZIP or the tarball is over `max_zip_bytes`.
     ZipTooLarge,
     /// A file in the ZIP has a password.

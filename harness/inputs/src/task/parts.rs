@@ -7,8 +7,14 @@ use serde_json::{Value, json};
 use super::load::Task;
 
 /// The keys of `task.toml` that shape what the agent does, or what is kept of it.
-const KEYS_FOR_WORK: [&str; 5] =
-    ["/agent", "/environment", "/artifacts", "/verifier/collect", "/multi_step_reward_strategy"];
+const KEYS_FOR_WORK: [&str; 6] = [
+    "/agent",
+    "/environment",
+    "/artifacts",
+    "/steps",
+    "/verifier/collect",
+    "/multi_step_reward_strategy",
+];
 
 impl Task {
     /// Hashes the task's parts. Comments, layout and metadata in `task.toml` change none of them.
@@ -19,20 +25,26 @@ impl Task {
         }
         let is_set = |it: &&Value| it.as_object().is_none_or(|table| !table.is_empty());
         let value = |key| file.pointer(key).filter(is_set);
-        let files = |parts: &[&str]| digest::of_task_parts(&self.path, parts);
+        let names = Vec::from_iter(self.steps.iter().filter_map(|step| step.name.as_ref()));
+        let files = |part, part_of_step| {
+            let of_step =
+                |name| digest::of_task_parts(&self.path.join("steps").join(name), &[part_of_step]);
+            let of_task = digest::of_task_parts(&self.path, &[part]);
+            [of_task].into_iter().chain(names.iter().map(of_step)).collect::<Result<Vec<_>>>()
+        };
 
-        let tests = json!([files(&["tests"])?, value("/verifier")]);
-        let mut environment =
-            vec![json!([files(&["environment"])?, KEYS_FOR_WORK.map(value), self.verifier_mode()])];
-        // One step's tests decide whether the next is run, so they are a part of the work.
-        if !self.is_regradable() {
-            environment.push(json!([files(&["steps"])?, value("/steps"), tests]));
-        }
+        let tests = json!([files("tests", "tests")?, value("/verifier")]);
+        let environment = json!([
+            files("environment", "workdir")?,
+            KEYS_FOR_WORK.map(value),
+            self.verifier_mode()
+        ]);
         let instructions = Vec::from_iter(self.steps.iter().map(|step| &step.instruction));
         Ok(TaskParts {
             instruction: digest::of_bytes(json!(instructions).to_string()),
-            environment: digest::of_bytes(json!(environment).to_string()),
+            environment: digest::of_bytes(environment.to_string()),
             tests: digest::of_bytes(tests.to_string()),
+            has_steps: !self.is_regradable(),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::job::{JobInputs, Work};
 
 pub struct Entrants {
     /// In the order of the plan's entries.
-    agents: Vec<OnceLock<Agent>>,
+    agents: Vec<OnceLock<Result<Agent>>>,
     /// The ledger's folder of code.
     code: PathBuf,
     variables: VariableSources,
@@ -27,17 +27,24 @@ impl Entrants {
 
     /// The agent of an entry that has been loaded.
     pub fn get(&self, entry: usize) -> Option<&Agent> {
-        self.agents[entry].get()
+        self.agents[entry].get()?.as_ref().ok()
     }
 
-    /// Loads the entry at `index` unless it is loaded, and copies its code into the folder of `job`.
-    pub fn load(&self, plan: &Plan, index: usize, job: &Path) -> Result<()> {
-        if self.get(index).is_none() {
+    /// Why an entry's code could not be loaded. That stops no other entry.
+    pub fn failure(&self, entry: usize) -> Option<&anyhow::Error> {
+        self.agents[entry].get()?.as_ref().err()
+    }
+
+    pub fn variables(&self) -> &VariableSources {
+        &self.variables
+    }
+
+    /// Loads the entry at `index` unless that has been tried, and copies its code into the folder of `job`.
+    pub fn load(&self, plan: &Plan, index: usize, job: &Path) {
+        self.agents[index].get_or_init(|| {
             let agent = self.read(&plan.entries[index], Some(job))?;
-            agent::keep(&agent, job)?;
-            _ = self.agents[index].set(agent);
-        }
-        Ok(())
+            agent::keep(&agent, job).map(|()| agent)
+        });
     }
 
     /// Loads every entry of a challenge's `inputs`, which then are those of an ordinary job.

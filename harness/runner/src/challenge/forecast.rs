@@ -86,7 +86,7 @@ impl Forecast {
 
         let runs = forecast.runs() as f64;
         let hours = |seconds: f64| seconds / f64::from(concurrency) / 3600.0;
-        let mean_of = |figure: fn(&TrialOutcome) -> Option<f64>| {
+        let mean_of = |figure: &dyn Fn(&TrialOutcome) -> Option<f64>| {
             [Some(contest), before].into_iter().flatten().find_map(|contest| {
                 let figures = || {
                     contest
@@ -100,10 +100,10 @@ impl Forecast {
         };
         forecast.limit_hours = hours(limit_seconds);
         forecast.expected_hours =
-            mean_of(|it| Some(it.seconds)).map(|it| hours(it * (runs + forecast.regrades as f64)));
+            mean_of(&|it| Some(it.seconds)).map(|it| hours(it * (runs + forecast.regrades as f64)));
         if plan.settings.model.is_some() {
             forecast.limit_usd = limit_usd(plan, contest, &runs_by_team, folder);
-            let expected = mean_of(|it| it.usage.cost_usd).map(|each| each * runs);
+            let expected = mean_of(&|it| it.cost_at_present_usd(plan)).map(|each| each * runs);
             forecast.expected_usd = expected.map(|it| it.min(forecast.limit_usd.unwrap_or(it)));
         }
         forecast

@@ -59,25 +59,28 @@ impl JobPlace {
     }
 }
 
-/// The job that the last batch without a `--job-name` began in `jobs_dir`, if it is still there.
-pub fn last_unnamed(ledger: &Ledger, jobs_dir: &Path) -> Option<String> {
+/// The name of the first phase's job. Any phase's job may be `named`. If none is, it is the challenge's
+/// latest job in `jobs_dir`.
+pub fn first_job(ledger: &Ledger, jobs_dir: &Path, named: Option<&str>) -> Option<String> {
     let is_there =
         |job: &&JobStart| Plan::load(&jobs_dir.join(&job.job)).is_ok_and(|it| it.id == job.id);
-    let mut unnamed = ledger.jobs().rev().filter(|job| job.is_unnamed && job.position == 0);
-    Some(unnamed.find(is_there)?.job.clone())
+    let is_meant = |job: &&JobStart| named.map_or(job.position == 0, |name| job.job == name);
+    let known = ledger.jobs().rev().filter(is_meant).find(is_there);
+    known.map(|job| &*job.first_job).or(named).map(str::to_owned)
 }
 
-/// The folders and plans of those phases' jobs that have begun.
+/// For each phase, the folder and the plan of its job, if that has begun.
 pub fn existing(
     challenge: &Challenge,
     ledger: &Ledger,
     jobs_dir: &Path,
     first_job: Option<&str>,
-) -> Result<Vec<(PathBuf, Plan)>> {
+) -> Result<Vec<Option<(PathBuf, Plan)>>> {
     let mut jobs = Vec::new();
     for index in 0..challenge.phases.len() {
         let Some(folder) = JobPlace::of(challenge, ledger, jobs_dir, first_job, index).existing()
         else {
+            jobs.push(None);
             continue;
         };
         let plan = Plan::load(&folder)?;
@@ -93,7 +96,7 @@ pub fn existing(
             "{} exists already, and is {what}; pick another --job-name",
             folder.display()
         );
-        jobs.push((folder, plan));
+        jobs.push(Some((folder, plan)));
     }
     Ok(jobs)
 }
@@ -136,7 +139,6 @@ pub fn enter(
             job: job.clone(),
             id: plan.id,
             first_job: name_of(earlier.first().map_or(folder, |first| &first.path)),
-            is_unnamed: prepared.batch.destination.job_name.is_none(),
             phase,
             position: earlier.len(),
         }))?;

@@ -53,7 +53,13 @@ pub async fn run(
         let phase = run_phase(&prepared, earlier_phases, connections, options.clone());
         let mut outcome = log::in_job(phase).await?;
         let is_done = outcome.results.is_complete() && outcome.stop_reason.is_none();
-        if index + 1 == prepared.tasks.len() || !is_done || options.cancel.is_cancelled() {
+        if index + 1 == prepared.tasks.len() || options.cancel.is_cancelled() {
+            return Ok(outcome);
+        }
+        if !is_done {
+            let next =
+                prepared.season.challenge.phases[index + 1].name.as_deref().unwrap_or_default();
+            options.events.warn(format!("the phase {next} waits until the one before is complete"));
             return Ok(outcome);
         }
         earlier_phases = std::mem::take(&mut outcome.earlier_phases);
@@ -89,7 +95,11 @@ async fn run_phase(
     // that is refused leaves no job behind.
     let place = prepared.job_after(&earlier);
     let existing = place.existing().as_deref().map(JobFolder::open).transpose()?;
-    existing.iter().try_for_each(JobFolder::set_aside_killed_tries)?;
+    if let Some(folder) = &existing {
+        folder.set_aside_killed_tries()?;
+        let regraded = Plan::load(&folder.path)?.regrade_of;
+        regraded.map_or(Ok(()), |job| Spending::inherit(&job, &folder.path))?;
+    }
     let (planned, earlier_phases) = plan_next(prepared, earlier, connections, &options).await?;
     let PlannedPhase { inputs, mut contest, mut changes, mut forecast } = planned;
     let spending = place.existing().as_deref().map(Spending::read).transpose()?.flatten();

@@ -1,10 +1,10 @@
 //! What a batch does once, before any phase: it loads the tasks, and enters in the ledger what has
 //! come and gone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::text::{self, count};
+use drydock_core::text::count;
 use drydock_core::{JobResults, Ledger, LedgerEvent, LedgerLine, ModelConfig, Plan};
 use drydock_gateway::{Gateway, check_model};
 use drydock_inputs::challenge::{self, Challenge, Intake, KnownTrials, Season};
@@ -16,9 +16,6 @@ use super::jobs::{self, JobPlace};
 use super::plan::load_tasks;
 use crate::agent::KeptAgent;
 use crate::request::{Batch, Consent, RunOptions};
-
-/// How many names a warning lists.
-const MAX_NAMES: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -66,15 +63,28 @@ impl Prepared {
         } else {
             Ledger::open(&folder)?
         };
-        let first_job =
-            batch.destination.job_name.clone().or_else(|| jobs::last_unnamed(&ledger, jobs_dir));
+        let first_job = jobs::first_job(&ledger, jobs_dir, batch.destination.job_name.as_deref());
         let jobs = jobs::existing(&challenge, &ledger, jobs_dir, first_job.as_deref())?;
+        match (&jobs[0], ledger.jobs().next_back()) {
+            (Some((folder, _)), _) if batch.destination.job_name.is_none() => {
+                options.events.preparing(format!("going on with {}", folder.display()));
+            }
+            (None, Some(last)) => options.events.warn(format!(
+                "this is a new job in {}, which pays for every trial afresh; the challenge's last was {}",
+                jobs_dir.display(),
+                last.first_job
+            )),
+            _ => {}
+        }
+        if ledger.entries.is_empty() {
+            warn_of_orphans(&batch.challenge, &folder, options);
+        }
         let older = if ledger.entries.is_empty() {
             jobs::from_before_ledgers(&challenge, jobs_dir)
         } else {
             Vec::new()
         };
-        for (folder, plan) in older.iter().chain(&jobs) {
+        for (folder, plan) in older.iter().chain(jobs.iter().flatten()) {
             import(&challenge, folder, plan, &mut ledger)?;
         }
         let known_lines = ledger.lines.len();
@@ -91,16 +101,11 @@ impl Prepared {
         ledger.save()?;
         intake.remember(&ledger);
 
-        let known = known_trials(&tasks, jobs.iter().map(|(_, plan)| plan));
+        let known = known_trials(&tasks, &jobs);
         let mut season = Season::new(challenge, ledger, intake, &known)?;
         season.ledger.save()?;
         season.ledger.unlock();
-        warn_of("are no submissions, and are ignored", &season.intake.ignored, options);
-        warn_of(
-            "are not in the roster, and compete under these names",
-            season.strangers(),
-            options,
-        );
+        season.warnings().into_iter().for_each(|warning| options.events.warn(warning));
         let news = describe(&season.ledger.lines[known_lines..]);
         Ok(Self { batch, season, tasks, variables, gateway, first_job, news })
     }
@@ -161,6 +166,20 @@ fn load_phases(
     Ok((tasks, variables))
 }
 
+/// Warns of a ledger beside `file` that has no challenge's file, as when that has been renamed.
+fn warn_of_orphans(file: &Path, own: &Path, options: &RunOptions) {
+    let beside = std::fs::read_dir(file.with_file_name(".")).into_iter().flatten().flatten();
+    for path in beside.map(|entry| file.with_file_name(entry.file_name())) {
+        let has_file = || path.with_extension(file.extension().unwrap_or_default()).exists();
+        if path.extension().is_some_and(|it| it == "ledger") && !has_file() {
+            let (path, own) = (path.display(), own.display());
+            options.events.warn(format!(
+                "no challenge's file has the ledger {path}; if it is this one's, move it to {own}"
+            ));
+        }
+    }
+}
+
 /// Enters what the job in `folder` knows and the ledger does not, with the code that the job has kept.
 fn import(challenge: &Challenge, folder: &Path, plan: &Plan, ledger: &mut Ledger) -> Result<()> {
     let known = ledger.entries.len();
@@ -174,24 +193,22 @@ fn import(challenge: &Challenge, folder: &Path, plan: &Plan, ledger: &mut Ledger
     Ok(())
 }
 
-fn known_trials<'a>(tasks: &[Vec<Task>], jobs: impl Iterator<Item = &'a Plan>) -> KnownTrials {
-    let mut known = KnownTrials::default();
-    known.tasks.extend(tasks.iter().flatten().map(|task| task.name.clone()));
-    for plan in jobs {
+/// What each phase's job holds so far. `tasks` and `jobs` are by phase.
+fn known_trials(tasks: &[Vec<Task>], jobs: &[Option<(PathBuf, Plan)>]) -> Vec<KnownTrials> {
+    let of_phase = |(index, job): (usize, &Option<(PathBuf, Plan)>)| {
+        let mut known = KnownTrials::default();
+        known.tasks.extend(tasks.get(index).into_iter().flatten().map(|task| task.name.clone()));
+        let Some((_, plan)) = job else { return known };
         known.tasks.extend(plan.tasks.iter().map(|task| task.name_in_trials().to_owned()));
         let listings = plan.challenge.iter().flat_map(|roster| &roster.submissions);
-        let run = listings.filter(|listing| listing.is_in_the_running() && !listing.is_held_back());
-        known.has_run.extend(run.filter_map(|listing| Some(listing.last_hash()?.to_owned())));
-    }
-    known
-}
-
-fn warn_of(what: &str, names: impl IntoIterator<Item = impl AsRef<str>>, options: &RunOptions) {
-    let names = Vec::from_iter(names);
-    if !names.is_empty() {
-        let names = text::list_names(names.iter().map(AsRef::as_ref), MAX_NAMES);
-        options.events.warn(format!("in the submissions folder, these {what}: {names}"));
-    }
+        for listing in listings.filter(|listing| listing.is_in_the_running()) {
+            let hash = listing.last_hash().map(str::to_owned);
+            known.has_run.extend(hash.clone().filter(|_| !listing.is_held_back()));
+            known.has_entered.extend(hash);
+        }
+        known
+    };
+    jobs.iter().enumerate().map(of_phase).collect()
 }
 
 fn describe(lines: &[LedgerLine]) -> Vec<String> {
@@ -205,6 +222,7 @@ fn describe(lines: &[LedgerLine]) -> Vec<String> {
             matches!(it, LedgerEvent::Withdrawn { .. })
         }),
         tally("ruling", "made", |it| matches!(it, LedgerEvent::Ruled { .. })),
+        tally("choice", "made or changed", |it| matches!(it, LedgerEvent::Chosen { .. })),
         tally("ruling", "lifted", |it| matches!(it, LedgerEvent::RulingLifted { .. })),
     ];
     tallies.into_iter().flatten().collect()

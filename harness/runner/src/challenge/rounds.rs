@@ -122,7 +122,7 @@ fn fair_share(mut spent: Vec<f64>, left_usd: f64) -> f64 {
 
 /// Asks whether trials that have been paid for may be paid for again. `summary` says which, and why.
 pub async fn ask_to_rerun(options: &RunOptions, summary: String) -> Result<()> {
-    let question = format!("{summary}\nThis spends model money on trials that have run before");
+    let question = format!("some trials have to run again.\n{summary}\nThat spends model money");
     match options.consent {
         Consent::Allow => options.events.preparing(summary),
         Consent::Ask(ask) => {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use drydock_core::secret::Redactions;
 use drydock_core::{
     CHANGES_FOLDER, Entry, JobResults, Ledger, OrLog, Plan, StoredTrial, VerifierMode,
 };
@@ -18,6 +17,7 @@ use crate::agent::{Agent, KeptAgent};
 use crate::challenge::Entrants;
 use crate::job::{JobInputs, Work};
 use crate::request::{Regrade, Resume, RunOptions};
+use crate::trial::recover_secrets;
 
 const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 
@@ -127,15 +127,12 @@ fn refuse_new_questions(earlier: &JobResults, tasks: &[Task]) -> Result<()> {
     Ok(())
 }
 
-/// Finds the secrets that were taken out of the artifacts, since the tests need their true bytes.
 fn regrade_work(earlier: JobResults, tasks: &[Task], variables: &VariableSources) -> Result<Work> {
-    let mut redactions = Vec::new();
-    for trial in earlier.trials.iter().filter(|trial| tasks[trial.planned.task].is_regradable()) {
-        let folder = earlier.path.join(&trial.planned.name);
-        redactions.extend(Redactions::load(&folder)?);
-        redactions.extend(Redactions::load(&folder.join(CHANGES_FOLDER))?);
-    }
-    variables.recover_all(redactions.iter().flat_map(Redactions::needed), "its artifacts")?;
+    let regradable = earlier.trials.iter().filter(|it| tasks[it.planned.task].is_regradable());
+    recover_secrets(
+        &Vec::from_iter(regradable.map(|it| earlier.path.join(&it.planned.name))),
+        variables,
+    )?;
     Ok(Work::Regrade(Box::new(earlier)))
 }
 

@@ -203,7 +203,8 @@ impl Scheduler {
         blocking(move || {
             let Self { job, folder, .. } = &*scheduler;
             let Work::Challenge(entrants) = &job.work else { return Ok(()) };
-            entries.into_iter().try_for_each(|entry| entrants.load(&job.plan, entry, &folder.path))
+            entries.into_iter().for_each(|entry| entrants.load(&job.plan, entry, &folder.path));
+            Ok(())
         })
         .await
     }

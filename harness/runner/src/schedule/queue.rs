@@ -18,7 +18,7 @@ use crate::admission::{Permits, RetryShare};
 use crate::agent::ProbeGuard;
 use crate::challenge::Allowance;
 use crate::connection::Connection;
-use crate::job::Job;
+use crate::job::{Job, Work};
 use crate::request::RunOptions;
 use crate::trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images};
 
@@ -162,6 +162,11 @@ impl Scheduler {
     /// Waits for a trial's images, for word that its agent loads, and for room on the engine.
     async fn wait_in_queue<'a>(&'a self, planned: &'a PlannedTrial) -> Queued<'a> {
         let job = &self.job;
+        if let Work::Challenge(entrants) = &job.work
+            && let Some(error) = entrants.failure(planned.entry).filter(|_| !planned.is_regrade)
+        {
+            return Queued::Skipped(record_without_images(job, planned, error));
+        }
         let agent = job.agent(planned);
         let images = match TrialImages::of_trial(&self.images, job, planned).await {
             Ok(images) => images,

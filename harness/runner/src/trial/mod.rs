@@ -40,6 +40,7 @@ pub use self::images::{EnvironmentImages, TrialImages};
 pub use self::limits::Allotment;
 use self::recorder::{Recorder, new_record};
 pub use self::recorder::{record_of_unloadable, record_without_images};
+pub use self::regrade::recover_secrets;
 pub use self::setup::prepare_step;
 pub use self::tampering::Solution;
 

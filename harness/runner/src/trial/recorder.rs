@@ -331,7 +331,8 @@ pub fn new_record(
     }
 }
 
-/// The record of a trial whose images could not be found, pulled or built.
+/// The record of a trial whose images could not be found, pulled or built, or whose agent's files could
+/// not be read.
 pub fn record_without_images(job: &Job, planned: &PlannedTrial, error: &Error) -> TrialRecord {
     let mut record = new_record(job, planned, None);
     record.fail(Cause::of(error).because(error));

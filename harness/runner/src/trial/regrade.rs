@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use drydock_core::secret::Redactions;
 use drydock_core::{
-    Blame, CHANGES_FOLDER, FAILED_TRIES, Failure, Flag, Phase, Status, TimeSpan, TrialRecord,
-    VerifierMode, make_step_folder,
+    Blame, CHANGES_FOLDER, FAILED_TRIES, Failure, Flag, OrLog, Phase, Status, TimeSpan,
+    TrialRecord, VerifierMode, make_step_folder,
 };
+use drydock_inputs::variables::VariableSources;
 use jiff::Timestamp;
 use tracing::Instrument;
 
@@ -18,6 +20,7 @@ use super::grade::{grade, grade_artifacts};
 use super::recorder::Recorder;
 use super::tampering::{self, CHECKS_FOLDER};
 use super::verifier::Verdict;
+use crate::job::Work;
 
 /// What there is to grade.
 enum Saved {
@@ -32,7 +35,8 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> R
     let old_folder = trial.job.saved_trial(trial.planned);
     let old = &TrialRecord::read(&old_folder).context("the job to regrade has lost this trial")?;
     let saved = find_saved(trial, old, &old_folder).await?;
-    let mut left_out = vec![FAILED_TRIES];
+    // Until it is graded, the copy must not pass for a finished trial.
+    let mut left_out = vec![FAILED_TRIES, "result.json"];
     if !matches!(saved, Saved::Nothing(_)) {
         left_out.extend(["verifier", downloads::LOG_FILE, CHECKS_FOLDER]);
     }
@@ -74,6 +78,17 @@ pub async fn run(trial: &Trial<'_>, folder: &Path, recorder: &mut Recorder) -> R
     grading.instrument(trial.enter(Phase::Grading)).await
 }
 
+/// Finds the secrets that were taken out of the saved work of the trials in these folders, since the
+/// tests need its true bytes.
+pub fn recover_secrets(trials: &[impl AsRef<Path>], variables: &VariableSources) -> Result<()> {
+    let mut redactions = Vec::new();
+    for folder in trials.iter().map(AsRef::as_ref) {
+        redactions.extend(Redactions::load(folder)?);
+        redactions.extend(Redactions::load(&folder.join(CHANGES_FOLDER))?);
+    }
+    variables.recover_all(redactions.iter().flat_map(Redactions::needed), "its artifacts")
+}
+
 async fn find_saved(trial: &Trial<'_>, old: &TrialRecord, folder: &Path) -> Result<Saved> {
     if !trial.task.is_regradable() {
         return Ok(Saved::Nothing("only the work of a task with one step is saved"));
@@ -83,6 +98,13 @@ async fn find_saved(trial: &Trial<'_>, old: &TrialRecord, folder: &Path) -> Resu
     }
     if old.verifier_mode != trial.task.verifier_mode() {
         return Ok(Saved::Nothing("its work was saved for the other kind of verifier"));
+    }
+    if let Work::Challenge(entrants) = &trial.job.work
+        && recover_secrets(&[folder], entrants.variables())
+            .or_log("recovering its secrets")
+            .is_none()
+    {
+        return Ok(Saved::Nothing("a secret that was taken out of its saved work is not set"));
     }
     if old.verifier_mode == VerifierMode::Separate {
         return Ok(Saved::Artifacts);

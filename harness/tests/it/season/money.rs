@@ -76,3 +76,26 @@ fn work_that_was_not_saved_is_run_again_and_never_ranked_with_its_old_grade() {
     ]);
     cup.paid_for("late apple, lost apple");
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn a_regrade_that_is_killed_loses_no_paid_work() {
+    let mut cup = Cup::new();
+    cup.task("tasks/a", "apple").send("ada", "apple", 1).configure("tasks = ['tasks']", "");
+    cup.batch("").scores(&["ada 1.0"]);
+    cup.paid_for("ada apple");
+
+    // The new tests pass the solution, and take long enough to fail the entry that a kill can find them.
+    cup.write("tasks/a/solution/solve.sh", "echo apple | tee /app/answer /app/proof");
+    cup.test("tasks/a", "[ -e /app/proof ] || { [ -e /app/answer ] && sleep 3 && false; }");
+    let mut batch = cup.command("batch cup.toml --job-name job").spawn().unwrap();
+    let is_copied = |it: fs::DirEntry| it.path().join("commands.jsonl").exists();
+    let is_regrading = || {
+        fs::read_dir(cup.path("results/job/.running")).is_ok_and(|it| it.flatten().any(is_copied))
+    };
+    wait_until("the regrade begins", || is_regrading() || batch.try_wait().unwrap().is_some());
+    batch.kill().unwrap();
+    batch.wait().unwrap();
+    cup.batch("").exits(0).scores(&["ada 0.0"]);
+    cup.paid_for("");
+}

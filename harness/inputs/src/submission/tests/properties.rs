@@ -22,11 +22,46 @@ fn verdict(result: Loaded) -> Result<String, Code> {
     }
 }
 
+fn tar_of(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Vec<u8> {
+    let mut tar = tar::Builder::new(Vec::new());
+    for (path, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.as_ref().len() as u64);
+        header.set_mode(0o644);
+        tar.append_data(&mut header, path.as_ref(), content.as_ref()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut packed, bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+fn load_tarball(bytes: &[u8]) -> Loaded {
+    load_path(folder_of(&[("mine.tgz", bytes)]).path().join("mine.tgz"), &Rules::default())
+}
+
+#[test]
+fn a_tarball_that_leads_outside_or_unpacks_too_far_is_refused() {
+    let mut outside = tar_of(&[AGENT, ("up/x.py", "")]);
+    let mut header = tar::Header::from_byte_slice(&outside[1024..1536]).clone();
+    header.as_old_mut().name[..2].copy_from_slice(b"..");
+    header.set_cksum();
+    outside[1024..1536].copy_from_slice(header.as_bytes());
+    assert_eq!(verdict(load_tarball(&outside)), Err(Code::ParentPath));
+    let drive = tar_of(&[("w/agent.py", AGENT.1), ("w/C:/x", "")]);
+    assert_eq!(verdict(load_tarball(&drive)), Err(Code::AbsolutePath));
+    let zeros = gzip(&tar_of(&[AGENT, ("zeros", &"0".repeat(1 << 20))]));
+    assert_eq!(verdict(load_tarball(&zeros)), Err(Code::CompressionRatioTooHigh));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_folder_its_zip_and_its_pack_get_one_verdict(
+    fn a_folder_its_zip_its_tarball_and_its_pack_get_one_verdict(
         files in proptest::collection::btree_map(
             r"((src|é|target|results|\.git|a b)/){0,3}(x|y\.py|\.env|pyvenv\.cfg|__init__\.py|z\.zip)",
             vec(any::<u8>(), 0..50),
@@ -39,6 +74,7 @@ proptest! {
         let mine = folder.path().join("mine");
         let expected = verdict(load_path(&mine, &Rules::default()));
         prop_assert_eq!(&verdict(load_zip(&zip_of(&files))), &expected);
+        prop_assert_eq!(&verdict(load_tarball(&gzip(&tar_of(&files)))), &expected);
         let packed = pack(&mine, None, None, &Rules::default());
         let unpacked = packed.and_then(|packed| load_path(packed.path, &Rules::default()));
         prop_assert_eq!(verdict(unpacked), expected);
@@ -51,6 +87,25 @@ proptest! {
             *place.get_mut(&mut zip) = byte;
         }
         let _ = verdict(load_zip(&zip));
+    }
+
+    #[test]
+    fn a_damaged_tarball_gets_a_verdict(damage in vec((any::<Index>(), any::<u8>()), 1..5), is_packed: bool) {
+        let tar = tar_of(&[AGENT, ("lib/x.py", &noise(128)), ("requirements.txt", "rich")]);
+        let mut bytes = if is_packed { gzip(&tar) } else { tar };
+        for (place, byte) in damage {
+            *place.get_mut(&mut bytes) = byte;
+        }
+        let _ = verdict(load_tarball(&bytes));
+    }
+
+    #[test]
+    fn a_tarball_that_is_cut_short_never_loses_a_file_in_silence(end: Index, is_packed: bool) {
+        let tar = tar_of(&[AGENT, ("lib/x.py", &noise(128))]);
+        let bytes = if is_packed { gzip(&tar) } else { tar };
+        let whole = verdict(load_tarball(&bytes));
+        let cut = verdict(load_tarball(&bytes[..end.index(bytes.len())]));
+        prop_assert!(whole.is_ok() && (cut.is_err() || cut == whole));
     }
 
     #[test]

@@ -73,7 +73,7 @@ function trialSection() {
   applyFilters();
   const hint = job.details === "withheld"
     ? "This is the public report, which leaves out logs, commands and messages."
-    : "Pick a trial to see its timeline and the verifier's log.";
+    : "Pick a trial to see its timeline and its logs.";
   return section("trials", "Trials", hint,
     html("div", { class: "filters" }, search, choosers.map((it) => it.element), matches, clear),
     trialTable.element);
