@@ -68,7 +68,9 @@ fn every_form_of_the_page_sorts_filters_and_shows_hostile_text_as_text() {
             );
         }
         let expected = json!({
-            "title": null, "second": null, "images": 0, "bars": 3, "cells": 8, "points": 2,
+            "title": null, "second": null, "images": 0, "bars": 3, "cells": 8,
+            // The public form has no costs to plot.
+            "points": if has_details { 2 } else { 0 },
             "bestScore": "held", "crashed": 3, "searched": 4,
             "steps": if has_details { json!(["user", "model", "failed_command"]) } else { json!([]) },
             "log": has_details.then_some("assert s3cret"),
