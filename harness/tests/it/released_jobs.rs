@@ -17,7 +17,7 @@ const RELEASES: [&str; 1] = ["67fdd6c"];
 const PLACEHOLDER_ROOT: &str = "/fixture-root";
 
 /// A scratch copy of each release's folder, whose stored paths point into the copy.
-fn releases() -> [Project; RELEASES.len()] {
+pub fn releases() -> [Project; RELEASES.len()] {
     RELEASES.map(|release| {
         let project = Project::new();
         let root = project.path("").canonicalize().unwrap();

@@ -94,7 +94,7 @@ impl Cup {
 
     fn command(&self, arguments: &str) -> std::process::Command {
         let mut command = self.project.command(arguments);
-        command.current_dir(self.path(""));
+        command.current_dir(self.path("")).env("OTHER_KEY", "a-key-for-the-scripted-model");
         command
     }
 
@@ -238,13 +238,16 @@ fn entries_come_and_go(cup: &mut Cup) {
 }
 
 fn tasks_change(cup: &mut Cup) {
-    // A fixed test, new metadata, a new price and a renamed task cost nothing.
+    // A fixed test, new metadata, a new price, a new key and a renamed task cost nothing.
     cup.test("public/b", "grep -qx berry /app/answer")
         .write("public/c/task.toml", "[metadata]\ncategory = 'fruit'");
     fs::rename(cup.path("public/a"), cup.path("public/apple")).unwrap();
     cup.write(
         "cup.toml",
-        fs::read_to_string(cup.path("cup.toml")).unwrap().replace("10000", "20000"),
+        fs::read_to_string(cup.path("cup.toml"))
+            .unwrap()
+            .replace("10000", "20000")
+            .replace("name = 'm'", "name = 'm'\napi_key_name = 'OTHER_KEY'"),
     );
     let fixed = cup.batch("");
     fixed.says("the task b has other tests").says("2 will be graded again");

@@ -112,7 +112,7 @@ pub struct TrialOutcome {
 
 impl TrialOutcome {
     /// The outcome of a trial whose result is up to date.
-    pub fn of(trial: &TrialSummary, ruling: Option<&TrialRuling>) -> Self {
+    pub(crate) fn of(trial: &TrialSummary, ruling: Option<&TrialRuling>) -> Self {
         let is_settled = trial.status.is_settled();
         let verdict = ruling.map(|ruling| ruling.verdict).filter(|_| is_settled);
         let reward = match verdict {
@@ -190,7 +190,7 @@ impl Outcomes {
     }
 
     /// Sets the outcome of the trial `name` from its stored result, as far as that still counts.
-    pub fn judge(&mut self, plan: &Plan, slot: Slot, name: &str, trial: &TrialSummary) {
+    pub(crate) fn judge(&mut self, plan: &Plan, slot: Slot, name: &str, trial: &TrialSummary) {
         let Some(roster) = &plan.challenge else { return };
         let started_at = trial.started_at_microsecond;
         let outcome = TrialOutcome::of(trial, roster.ruling_on(name, started_at));

@@ -32,26 +32,26 @@ const BATCH_SIZE: usize = 4096;
 /// What ranking needs of one trial's record.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct TrialSummary {
-    pub(crate) status: Status,
-    pub(crate) agent_stop: Option<AgentStop>,
-    pub(crate) is_over_budget: bool,
-    pub(crate) reward: Option<f64>,
-    pub(crate) reward_with_tampering: Option<f64>,
-    pub(crate) flags: Flags,
+    pub status: Status,
+    pub agent_stop: Option<AgentStop>,
+    pub is_over_budget: bool,
+    pub reward: Option<f64>,
+    pub reward_with_tampering: Option<f64>,
+    pub flags: Flags,
     calls: u64,
     input_tokens: u64,
     cached_tokens: u64,
     output_tokens: u64,
     cost_usd: Option<f64>,
     cost_source: Option<CostSource>,
-    pub(crate) usage_is_self_reported: bool,
-    pub(crate) seconds: f64,
-    pub(crate) started_at_microsecond: i64,
-    pub(crate) task_hash: u64,
+    pub usage_is_self_reported: bool,
+    pub seconds: f64,
+    pub started_at_microsecond: i64,
+    pub task_hash: u64,
     work: Option<u64>,
     grading: Option<u64>,
     /// Its work was saved, so it can be graded again.
-    pub(crate) is_saved: bool,
+    pub is_saved: bool,
 }
 
 impl TrialSummary {
@@ -89,14 +89,14 @@ impl TrialSummary {
         }
     }
 
-    pub(crate) fn usage(&self) -> Usage {
+    pub fn usage(&self) -> Usage {
         let Self {
             calls, input_tokens, cached_tokens, output_tokens, cost_usd, cost_source, ..
         } = *self;
         Usage { calls, input_tokens, cached_tokens, output_tokens, cost_usd, cost_source }
     }
 
-    pub(crate) fn basis(&self) -> Option<Basis> {
+    pub fn basis(&self) -> Option<Basis> {
         Some(Basis { work: self.work?, grading: self.grading? })
     }
 }
@@ -188,24 +188,29 @@ impl Outcomes {
             }
         }
 
-        for (slots, stamps) in slots.chunks(BATCH_SIZE).zip(stamps.chunks(BATCH_SIZE)) {
-            let unread = slots.iter().zip(stamps).filter_map(|(slot, it)| Some((*slot, (*it)?)));
-            let read = |&(slot, stamp): &(Slot, u64)| {
-                let name = names.planned(slot).name;
-                let folder = job.join(&name);
-                Some((
-                    slot,
-                    (name, TrialSummary::read(&TrialRecord::read(&folder)?, &folder), stamp),
-                ))
-            };
-            let read = in_parallel(&Vec::from_iter(unread), read);
+        let unread = slots.into_iter().zip(stamps).filter_map(|(slot, stamp)| stamp.map(|_| slot));
+        outcomes.read_files(plan, job, &Vec::from_iter(unread));
+        outcomes
+    }
+
+    /// Reads the results of these trials from their own files, and adds them to the index.
+    pub fn read_files(&mut self, plan: &Plan, job: &Path, slots: &[Slot]) {
+        let names = TrialNames::of(plan);
+        let read = |&slot: &Slot| {
+            let name = names.planned(slot).name;
+            let folder = job.join(&name);
+            // The stamp is taken first, so that it cannot vouch for a file that was replaced meanwhile.
+            let stamp = stamp(&folder)?;
+            Some((slot, (name, TrialSummary::read(&TrialRecord::read(&folder)?, &folder), stamp)))
+        };
+        for batch in slots.chunks(BATCH_SIZE) {
+            let read = in_parallel(batch, read);
             for (slot, (name, summary, _)) in read.iter().flatten() {
-                outcomes.judge(plan, *slot, name, summary);
+                self.judge(plan, *slot, name, summary);
             }
             let lines = read.iter().flatten().map(|(_, line)| line);
             append(job, lines).or_log("adding to the index of results");
         }
-        outcomes
     }
 }
 

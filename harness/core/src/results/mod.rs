@@ -22,7 +22,8 @@ pub use basis::{AssumedBasis, Basis, TaskParts};
 pub use files::{FORMAT, write_whole};
 pub use finding::{Excerpt, Finding, FindingKind, Passage};
 pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
-pub use index::{CHANGES_FOLDER, TrialSummary};
+pub use index::CHANGES_FOLDER;
+pub(crate) use index::TrialSummary;
 pub use job::{JobResults, StoredTrial, Visibility};
 pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
 pub use record::{

@@ -61,3 +61,58 @@ fn as_json(value: toml::Value) -> Value {
         other => json!(other.to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOML: &str = "[agent]\ntimeout_sec = 60\n[verifier]\ntimeout_sec = 9\n";
+
+    /// Which parts change if `file` gets this `content`: instruction, environment, tests.
+    fn changed_by(file: &str, content: &str) -> [bool; 3] {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |file: &str, content: &str| {
+            fs_err::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
+            fs_err::write(folder.path().join(file), content).unwrap();
+        };
+        for file in
+            ["instruction.md", "tests/test.sh", "solution/solve.sh", "environment/Dockerfile"]
+        {
+            write(file, "FROM one\n");
+        }
+        write("task.toml", TOML);
+        let old = Task::load(folder.path()).unwrap().parts;
+        write(file, content);
+        let new = Task::load(folder.path()).unwrap().parts;
+        [
+            old.instruction != new.instruction,
+            old.environment != new.environment,
+            old.tests != new.tests,
+        ]
+    }
+
+    #[test]
+    fn each_edit_changes_only_its_own_part() {
+        let [none, instruction, environment, tests] =
+            [[false; 3], [true, false, false], [false, true, false], [false, false, true]];
+        for (file, content, expected) in [
+            ("instruction.md", "Other.".to_owned(), instruction),
+            ("instruction.md", "FROM one\r\n".to_owned(), none),
+            ("solution/solve.sh", "true".to_owned(), none),
+            ("tests/data.csv", "1".to_owned(), tests),
+            ("environment/data.csv", "1".to_owned(), environment),
+            ("task.toml", format!("# note\nversion = '2'\n{TOML}[metadata]\ncategory = 'x'"), none),
+            (
+                "task.toml",
+                format!("{}[environment]\nbuild_timeout_sec = 5", TOML.replace("60", "60.0")),
+                none,
+            ),
+            ("task.toml", TOML.replace('9', "99"), tests),
+            ("task.toml", TOML.replace("60", "61"), environment),
+            ("task.toml", format!("artifacts = ['/app']\n{TOML}"), environment),
+            ("task.toml", format!("{TOML}environment_mode = 'separate'"), [false, true, true]),
+        ] {
+            assert_eq!(changed_by(file, &content), expected, "{file}: {content}");
+        }
+    }
+}

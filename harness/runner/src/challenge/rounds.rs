@@ -5,9 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use drydock_core::{
-    Contest, Plan, PlannedTrial, Slot, Spending, TrialOutcome, TrialRecord, TrialSummary, Validity,
-};
+use drydock_core::{Contest, Plan, PlannedTrial, Slot, Spending, TrialOutcome, Validity};
 use drydock_gateway::Budget;
 
 use crate::blocking::blocking;
@@ -81,13 +79,7 @@ impl Rounds {
     /// `unsaved` turned out not to be enough for a regrade, so they are to run again.
     pub fn learn(&mut self, plan: &Plan, job: &Path, tried: Vec<Slot>, unsaved: &[Slot]) {
         let outcomes = &mut self.contest.outcomes;
-        for &slot in &tried {
-            let name = plan.planned(slot).name;
-            let folder = job.join(&name);
-            if let Some(record) = TrialRecord::read(&folder) {
-                outcomes.judge(plan, slot, &name, &TrialSummary::read(&record, &folder));
-            }
-        }
+        outcomes.read_files(plan, job, &tried);
         for &slot in unsaved {
             let rerun = TrialOutcome {
                 validity: Validity::NeedsRerun,

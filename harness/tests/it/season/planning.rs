@@ -108,3 +108,57 @@ fn a_phase_that_has_not_opened_can_only_be_previewed() {
     cup.drydock("batch cup.toml --phase final").exits(2).says("opens at 2999");
     cup.drydock("batch cup.toml --phase finale").exits(2).says("its phases are public, final");
 }
+
+#[test]
+fn planning_reads_a_result_again_only_if_its_file_has_changed() {
+    let [project] = crate::released_jobs::releases();
+    let plan = || project.drydock("batch challenge.toml --job-name batch --dry-run --json");
+    let to_run = || plan().exits(0).json()["trials"].as_array().unwrap().len();
+    assert_eq!(to_run(), 0);
+
+    // A file of the same size and time is taken on trust, which shows that it is not read.
+    let path = project.path("results/batch/add__25fc0d71b054958b__1/result.json");
+    let before = path.metadata().unwrap();
+    fs::write(&path, vec![b'x'; before.len() as usize]).unwrap();
+    let file = fs::File::open(&path).unwrap();
+    file.set_modified(before.modified().unwrap()).unwrap();
+    assert_eq!(to_run(), 0);
+    file.set_modified(before.modified().unwrap() + Duration::from_secs(1)).unwrap();
+    assert_eq!(to_run(), 1);
+
+    let index = project.read("results/batch/.index.csv");
+    project.write("results/batch/.index.csv", &index[..index.len() - 9]);
+    fs::remove_dir_all(project.path("results/batch/greet__25fc0d71b054958b__1")).unwrap();
+    assert_eq!([to_run(), to_run()], [2, 2]);
+}
+
+#[test]
+fn a_released_job_that_was_moved_is_still_found_and_keeps_its_authors() {
+    let [project] = crate::released_jobs::releases();
+    let moved = Project::new();
+    fs::rename(project.path(""), moved.path("cup")).unwrap();
+    moved.drydock("resume cup/results/batch --dry-run").exits(0).says("0 of 6 trials");
+
+    fs::rename(moved.path("cup/submissions/ben-copy"), moved.path("cup/submissions/abe")).unwrap();
+    fs::remove_dir_all(moved.path("cup/submissions/ben")).unwrap();
+    let plan = moved.drydock("batch cup/challenge.toml -o cup/results --job-name new --dry-run");
+    plan.exits(0).says("abe: duplicate: the same code as ben, which ben sent first");
+}
+
+#[test]
+fn only_what_a_trial_depends_on_has_it_run_again() {
+    let [project] = crate::released_jobs::releases();
+    let rules = project.read("challenge.toml");
+    for (key, reruns) in [
+        ("attempts = 2", 0),
+        ("hold_on = []", 0),
+        ("tie_break = 'earliest'", 0),
+        ("timeout_multiplier = 2", 6),
+        ("agent = {image = 'other'}", 6),
+        ("network = 'public'", 6),
+    ] {
+        project.write("challenge.toml", format!("{key}\n{rules}"));
+        let plan = project.drydock("batch challenge.toml --job-name batch --dry-run --json");
+        assert_eq!(plan.exits(0).json()["forecast"]["reruns"], reruns, "{key}");
+    }
+}
