@@ -8,7 +8,7 @@
 const FIRST_CHECKPOINT: usize = 8;
 /// How many standard errors an entry has to trail by. A lower number saves more trials, and changes
 /// the prize places more often. `docs/ranking.md` has the simulation.
-const STANDARD_ERRORS: f64 = 2.75;
+const STANDARD_ERRORS: f64 = 3.25;
 
 /// Why an entry was stopped early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
