@@ -109,7 +109,7 @@ class _Season:
         measured = self.batch("--dry-run")
         forecast = self.printed()["forecast"]
         if (forecast["kept"], forecast["new"]) != (kept, new):
-            raise BenchError(f"the plan has not {kept} kept and {new} new trials; see {self.output}")
+            raise BenchError(f"expected {kept} kept and {new} new trials; see {self.output}")
         return measured
 
     def printed(self) -> Any:
