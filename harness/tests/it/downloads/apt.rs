@@ -287,7 +287,7 @@ fn trying_a_record_with_a_rebuilt_image_leaves_it_as_it_was() {
 
 #[test]
 #[ignore = "needs a container engine"]
-fn a_challenge_takes_no_late_entry_if_a_rebuilt_image_downloads_other_files() {
+fn a_challenge_is_graded_again_if_a_rebuilt_image_downloads_other_files() {
     let project = Project::new();
     let server = task_that_follows_its_image(&project);
     challenge(&project, &server);
@@ -299,6 +299,7 @@ fn a_challenge_takes_no_late_entry_if_a_rebuilt_image_downloads_other_files() {
         drydock(&project, "batch challenge.toml --job-name job")
     };
     batch_with(1, "first").exits(0);
-    batch_with(1, "same-packages").exits(0);
-    batch_with(2, "newer-packages").exits(2).says("download other bytes");
+    assert!(!batch_with(1, "same-packages").exits(0).stderr.contains("graded again"));
+    let rebuilt = batch_with(2, "newer-packages");
+    rebuilt.exits(0).says("download other bytes").says("1 will be graded again");
 }
