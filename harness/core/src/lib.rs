@@ -23,6 +23,7 @@ mod container;
 mod contest;
 pub mod digest;
 mod event;
+pub mod excerpt;
 pub mod host;
 mod ledger;
 mod log;

@@ -52,13 +52,19 @@ fn jobs_that_build_the_same_images_at_once_lose_no_trial() {
 fn the_cause_of_a_long_failing_step_is_recorded() {
     let project = Project::new();
     let step = "echo fine && \\\n".repeat(9) + "cat /no-such-$((6 * 7))";
-    project
-        .task("t", "")
-        .write("tasks/t/environment/Dockerfile", format!("FROM drydock-base\nRUN {step}\n"));
-    let cause = "/no-such-42: No such file";
-    project.run("-a nop").exits(3).says(cause);
-    assert!(project.record("t__1")["reason"].as_str().unwrap().contains(cause));
-    assert!(project.read("results/job/drydock.log").contains(cause));
+    // A builder may deliver a step's error before its other output. This step forces that order.
+    let buried = "cat /no-such-$((6 * 8)) || { sleep 0.2; seq 300; false; }";
+    for (task, step) in [("t", step.as_str()), ("u", buried)] {
+        let dockerfile = format!("FROM drydock-base\nRUN {step}\n");
+        project.task(task, "").write(&format!("tasks/{task}/environment/Dockerfile"), dockerfile);
+    }
+    let run = project.run("-a nop");
+    for (trial, number) in [("t__1", 42), ("u__1", 48)] {
+        let cause = &format!("/no-such-{number}: No such file");
+        run.exits(3).says(cause);
+        assert!(project.record(trial)["reason"].as_str().unwrap().contains(cause));
+        assert!(project.read("results/job/drydock.log").contains(cause));
+    }
 }
 
 #[test]

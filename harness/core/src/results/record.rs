@@ -11,9 +11,9 @@ use super::basis::Basis;
 use super::tampering::Tampering;
 use crate::blame::{Blame, Cause, Failure};
 use crate::container::Limits;
+use crate::excerpt::summarize;
 use crate::network::NetworkPolicy;
 use crate::score::{AgentStop, Rewards, Status, list_rewards};
-use crate::text::abridge;
 use crate::usage::Usage;
 
 /// What happened in one trial.
@@ -366,15 +366,5 @@ fn ending(record: &TrialRecord) -> Option<String> {
         }
         Status::NoReward => agent.into_iter().chain(reason).reduce(|a, b| format!("{a}; {b}")),
         Status::SandboxLost | Status::InfraError | Status::Cancelled => reason,
-    }
-}
-
-/// Joins a long message's first line, which says what failed, to its last, which usually says why.
-fn summarize(message: &str) -> String {
-    let mut lines = message.lines().filter(|line| !line.trim().is_empty());
-    let first = lines.next().unwrap_or_default();
-    match lines.next_back() {
-        Some(last) => format!("{} … {}", abridge(first, 200), abridge(last.trim(), 200)),
-        None => abridge(first, 400),
     }
 }

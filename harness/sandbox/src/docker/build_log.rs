@@ -1,16 +1,15 @@
 //! Finds the cause in the output of a build that failed.
 
-use drydock_core::text;
+use drydock_core::{excerpt, text};
 
 const LINES: usize = 15;
 
-/// How the failing step ended, and then the last lines that it printed. A summary of that keeps the
-/// first line and the last.
+/// How the failing step ended, and then an excerpt of what it printed.
 pub fn cause(log: &str) -> Option<String> {
     // Docker's older builder shows a command's standard error in red.
     let log = &log.replace("\x1b[91m", "").replace("\x1b[0m", "");
     let (error, printed) = of_buildkit(log).or_else(|| of_other_builder(log))?;
-    let printed = text::last_lines(printed.join("\n").as_bytes(), LINES);
+    let printed = excerpt::of_failure(printed.join("\n").as_bytes(), LINES);
     Some(Vec::from_iter([text::abridge(error, 300)].into_iter().chain(printed)).join("\n"))
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use drydock_bridge::Exec;
-use drydock_core::{Blame, Cause, Failure, Limits, OrLog, awake, text};
+use drydock_core::{Blame, Cause, Failure, Limits, OrLog, awake, excerpt, text};
 
 use super::confined_plan::ConfinedPlan;
 use super::{Images, REPOSITORY, dockerfile, just_made, unique_tag};
@@ -193,7 +193,7 @@ async fn execute(sandbox: &Sandbox, argv: Vec<String>, limit: Duration) -> Resul
     for line in output.stdout.text().lines() {
         tracing::debug!("the failed build printed: {line}");
     }
-    let printed = text::last_lines(&output.stdout, 15).unwrap_or_default();
+    let printed = excerpt::of_failure(&output.stdout, 15).unwrap_or_default();
     Err(Cause::ContainerBroken.because(format!("{how}\n{printed}").trim_end()))
 }
 
