@@ -164,7 +164,31 @@ fn an_old_container_is_swept_in_any_idle_state_unless_it_has_no_owner() {
 
 /// What only `scripts/test podman` runs.
 mod podman {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
+
+    #[test]
+    #[ignore = "needs scripts/podman [podman]"]
+    fn a_build_that_loses_a_layer_is_run_again() {
+        // The race cannot be made to happen at will, so a wrapper gives its error to four builds.
+        let wrapper = r#"#!/bin/sh
+if [ "$3" = build ] && echo >>"$0.builds" && [ "$(wc -l <"$0.builds")" -le 4 ]; then
+  echo 'Error: getting top layer info: layer not known' >&2
+  exit 125
+fi
+PATH=${PATH#*:} exec podman "$@"
+"#;
+        let project = Project::new();
+        let dockerfile = format!("FROM drydock-base\nWORKDIR /app\nENV ID={}\n", project.unique());
+        project.task("t", "").write("tasks/t/environment/Dockerfile", dockerfile);
+        project.write("bin/podman", wrapper);
+        fs::set_permissions(project.path("bin/podman"), fs::Permissions::from_mode(0o755)).unwrap();
+        let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
+        Run::of(project.job("-a oracle").env("PATH", path)).exits(0).ends(&["graded finished 1.0"]);
+        assert!(project.read("bin/podman.builds").len() > 4);
+    }
 
     #[test]
     #[ignore = "needs scripts/podman [podman]"]

@@ -13,6 +13,12 @@ pub fn cause(log: &str) -> Option<String> {
     Some(Vec::from_iter([text::abridge(error, 300)].into_iter().chain(printed)).join("\n"))
 }
 
+/// Whether this [`cause`] says that Podman missed a layer. That can happen to any build while
+/// another image is being removed: <https://github.com/containers/buildah/issues/5674>.
+pub fn lost_a_layer(cause: &str) -> bool {
+    cause.lines().next().is_some_and(|error| error.ends_with(": layer not known"))
+}
+
 /// BuildKit starts each line with its step's number, and what a command prints with the time too, as
 /// in `#5 0.21 no such file`. It ends with the step's source, which says nothing of the cause.
 fn of_buildkit(log: &str) -> Option<(&str, Vec<&str>)> {
@@ -41,6 +47,13 @@ fn of_other_builder(log: &str) -> Option<(&str, Vec<&str>)> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_podman_s_own_error_can_say_that_it_lost_a_layer() {
+        let lost = |log| super::lost_a_layer(&super::cause(log).unwrap());
+        assert!(lost("STEP 2/2: RUN x\nCOMMIT t\nError: creating image: layer not known\n"));
+        assert!(!lost("STEP 2/2: RUN x\nError: x: layer not known\nError: exit status 1\n"));
+    }
+
     #[test]
     fn the_cause_is_what_the_failing_step_printed() {
         let source = "   3 | >>> true && \\\n".repeat(20);

@@ -16,8 +16,11 @@ use super::{build_log, layer};
 use crate::engine::timeout::API_TIMEOUT;
 use crate::engine::{Build, Builder, HealthCheck, Image, ImageDescription, Layer};
 use crate::images::{DEFAULT_PLATFORM, runs_commands};
+use crate::retry::retry;
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+const LOST_LAYER_RETRIES: usize = 4;
+const LOST_LAYER_PAUSE: Duration = Duration::from_millis(250);
 
 #[async_trait::async_trait]
 impl Builder for Daemon {
@@ -35,41 +38,10 @@ impl Builder for Daemon {
 
     async fn build(&self, build: &Build<'_>) -> Result<()> {
         tracing::debug!("building the image {}", build.tag);
-        let mut command = command(self)?;
-        command.args(["build", "--force-rm", "--tag", build.tag]);
-        if self.program()? == "podman" {
-            // In its default format Podman drops `SHELL`, and runs later steps with `sh`.
-            command.arg("--format=docker");
-        }
-        // Another builder would not see the engine's images. An attestation has the time in it, and
-        // would give the same build a new id each time.
-        command.env_remove("BUILDX_BUILDER").env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1");
-        command.env("BUILDKIT_PROGRESS", "plain").env_remove(DEFAULT_PLATFORM);
-        if self.needs_buildkit && runs_commands(build.dockerfile)? {
-            ensure!(
-                !self.is_podman,
-                "Podman's runtime would lose what RUN writes; use --overlay2=none"
-            );
-            command.env("DOCKER_BUILDKIT", "1");
-        }
-        let has_platform = build.flags.iter().any(|flag| flag.starts_with("--platform"));
-        if !has_platform && build.architecture != self.capabilities.architecture {
-            command.arg(format!("--platform=linux/{}", build.architecture));
-        }
-        command.args(build.offline.then_some("--network=none"));
-        command.args(build.fresh.then_some("--no-cache")).args(build.flags);
-        command.arg("--file").arg(std::path::absolute(build.dockerfile)?);
-        // In a process group of its own, it is not killed by Ctrl-C before drydock decides to stop.
-        command.arg(std::path::absolute(build.context)?).process_group(0);
-
-        let output = host::output(&mut command, Stderr::Merge, build.timeout).await?;
-        if output.status.success() {
-            return Ok(());
-        }
-        for line in output.stderr.lines() {
-            tracing::debug!("the failed build printed: {line}");
-        }
-        bail!(build_log::cause(&output.stderr).unwrap_or_else(|| output.status.to_string()))
+        let is_race =
+            |error: &anyhow::Error| self.is_podman && build_log::lost_a_layer(&error.to_string());
+        let pauses = std::iter::repeat_n(LOST_LAYER_PAUSE, LOST_LAYER_RETRIES);
+        retry(pauses, is_race, || build_once(self, build)).await
     }
 
     async fn load_layer(&self, layer: &Layer) -> Result<bool> {
@@ -133,6 +105,44 @@ impl Builder for Daemon {
             format!("the `{}` command is not on PATH, and builds need it", order[0])
         })
     }
+}
+
+async fn build_once(daemon: &Daemon, build: &Build<'_>) -> Result<()> {
+    let mut command = command(daemon)?;
+    command.args(["build", "--force-rm", "--tag", build.tag]);
+    if daemon.program()? == "podman" {
+        // In its default format Podman drops `SHELL`, and runs later steps with `sh`.
+        command.arg("--format=docker");
+    }
+    // Another builder would not see the engine's images. An attestation has the time in it, and
+    // would give the same build a new id each time.
+    command.env_remove("BUILDX_BUILDER").env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1");
+    command.env("BUILDKIT_PROGRESS", "plain").env_remove(DEFAULT_PLATFORM);
+    if daemon.needs_buildkit && runs_commands(build.dockerfile)? {
+        ensure!(
+            !daemon.is_podman,
+            "Podman's runtime would lose what RUN writes; use --overlay2=none"
+        );
+        command.env("DOCKER_BUILDKIT", "1");
+    }
+    let has_platform = build.flags.iter().any(|flag| flag.starts_with("--platform"));
+    if !has_platform && build.architecture != daemon.capabilities.architecture {
+        command.arg(format!("--platform=linux/{}", build.architecture));
+    }
+    command.args(build.offline.then_some("--network=none"));
+    command.args(build.fresh.then_some("--no-cache")).args(build.flags);
+    command.arg("--file").arg(std::path::absolute(build.dockerfile)?);
+    // In a process group of its own, it is not killed by Ctrl-C before drydock decides to stop.
+    command.arg(std::path::absolute(build.context)?).process_group(0);
+
+    let output = host::output(&mut command, Stderr::Merge, build.timeout).await?;
+    if output.status.success() {
+        return Ok(());
+    }
+    for line in output.stderr.lines() {
+        tracing::debug!("the failed build printed: {line}");
+    }
+    bail!(build_log::cause(&output.stderr).unwrap_or_else(|| output.status.to_string()))
 }
 
 /// The `docker` or `podman` command, pointed at this daemon.
