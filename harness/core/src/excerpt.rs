@@ -1,7 +1,7 @@
 //! Picks the lines that say why a command failed out of all that it printed.
 //!
 //! The last line is not always the one. Tools print notices after their errors, and a builder
-//! relays a step's two streams separately, so an error may arrive before much earlier output.
+//! relays a step's two streams separately, so an error may overtake lines printed before it.
 
 use crate::secret;
 use crate::text::{abridge, last_lines};
@@ -10,7 +10,8 @@ use crate::text::{abridge, last_lines};
 const ERROR_PHRASES: [&str; 7] =
     ["error:", "fatal:", "cannot ", "not found", "no such file", "permission denied", "curl: ("];
 
-/// The last `lines` lines of `output`, after its last error message if that is not among them.
+/// The last `lines` lines of `output`. If they hold no error message, the last error message
+/// before them is put in front.
 pub fn of_failure(output: &[u8], lines: usize) -> Option<String> {
     let end = last_lines(output, lines)?;
     if end.lines().any(reads_like_error) {
@@ -69,7 +70,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_last_error_is_kept_and_a_warning_is_none() {
+    fn only_the_last_error_is_kept_and_a_warning_is_not_an_error() {
         assert_eq!(summary_of("error: one\nerror: two"), "exit 1 … error: two");
         assert_eq!(summary_of("error: one\nerror: two\nbye"), "exit 1 … error: two … bye");
         assert_eq!(summary_of("x: warning: cannot change locale\nbad sum"), "exit 1 … bad sum");

@@ -164,9 +164,6 @@ fn an_old_container_is_swept_in_any_idle_state_unless_it_has_no_owner() {
 
 /// What only `scripts/test podman` runs.
 mod podman {
-    use std::fs;
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]
@@ -183,9 +180,7 @@ PATH=${PATH#*:} exec podman "$@"
         let project = Project::new();
         let dockerfile = format!("FROM drydock-base\nWORKDIR /app\nENV ID={}\n", project.unique());
         project.task("t", "").write("tasks/t/environment/Dockerfile", dockerfile);
-        project.write("bin/podman", wrapper);
-        fs::set_permissions(project.path("bin/podman"), fs::Permissions::from_mode(0o755)).unwrap();
-        let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
+        let path = project.put_on_path("podman", wrapper);
         Run::of(project.job("-a oracle").env("PATH", path)).exits(0).ends(&["graded finished 1.0"]);
         assert!(project.read("bin/podman.builds").len() > 4);
     }

@@ -163,9 +163,7 @@ fn a_broken_builder_fails_doctor_is_no_score_and_resume_builds_the_agent() {
     let wrapper = format!(
         "#!/bin/sh\n[ \"$1\" != build ] || {{ echo it is all your fault >&2; exit 1; }}\nexec {docker} \"$@\"\n"
     );
-    project.write("bin/docker", wrapper);
-    fs::set_permissions(project.path("bin/docker"), fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
+    let path = project.put_on_path("docker", &wrapper);
     Run::of(project.command("doctor").env("PATH", &path)).exits(1).says("FAIL  trial");
     Run::of(project.job("-a a").env("PATH", path)).exits(3).says("drydock's own test build");
     assert_eq!(status_and_blame(&project), "infra_error infrastructure");

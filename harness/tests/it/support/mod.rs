@@ -4,6 +4,7 @@ mod images;
 pub mod model;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -37,6 +38,14 @@ impl Project {
         fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
         fs::write(self.path(relative), content).unwrap();
         self
+    }
+
+    /// Writes `script` as `bin/<program>`, and returns a `PATH` that finds it first.
+    pub fn put_on_path(&self, program: &str, script: &str) -> String {
+        let file = format!("bin/{program}");
+        self.write(&file, script);
+        fs::set_permissions(self.path(&file), fs::Permissions::from_mode(0o755)).unwrap();
+        format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap())
     }
 
     pub fn read(&self, relative: &str) -> String {
