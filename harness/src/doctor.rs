@@ -35,9 +35,13 @@ pub struct Clean {
 }
 
 pub async fn doctor(args: Doctor) -> Result<Exit> {
-    let findings = match args.model.into_config(ModelLimitFlags::default())? {
+    let limits = ModelLimitFlags::default();
+    let mut models = args.model.configs(&Default::default(), &limits)?;
+    anyhow::ensure!(models.len() <= 1, "doctor checks one model at a time");
+    let findings = match models.pop() {
         Some(model) => examine_model(model, args.env_file.as_deref()).await,
         None => {
+            args.model.check_unused(&limits)?;
             let events = Events::to(|event| {
                 if let Event::Preparing { message } = event {
                     say(message);

@@ -8,10 +8,14 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use drydock_core::{Placement, Toleration, toleration};
 use drydock_runner::inputs::dataset::{Filter, Source, SourceSpec, TaskSelection};
+use drydock_runner::inputs::job_file::JobFile;
 use drydock_runner::{Consent, Destination, ENGINES, Harness, RunOptions};
 use globset::{Glob, GlobMatcher};
 
 use crate::output::say;
+
+/// Where job folders go by default.
+pub const JOBS_DIR: &str = "results";
 
 /// The flags of every command that runs trials.
 #[derive(clap::Args, Default)]
@@ -19,6 +23,9 @@ pub struct JobFlags {
     /// Trials at once [default: as many as their CPUs and memory allow; 32 on Kubernetes]
     #[arg(short, long, value_name = "N")]
     pub n_concurrent: Option<NonZeroU32>,
+    /// How often to run a trial again after a fault of the infrastructure [default: 2]
+    #[arg(short = 'r', long, value_name = "N")]
+    pub max_retries: Option<u32>,
     /// Read keys and variables from this file
     #[arg(long, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
@@ -41,7 +48,7 @@ pub struct JobFlags {
     #[arg(long)]
     pub json: bool,
     /// Show no progress
-    #[arg(short, long)]
+    #[arg(short, long, alias = "silent")]
     pub quiet: bool,
     /// Allow tasks the variables, privileges and mounts that they ask for, and a batch to pay for trials again
     #[arg(short, long)]
@@ -51,6 +58,16 @@ pub struct JobFlags {
 }
 
 impl JobFlags {
+    /// Fills in what a job file sets and no flag does.
+    pub fn take_defaults_from(&mut self, file: &JobFile) {
+        self.n_concurrent = self.n_concurrent.or(file.n_concurrent);
+        self.max_retries = self.max_retries.or(file.max_retries);
+        self.engine.env = self.engine.env.take().or(file.engine.clone());
+        self.force_build |= file.force_build;
+        self.keep |= file.keep;
+        self.quiet |= file.quiet;
+    }
+
     pub fn harness(&self) -> Harness {
         Harness::new(self.engine.clone().into(), self.n_concurrent)
     }
@@ -61,6 +78,7 @@ impl JobFlags {
             force_build: self.force_build,
             offline: self.offline,
             keep: self.keep,
+            max_retries: self.max_retries,
             consent: if self.yes { Consent::Allow } else { Consent::Ask(ask_for_consent) },
             ..RunOptions::default()
         }
@@ -78,9 +96,9 @@ fn ask_for_consent(demands: &str) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct DestinationFlags {
-    /// Where job folders go
-    #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
-    pub jobs_dir: PathBuf,
+    /// Where job folders go [default: results]
+    #[arg(short = 'o', long, value_name = "FOLDER")]
+    pub jobs_dir: Option<PathBuf>,
     /// The job folder's name [default: the time; a batch goes on with its challenge's latest job]
     #[arg(long, value_name = "NAME", value_parser = folder_name)]
     pub job_name: Option<String>,
@@ -88,7 +106,7 @@ pub struct DestinationFlags {
 
 impl From<DestinationFlags> for Destination {
     fn from(DestinationFlags { jobs_dir, job_name }: DestinationFlags) -> Self {
-        Self { jobs_dir, job_name }
+        Self { jobs_dir: jobs_dir.unwrap_or(JOBS_DIR.into()), job_name }
     }
 }
 
@@ -187,15 +205,37 @@ pub struct TaskFlags {
 impl TaskFlags {
     /// Takes the current folder, if the flags name no tasks.
     pub fn or_current_folder(mut self) -> Self {
-        let has_path = !self.paths.is_empty() || !self.path.is_empty();
-        let has_remote = self.repo.is_some() || self.task_git_url.is_some();
-        if !has_path && !has_remote && self.dataset.is_empty() {
+        if !self.names_tasks() {
             self.paths.push(".".into());
         }
         self
     }
 
+    fn names_tasks(&self) -> bool {
+        let has_path = !self.paths.is_empty() || !self.path.is_empty();
+        let has_remote = self.repo.is_some() || self.task_git_url.is_some() || self.task.is_some();
+        has_path || has_remote || !self.dataset.is_empty()
+    }
+
+    /// Takes the tasks of `default`, if the flags name none. Their filter applies in either case.
+    pub fn into_selection_or(self, default: TaskSelection) -> Result<TaskSelection> {
+        if self.names_tasks() || default.is_empty() {
+            return self.into_selection();
+        }
+        Ok(TaskSelection { filter: self.filter(), ..default })
+    }
+
+    fn filter(&self) -> Filter {
+        Filter {
+            include_task_name: self.include_task_name.clone(),
+            exclude_task_name: self.exclude_task_name.clone(),
+            names: None,
+            n_tasks: self.n_tasks,
+        }
+    }
+
     pub fn into_selection(self) -> Result<TaskSelection> {
+        let filter = self.filter();
         let Self { registry_url, registry_path, repo, task_git_url, task_git_commit, .. } = self;
         if let Some(package) = &self.task {
             return Err(Source::hub_task_refusal(package));
@@ -222,11 +262,7 @@ impl TaskFlags {
             }
             sources = specs.into_iter().map(Source::try_from).collect::<Result<_>>()?;
         }
-        let Self { include_task_name, exclude_task_name, n_tasks, .. } = self;
-        Ok(TaskSelection {
-            sources,
-            filter: Filter { include_task_name, exclude_task_name, n_tasks },
-        })
+        Ok(TaskSelection { filter, ..TaskSelection::of(sources) })
     }
 }
 

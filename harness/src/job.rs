@@ -5,22 +5,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use drydock_core::text::count;
-use drydock_core::{Flag, JobFolder, JobResults, Plan};
+use drydock_core::{JobFolder, Plan};
+use drydock_report::Comparison;
 use drydock_runner::{
     Batch, BuiltImages, ChallengeError, Destination, JobOutcome, Regrade, Request, Resume,
     read_exchanges,
 };
 
-use crate::dry_run;
-use crate::flags::{DestinationFlags, JobFlags, folder_name};
+use crate::flags::{DestinationFlags, JOBS_DIR, JobFlags, folder_name};
+use crate::gate::{self, Baseline, BaselineFlag};
 use crate::output::{Exit, print, say};
 use crate::progress::{unfinished, with_progress};
+use crate::{dry_run, jobs};
 
 pub const BATCH_EXAMPLES: &str = "Examples:
   drydock batch challenge.toml --dry-run              check the submissions and the key, and forecast the cost
   drydock batch challenge.toml                        again after any change does only what is needed";
 
-const NO_SCORE: &str = "--min-score is for one agent; a challenge has no score of its own";
+const NO_SCORE: &str =
+    "--min-score and --baseline are for one agent; a challenge has no score of its own";
 
 #[derive(clap::Args)]
 pub struct BatchArgs {
@@ -41,18 +44,20 @@ pub struct BatchArgs {
 
 #[derive(clap::Args)]
 pub struct ResumeArgs {
-    /// The job's folder
+    /// The job's folder, or `latest`
     job: PathBuf,
     /// A new limit on the whole job's cost, what is spent included
     #[arg(long, value_name = "USD")]
     job_cost_limit: Option<f64>,
+    #[command(flatten)]
+    baseline: BaselineFlag,
     #[command(flatten)]
     flags: JobFlags,
 }
 
 #[derive(clap::Args)]
 pub struct RegradeArgs {
-    /// The job's folder
+    /// The job's folder, or `latest`
     job: PathBuf,
     /// Where the new job's folder goes [default: beside JOB]
     #[arg(short = 'o', long, value_name = "FOLDER")]
@@ -60,6 +65,8 @@ pub struct RegradeArgs {
     /// The new job folder's name [default: the time]
     #[arg(long, value_name = "NAME", value_parser = folder_name)]
     job_name: Option<String>,
+    #[command(flatten)]
+    baseline: BaselineFlag,
     #[command(flatten)]
     flags: JobFlags,
 }
@@ -71,26 +78,50 @@ pub async fn batch(args: BatchArgs) -> Result<Exit> {
         destination: args.destination.into(),
         phase: args.phase,
     };
-    execute(Request::Batch(batch), &args.flags, args.build_only).await
+    execute(Request::Batch(batch), &args.flags, args.build_only, None).await
 }
 
-pub async fn resume(ResumeArgs { job, job_cost_limit, flags }: ResumeArgs) -> Result<Exit> {
-    ensure!(flags.min_score.is_none() || Plan::load(&job)?.challenge.is_none(), NO_SCORE);
+pub async fn resume(
+    ResumeArgs { job, job_cost_limit, baseline, flags }: ResumeArgs,
+) -> Result<Exit> {
+    let job = jobs::find(&job)?;
+    let baseline = check_gates(&job, &flags, &baseline)?;
     let resume = Resume { job, job_cost_limit_usd: job_cost_limit };
-    execute(Request::Resume(resume), &flags, false).await
+    execute(Request::Resume(resume), &flags, false, baseline).await
 }
 
-pub async fn regrade(RegradeArgs { job, jobs_dir, job_name, flags }: RegradeArgs) -> Result<Exit> {
-    ensure!(flags.min_score.is_none() || Plan::load(&job)?.challenge.is_none(), NO_SCORE);
+pub async fn regrade(
+    RegradeArgs { job, jobs_dir, job_name, baseline, flags }: RegradeArgs,
+) -> Result<Exit> {
+    let job = jobs::find(&job)?;
+    let baseline = check_gates(&job, &flags, &baseline)?;
     // A path such as `.` has to be resolved before it has a parent.
     let named = if job.file_name().is_some() { job.clone() } else { job.canonicalize()? };
-    let jobs_dir = jobs_dir.unwrap_or(named.parent().unwrap_or(Path::new("results")).to_owned());
+    let jobs_dir = jobs_dir.unwrap_or(named.parent().unwrap_or(Path::new(JOBS_DIR)).to_owned());
     let destination = Destination { jobs_dir, job_name };
-    execute(Request::Regrade(Regrade { job, destination }), &flags, false).await
+    execute(Request::Regrade(Regrade { job, destination }), &flags, false, baseline).await
+}
+
+/// Checks that the stored `job` can be held against the gates that are asked for, and reads its baseline.
+fn check_gates(job: &Path, flags: &JobFlags, baseline: &BaselineFlag) -> Result<Option<Baseline>> {
+    if flags.min_score.is_none() && !baseline.is_set() {
+        return Ok(None);
+    }
+    let plan = Plan::load(job)?;
+    ensure!(plan.challenge.is_none(), NO_SCORE);
+    let baseline = baseline.load(Path::new(JOBS_DIR), plan.settings.reward_key.as_deref())?;
+    let tasks = Vec::from_iter(plan.tasks.into_iter().map(|task| task.name));
+    baseline.iter().try_for_each(|it| it.check_covers(&tasks, plan.entries.len()))?;
+    Ok(baseline)
 }
 
 /// Carries out `request` as the flags say, and prints what came of it.
-pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Result<Exit> {
+pub async fn execute(
+    request: Request,
+    flags: &JobFlags,
+    build_only: bool,
+    baseline: Option<Baseline>,
+) -> Result<Exit> {
     let harness = flags.harness();
     if let (true, Request::Batch(batch)) = (flags.dry_run, &request) {
         let phases =
@@ -109,7 +140,7 @@ pub async fn execute(request: Request, flags: &JobFlags, build_only: bool) -> Re
         return Ok(show_images(built));
     }
     match with_progress(flags, |options| harness.run(request, options)).await {
-        Ok(job) => show_results(job, flags),
+        Ok(job) => show_results(job, flags, baseline.as_ref()),
         Err(error) => error.downcast().map(show_challenge_error),
     }
 }
@@ -134,17 +165,28 @@ fn show_images(BuiltImages { tasks, agents, failures }: BuiltImages) -> Exit {
 }
 
 /// Writes the reports in the job's folder, prints its summary, and chooses the exit code.
-fn show_results(outcome: JobOutcome, flags: &JobFlags) -> Result<Exit> {
+fn show_results(
+    outcome: JobOutcome,
+    flags: &JobFlags,
+    baseline: Option<&Baseline>,
+) -> Result<Exit> {
     let JobOutcome { results, stop_reason, earlier_phases } = outcome;
     let written = earlier_phases.iter().chain([&results]).try_for_each(|results| {
         let _lock = JobFolder::open(&results.path)?;
         drydock_report::write_files(results, false, read_exchanges)
     });
+    let compared = baseline.filter(|_| results.is_complete()).map(|it| it.compare(&results));
+    let comparisons = compared.iter().flatten().next().map_or(&[][..], Vec::as_slice);
     print(if flags.json {
-        drydock_report::json(&results)?
+        drydock_report::json_against(&results, comparisons)?
     } else {
         drydock_report::table(&results)
     });
+    for comparison in comparisons {
+        comparison.warnings().for_each(|warning| say(format!("warning: {warning}")));
+        let text = format!("\n{}", comparison.against_baseline());
+        if flags.json { say(text) } else { print(text) }
+    }
     if let Some(advice) = drydock_report::reward_advice(&results).filter(|_| flags.json) {
         say(format!("warning: {advice}"));
     }
@@ -155,35 +197,15 @@ fn show_results(outcome: JobOutcome, flags: &JobFlags) -> Result<Exit> {
         say(format!("error: the reports cannot be written: {error:#}"));
     }
     let is_done = results.is_complete() && stop_reason.is_none() && written.is_ok();
-    Ok(if is_done { gate(&results, flags.min_score) } else { unfinished() })
-}
-
-/// The exit code of a complete job. It fails if a replay went astray, or the score is missing or too low.
-fn gate(results: &JobResults, min_score: Option<f64>) -> Exit {
-    let mismatch =
-        results.records().find_map(|record| record.flags.get(&Flag::ReplayMismatch)?.first());
-    if let Some(how) = mismatch {
-        say(format!("error: the replay departed from its record: {how}"));
-        return Exit::CHECK_FAILED;
+    if !is_done {
+        return Ok(unfinished());
     }
-    if let (Some(key), Some(least)) = (results.unused_reward_key(), min_score) {
-        say(format!(
-            "error: no trial has the reward key {key:?} to hold against --min-score {least}"
-        ));
-        return Exit::CHECK_FAILED;
+    let mut failures = Vec::from_iter(gate::failure(&results, flags.min_score));
+    if let Some(Err(error)) = &compared {
+        failures.push(format!("there is nothing to hold against --baseline: {error:#}"));
+    } else if comparisons.iter().any(Comparison::is_worse) {
+        failures.push("the agent is worse than its baseline".to_owned());
     }
-    if let (None, Some(least)) = (results.score(), min_score) {
-        say(format!(
-            "error: there is no score to hold against --min-score {least}; pass --reward-key"
-        ));
-        return Exit::CHECK_FAILED;
-    }
-    // A mean such as 0.7 may come out a rounding error short.
-    if let (Some(score), Some(least)) = (results.score(), min_score)
-        && score < least - 1e-9
-    {
-        say(format!("error: the score {score:.3} is below --min-score {least}"));
-        return Exit::CHECK_FAILED;
-    }
-    Exit::DONE
+    failures.iter().for_each(|failure| say(format!("error: {failure}")));
+    Ok(Exit::of_check(failures.is_empty()))
 }

@@ -6,8 +6,10 @@ mod doctor;
 mod dry_run;
 mod fetch;
 mod flags;
+mod gate;
 mod init;
 mod job;
+mod jobs;
 mod ledger;
 mod model_flags;
 mod output;
@@ -34,7 +36,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print drydock's log on standard error, in place of the progress bar
-    #[arg(short, long, global = true, help_heading = "Log")]
+    #[arg(short, long, alias = "debug", global = true, help_heading = "Log")]
     verbose: bool,
 }
 
@@ -49,7 +51,7 @@ const COMPLETIONS_EXAMPLES: &str = "Examples:
 enum Command {
     /// Write example tasks, an agent and a challenge, which run at once
     Init(init::Args),
-    /// Run one agent on tasks
+    /// Run an agent, or a matrix of agents and models, on tasks
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
     /// Score every submission of a challenge, and rank them
@@ -61,10 +63,12 @@ enum Command {
     Resume(job::ResumeArgs),
     /// Grade a job's saved work again with the current tests, as a new job
     Regrade(job::RegradeArgs),
+    /// List jobs, the newest first. Wherever a job is expected, `latest` names the newest
+    Jobs(jobs::Args),
     /// Print a job's results, finished or not, as a table, JSON, CSV, Markdown, JUnit or HTML
     #[command(after_help = report::REPORT_EXAMPLES)]
     Report(report::Report),
-    /// Compare two jobs or submissions, task by task
+    /// Compare two jobs or submissions: their tasks, cost, time and settings
     #[command(after_help = report::COMPARE_EXAMPLES)]
     Compare(report::Compare),
     /// Build tasks' images and record their tests' downloads, so that they can run offline
@@ -120,6 +124,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Cache(command) => cache::run(command),
         Command::Task(command) => block_on(task::run(command)),
         Command::Agent(command) => agent::run(command),
+        Command::Jobs(args) => jobs::run(&args),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),
         Command::Doctor(args) => block_on(doctor::doctor(args)),

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use drydock_core::{Effort, ModelConfig, Price};
+use drydock_runner::inputs::job_file::ModelChoice;
 use drydock_runner::{api_formats, check_model};
 
 use crate::flags::{one_of, pair};
@@ -11,9 +12,9 @@ use crate::flags::{one_of, pair};
 #[derive(Default, PartialEq, clap::Args)]
 pub struct ModelFlags {
     /// The model, as PROVIDER/NAME (openai, anthropic, gemini, openrouter, deepseek); with
-    /// --base-url, its name alone
+    /// --base-url, its name alone (may be repeated)
     #[arg(short, long)]
-    model: Option<String>,
+    model: Vec<String>,
     /// The address of another provider or a local server, such as http://127.0.0.1:8080/v1
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
@@ -28,10 +29,10 @@ pub struct ModelFlags {
     /// How hard the model reasons, whatever the agent asks for [default: the agent's choice]
     #[arg(long, value_name = "LEVEL", value_parser = effort())]
     effort: Option<Effort>,
-    /// US dollars for a million input, cached and output tokens [default: the provider's own
-    /// figure, or else the price table's]
+    /// US dollars for a million input, cached and output tokens; once, or once for each -m [default:
+    /// the provider's own figure, or else the price table's]
     #[arg(long, value_name = "IN,CACHED,OUT")]
-    price: Option<Price>,
+    price: Vec<Price>,
     /// A header for every request; write a secret as ${VARIABLE} (may be repeated)
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     model_header: Vec<(String, String)>,
@@ -69,13 +70,47 @@ fn effort() -> impl TypedValueParser<Value = Effort> {
 }
 
 impl ModelFlags {
-    /// The checked settings, or `None` if no model is named.
-    pub fn into_config(self, limits: ModelLimitFlags) -> Result<Option<ModelConfig>> {
-        let Some(model) = &self.model else {
-            let is_unset = self == Self::default() && limits == ModelLimitFlags::default();
-            ensure!(is_unset, "a model's address, price or limits need -m MODEL");
-            return Ok(None);
+    /// The values of `-m`.
+    pub fn names(&self) -> &[String] {
+        &self.model
+    }
+
+    pub fn has_base_url(&self) -> bool {
+        self.base_url.is_some()
+    }
+
+    /// For a job with no model: fails if a flag for one is given.
+    pub fn check_unused(&self, limits: &ModelLimitFlags) -> Result<()> {
+        let is_unset = *self == Self::default() && *limits == ModelLimitFlags::default();
+        ensure!(is_unset, "a model's address, price or limits need -m MODEL");
+        Ok(())
+    }
+
+    /// The checked settings of each model that the flags name, or else of a job file's `choice`.
+    pub fn configs(
+        &self,
+        choice: &ModelChoice,
+        limits: &ModelLimitFlags,
+    ) -> Result<Vec<ModelConfig>> {
+        ensure!(
+            self.price.len() <= 1 || self.price.len() == self.model.len(),
+            "give --price once, or once for each -m"
+        );
+        let names = if self.model.is_empty() { choice.name.as_slice() } else { &self.model };
+        let config = |(index, name): (usize, &String)| {
+            let price = self.price.get(index).or(self.price.first()).copied();
+            self.config(name, price, choice, limits)
         };
+        names.iter().enumerate().map(config).collect()
+    }
+
+    fn config(
+        &self,
+        name: &str,
+        price: Option<Price>,
+        choice: &ModelChoice,
+        limits: &ModelLimitFlags,
+    ) -> Result<ModelConfig> {
         let field = |(name, text): (String, String)| {
             // A mistyped object would otherwise be sent as a string.
             let value = serde_json::from_str(&text);
@@ -84,23 +119,23 @@ impl ModelFlags {
             Ok((name, value.unwrap_or(text.into())))
         };
         let config = ModelConfig {
-            api_key_name: self.api_key_name,
-            api_format: self.api_format,
+            api_key_name: self.api_key_name.clone().or(choice.api_key_name.clone()),
+            api_format: self.api_format.clone().or(choice.api_format.clone()),
             effort: self.effort,
-            input_usd_per_mtok: self.price.map(|price| price.input),
-            cached_usd_per_mtok: self.price.map(|price| price.cached),
-            output_usd_per_mtok: self.price.map(|price| price.output),
-            headers: self.model_header.into_iter().collect(),
-            fields: self.model_field.into_iter().map(field).collect::<Result<_>>()?,
+            input_usd_per_mtok: price.map(|price| price.input),
+            cached_usd_per_mtok: price.map(|price| price.cached),
+            output_usd_per_mtok: price.map(|price| price.output),
+            headers: self.model_header.iter().cloned().collect(),
+            fields: self.model_field.iter().cloned().map(field).collect::<Result<_>>()?,
             cost_limit_usd: limits.cost_limit,
             job_cost_limit_usd: limits.job_cost_limit,
             call_limit: limits.call_limit,
-            allow_fields: limits.allow_field,
-            allow_tools: limits.allow_tool,
-            allow_betas: limits.allow_beta,
-            ..ModelConfig::named(model, self.base_url)?
+            allow_fields: limits.allow_field.clone(),
+            allow_tools: limits.allow_tool.clone(),
+            allow_betas: limits.allow_beta.clone(),
+            ..ModelConfig::named(name, self.base_url.clone().or(choice.base_url.clone()))?
         };
         check_model(&config)?;
-        Ok(Some(config))
+        Ok(config)
     }
 }

@@ -34,6 +34,10 @@ impl Exit {
 
 /// Ends the process as clap would. Its message may quote an argument, so that is redacted first.
 pub fn exit_with_usage(error: clap::Error) -> ! {
+    if let Some(refusal) = crate::run::harbor::refusal(&error) {
+        say(format!("error: {refusal}"));
+        std::process::exit(Exit::BAD_INPUT.0.into());
+    }
     let mut previous = String::new();
     for argument in std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()) {
         // `--ae TOKEN value` is a common slip for `--ae TOKEN=value`.

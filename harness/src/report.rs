@@ -4,11 +4,12 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use drydock_core::{JobFolder, JobResults};
+use drydock_core::JobFolder;
 use drydock_report::{Audience, Comparison, ReportFormat, Side};
 use drydock_runner::read_exchanges;
 
-use crate::flags::variant;
+use crate::flags::{JOBS_DIR, variant};
+use crate::jobs::{self, load, split};
 use crate::output::{Exit, say};
 
 pub const REPORT_EXAMPLES: &str = "Examples:
@@ -17,12 +18,12 @@ pub const REPORT_EXAMPLES: &str = "Examples:
   drydock report results/final --format html --participant ada > ada.html";
 
 pub const COMPARE_EXAMPLES: &str = "Examples:
-  drydock compare results/new-prompt results/old-prompt
+  drydock compare latest results/old-prompt
   drydock compare results/final:alice results/final:bob/second.zip";
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// The job's folder
+    /// The job's folder, or `latest`
     job: PathBuf,
     /// What to print
     #[arg(short, long, value_parser = variant(<ReportFormat as strum::VariantArray>::VARIANTS), default_value = "table")]
@@ -43,7 +44,7 @@ pub struct Report {
 
 #[derive(clap::Args)]
 pub struct Compare {
-    /// A job's folder; for a batch, JOB:PARTICIPANT or JOB:SUBMISSION
+    /// A job's folder or `latest`; for a matrix JOB:ROW; for a batch JOB:PARTICIPANT or JOB:SUBMISSION
     a: String,
     /// What to compare it with
     b: String,
@@ -56,8 +57,9 @@ pub struct Compare {
 }
 
 pub fn report(args: &Report) -> Result<Exit> {
-    let _lock = args.refresh.then(|| JobFolder::open(&args.job)).transpose()?;
-    let results = load(&args.job, args.reward_key.as_deref())?;
+    let job = jobs::find(&args.job)?;
+    let _lock = args.refresh.then(|| JobFolder::open(&job)).transpose()?;
+    let results = load(&job, args.reward_key.as_deref())?;
     // The other formats have a place for this in their own text.
     if let ReportFormat::Json | ReportFormat::Csv | ReportFormat::Junit = args.format
         && let Some(advice) = drydock_report::reward_advice(&results)
@@ -76,10 +78,10 @@ pub fn report(args: &Report) -> Result<Exit> {
 }
 
 pub fn compare(args: &Compare) -> Result<Exit> {
-    let (job_a, name_a) = split(&args.a);
-    let (job_b, name_b) = split(&args.b);
-    let first = load(job_a, args.reward_key.as_deref())?;
-    let second = (job_a != job_b).then(|| load(job_b, args.reward_key.as_deref())).transpose()?;
+    let (job_a, name_a) = split(&args.a, Path::new(JOBS_DIR))?;
+    let (job_b, name_b) = split(&args.b, Path::new(JOBS_DIR))?;
+    let first = load(&job_a, args.reward_key.as_deref())?;
+    let second = (job_a != job_b).then(|| load(&job_b, args.reward_key.as_deref())).transpose()?;
     for job in [&first].into_iter().chain(&second) {
         if let Some(key) = job.unused_reward_key() {
             say(format!("warning: no trial of {} has the reward key {key:?}", job.path.display()));
@@ -91,22 +93,6 @@ pub fn compare(args: &Compare) -> Result<Exit> {
         say(format!("warning: {warning}"));
     }
     print_report(&if args.json { comparison.json()? } else { comparison.table() })
-}
-
-fn load(job: &Path, reward_key: Option<&str>) -> Result<JobResults> {
-    let mut results = JobResults::load(job)?;
-    if let Some(key) = reward_key {
-        results.score_by(key);
-    }
-    Ok(results)
-}
-
-/// Reads `JOB` or `JOB:NAME`, where either part may hold a colon.
-fn split(argument: &str) -> (&Path, Option<&str>) {
-    let at_colon = |(at, _)| (Path::new(&argument[..at]), Some(&argument[at + 1..]));
-    let whole = (Path::new(argument), None);
-    let mut readings = [whole].into_iter().chain(argument.match_indices(':').map(at_colon));
-    readings.find(|(job, _)| JobResults::is_at(job)).unwrap_or(whole)
 }
 
 /// Printing is this command's only job, so a full disk is an error. A closed pipe is not.

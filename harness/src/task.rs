@@ -174,7 +174,10 @@ async fn check(args: CheckArgs) -> Result<Exit> {
 }
 
 async fn shell(ShellArgs { tasks, offline, env_file, yes }: ShellArgs) -> Result<Exit> {
-    let selection = tasks.or_current_folder().into_selection()?;
+    let mut selection = tasks.or_current_folder().into_selection()?;
+    if let [Source::Path(path)] = selection.sources.as_mut_slice() {
+        *path = crate::jobs::find(path)?;
+    }
     let path = match selection.sources.as_slice() {
         [Source::Path(trial)] if trial.join("result.json").is_file() => trial.clone(),
         _ => find_one(&selection, offline)?,

@@ -1,6 +1,6 @@
 //! The flags for a trial's networks, variables, time and reward, which `run`, `fetch` and `task check` share.
 
-use drydock_core::{Host, NetworkOverride, OverrideMode, Settings};
+use drydock_core::{Host, OverrideMode, Settings};
 use strum::VariantArray;
 
 use crate::flags::{pair, variant};
@@ -11,9 +11,9 @@ const AGENT_MODES: &[OverrideMode] =
 
 #[derive(clap::Args)]
 pub struct TrialFlags {
-    /// Multiply the agent's and the verifier's timeouts
-    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
-    timeout_multiplier: f64,
+    /// Multiply the agent's and the verifier's timeouts [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = factor)]
+    timeout_multiplier: Option<f64>,
     /// The task container's network while the agent works
     #[arg(long, value_name = "MODE", default_value = "task", value_parser = variant(AGENT_MODES))]
     network: OverrideMode,
@@ -34,19 +34,25 @@ pub struct TrialFlags {
     reward_key: Option<String>,
 }
 
+impl TrialFlags {
+    /// Applies the flags on top of `settings`, which may come from a job file.
+    pub fn apply(&self, settings: &mut Settings) {
+        settings.timeout_multiplier =
+            self.timeout_multiplier.unwrap_or(settings.timeout_multiplier);
+        settings.network.mode = self.network;
+        settings.network.hosts.extend(self.allow_agent_host.iter().cloned());
+        settings.verifier_network.mode = self.verifier_network;
+        settings.verifier_network.hosts.extend(self.allow_verifier_host.iter().cloned());
+        settings.verifier_env.extend(self.verifier_env.iter().cloned());
+        settings.reward_key.clone_from(&self.reward_key);
+    }
+}
+
 impl From<TrialFlags> for Settings {
     fn from(flags: TrialFlags) -> Self {
-        Self {
-            timeout_multiplier: flags.timeout_multiplier,
-            network: NetworkOverride { mode: flags.network, hosts: flags.allow_agent_host },
-            verifier_network: NetworkOverride {
-                mode: flags.verifier_network,
-                hosts: flags.allow_verifier_host,
-            },
-            verifier_env: flags.verifier_env.into_iter().collect(),
-            reward_key: flags.reward_key,
-            ..Self::default()
-        }
+        let mut settings = Self::default();
+        flags.apply(&mut settings);
+        settings
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use smart_default::SmartDefault;
 
 use crate::results::TrialRecord;
+use crate::usage::Usage;
 
 /// Something that happened while a request ran. As JSON, the key `event` names the variant.
 #[derive(Clone, Debug, Serialize)]
@@ -34,6 +35,20 @@ pub enum Event {
         trial: String,
         /// The phase that it entered.
         phase: Phase,
+    },
+    /// A trial's agent has started a command.
+    Command {
+        /// The trial's name.
+        trial: String,
+        /// The start of the command.
+        command: String,
+    },
+    /// One of a trial's model calls has ended.
+    Usage {
+        /// The trial's name.
+        trial: String,
+        /// All that this try of the trial has used so far.
+        usage: Usage,
     },
     /// An infrastructure fault ended a trial, and it will run again.
     Retrying {

@@ -116,7 +116,7 @@ fn remove_key(table: &mut DeTable, span: &Range<usize>) -> Option<String> {
 }
 
 /// Shortens serde's "unknown field `a`, expected one of `b`, ..." where one name is close.
-fn with_suggestion(message: &str) -> String {
+pub fn with_suggestion(message: &str) -> String {
     let message = message
         .replace("unknown field", "unknown key")
         .replace("unknown variant", "unknown value")

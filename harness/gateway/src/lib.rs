@@ -59,7 +59,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use drydock_core::{Events, ModelConfig};
+use drydock_core::{Events, ModelConfig, ReplayMatch};
 use reqwest::Url;
 
 pub use self::answer::{Answer, Bill, Progress};
@@ -115,7 +115,19 @@ impl Gateway {
     /// `spent_usd` is what the job has spent already, and counts against its limit.
     pub fn new(config: ModelConfig, variable: ReadVariable<'_>, spent_usd: f64) -> Result<Self> {
         let base = config.url()?;
-        Self::at(base, config, variable, spent_usd, provider::configured_retry_timeout()?)
+        let budget = Budget::new(config.job_cost_limit_usd, spent_usd);
+        Self::at(base, config, variable, budget, provider::configured_retry_timeout()?)
+    }
+
+    /// A gateway to another model of the same job. The two share the job's cost limit.
+    pub fn for_other_model(&self, config: ModelConfig, variable: ReadVariable<'_>) -> Result<Self> {
+        let base = config.url()?;
+        Self::at(base, config, variable, self.budget.clone(), provider::configured_retry_timeout()?)
+    }
+
+    /// The model's settings.
+    pub fn config(&self) -> &ModelConfig {
+        &self.config
     }
 
     /// Like [`Self::new`], but requests go to `base`, whatever address `config` has.
@@ -123,13 +135,12 @@ impl Gateway {
         base: Url,
         config: ModelConfig,
         variable: ReadVariable<'_>,
-        spent_usd: f64,
+        budget: Budget,
         retry_timeout: Duration,
     ) -> Result<Self> {
         check_model(&config)?;
         let credentials = Credentials::read(&config, variable)?;
         let pricing = Arc::new(Pricing::of(&config));
-        let budget = Budget::new(config.job_cost_limit_usd, spent_usd);
         let billing = Billing::new(pricing.clone(), config.has_cost_limit(), budget.clone());
         let provider = Provider::new(&config, base, credentials, billing, retry_timeout)?;
         let provider = Some(Arc::new(provider));
@@ -176,11 +187,11 @@ impl Gateway {
     pub fn open(
         &self,
         record: PathBuf,
-        replay_from: Option<PathBuf>,
+        replay_from: Option<(PathBuf, ReplayMatch)>,
         agent_time: Duration,
     ) -> Result<GatewaySession> {
         let source = match (replay_from, &self.provider) {
-            (Some(path), _) => Source::Replay(Replay::load(&path)?),
+            (Some((path, matching)), _) => Source::Replay(Replay::load(&path, matching)?),
             (None, Some(provider)) => Source::Provider(provider.clone()),
             (None, None) => bail!("the job being replayed has no record of this trial"),
         };

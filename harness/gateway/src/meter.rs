@@ -24,6 +24,8 @@ pub struct Metered {
     pub limit_reached: Option<String>,
     /// The record reached its size limit, and later calls are not in it.
     pub record_is_full: bool,
+    /// In a replay in order, where the calls differed from the record.
+    pub drift: Vec<String>,
     /// Why the trial cannot go on, or cannot be scored as it is.
     pub failure: Option<Failure>,
 }

@@ -1,11 +1,12 @@
 //! Answers an agent's calls from the record of an earlier trial.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use drydock_core::transcript::read_lines;
-use drydock_core::{Cause, Failure, secret, text};
+use drydock_core::{Cause, Failure, ReplayMatch, secret, text};
 use hyper::StatusCode;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -18,6 +19,9 @@ use crate::request::Request;
 use crate::sink::ResponseSink;
 use crate::{format, json};
 
+const TRY_ORDER: &str =
+    "if only what commands print has changed, such as a date, pass --replay-match order";
+
 /// The recorded calls that the agent has not made again yet.
 pub struct Replay {
     recorded: usize,
@@ -29,7 +33,17 @@ pub struct Replay {
     pub first_format: Option<&'static str>,
     /// It has calls, and none asked for a stream.
     pub never_streams: bool,
+    matching: ReplayMatch,
     unused: Mutex<Vec<(ParsedRequest, Reply)>>,
+    drift: Mutex<Drift>,
+}
+
+/// Where requests have differed from the record, and were answered all the same.
+#[derive(Default)]
+struct Drift {
+    /// A conversation repeats its earlier messages in every call, so each difference is told once.
+    seen: BTreeSet<String>,
+    reports: Vec<String>,
 }
 
 /// A request in parsed form, so that spacing and the order of keys do not matter when two are
@@ -43,7 +57,7 @@ struct ParsedRequest {
 }
 
 impl Replay {
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path, matching: ReplayMatch) -> Result<Self> {
         let mut calls: Vec<(ParsedRequest, Reply)> = Vec::new();
         let mut model_limits = ModelLimits::default();
         for call in read_lines::<Call>(path)? {
@@ -64,34 +78,71 @@ impl Replay {
             model_limits,
             first_format: calls.first().map(|(request, _)| request.format_name),
             never_streams: !calls.is_empty() && !calls.iter().any(streams),
+            matching,
             unused: Mutex::new(calls),
+            drift: Mutex::default(),
         })
     }
 
     /// Takes the reply of the first unused call with the same request. That need not be the next
-    /// call, since concurrent calls may come in any order. An error says where the request differs
-    /// from the next call.
+    /// call, since concurrent calls may come in any order. Failing that, a replay in order takes the
+    /// next reply that has the right form. An error says where the request differs from the next call.
     pub fn take(&self, request: &Request) -> Result<Reply, Failure> {
         let sent = ParsedRequest::sent(request);
         let sent = sent.ok_or_else(|| {
             Cause::ReplayMismatch.because("the request cannot be compared with the record")
         })?;
         let mut unused = self.unused.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = unused.iter().position(|(recorded, _)| *recorded == sent) {
-            let (_, reply) = unused.remove(index);
+        let number = self.recorded - unused.len() + 1;
+        let same = unused.iter().position(|(recorded, _)| *recorded == sent);
+        let alike = || unused.iter().position(|(recorded, _)| recorded.has_form_of(&sent));
+        let chosen = match self.matching {
+            ReplayMatch::Exact => same,
+            ReplayMatch::Order => same.or_else(alike),
+        };
+        if let Some(index) = chosen {
+            let (recorded, reply) = unused.remove(index);
+            if same.is_none() {
+                self.note_drift(number, sent.differences(&recorded, request.format));
+            }
             return Ok(Reply { body: secret::unseal_reply(&reply.body).into(), ..reply });
         }
         let mismatch = match unused.first() {
-            Some((recorded, _)) => sent.describe_mismatch(recorded, request.format),
+            Some((recorded, _)) => {
+                let first = sent.differences(recorded, request.format).into_iter().next();
+                let advice = alike().map(|_| format!("; {TRY_ORDER}"));
+                first.into_iter().chain(advice).collect()
+            }
             None if self.is_full => {
                 let why = "the record being replayed reached its size limit before this call";
                 return Err(Cause::Unclassified.because(why));
             }
             None => format!("it holds only {}", text::count(self.recorded, "call")),
         };
-        let number = self.recorded - unused.len() + 1;
         let message = format!("model call {number} departs from the record: {mismatch}");
         Err(Cause::ReplayMismatch.because(text::printable(&message)))
+    }
+
+    fn note_drift(&self, number: usize, mut differences: Vec<String>) {
+        let mut drift = self.drift.lock().unwrap_or_else(PoisonError::into_inner);
+        differences.retain(|difference| drift.seen.insert(difference.clone()));
+        let Some(first) = differences.first() else { return };
+        let more = differences.len() - 1;
+        let more = (more > 0).then(|| format!(", and in {}", text::count(more, "more place")));
+        let report = format!("model call {number} drifted: {first}{}", more.unwrap_or_default());
+        drift.reports.push(text::printable(&report));
+    }
+
+    /// In a replay in order, where the agent's calls have differed from the record so far.
+    pub fn drift(&self) -> Vec<String> {
+        let mut reports = self.drift.lock().unwrap_or_else(PoisonError::into_inner).reports.clone();
+        let left = self.unused.lock().unwrap_or_else(PoisonError::into_inner).len();
+        if left > 0 && self.matching == ReplayMatch::Order {
+            let recorded = text::count(self.recorded, "recorded call");
+            reports
+                .insert(0, format!("the agent made only {} of {recorded}", self.recorded - left));
+        }
+        reports
     }
 }
 
@@ -140,20 +191,35 @@ impl ParsedRequest {
         Some(Self { format_name: format.name, path, settings, messages })
     }
 
-    fn describe_mismatch(&self, recorded: &Self, format: &Format) -> String {
+    /// Whether the reply to one of the two could be read as a reply to the other.
+    fn has_form_of(&self, other: &Self) -> bool {
+        (self.format_name, &self.path, &self.settings["stream"])
+            == (other.format_name, &other.path, &other.settings["stream"])
+    }
+
+    /// Describes each setting and each message in which it differs from `recorded`.
+    fn differences(&self, recorded: &Self, format: &Format) -> Vec<String> {
         if self.format_name != recorded.format_name {
-            return format!("it uses {}, recorded {}", self.format_name, recorded.format_name);
+            return vec![format!(
+                "it uses {}, recorded {}",
+                self.format_name, recorded.format_name
+            )];
         }
         if self.path != recorded.path {
-            return format!("it goes to {}, recorded {}", self.path, recorded.path);
+            return vec![format!("it goes to {}, recorded {}", self.path, recorded.path)];
         }
-        let [sent, recorded] = [self, recorded].map(|request| {
-            let mut fields = request.settings.as_object().cloned().unwrap_or_default();
-            let messages = request.messages.iter().map(|message| Value::clone(message)).collect();
-            fields.insert(format.conversation_field.into(), messages);
-            Value::Object(fields)
+        let both = [self, recorded];
+        let names =
+            both.into_iter().filter_map(|it| it.settings.as_object()).flat_map(|it| it.keys());
+        let settings = BTreeSet::from_iter(names)
+            .into_iter()
+            .map(|name| (text::shorten(name, 40), both.map(|request| request.settings.get(name))));
+        let messages = (0..self.messages.len().max(recorded.messages.len())).map(|index| {
+            let path = format!("{}[{index}]", format.conversation_field);
+            (path, both.map(|request| request.messages.get(index).map(|it| &**it)))
         });
-        difference("", Some(&sent), Some(&recorded))
+        let differing = messages.chain(settings).filter(|(_, [sent, recorded])| sent != recorded);
+        differing.map(|(path, [sent, recorded])| difference(&path, sent, recorded)).collect()
     }
 }
 
@@ -200,7 +266,7 @@ fn difference(path: &str, sent: Option<&Value>, recorded: Option<&Value>) -> Str
     let recorded = recorded.map_or("nothing".into(), Value::to_string);
     let shared = sent.chars().zip(recorded.chars()).take_while(|(a, b)| a == b).count();
     let [sent, recorded] = [sent, recorded].map(|value| excerpt(&value, shared));
-    format!("at {} the agent sent {sent}, recorded {recorded}", path.trim_start_matches('.'))
+    format!("at {path} the agent sent {sent}, recorded {recorded}")
 }
 
 /// The part of `value` around its character number `around`.

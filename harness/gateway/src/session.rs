@@ -64,6 +64,8 @@ struct State {
     model_variables: BTreeMap<String, String>,
     source: Source,
     calls_over_limit: watch::Sender<u64>,
+    /// What the calls that have ended used.
+    usage: watch::Sender<Usage>,
     /// What the agent sends in place of the provider's key.
     token: String,
     connections: Semaphore,
@@ -103,6 +105,7 @@ impl GatewaySession {
             pricing,
             source,
             calls_over_limit: watch::Sender::new(0),
+            usage: watch::Sender::default(),
             token: format!("drydock-{}", Uuid::new_v4().simple()),
             connections: Semaphore::new(MAX_CONNECTIONS),
             call_slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
@@ -156,6 +159,11 @@ impl GatewaySession {
         self.0.context.clock.added()
     }
 
+    /// What the trial has used so far. It changes as each call ends.
+    pub fn usage(&self) -> watch::Receiver<Usage> {
+        self.0.usage.subscribe()
+    }
+
     /// Completes when a [`Failure`] makes it pointless for the agent to go on.
     pub async fn halted(&self) {
         self.0.halted.cancelled().await;
@@ -192,6 +200,9 @@ impl GatewaySession {
         let record_is_full = state.recorder.lock().await.is_full;
         let mut metered = state.meter().metered.clone();
         metered.call_failures.waited_seconds = state.context.clock.added().borrow().as_secs_f64();
+        if let Source::Replay(replay) = &state.source {
+            metered.drift = replay.drift();
+        }
         Metered { usage: state.pricing.total(metered.usage), record_is_full, ..metered }
     }
 
@@ -402,6 +413,7 @@ impl State {
         reply.usage += Usage { calls: 0, ..other_usage };
         reply.usage = self.pricing.at_given_price(reply.usage);
         self.meter().metered.usage += reply.usage;
+        self.usage.send_replace(self.pricing.total(self.meter().metered.usage));
         self.call_budget.charge(reply.usage.calls as f64);
         self.trial_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));
         self.participant_budget.charge(reply.usage.cost_usd.unwrap_or(0.0));

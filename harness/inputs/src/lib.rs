@@ -15,8 +15,12 @@
 mod cache;
 pub mod challenge;
 pub mod dataset;
+mod document;
 mod files;
 pub mod git;
+pub mod job_file;
+pub mod mcp;
+pub mod skills;
 pub mod submission;
 pub mod task;
 pub mod variables;

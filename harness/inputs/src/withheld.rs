@@ -43,7 +43,7 @@ fn withhold(name: &str, value: &str) -> String {
 /// A copy of `options` that is safe to store, however deep in a value a secret is.
 pub fn options_without_secrets(options: &Options) -> Options {
     let mut options = options.clone();
-    for Leaf { variable, path, value } in leaves(&mut options) {
+    for Leaf { variable, path, value } in leaves(&mut options, "AK") {
         let (text, kind) = match &*value {
             Value::String(text) if !text.starts_with(WITHHELD) => (text.clone(), ""),
             Value::Number(number) => (number.to_string(), NUMBER),
@@ -56,16 +56,38 @@ pub fn options_without_secrets(options: &Options) -> Options {
     options
 }
 
+/// A copy of `values` with a fingerprint for each text that holds a secret which is known by now. The
+/// names of the variables that give them again begin with `prefix`.
+pub(crate) fn withhold_known(values: &Options, prefix: &str) -> Options {
+    let mut values = values.clone();
+    for Leaf { variable, value, .. } in leaves(&mut values, prefix) {
+        if let Some(text) = value.as_str().filter(|text| secret::redact(text) != *text) {
+            *value = secret::remember(&variable, text).fingerprint().into();
+        }
+    }
+    values
+}
+
 impl VariableSources {
     /// `options` with the secrets that [`options_without_secrets`] took out.
     pub fn fill_options(&self, options: &Options) -> Result<Secret<Options>> {
+        self.fill_withheld(options, "AK", "the value of --ak")
+    }
+
+    /// Puts back the secrets whose variables begin with `prefix`. `kind` says what they are.
+    pub(crate) fn fill_withheld(
+        &self,
+        options: &Options,
+        prefix: &str,
+        kind: &str,
+    ) -> Result<Secret<Options>> {
         let mut options = options.clone();
         let mut missing = Vec::new();
-        for Leaf { variable, path, value } in leaves(&mut options) {
+        for Leaf { variable, path, value } in leaves(&mut options, prefix) {
             let Some(stored) = value.as_str().filter(|it| it.starts_with(WITHHELD)) else {
                 continue;
             };
-            let what = format!("the value of --ak {path}");
+            let what = format!("{kind} {path}");
             match self.recover(&variable, stored.trim_end_matches(NUMBER), &what) {
                 Ok(text) if stored.ends_with(NUMBER) => *value = serde_json::from_str(&text)?,
                 Ok(text) => *value = text.into(),
@@ -136,7 +158,7 @@ struct Leaf<'a> {
     value: &'a mut Value,
 }
 
-fn leaves(options: &mut Options) -> Vec<Leaf<'_>> {
+fn leaves<'a>(options: &'a mut Options, prefix: &str) -> Vec<Leaf<'a>> {
     let mut leaves = Vec::new();
     let mut queue = Vec::from_iter(options.iter_mut().map(|(name, value)| (name.clone(), value)));
     while let Some((path, value)) = queue.pop() {
@@ -148,7 +170,7 @@ fn leaves(options: &mut Options) -> Vec<Leaf<'_>> {
                 queue.extend((0..).zip(items).map(|(index, it)| (format!("{path}.{index}"), it)));
             }
             _ => {
-                let variable = secret::variable_name(&format!("AK_{path}")).to_uppercase();
+                let variable = secret::variable_name(&format!("{prefix}_{path}")).to_uppercase();
                 leaves.push(Leaf { path, variable, value });
             }
         }

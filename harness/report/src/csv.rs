@@ -14,9 +14,14 @@ use crate::text::{flag_counts, flag_names, one_line};
 type Column<Row> = (&'static str, fn(&Row) -> String);
 
 pub fn trials(results: &JobResults) -> Result<String> {
-    let columns: [Column<TrialRow>; 15] = [
-        ("participant", |row| text(row.participant)),
-        ("submission", |row| text(row.submission)),
+    let whose: &[Column<TrialRow>] = if results.plan.challenge.is_some() {
+        &[("participant", |row| text(row.participant)), ("submission", |row| text(row.submission))]
+    } else if results.plan.is_matrix() {
+        &[("agent", |row| text(row.agent)), ("model", |row| text(row.model.as_deref()))]
+    } else {
+        &[]
+    };
+    let columns: [Column<TrialRow>; 13] = [
         ("task", |row| text(Some(row.task))),
         ("attempt", |row| row.attempt.to_string()),
         ("status", |row| if row.dir.is_some() { row.status.to_string() } else { "pending".into() }),
@@ -31,7 +36,7 @@ pub fn trials(results: &JobResults) -> Result<String> {
         ("reason", |row| text(row.reason.as_deref())),
         ("dir", |row| text(row.dir.as_deref())),
     ];
-    let columns = &columns[if results.plan.challenge.is_some() { 0 } else { 2 }..];
+    let columns = [whose, &columns].concat();
     // Where there is no single reward, each of the numbers that the tests wrote gets a column.
     let lacking = results.records().filter(|record| record.lacks_single_reward());
     let keys: BTreeSet<_> = lacking.flat_map(|record| record.rewards.keys()).collect();

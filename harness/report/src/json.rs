@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use drydock_core::{
-    AgentStop, CostSource, Flag, JobResults, PhaseInfo, Status, TieBreak, TrialRuling,
+    AgentStop, CostSource, Flag, JobResults, MetricValues, ModelConfig, PhaseInfo, Status,
+    TieBreak, TrialRuling,
 };
 use serde::Serialize;
 
+use crate::compare::Comparison;
 use crate::feedback::BudgetUse;
 use crate::html::Detail;
 use crate::outcome::explanation;
-use crate::rewards;
 use crate::screening::{Screened, screened};
 use crate::summary::{LeaderboardRow, Summary, standings};
 use crate::text::owners;
+use crate::{matrix, rewards};
 
 #[derive(Serialize)]
 struct Job<'a> {
@@ -32,6 +34,14 @@ struct Job<'a> {
     cost_source: Option<CostSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
+    /// The rows of a matrix, the best first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    matrix: Vec<matrix::Row<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metrics: Option<MetricValues>,
+    /// With `--baseline`, a comparison for each agent.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    baseline: &'a [Comparison<'a>],
     #[serde(skip_serializing_if = "Option::is_none")]
     leaderboard: Option<Vec<LeaderboardRow>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,6 +67,12 @@ pub struct TrialRow<'a> {
     pub participant: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submission: Option<&'a str>,
+    /// In a matrix, its row's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<&'a str>,
+    /// In a matrix, its row's model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     pub task: &'a str,
     pub attempt: u32,
     /// For one of a team's several entries: `pick` or `score`.
@@ -82,12 +98,22 @@ pub struct TrialRow<'a> {
 
 /// The job, its figures and its trials as JSON.
 pub fn json(results: &JobResults) -> Result<String> {
-    with_details(results, None)
+    json_against(results, &[])
 }
 
-pub fn with_details(results: &JobResults, details: Option<Vec<Detail>>) -> Result<String> {
+/// Like [`json`], with the job's comparisons with its baseline.
+pub fn json_against(results: &JobResults, baseline: &[Comparison]) -> Result<String> {
+    with_parts(results, None, baseline)
+}
+
+pub fn with_parts(
+    results: &JobResults,
+    details: Option<Vec<Detail>>,
+    baseline: &[Comparison],
+) -> Result<String> {
     let roster = results.plan.challenge.as_ref();
     let is_challenge = roster.is_some();
+    let has_one_agent = !is_challenge && !results.plan.is_matrix();
     let omitted = || results.count_trials().saturating_sub(results.trials.len());
     pretty(&Job {
         format: 1,
@@ -99,7 +125,10 @@ pub fn with_details(results: &JobResults, details: Option<Vec<Detail>>) -> Resul
         spent_usd: results.spending().map(|it| it.spent_usd),
         estimated_usd: results.spending().map(|it| it.estimated_usd),
         cost_source: results.cost_source(),
-        summary: (!is_challenge).then(|| Summary::of(results, &results.trials)),
+        summary: has_one_agent.then(|| Summary::of(results, &results.trials)),
+        matrix: matrix::rows(results),
+        metrics: Some(results.metrics()).filter(|it| !it.0.is_empty()),
+        baseline,
         leaderboard: is_challenge.then(|| standings(results)),
         screening: is_challenge.then(|| screened(results)),
         phase: roster.and_then(|roster| roster.phase.as_ref()),
@@ -119,7 +148,10 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
         let record = trial.record.as_ref();
         let usage = record.map(|record| record.usage).unwrap_or_default();
         let purpose = if trial.planned.attempt > results.plan.attempts { "score" } else { "pick" };
+        let row = Some(trial.planned.entry).filter(|_| results.plan.is_matrix());
         TrialRow {
+            agent: row.map(|entry| results.plan.entries[entry].label()),
+            model: row.and_then(|entry| results.plan.model_of(entry)).map(ModelConfig::label),
             participant: owner.map(|owner| &*owner.participant),
             submission: owner.map(|owner| &*owner.submission),
             task: results.task_of(trial),

@@ -11,9 +11,11 @@ mod compare;
 mod csv;
 mod feedback;
 mod html;
+pub mod jobs;
 mod json;
 mod junit;
 mod markdown;
+mod matrix;
 mod outcome;
 mod rewards;
 mod screening;
@@ -29,7 +31,7 @@ use drydock_core::{JobResults, StoredTrial, write_whole};
 pub use self::audience::Audience;
 pub use self::compare::{Comparison, Side};
 use self::html::Details;
-pub use self::json::{escape_controls, json};
+pub use self::json::{escape_controls, json, json_against};
 pub use self::rewards::reward_advice;
 pub use self::screening::{Screened, screened};
 pub use self::table::table;
@@ -70,7 +72,7 @@ pub fn render(
         ReportFormat::Table => Ok(table(&results)),
         ReportFormat::Json if is_feedback => {
             let details = html::details_of(&results, &job, read_calls).map(|(_, detail)| detail);
-            json::with_details(&results, Some(details.collect()))
+            json::with_parts(&results, Some(details.collect()), &[])
         }
         ReportFormat::Json => json(&results),
         ReportFormat::Csv => csv::trials(&results),

@@ -1,10 +1,11 @@
 //! What reports say about tests that write several numbers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drydock_core::text::count;
-use drydock_core::{JobResults, MEAN_KEY, REWARD, TrialRecord};
+use drydock_core::{JobResults, MEAN_KEY, MetricValues, REWARD, TrialRecord};
 
+use crate::matrix;
 use crate::sheet::Sheet;
 use crate::text::{list_names, score_text};
 
@@ -54,12 +55,12 @@ fn scored_by_other_key(results: &JobResults) -> Option<String> {
     })
 }
 
-/// Each key's own mean. A challenge has none, as it has no score of its own.
+/// Each key's own mean. A challenge and a matrix have none, as they have no score of their own.
 pub fn means(results: &JobResults) -> BTreeMap<String, f64> {
-    match results.plan.challenge {
-        Some(_) => BTreeMap::new(),
-        None => JobResults::reward_means(&results.trials),
+    if results.plan.challenge.is_some() || results.plan.is_matrix() {
+        return BTreeMap::new();
     }
+    JobResults::reward_means(&results.trials)
 }
 
 /// The means to show in place of a score. There are none if every trial has a single reward.
@@ -70,12 +71,31 @@ pub fn shown_means(results: &JobResults) -> Vec<(String, f64)> {
     means(results).into_iter().take(MAX_KEYS).collect()
 }
 
-/// [`shown_means`] as a table.
+/// [`shown_means`] as a table. In a matrix, each row that has no score gets a column.
 pub fn sheet(results: &JobResults) -> Sheet {
-    let means = shown_means(results);
-    Sheet::default().text("reward key", &means, |(key, _)| Some(key.clone())).number(
-        "mean",
-        &means,
-        |(_, mean)| Some(score_text(*mean)),
+    if !results.plan.is_matrix() {
+        return figures("reward key", &[("mean", shown_means(results).into_iter().collect())]);
+    }
+    let rows = matrix::rows(results).into_iter().filter(|row| row.score.is_none());
+    figures("reward key", &Vec::from_iter(rows.map(|row| (row.name, row.rewards))))
+}
+
+/// The figures that a job file's `metrics` asked for.
+pub fn metrics(results: &JobResults) -> Sheet {
+    let MetricValues(values) = results.metrics();
+    let heading = |label| if results.plan.is_matrix() { label } else { "value" };
+    figures(
+        "metric",
+        &Vec::from_iter(values.iter().map(|(label, it)| (heading(label), it.clone()))),
     )
+}
+
+/// A line for each name that any of the `columns` has a figure for.
+fn figures(heading: &str, columns: &[(&str, BTreeMap<String, f64>)]) -> Sheet {
+    let names: BTreeSet<_> = columns.iter().flat_map(|(_, figures)| figures.keys()).collect();
+    let names = Vec::from_iter(names.into_iter().take(MAX_KEYS));
+    let sheet = Sheet::default().text(heading, &names, |name| Some(name.to_string()));
+    columns.iter().fold(sheet, |sheet, (heading, figures)| {
+        sheet.number(heading, &names, |name| figures.get(*name).copied().map(score_text))
+    })
 }

@@ -53,7 +53,18 @@ impl Sheet {
         })
     }
 
-    fn usage(self, summaries: &[&Summary]) -> Self {
+    /// pass@k and pass^k, if there are several attempts.
+    pub fn pass_rates(self, summaries: &[&Summary], attempts: u32) -> Self {
+        let k @ 2.. = attempts as usize else { return self };
+        let at_k = |by_k: &BTreeMap<usize, f64>| by_k.get(&k).copied().map(score_text);
+        self.number(&format!("pass@{k}"), summaries, |it| at_k(&it.pass_at_k)).number(
+            &format!("pass^{k}"),
+            summaries,
+            |it| at_k(&it.pass_hat_k),
+        )
+    }
+
+    pub fn usage(self, summaries: &[&Summary]) -> Self {
         self.number("tokens", summaries, |it| (it.tokens() > 0).then(|| it.tokens().to_string()))
             .number("cost", summaries, |it| it.cost_usd.map(dollars))
             .number("time", summaries, |it| (it.seconds > 0.0).then(|| duration(it.seconds)))
@@ -63,7 +74,7 @@ impl Sheet {
 pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
     let digits = score_digits(standings.iter().map(|it| &it.row));
     let lead = |is_close| if is_close { "too close" } else { "clear" }.to_owned();
-    let mut sheet = Sheet::default()
+    let sheet = Sheet::default()
         .number("rank", standings, |it| Some(it.row.rank?.to_string()))
         .text("participant", standings, |it| Some(it.row.participant.clone()))
         .text("submission", standings, |it| {
@@ -77,11 +88,7 @@ pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
             (it.row.entries > 0).then(|| it.row.entries.to_string())
         });
     let summaries: Vec<_> = standings.iter().map(|ranked| &ranked.summary).collect();
-    if let k @ 2.. = attempts as usize {
-        let at_k = |by_k: &BTreeMap<usize, f64>| by_k.get(&k).copied().map(score_text);
-        sheet = sheet.number(&format!("pass@{k}"), &summaries, |it| at_k(&it.pass_at_k));
-        sheet = sheet.number(&format!("pass^{k}"), &summaries, |it| at_k(&it.pass_hat_k));
-    }
+    let sheet = sheet.pass_rates(&summaries, attempts);
     let status = |it: &LeaderboardRow| it.row.rank.is_none().then(|| it.row.status.to_string());
     let flags = |it: &LeaderboardRow| flag_counts(&it.row.flags);
     sheet.usage(&summaries).text("flags", standings, flags).text("status", standings, status)
@@ -136,9 +143,9 @@ fn outcomes(results: &JobResults, trials: &[StoredTrial]) -> String {
 pub fn causes(results: &JobResults) -> Sheet {
     let causes = failures(results);
     let entries = entry_names(results);
-    let name = |trial: &&StoredTrial| match results.plan.challenge {
-        Some(_) => entries[trial.planned.entry],
-        None => results.task_of(trial),
+    let has_several_agents = results.plan.challenge.is_some() || results.plan.is_matrix();
+    let name = |trial: &&StoredTrial| {
+        if has_several_agents { entries[trial.planned.entry] } else { results.task_of(trial) }
     };
     Sheet::default()
         .text("failure", &causes, |(cause, _)| Some(cause.label().to_owned()))
@@ -226,6 +233,12 @@ fn verdict(results: &JobResults) -> String {
                 format!("Judged {submissions} in {trials}{cost}.")
             }
             Some(_) => format!("The ranking is not final: {missing} of {trials} unfinished{cost}."),
+            None if missing == 0 && results.plan.is_matrix() => {
+                format!(
+                    "Compared {} in {trials}{cost}.",
+                    count(results.plan.entries.len(), "agent")
+                )
+            }
             None if missing == 0 => format!("No score over {trials}{cost}."),
             None => format!("No score yet: {missing} of {trials} unfinished{cost}."),
         };

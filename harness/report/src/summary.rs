@@ -111,7 +111,7 @@ impl Summary {
         Self::of_usage(trials.iter().map(StoredTrial::outcome))
     }
 
-    fn of_usage(trials: impl Iterator<Item = TrialOutcome>) -> Self {
+    pub fn of_usage(trials: impl Iterator<Item = TrialOutcome>) -> Self {
         let mut usage = Usage::default();
         let mut summary = Self::default();
         for trial in trials.filter(TrialOutcome::is_current) {

@@ -8,10 +8,10 @@ use drydock_core::{AgentStop, Blame, JobResults, Standing, Status, StoredTrial, 
 
 use crate::html::PAGE_FILE;
 use crate::outcome::Outcome;
-use crate::rewards;
 use crate::sheet::{self, Sheet};
 use crate::summary::{LeaderboardRow, standings};
 use crate::text::{job_name, lines, one_line, paragraphs, title};
+use crate::{matrix, rewards};
 
 /// How many trials are explained one by one.
 const MAX_NOTES: usize = 10;
@@ -53,7 +53,21 @@ pub fn table(results: &JobResults) -> String {
         shown.push(format!("… and {more} more"));
         causes = draw(&sheet::causes(results));
     }
-    let means = draw(&rewards::sheet(results));
+    let means = paragraphs([rewards::sheet(results), rewards::metrics(results)].iter().map(draw));
+    if results.plan.is_matrix() {
+        let rows = matrix::rows(results);
+        let by_task = draw(&matrix::sheet_by_task(results, &rows));
+        let by_row = draw(&matrix::sheet(&rows, results.plan.attempts));
+        return paragraphs([
+            by_task,
+            lines(shown),
+            causes,
+            means,
+            by_row,
+            matrix::note(&rows),
+            ending,
+        ]);
+    }
     paragraphs([draw(&sheet::trials(results)), lines(shown), causes, means, ending])
 }
 
@@ -62,7 +76,9 @@ pub fn draw(sheet: &Sheet) -> String {
         return String::new();
     }
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(sheet.columns.iter().map(|it| &it.heading));
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(sheet.columns.iter().map(|it| one_line(&it.heading)));
     for row in sheet.rows() {
         table.add_row(row.map(|cell| shorten(&one_line(cell), MAX_CELL)));
     }

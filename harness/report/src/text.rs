@@ -80,7 +80,7 @@ pub fn entry_names(results: &JobResults) -> Vec<&str> {
     let name = entries.map(|(owner, entry)| match owner {
         _ if only_for.is_some() && only_for != owner.map(|it| &it.participant) => "",
         Some(owner) => &*owner.submission,
-        None => &*entry.name,
+        None => entry.label(),
     });
     name.collect()
 }

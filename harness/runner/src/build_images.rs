@@ -35,12 +35,12 @@ pub async fn build_images(
         let Some(registry) = engine.registry() else { return Ok(()) };
         registry.guest().await.map(drop)
     };
-    // Only a job of one agent can have an agent that installs itself in the tasks' images.
+    // An agent may install itself in the tasks' images.
     let of_tasks = join_all(inputs.tasks.iter().map(|task| async move {
-        match agents {
-            [agent] => TrialImages::for_agent(images, task, agent, &inputs.plan.settings).await,
-            _ => TrialImages::get(images, task, None).await,
+        for (entry, agent) in agents.iter().enumerate() {
+            TrialImages::for_agent(images, task, agent, inputs.plan.settings_of(entry)).await?;
         }
+        TrialImages::get(images, task, None).await
     }));
     let of_agents = join_all(agents.iter().map(|agent| agent::image(agent, images)));
     let built = options.cancel.run_until_cancelled(join3(guest, of_tasks, of_agents)).await;

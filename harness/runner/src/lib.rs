@@ -30,6 +30,7 @@ mod harness;
 mod job;
 mod load;
 pub mod log;
+mod metrics;
 mod model_check;
 mod request;
 mod schedule;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use drydock_core::{AgentSpec, Events, Settings};
+use drydock_core::{AgentSpec, Events, Metric, ReplayMatch, Settings};
 use drydock_inputs::dataset::{FetchOptions, TaskSelection};
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a program makes few of these")]
 pub enum Request {
-    /// One agent on some tasks.
+    /// One agent, or a matrix of agents and models, on some tasks.
     Run(Run),
     /// Every submission of a challenge.
     Batch(Batch),
@@ -21,7 +21,7 @@ pub enum Request {
     Regrade(Regrade),
 }
 
-/// Runs one agent on some tasks.
+/// Runs one agent, or a matrix of agents and models, on some tasks.
 #[derive(Clone)]
 pub struct Run {
     /// The tasks.
@@ -32,8 +32,15 @@ pub struct Run {
     pub agent: AgentSpec,
     /// The model, networks, limits and all else that can change a score.
     pub settings: Settings,
+    /// The other rows of a matrix. Of each one's settings, only these are used: `model`, `network`,
+    /// and the agent's two `timeouts`.
+    pub more_agents: Vec<(AgentSpec, Settings)>,
     /// A job whose recorded model calls answer this job's, in place of a provider.
     pub replay: Option<PathBuf>,
+    /// How a request is matched with those that were recorded.
+    pub replay_match: ReplayMatch,
+    /// Figures to compute from the rewards, beside the score.
+    pub metrics: Vec<Metric>,
     /// Where the job's folder goes.
     pub destination: Destination,
 }
@@ -46,7 +53,10 @@ impl Run {
             attempts: 1,
             agent: AgentSpec { source: agent.to_owned(), ..AgentSpec::default() },
             settings: Settings::default(),
+            more_agents: Vec::new(),
             replay: None,
+            replay_match: ReplayMatch::Exact,
+            metrics: Vec::new(),
             destination: Destination { jobs_dir: "results".into(), job_name: None },
         }
     }
@@ -121,6 +131,8 @@ pub struct RunOptions {
     pub offline: bool,
     /// Save the task container of each trial that fails, as an image.
     pub keep: bool,
+    /// How often a trial runs again after a fault of the infrastructure. The default is twice.
+    pub max_retries: Option<u32>,
     /// What to do when a task asks for this machine's variables, mounts or privileges, or a batch has
     /// to pay for trials again.
     pub consent: Consent,

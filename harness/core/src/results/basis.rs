@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::plan::{Plan, PlannedTask, Settings};
+use super::plan::{Plan, PlannedTask};
+use super::settings::Settings;
 use crate::digest;
 use crate::model::{HeaderTemplate, ModelConfig};
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::files::FORMAT;
 use super::job::JobResults;
-use super::plan::{Entry, Plan, PlannedTask, PlannedTrial};
+use super::plan::{Plan, PlannedTask, PlannedTrial};
 use super::record::{StepRecord, TrialRecord};
 use crate::model::ModelConfig;
 use crate::score::{AgentStop, Status};
@@ -19,7 +19,7 @@ pub(super) fn job_config(plan: &Plan, folder: &Path) -> Value {
         "jobs_dir": folder.parent().map(Path::to_string_lossy),
         "n_attempts": plan.attempts,
         "timeout_multiplier": plan.settings.timeout_multiplier,
-        "agents": plan.entries.iter().map(|entry| agent_config(plan, entry)).collect::<Value>(),
+        "agents": (0..plan.entries.len()).map(|entry| agent_config(plan, entry)).collect::<Value>(),
         "tasks": plan.tasks.iter().map(task_config).collect::<Value>(),
         "drydock": plan,
     })
@@ -29,8 +29,9 @@ fn task_config(task: &PlannedTask) -> Value {
     json!({"path": task.path.to_string_lossy()})
 }
 
-fn agent_config(plan: &Plan, entry: &Entry) -> Value {
-    json!({"name": entry.name, "model_name": plan.settings.model.as_ref().map(ModelConfig::label)})
+fn agent_config(plan: &Plan, entry: usize) -> Value {
+    let model = plan.model_of(entry).map(ModelConfig::label);
+    json!({"name": plan.entries[entry].name, "model_name": model})
 }
 
 pub(super) fn trial_result(
@@ -65,12 +66,12 @@ pub(super) fn trial_result(
             "trial_name": record.name,
             "job_id": plan.id,
             "timeout_multiplier": plan.settings.timeout_multiplier,
-            "agent": agent_config(plan, &plan.entries[planned.entry]),
+            "agent": agent_config(plan, planned.entry),
         },
         "agent_info": {
-            "name": record.agent,
+            "name": plan.entries[planned.entry].name,
             "version": format!("{:.12}", record.hashes.agent),
-            "model_info": plan.settings.model.as_ref().map(|model| json!({"name": model.name})),
+            "model_info": plan.model_of(planned.entry).map(|model| json!({"name": model.name})),
         },
         "agent_result": {
             "n_input_tokens": record.usage.input_tokens,
@@ -114,10 +115,10 @@ pub(super) fn job_result(results: &JobResults) -> Value {
         true => results.count_unfinished(),
         false => results.trials.len() - records().count(),
     };
-    let model = results.plan.settings.model.as_ref().map(|model| format!("__{}", model.name));
     let evals = results.trials.chunk_by(|a, b| a.planned.entry == b.planned.entry).map(|trials| {
         let entry = trials[0].planned.entry;
-        let agent = &results.plan.entries[entry].name;
+        let agent = results.plan.entries[entry].label();
+        let model = results.plan.model_of(entry).map(|model| format!("__{}", model.name));
         let score = match &results.contest {
             Some(it) => {
                 it.outcomes.score(&results.plan, entry, it.scoring_series(&results.plan, entry))
@@ -135,6 +136,10 @@ pub(super) fn job_result(results: &JobResults) -> Value {
     let spending = results.spending();
     let finished_at = records().map(|record| record.time.finished_at).max();
     let trials = if results.is_abridged { results.count_trials() } else { results.trials.len() };
+    let rows = results.plan.entries.iter().enumerate().filter(|_| results.plan.is_matrix());
+    let scores: BTreeMap<_, _> = rows
+        .filter_map(|(index, row)| Some((row.label(), results.score_of(results.trials_of(index))?)))
+        .collect();
     json!({
         "id": results.plan.id,
         "started_at": results.plan.started_at,
@@ -156,6 +161,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "format": FORMAT,
             "complete": results.is_complete(),
             "score": results.score(),
+            "scores": scores,
             "spent_usd": spending.map(|it| it.spent_usd),
             "estimated_usd": spending.map(|it| it.estimated_usd),
             "cost_source": results.cost_source(),

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::files::{CONFIG, read_json};
 use super::index::{TrialNames, TrialSummary};
+use super::metrics::MetricValues;
 use super::plan::{Plan, PlannedTrial};
 use super::record::TrialRecord;
 use super::roster::{TrialRuling, TrialVerdict};
@@ -247,10 +248,19 @@ impl JobResults {
         }
     }
 
-    /// The job's score, once it is complete, if each trial has a single reward. A challenge has
-    /// none, though its submissions do.
+    /// The job's score, once it is complete, if each trial has a single reward. A challenge and a
+    /// matrix have none, though their entries do.
     pub fn score(&self) -> Option<f64> {
-        self.score_of(&self.trials).filter(|_| self.plan.challenge.is_none())
+        let has_one_agent = self.plan.challenge.is_none() && !self.plan.is_matrix();
+        self.score_of(&self.trials).filter(|_| has_one_agent)
+    }
+
+    /// The figures that the job's file asked for, once the job is complete.
+    pub fn metrics(&self) -> MetricValues {
+        if self.plan.metrics.is_empty() || self.visibility.is_restricted {
+            return MetricValues::default();
+        }
+        MetricValues::read(&self.path).or_log("reading the job's metrics").unwrap_or_default()
     }
 
     /// The score of some of the job's trials.

@@ -10,11 +10,14 @@ mod folder;
 mod harbor;
 mod index;
 mod job;
+mod listing;
+mod metrics;
 mod moved;
 mod plan;
 mod record;
 mod rescore;
 mod roster;
+mod settings;
 mod spending;
 mod tampering;
 
@@ -25,7 +28,11 @@ pub use folder::{FAILED_TRIES, JobFolder, make_step_folder};
 pub use index::CHANGES_FOLDER;
 pub(crate) use index::TrialSummary;
 pub use job::{JobResults, StoredTrial, Visibility};
-pub use plan::{AgentSpec, Entry, Plan, PlannedTask, PlannedTrial, Settings, TaskOrigin};
+pub use listing::{JobListing, JobProgress, list_jobs, resolve_latest};
+pub use metrics::{Metric, MetricValues};
+pub use plan::{
+    AgentSpec, Entry, MatrixRow, Plan, PlannedTask, PlannedTrial, ReplayMatch, TaskOrigin,
+};
 pub use record::{
     CallFailures, DownloadTotals, Flag, Hashes, Phases, StepRecord, TimeSpan, TrialRecord,
     VerifierMode, why,
@@ -34,5 +41,6 @@ pub use roster::{
     Arrival, Exclusion, IntakeResult, Listing, PhaseInfo, Roster, Ruling, Scoring, TieBreak,
     TrialRuling, TrialVerdict, Verdict,
 };
+pub use settings::{PinnedPath, Settings, TaskAdditions, TimeoutRule, Timeouts};
 pub use spending::{Spending, SpendingLog};
 pub use tampering::{Tampering, TamperingCheck};

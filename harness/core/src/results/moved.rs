@@ -22,7 +22,9 @@ impl Plan {
         self.tasks.iter_mut().for_each(|task| follow(&mut task.path));
         self.challenge.iter_mut().for_each(|roster| follow(&mut roster.file));
         self.regrade_of.iter_mut().chain(&mut self.replay_of).for_each(follow);
+        self.settings.additions.compose_files.iter_mut().for_each(|it| follow(&mut it.path));
         for entry in &mut self.entries {
+            entry.agent.skills.iter_mut().for_each(|skill| follow(&mut skill.path));
             let mut source = PathBuf::from(&entry.agent.source);
             follow(&mut source);
             entry.agent.source = source.to_string_lossy().into_owned();

@@ -1,23 +1,23 @@
 //! What a job is to run: the `drydock` key of its `config.json`.
 
 use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use smart_default::SmartDefault;
 use uuid::Uuid;
 
 use super::basis::{AssumedBasis, Basis, TaskParts};
 use super::files::FORMAT;
+use super::metrics::Metric;
 use super::roster::{Listing, Roster};
-use crate::container::{Limits, StatedLimits};
+use super::settings::{PinnedPath, Settings, is_default};
+use crate::Variables;
 use crate::contest::Slot;
 use crate::model::ModelConfig;
-use crate::network::NetworkOverride;
 use crate::placement::Placement;
 use crate::score::RewardRule;
-use crate::{Variables, digest};
 
 /// Everything that a job is to run. It is enough to resume the job.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,12 +34,18 @@ pub struct Plan {
     pub settings: Settings,
     /// The tasks.
     pub tasks: Vec<PlannedTask>,
-    /// The agents. Only a challenge, or the attacks of a task check, can have several.
+    /// The agents. A job with several that is no challenge is a matrix.
     pub entries: Vec<Entry>,
     /// The submissions and rulings, if the job is a challenge.
     pub challenge: Option<Roster>,
     /// The job whose model calls are replayed.
     pub replay_of: Option<PathBuf>,
+    /// How a request is matched with those that were recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replay_match: ReplayMatch,
+    /// Figures to compute from the rewards, beside the score.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<Metric>,
     /// The job whose artifacts are graded again.
     pub regrade_of: Option<PathBuf>,
     /// Where it last ran, if on Kubernetes.
@@ -50,59 +56,27 @@ pub struct Plan {
     pub folder: Option<PathBuf>,
 }
 
-/// Everything that can change a score, apart from the agent and the task. The field names are part
-/// of [`Settings::hash`]. With the defaults, tasks run as they are written.
-#[derive(Clone, PartialEq, Serialize, Deserialize, SmartDefault)]
-pub struct Settings {
-    /// Multiplies each task's time limits.
-    #[default(1.0)]
-    pub timeout_multiplier: f64,
-    /// Multiplies each task's memory limit.
-    #[default(1.0)]
-    pub memory_headroom: f64,
-    /// Changes what the task container may reach while the agent works.
-    pub network: NetworkOverride,
-    /// Changes what the tests may reach.
-    pub verifier_network: NetworkOverride,
-    /// Commands in the task container can reach the model's gateway too.
-    pub gateway_in_task: bool,
-    /// End the processes that an agent leaves running, before grading.
-    pub end_leftovers: bool,
-    /// The lowest and the highest valid reward. A trial with any other counts as `no_reward`.
-    pub reward_range: Option<[f64; 2]>,
-    /// The key of `reward.json` that is a trial's reward, or `mean` for the mean of all its keys.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reward_key: Option<String>,
-    /// More variables for the tests.
-    pub verifier_env: Variables,
-    /// The limits of the agent's own container.
-    #[default(Self::AGENT_LIMITS)]
-    pub agent_limits: Limits,
-    /// The model that the gateway offers, if any.
-    pub model: Option<ModelConfig>,
-    /// Limits that replace every task's own.
-    #[serde(default, skip_serializing_if = "StatedLimits::is_empty")]
-    pub overrides: StatedLimits,
-    /// Where a task states no limit, it gets what the machine can spare. Otherwise it gets fixed
-    /// defaults, which are the same on every machine.
-    #[default(true)]
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub spare_limits: bool,
-}
-
-impl Settings {
-    /// The default for `agent_limits`.
-    pub const AGENT_LIMITS: Limits = Limits { cpus: 1.0, memory_mb: 2048, processes: 512 };
-
-    /// Identifies these settings. The job's cost limit is left out, because it can stop a job but
-    /// does not change any trial's result.
-    pub fn hash(&self) -> String {
-        let mut settings = serde_json::json!(self);
-        if let Some(model) = settings["model"].as_object_mut() {
-            model.remove("job_cost_limit_usd");
-        }
-        digest::of_bytes(settings.to_string())
-    }
+/// How a replay matches a request with those that were recorded. The variants' comments are their
+/// text in `--help`.
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumMessage,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ReplayMatch {
+    /// A request that was not recorded fails the trial
+    #[default]
+    Exact,
+    /// It gets the next recorded reply, and the difference is reported
+    Order,
 }
 
 /// A task in a job.
@@ -163,9 +137,9 @@ pub struct TaskOrigin {
 }
 
 /// An agent in a job.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Entry {
-    /// Its name in reports.
+    /// The agent's name.
     pub name: String,
     /// The hash of its code.
     pub hash: String,
@@ -173,6 +147,28 @@ pub struct Entry {
     pub agent: AgentSpec,
     /// The indices of its tasks in [`Plan::tasks`], or `None` if it gets them all.
     pub tasks: Option<Vec<usize>>,
+    /// In a matrix, what sets it apart from the other entries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Box<MatrixRow>>,
+    /// In a replay of a matrix, the label of the entry whose calls it gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replays: Option<String>,
+}
+
+impl Entry {
+    /// What reports and its trials' folders call it.
+    pub fn label(&self) -> &str {
+        self.row.as_ref().map_or(&self.name, |row| &row.label)
+    }
+}
+
+/// One pairing of an agent and a model, in a job that has several.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MatrixRow {
+    /// Its name, such as `baseagent+gpt-5`. No other row of the job has it.
+    pub label: String,
+    /// The job's settings, with this row's model, hosts and time limits.
+    pub settings: Settings,
 }
 
 /// How to load an agent. Secret values are withheld.
@@ -190,6 +186,19 @@ pub struct AgentSpec {
     pub env: Variables,
     /// Its options, from `--ak`.
     pub options: BTreeMap<String, serde_json::Value>,
+    /// MCP servers to offer it beside the task's, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp_servers: BTreeMap<String, serde_json::Value>,
+    /// Skills to copy into the task's container. Each is a skill's folder, a folder of such, or a
+    /// repository. A plan has the folder of each skill.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<PinnedPath>,
+    /// The most trials of it that run at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub n_concurrent: Option<NonZeroU32>,
+    /// The entries that have the same name here share one `n_concurrent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency_group: Option<String>,
 }
 
 impl AgentSpec {
@@ -244,16 +253,49 @@ impl Plan {
             entries,
             challenge: None,
             replay_of: None,
+            replay_match: ReplayMatch::default(),
+            metrics: Vec::new(),
             regrade_of: None,
             cluster: None,
             folder: None,
         }
     }
 
+    /// Whether it has several agents or models, and is no challenge.
+    pub fn is_matrix(&self) -> bool {
+        self.challenge.is_none() && self.entries.len() > 1
+    }
+
+    /// The settings of the entry at index `entry`.
+    pub fn settings_of(&self, entry: usize) -> &Settings {
+        self.entries[entry].row.as_ref().map_or(&self.settings, |row| &row.settings)
+    }
+
+    /// The model of the entry at index `entry`, if it has one.
+    pub fn model_of(&self, entry: usize) -> Option<&ModelConfig> {
+        self.settings_of(entry).model.as_ref()
+    }
+
+    /// The name of a trial that is not a challenge's. `label` is that of its row, in a matrix.
+    pub fn name_of_attempt(&self, task: usize, label: Option<&str>, attempt: u32) -> String {
+        let label = label.map(|label| format!("__{label}")).unwrap_or_default();
+        format!("{}{label}__{attempt}", self.tasks[task].name)
+    }
+
+    /// In a replay, the name of the recorded trial whose model calls `trial` gets.
+    pub fn name_in_replayed_job(&self, trial: &PlannedTrial) -> String {
+        self.name_of_attempt(
+            trial.task,
+            self.entries[trial.entry].replays.as_deref(),
+            trial.attempt,
+        )
+    }
+
     /// Where to look for a `.env`.
     pub fn config_folder(&self) -> &Path {
         let beside_challenge = self.challenge.as_ref().and_then(|roster| roster.file.parent());
-        let beside_config = self.entries.first().map(|entry| entry.agent.config_folder());
+        let mut agents = self.entries.iter().map(|entry| &entry.agent);
+        let beside_config = agents.find(|it| it.config().is_some()).map(AgentSpec::config_folder);
         beside_challenge.or(beside_config).unwrap_or(Path::new("."))
     }
 
@@ -281,7 +323,7 @@ impl Plan {
     pub fn trial_name(&self, task: usize, hash: &str, attempt: u32) -> String {
         match self.challenge {
             Some(_) => format!("{}__{hash:.16}__{attempt}", self.tasks[task].name_in_trials()),
-            None => format!("{}__{attempt}", self.tasks[task].name),
+            None => self.name_of_attempt(task, None, attempt),
         }
     }
 
@@ -316,12 +358,12 @@ impl Plan {
             let attempt = (round / self.tasks.len()) as u32 + 1;
             let nth_task = round % self.tasks.len();
             for entry in (0..agents).map(|offset| (round + offset) % agents) {
-                let Entry { name: agent, tasks, hash, .. } = &self.entries[entry];
+                let Entry { tasks, hash, .. } = &self.entries[entry];
                 let task = tasks.as_ref().map_or(Some(nth_task), |own| own.get(nth_task).copied());
                 let Some(task) = task.filter(|task| *task < self.tasks.len()) else { continue };
                 let name = match agents {
                     1 => self.trial_name(task, hash, attempt),
-                    _ => format!("{}__{agent}__{attempt}", self.tasks[task].name),
+                    _ => self.name_of_attempt(task, Some(self.entries[entry].label()), attempt),
                 };
                 trials.push(PlannedTrial { name, entry, task, attempt, is_regrade: false });
             }

@@ -273,6 +273,8 @@ pub enum Flag {
     RecordIncomplete,
     /// `regrade` kept the old result, since the trial's work was not saved, or cannot be restored.
     NotRegraded,
+    /// A request differed from the record, and got the next reply in order all the same.
+    ReplayDrift,
 }
 
 /// What a trial ran. Two trials with equal hashes are comparable.

@@ -33,7 +33,11 @@ impl Event {
             Self::Preparing { message } | Self::Warning { message } => redact_in_place(message),
             Self::Retrying { cause, .. } => redact_in_place(cause),
             Self::Finished { record } => **record = record.as_ref().clone().redacted(),
-            Self::Connected | Self::TrialsPlanned { .. } | Self::Phase { .. } => {}
+            Self::Command { command, .. } => redact_in_place(command),
+            Self::Connected
+            | Self::TrialsPlanned { .. }
+            | Self::Phase { .. }
+            | Self::Usage { .. } => {}
         }
         self
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use drydock_core::{
-    AgentSpec, Arrival, Contest, Entry, Flag, IntakeResult, JobResults, Listing, Outcomes, Plan,
-    PlannedTask, Roster, Row, Scoring, Settings, Slot, TrialOutcome, Usage, Validity, leaderboard,
+    Arrival, Contest, Entry, Flag, IntakeResult, JobResults, Listing, Outcomes, Plan, PlannedTask,
+    Roster, Row, Scoring, Settings, Slot, TrialOutcome, Usage, Validity, leaderboard,
 };
 
 /// A plan whose entries belong to these `teams`, earliest first. An entry is named `TEAM/INDEX`.
@@ -21,7 +21,7 @@ pub fn plan(teams: &[impl AsRef<str>], tasks: usize, attempts: u32, scoring: Sco
             submission: name.clone(),
             hash: hash.clone(),
         });
-        entries.push(Entry { name, hash, agent: AgentSpec::default(), tasks: None });
+        entries.push(Entry { name, hash, ..Entry::default() });
     }
     let task = |index| PlannedTask { name: format!("task-{index}"), ..PlannedTask::default() };
     let plan = Plan::new(attempts, Settings::default(), (0..tasks).map(task).collect(), entries);

@@ -78,7 +78,7 @@ fn a_missing_broken_or_misplaced_key_is_refused() {
 fn variables_tell_the_agent_the_model_and_its_limits() {
     let config = resolve("anthropic/c", &format!("{PRICE}cost_limit_usd = 2.5\ncall_limit = 9"));
     let session = Gateway::replaying(config.unwrap())
-        .open("".into(), Some("absent".into()), Default::default())
+        .open("".into(), Some(("absent".into(), Default::default())), Default::default())
         .unwrap();
     let variables = session.variables(81);
     for (name, value) in [
@@ -114,7 +114,9 @@ fn variables_name_the_provider_and_its_formats_best_first() {
     ] {
         let gateway =
             Gateway::replaying(resolve(model, &format!("effort = 'xhigh'\n{lines}")).unwrap());
-        let session = gateway.open("".into(), Some("absent".into()), Default::default()).unwrap();
+        let session = gateway
+            .open("".into(), Some(("absent".into(), Default::default())), Default::default())
+            .unwrap();
         let variables = session.variables(81);
         let names =
             ["LLM_PROVIDER", "LLM_API_FORMAT", "LLM_API_FORMATS", "LLM_PRICE", "LLM_EFFORT"];

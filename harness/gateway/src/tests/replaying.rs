@@ -68,7 +68,7 @@ async fn a_damaged_record_is_refused_with_its_line() {
         fs_err::write(agent.record_path(), [&line, damage].concat()).unwrap();
         let error = provider
             .gateway("")
-            .open("".into(), Some(agent.record_path()), RETRY_TIMEOUT)
+            .open("".into(), Some((agent.record_path(), Default::default())), RETRY_TIMEOUT)
             .err()
             .unwrap();
         assert!(error.to_string().ends_with(":2 is damaged"), "{error}");

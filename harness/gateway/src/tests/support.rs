@@ -157,7 +157,8 @@ impl Provider {
     /// A gateway for `config`, whose requests come here and not to the address in it.
     pub fn standing_in_for(&self, config: ModelConfig) -> Gateway {
         let base = self.url.parse::<reqwest::Url>().unwrap();
-        Gateway::at(base, config, &|_| Some(KEY.into()), 0.0, RETRY_TIMEOUT).unwrap()
+        let budget = crate::Budget::new(config.job_cost_limit_usd, 0.0);
+        Gateway::at(base, config, &|_| Some(KEY.into()), budget, RETRY_TIMEOUT).unwrap()
     }
 
     /// An agent whose model is at a hosted provider, as `-m` names it, for which this stands in.
@@ -191,8 +192,13 @@ pub struct Agent {
 impl Agent {
     pub async fn start(gateway: &Gateway, replay_from: Option<PathBuf>) -> Self {
         let dir = TempDir::new().unwrap();
-        let session =
-            gateway.open(dir.path().join(MODEL_CALLS_FILE), replay_from, Duration::ZERO).unwrap();
+        let session = gateway
+            .open(
+                dir.path().join(MODEL_CALLS_FILE),
+                replay_from.map(|path| (path, Default::default())),
+                Duration::ZERO,
+            )
+            .unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let variables = session.variables(listener.local_addr().unwrap().port());
         let served = session.clone();

@@ -155,7 +155,7 @@ impl Season {
                 name: listing.submission.clone(),
                 hash: hash.to_owned(),
                 agent,
-                tasks: None,
+                ..Entry::default()
             })
         };
         let listings = roster.submissions.iter().filter(|listing| may_run(listing));

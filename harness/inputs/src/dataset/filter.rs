@@ -1,5 +1,6 @@
 //! Picks tasks by name.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail, ensure};
@@ -15,13 +16,16 @@ pub struct Filter {
     pub include_task_name: Vec<GlobMatcher>,
     /// None of the tasks whose name matches one of these.
     pub exclude_task_name: Vec<GlobMatcher>,
+    /// If this is set, only the tasks that have one of these names.
+    pub names: Option<BTreeSet<String>>,
     /// At most this many tasks: the first that a dataset lists, or else the first by name.
     pub n_tasks: Option<NonZeroUsize>,
 }
 
 impl Filter {
     pub(super) fn apply(&self, tasks: &mut Vec<Candidate>) -> Result<()> {
-        let Self { include_task_name: included, exclude_task_name: excluded, n_tasks } = self;
+        let Self { include_task_name: included, exclude_task_name: excluded, names, n_tasks } =
+            self;
         let matches = |glob: &GlobMatcher, task: &Candidate| {
             glob.is_match(&task.name) || task.package.as_ref().is_some_and(|it| glob.is_match(it))
         };
@@ -36,6 +40,11 @@ impl Filter {
         tasks.retain(|task| included.is_empty() || included.iter().any(|it| matches(it, task)));
         tasks.retain(|task| !excluded.iter().any(|glob| matches(glob, task)));
         ensure!(!tasks.is_empty(), "every task is excluded");
+        if let Some(names) = names {
+            tasks.retain(|task| names.contains(&task.name));
+            let wanted = text::list_names(names.iter().map(String::as_str), 5);
+            ensure!(!tasks.is_empty(), "the tasks to run again are not among these: {wanted}");
+        }
         tasks.truncate(n_tasks.map_or(usize::MAX, usize::from));
         Ok(())
     }

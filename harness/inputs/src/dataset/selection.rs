@@ -18,7 +18,9 @@ use crate::git::Repository;
 pub struct TaskSelection {
     /// Where they are.
     pub sources: Vec<Source>,
-    /// Which of the tasks there to use.
+    /// More places, each with a filter of its own.
+    pub filtered_sources: Vec<(Source, Filter)>,
+    /// Which of all those tasks to use.
     pub filter: Filter,
 }
 
@@ -41,7 +43,17 @@ impl TaskSelection {
 
     /// Every task of these sources.
     pub fn of(sources: Vec<Source>) -> Self {
-        Self { sources, filter: Filter::default() }
+        Self { sources, ..Self::default() }
+    }
+
+    /// Whether it names no place.
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty() && self.filtered_sources.is_empty()
+    }
+
+    /// The names of the tasks. None is fetched.
+    pub fn names(&self, options: &FetchOptions) -> Result<Vec<String>> {
+        Ok(self.pick(options)?.into_iter().map(|task| task.name).collect())
     }
 
     /// Lists the tasks, sorted by name, and fetches those that are not cached. This may block for
@@ -61,12 +73,17 @@ impl TaskSelection {
     }
 
     fn pick(&self, options: &FetchOptions) -> Result<Vec<Candidate>> {
-        ensure!(!self.sources.is_empty(), "no tasks are named");
+        ensure!(!self.is_empty(), "no tasks are named");
         let mut listed = Vec::new();
         for source in &self.sources {
             listed.extend(list(source, options)?);
         }
-        if self.sources.len() > 1 {
+        for (source, filter) in &self.filtered_sources {
+            let mut tasks = list(source, options)?;
+            filter.apply(&mut tasks)?;
+            listed.extend(tasks);
+        }
+        if self.sources.len() + self.filtered_sources.len() > 1 {
             listed.sort_by(|a, b| a.name.cmp(&b.name));
         }
         let mut tasks = without_repeats(listed);

@@ -13,12 +13,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr, compose_command};
-use drydock_core::{ImageSource, Limits, StatedLimits, Variables};
+use drydock_core::{ImageSource, Limits, StatedLimits, TaskAdditions, Variables};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::environment::Environment;
 
+const FILE: &str = "docker-compose.yaml";
 const MAIN: &str = "main";
 /// Keys of `main` that have no effect, each with the reason.
 const IGNORED_IN_MAIN: [(&str, &str); 2] = [
@@ -29,8 +30,12 @@ const IGNORED_IN_MAIN: [(&str, &str); 2] = [
 /// A task's Compose file.
 #[derive(Clone, Default)]
 pub struct Compose {
-    /// Its path.
+    /// Its path. If only the job has Compose files, there is nothing there.
     pub file: PathBuf,
+    /// The job's files, which are laid over it.
+    overlays: Vec<PathBuf>,
+    /// The job's mounts for `main`.
+    mounts: Vec<Value>,
     /// The output of `docker compose config`, in which each `$` is written twice. It is null until
     /// the file has been read.
     pub model: Value,
@@ -83,7 +88,10 @@ impl Environment {
             memory_mb: self.stated.memory_mb.unwrap_or(self.limits.memory_mb),
             processes: self.stated.processes.unwrap_or(self.limits.processes),
         };
-        Ok(compose.hazards())
+        let hazards = compose.hazards();
+        // The user named these mounts, so they need no consent.
+        compose.add_mounts();
+        Ok(hazards)
     }
 }
 
@@ -96,18 +104,43 @@ impl Compose {
     }
 
     pub(super) fn find(folder: &Path) -> Option<Self> {
-        let file = Some(folder.join("docker-compose.yaml")).filter(|file| file.is_file())?;
-        // Compose reports a file that cannot be read.
-        let text = fs_err::read(&file).unwrap_or_default();
-        let needed = variables::needed_by(&String::from_utf8_lossy(&text)).into_iter();
-        let host_variables = needed.map(|name| (name.clone(), format!("${{{name}:-}}"))).collect();
-        Some(Self { file, host_variables, ..Self::default() })
+        let file = Some(folder.join(FILE)).filter(|file| file.is_file())?;
+        Some(Self { host_variables: host_variables_of(&file), file, ..Self::default() })
+    }
+
+    /// A start for the job's files, in the task at `task` that has none of its own.
+    pub(super) fn without_file(task: &Path) -> Self {
+        let folder = Some(task.join("environment")).filter(|it| it.is_dir());
+        Self { file: folder.unwrap_or(task.to_owned()).join(FILE), ..Self::default() }
+    }
+
+    pub(super) fn with(mut self, additions: &TaskAdditions) -> Self {
+        self.overlays = additions.compose_files.iter().map(|file| file.path.clone()).collect();
+        self.host_variables.extend(self.overlays.iter().flat_map(|file| host_variables_of(file)));
+        self.mounts = additions.mounts.clone();
+        self
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.file].into_iter().filter(|file| file.is_file()).chain(&self.overlays)
+    }
+
+    fn add_mounts(&mut self) {
+        for mut mount in self.mounts.clone() {
+            for key in ["source", "target"] {
+                mount[key] = json!(mount[key].as_str().map(|path| path.replace('$', "$$")));
+            }
+            let volumes = &mut self.model["services"][MAIN]["volumes"];
+            let others = volumes.as_array().into_iter().flatten();
+            let others = others.filter(|other| other["target"] != mount["target"]).cloned();
+            *volumes = others.chain([mount.clone()]).collect();
+        }
     }
 
     /// Has Compose parse the file, with `env` for its `${NAME}`. If the file gives the
     /// service `main` an image, that replaces `task_image`.
     fn read(&mut self, env: &Variables, task_image: &mut ImageSource) -> Result<()> {
-        let file = self.file.display().to_string();
+        let file = Vec::from_iter(self.files().map(|it| it.display().to_string())).join(" with ");
         self.parse(env, task_image).context(file.clone())?;
         self.adapt().context(file.clone())?;
         self.find_images(task_image).context(file)
@@ -130,7 +163,10 @@ impl Compose {
         command.env_clear().envs(of_host).envs(env).envs(needed);
         command.envs(variables::of_harbor(folder, task_image));
         command.args(&words[1..]).args(["--project-name", "task", "--project-directory"]);
-        command.arg(folder).arg("--file").arg(base.path()).arg("--file").arg(&self.file);
+        command.arg(folder).arg("--file").arg(base.path());
+        for file in self.files() {
+            command.arg("--file").arg(file);
+        }
         command.args(["config", "--format", "json"]);
         let limit = Duration::from_secs(120);
         let finished = host::output_blocking(&mut command, Stderr::Capture, limit)?;
@@ -192,6 +228,14 @@ impl Compose {
         members(&self.model["services"][MAIN]["environment"])
             .filter_map(|(name, value)| Some((name.clone(), text(value)?)))
     }
+}
+
+/// The variables that `file` needs, each to be read from this machine.
+fn host_variables_of(file: &Path) -> Variables {
+    // Compose reports a file that cannot be read.
+    let text = fs_err::read(file).unwrap_or_default();
+    let needed = variables::needed_by(&String::from_utf8_lossy(&text)).into_iter();
+    needed.map(|name| (name.clone(), format!("${{{name}:-}}"))).collect()
 }
 
 /// The limits of a service. Compose has two ways to write each.

@@ -222,15 +222,26 @@ impl TryFrom<Server> for McpServer {
 
     fn try_from(server: Server) -> anyhow::Result<Self> {
         let Server { name, transport, url, command, args, headers } = server;
-        let (transport, needed, given) = match transport.as_deref().unwrap_or("sse") {
-            "stdio" => ("stdio", "command", command.is_some()),
-            "sse" => ("sse", "url", url.is_some()),
-            "http" | "streamable-http" => ("streamable-http", "url", url.is_some()),
-            other => bail!("the transport {other:?} is not stdio, sse or streamable-http"),
-        };
-        ensure!(given, "the MCP server {name:?} needs a {needed}");
-        Ok(Self { name, transport: transport.to_owned(), url, command, args, headers })
+        let transport = mcp_transport(&name, transport.as_deref(), &command, &url)?;
+        Ok(Self { name, transport, url, command, args, headers })
     }
+}
+
+/// The usual name of an MCP server's transport, if the server has what that needs.
+pub fn mcp_transport(
+    name: &str,
+    transport: Option<&str>,
+    command: &Option<String>,
+    url: &Option<String>,
+) -> anyhow::Result<String> {
+    let (transport, needed, given) = match transport.unwrap_or("sse") {
+        "stdio" => ("stdio", "command", command.is_some()),
+        "sse" => ("sse", "url", url.is_some()),
+        "http" | "streamable-http" => ("streamable-http", "url", url.is_some()),
+        other => bail!("the transport {other:?} is not stdio, sse or streamable-http"),
+    };
+    ensure!(given, "the MCP server {name:?} needs a {needed}");
+    Ok(transport.to_owned())
 }
 
 /// A path to keep from the task container: a string, or a table with these keys.

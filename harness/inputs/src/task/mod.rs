@@ -3,6 +3,7 @@
 //! [`Task::load`] parses its `task.toml` (`config`), checks it and fills in every default
 //! (`environment`, `step`). [`lint`] and [`show`] serve task authors.
 
+mod additions;
 mod compose;
 mod config;
 mod downloads;
@@ -24,3 +25,7 @@ pub use environment::Environment;
 pub use ignored::{Ignored, ignored_warning};
 pub use load::Task;
 pub use step::Step;
+
+pub use self::additions::checked_additions;
+pub(crate) use self::config::mcp_transport;
+pub(crate) use self::secrets::note_secrets_of_server;

@@ -188,7 +188,7 @@ fn separate_verifier(
 }
 
 /// Checks the declared artifacts, and adds the conventional one.
-fn artifacts(mut declared: Vec<Artifact>) -> Result<Vec<Artifact>> {
+pub(super) fn artifacts(mut declared: Vec<Artifact>) -> Result<Vec<Artifact>> {
     for Artifact { source, destination, exclude, .. } in &mut declared {
         let has_parent_dir =
             |path: &str| Path::new(path).components().any(|part| part == Component::ParentDir);

@@ -100,8 +100,8 @@ impl<'a> Bridge<'a> {
             model: turn.settings.model.as_ref().map(|model| model.label()),
             env,
             options,
-            mcp_servers: turn.task.mcp_servers.clone(),
-            skills_dir: turn.task.skills_dir.clone(),
+            mcp_servers: turn.agent.mcp_servers_for(turn.task),
+            skills_dir: turn.agent.skills_dir_in(turn.task),
         };
         let commands = CommandLog::open(turn.trial_folder)?;
         let state = watch::Sender::default();
@@ -229,6 +229,9 @@ impl<'a> Bridge<'a> {
     }
 
     async fn forward(&self, request: Request) -> Result<Relayed> {
+        if let Request::Exec(exec) = &request {
+            (self.turn.on_command)(&[exec.command.clone(), exec.argv.join(" ")].concat());
+        }
         let mut entry = match &request {
             Request::Exec(exec) => Some(self.commands.begin(exec)),
             _ => None,

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use drydock_bridge::McpServer;
 use drydock_core::secret::{self, Secret};
 use drydock_core::{AgentSpec, AgentStop, Entry, Rules, VERSION, Variables, digest, text};
 use drydock_inputs::challenge::Entrant;
-use drydock_inputs::git;
 use drydock_inputs::submission::{self, Installed, StockAgent, Submission};
 use drydock_inputs::task::Task;
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::{Options, options_without_secrets, without_secrets};
+use drydock_inputs::{git, mcp};
 use drydock_sandbox::Image;
 use drydock_sandbox::downloads::Reference;
 use include_dir::{Dir, include_dir};
@@ -38,6 +39,8 @@ pub struct Agent {
     pub(super) env: Secret<Variables>,
     /// Its options, likewise.
     pub(super) options: Secret<Options>,
+    /// The MCP servers that the user gave it, likewise.
+    pub(super) mcp_servers: Secret<Vec<McpServer>>,
     /// The text of baseagent's settings file, as it was loaded.
     pub(super) config_text: Option<Secret<String>>,
     /// With `--agent-on-host`, an agent that is a folder runs there and not in drydock's snapshot,
@@ -101,6 +104,7 @@ impl Agent {
             source: secret::without_login(&spec.source),
             env: without_secrets(&spec.env),
             options: options_without_secrets(&spec.options),
+            mcp_servers: mcp::without_secrets(&spec.mcp_servers),
             ..spec.clone()
         };
         let env = variables.fill(&spec.env)?;
@@ -142,6 +146,7 @@ impl Agent {
         Ok(Self {
             env,
             options,
+            mcp_servers: Secret::new(variables.fill_servers(&spec.mcp_servers)?),
             origin: match installed {
                 None => Origin::Own,
                 Some(installed) if installed.is_stock() => Origin::Stock,
@@ -149,7 +154,7 @@ impl Agent {
             },
             config_text: config_text.map(Secret::new),
             host_folder: (is_folder && copy.is_none()).then(|| folder.to_owned()),
-            ..Self::new(Entry { name, hash, agent: stored, tasks: None }, kind, false)
+            ..Self::new(Entry { name, hash, agent: stored, ..Entry::default() }, kind, false)
         })
     }
 
@@ -171,7 +176,9 @@ impl Agent {
     fn for_attacks(name: &str, kind: Kind, tasks: Vec<usize>) -> Self {
         let hash = digest::of_bytes([name, VERSION].join("\n"));
         let agent = AgentSpec { source: name.into(), ..AgentSpec::default() };
-        Self::new(Entry { name: name.into(), hash, agent, tasks: Some(tasks) }, kind, false)
+        let entry =
+            Entry { name: name.into(), hash, agent, tasks: Some(tasks), ..Entry::default() };
+        Self::new(entry, kind, false)
     }
 
     fn new(entry: Entry, kind: Kind, is_entrant: bool) -> Self {
@@ -181,6 +188,7 @@ impl Agent {
             kind,
             env: Secret::default(),
             options: Secret::default(),
+            mcp_servers: Secret::default(),
             config_text: None,
             host_folder: None,
             load_probe: Default::default(),
@@ -192,6 +200,7 @@ impl Agent {
 
     /// Refuses a job that lacks what this agent needs.
     pub fn check(&self, tasks: &[Task], has_model: bool) -> Result<()> {
+        self.check_skills(tasks)?;
         match self.kind {
             Kind::Oracle | Kind::Searcher => {
                 for step in tasks.iter().flat_map(|task| &task.steps) {

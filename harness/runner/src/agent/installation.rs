@@ -142,8 +142,9 @@ impl AgentInstaller<'_> {
             let env = secret::redact_json(&json!(self.agent.env.expose()).to_string()).into_owned();
             inputs.insert("extra_env".into(), env.into());
         }
-        if !self.task.mcp_servers.is_empty() {
-            let names = self.task.mcp_servers.iter().map(|server| server.name.as_str());
+        let servers = self.agent.mcp_servers_for(self.task);
+        if !servers.is_empty() {
+            let names = servers.iter().map(|server| server.name.as_str());
             inputs.insert("mcp_servers".into(), names.collect());
         }
         inputs
@@ -166,6 +167,7 @@ impl AgentInstaller<'_> {
             settings,
             gateway: None,
             stage: Stage::Installing,
+            on_command: &|_| {},
         };
         tokio::select! {
             () = sandbox.closed() => Err(sandbox.loss_cause().await),

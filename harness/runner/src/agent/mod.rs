@@ -6,6 +6,7 @@ mod built_in;
 mod clock;
 mod command_log;
 mod definition;
+mod extensions;
 mod host_logs;
 mod image;
 mod in_container;

@@ -33,6 +33,8 @@ pub struct Turn<'a> {
     pub settings: &'a Settings,
     pub gateway: Option<GatewaySession>,
     pub stage: Stage,
+    /// Is told of each command as the agent starts it.
+    pub on_command: &'a (dyn Fn(&str) + Sync),
 }
 
 /// How far the agent's installation in the task's container has come. The driver is told.
@@ -57,11 +59,12 @@ impl Turn<'_> {
 
     /// How long the agent may take to load and set itself up.
     pub(super) fn setup_timeout(&self) -> Duration {
-        match self.stage {
+        let usual = match self.stage {
             Stage::Ordinary => self.timeout.clamp(MIN_SETUP_TIMEOUT, MAX_SETUP_TIMEOUT),
             Stage::Installing => self.timeout,
             Stage::Installed => MAX_SETUP_TIMEOUT,
-        }
+        };
+        self.settings.timeouts.agent_setup.apply(usual, 1.0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Turns a request into a job's inputs. Bad tasks and agents are found here, before any container starts.
 
+mod matrix;
+mod replay;
 mod run;
 mod size;
 mod stored;

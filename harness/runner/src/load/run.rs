@@ -1,17 +1,18 @@
-//! The inputs of a job that runs one agent.
+//! The inputs of a job that runs one agent, or a matrix of them.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use drydock_core::{AgentSpec, JobResults, KnownProvider, ModelConfig, Plan, Settings};
-use drydock_inputs::git;
 use drydock_inputs::submission::{Installed, StockAgent};
-use drydock_inputs::task::Task;
+use drydock_inputs::task::{Task, checked_additions};
 use drydock_inputs::variables::VariableSources;
 use drydock_inputs::withheld::without_secrets;
+use drydock_inputs::{git, skills};
 
-use super::size;
+use super::matrix::{self, Row};
 use super::tasks::{TaskUse, load_selection, planned};
+use super::{replay, size};
 use crate::agent::{self, Agent};
 use crate::job::{JobInputs, Work};
 use crate::request::{Run, RunOptions};
@@ -21,44 +22,56 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     ensure!(is_in_range, "the timeout multiplier must be from 0.001 to 1000");
     run.settings.overrides.validate()?;
     ensure!(run.attempts > 0, "a job needs at least one attempt at each task");
-    git::note_login(&run.agent.source);
-    let (source, class) = locate(&run.agent.source)?;
+    let mut shared = run.settings.clone();
+    shared.additions = checked_additions(&shared.additions)?;
+    let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;
+    if let Some(job) = &replayed {
+        // Commands can print the container's limits, and a replay must see what was recorded.
+        shared.spare_limits = job.plan.settings.spare_limits;
+    }
+    let mut rows = matrix::rows(run, &shared)?;
+    for Row { spec, .. } in &mut rows {
+        find_files(spec, options)?;
+    }
+    let task_use = TaskUse::by(rows.iter().map(|row| &*row.spec.source), &shared);
+    let with_config = rows.iter().map(|row| &row.spec).find(|spec| spec.config().is_some());
+    let config_folder = with_config.map_or(Path::new("."), AgentSpec::config_folder);
+    let (tasks, variables) = load_selection(&run.tasks, config_folder, &task_use, options)?;
+
+    if let Some(job) = &replayed {
+        rows = replay::with_recorded_models(rows, job)?;
+    }
+    let mut agents = Vec::new();
+    for Row { spec, mut settings, replays } in rows {
+        if let Some(model) = &mut settings.model {
+            agree_on_format(&spec.source, model)?;
+        }
+        let mut agent = Agent::load(spec, &variables)?;
+        agent.entry.replays = replays;
+        agents.push((agent, settings));
+    }
+    let mut inputs = plan_matrix(agents, tasks, run.attempts, variables)?;
+    inputs.plan.metrics = run.metrics.clone();
+    if let Some(job) = replayed {
+        replay::check_trials(&inputs.plan, &job)?;
+        inputs.plan.replay_of = Some(fs_err::canonicalize(job.path)?);
+        inputs.plan.replay_match = run.replay_match;
+    }
+    Ok(inputs)
+}
+
+/// Says exactly where the agent's code and its skills are.
+fn find_files(spec: &mut AgentSpec, options: &RunOptions) -> Result<()> {
+    git::note_login(&spec.source);
+    let (source, class) = locate(&spec.source)?;
     ensure!(
         !(options.offline && git::is_url(&source)),
         "an agent at a git URL cannot be fetched offline; clone it, and name its folder"
     );
-    let class = class.or(run.agent.class.clone());
-    let spec = AgentSpec { source, class, ..run.agent.clone() };
-    let task_use = TaskUse::by(&spec.source, &run.settings);
-    let (tasks, variables) = load_selection(&run.tasks, spec.config_folder(), &task_use, options)?;
-
-    let mut settings = run.settings.clone();
-    let replayed = run.replay.as_deref().map(JobResults::load).transpose()?;
-    if let Some(job) = &replayed {
-        // Commands can print the container's limits, and a replay must see what was recorded.
-        settings.spare_limits = job.plan.settings.spare_limits;
-    }
-    if let Some(job) = &replayed
-        && settings.model.is_none()
-    {
-        let no_model =
-            || format!("{} had no model, so there is nothing to replay", job.path.display());
-        settings.model = Some(job.plan.settings.model.clone().with_context(no_model)?);
-    }
-    if let Some(model) = &mut settings.model {
-        agree_on_format(&spec.source, model)?;
-    }
-    let agent = Agent::load(spec, &variables)?;
-    let mut inputs = plan_run(agent, tasks, run.attempts, settings, variables)?;
-
-    if let Some(job) = replayed {
-        for trial in inputs.plan.trials() {
-            let is_recorded = job.records().any(|record| record.name == trial.name);
-            ensure!(is_recorded, "{} has no trial {} to replay", job.path.display(), trial.name);
-        }
-        inputs.plan.replay_of = Some(fs_err::canonicalize(job.path)?);
-    }
-    Ok(inputs)
+    spec.source = source;
+    spec.class = class.or(spec.class.take());
+    spec.skills = skills::find(&spec.skills, &options.fetching())?;
+    Ok(())
 }
 
 /// Plans `attempts` trials of `agent` on each task, if the agent has what it needs for them.
@@ -66,15 +79,31 @@ pub fn plan_run(
     agent: Agent,
     tasks: Vec<Task>,
     attempts: u32,
-    mut settings: Settings,
+    settings: Settings,
     variables: VariableSources,
 ) -> Result<JobInputs> {
-    agent.check(&tasks, settings.model.is_some())?;
-    let given_verifier_env = Some(settings.verifier_env.clone());
-    settings.verifier_env = without_secrets(&settings.verifier_env);
-    let plan = Plan::new(attempts, settings, planned(&tasks), vec![agent.entry.clone()]);
+    plan_matrix(vec![(agent, settings)], tasks, attempts, variables)
+}
+
+/// Like [`plan_run`], for one or more agents that each have their own settings.
+fn plan_matrix(
+    mut rows: Vec<(Agent, Settings)>,
+    tasks: Vec<Task>,
+    attempts: u32,
+    variables: VariableSources,
+) -> Result<JobInputs> {
+    let given_verifier_env = Some(rows[0].1.verifier_env.clone());
+    for (agent, settings) in &mut rows {
+        agent.check(&tasks, settings.model.is_some())?;
+        settings.verifier_env = without_secrets(&settings.verifier_env);
+        settings.additions.env = without_secrets(&settings.additions.env);
+    }
+    let (agents, settings) = matrix::label(rows);
+    let entries = agents.iter().map(|agent| agent.entry.clone()).collect();
+    let plan = Plan::new(attempts, settings, planned(&tasks), entries);
     size::check(&plan)?;
-    Ok(JobInputs { plan, tasks, work: Work::Run(vec![agent]), variables, given_verifier_env })
+    matrix::check_trial_names(&plan)?;
+    Ok(JobInputs { plan, tasks, work: Work::Run(agents), variables, given_verifier_env })
 }
 
 /// A stock agent that speaks one API format decides the job's, in which the provider is then checked.

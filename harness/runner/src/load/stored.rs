@@ -24,9 +24,13 @@ const HAS_CHANGED: &str = "has changed since this job began; start a new job";
 pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
     let mut plan = Plan::load(&resume.job)?;
     let (tasks, variables) = load_planned(&plan, options)?;
-    if let (Some(model), Some(limit)) = (&mut plan.settings.model, resume.job_cost_limit_usd) {
-        model.job_cost_limit_usd = Some(limit);
-        drydock_gateway::check_model(model)?;
+    let of_rows =
+        plan.entries.iter_mut().flat_map(|entry| &mut entry.row).map(|row| &mut row.settings);
+    for settings in of_rows.chain([&mut plan.settings]) {
+        if let (Some(model), Some(limit)) = (&mut settings.model, resume.job_cost_limit_usd) {
+            model.job_cost_limit_usd = Some(limit);
+            drydock_gateway::check_model(model)?;
+        }
     }
     for (task, planned) in tasks.iter().zip(&plan.tasks) {
         let shown = task.path.display();
@@ -45,6 +49,9 @@ pub fn load_resume(resume: &Resume, options: &RunOptions) -> Result<JobInputs> {
         }
         (None, None) => {
             check_withheld(&plan, &variables)?;
+            for skill in plan.entries.iter().flat_map(|entry| &entry.agent.skills) {
+                skill.pinned().context("a skill of the agent's")?;
+            }
             let reload = |entry| reload_agent(entry, &resume.job, &variables);
             Work::Run(plan.entries.iter().map(reload).collect::<Result<_>>()?)
         }
@@ -80,10 +87,11 @@ pub fn load_regrade(regrade: &Regrade, options: &RunOptions) -> Result<JobInputs
         options.events.warn(format!("{warning}: {}", lacking.join(", ")));
     }
 
-    let Plan { attempts, settings, entries, challenge, cluster, .. } = earlier.plan.clone();
+    let Plan { attempts, settings, entries, challenge, cluster, metrics, .. } =
+        earlier.plan.clone();
     let regrade_of = Some(fs_err::canonicalize(&regrade.job)?);
     let new_plan = Plan::new(attempts, settings, planned(&tasks), entries);
-    let mut plan = Plan { challenge, cluster, regrade_of, ..new_plan };
+    let mut plan = Plan { challenge, cluster, metrics, regrade_of, ..new_plan };
     if plan.challenge.is_some() {
         plan.set_basis(Some(&earlier.plan));
     }
@@ -142,6 +150,7 @@ fn check_withheld(plan: &Plan, variables: &VariableSources) -> Result<()> {
     for Entry { agent, .. } in &plan.entries {
         errors.extend(variables.fill(&agent.env).err());
         errors.extend(variables.fill_options(&agent.options).err());
+        errors.extend(variables.fill_servers(&agent.mcp_servers).err());
     }
     if errors.is_empty() {
         return Ok(());

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use drydock_core::{Plan, PlannedTask, Settings};
+use drydock_core::{Plan, PlannedTask, Settings, Variables};
 use drydock_inputs::dataset::{FoundTask, TaskSelection};
-use drydock_inputs::task::{Task, ignored_warning};
+use drydock_inputs::task::{Task, checked_additions, ignored_warning};
 use drydock_inputs::variables::VariableSources;
 
 use super::unusable::UnusableTasks;
@@ -22,8 +22,8 @@ pub struct TaskUse {
     needs_solution: bool,
     /// An agent runs that is neither `oracle` nor `nop`.
     runs_agent: bool,
-    /// The tests' variables that the job sets itself.
-    verifier_variables: BTreeSet<String>,
+    /// The job's settings, which may add to the tasks, and set variables for their tests.
+    settings: Settings,
 }
 
 impl TaskUse {
@@ -32,24 +32,21 @@ impl TaskUse {
         Self::default()
     }
 
-    /// The solution runs, and then the tests.
-    pub fn oracle() -> Self {
-        Self { scores_solution: true, needs_solution: true, ..Self::default() }
-    }
-
     /// Any agent may run, and so may the solution of a task that has one.
     pub fn challenge() -> Self {
         Self { scores_solution: true, runs_agent: true, ..Self::default() }
     }
 
-    /// The agent from `source` runs with these settings.
-    pub fn by(source: &str, settings: &Settings) -> Self {
-        let task_use = match source {
-            "oracle" => Self::oracle(),
-            "nop" => Self::nop(),
-            _ => Self { runs_agent: true, ..Self::default() },
-        };
-        Self { verifier_variables: settings.verifier_env.keys().cloned().collect(), ..task_use }
+    /// The agents from these `sources` run with these settings.
+    pub fn by<'a>(sources: impl IntoIterator<Item = &'a str>, settings: &Settings) -> Self {
+        let sources = Vec::from_iter(sources);
+        let has_oracle = sources.contains(&"oracle");
+        Self {
+            scores_solution: has_oracle,
+            needs_solution: has_oracle,
+            runs_agent: sources.iter().any(|source| !["oracle", "nop"].contains(source)),
+            settings: settings.clone(),
+        }
     }
 }
 
@@ -75,9 +72,14 @@ pub fn load_planned(plan: &Plan, options: &RunOptions) -> Result<(Vec<Task>, Var
     let mut found: Vec<_> = plan.tasks.iter().map(found).collect();
     let hashes: Vec<_> = plan.tasks.iter().map(|task| task.hash.as_str()).collect();
     FoundTask::restore(&mut found, &hashes, &options.fetching())?;
-    let task_use = match (&plan.challenge, plan.entries.first()) {
-        (None, Some(entry)) => TaskUse::by(&entry.agent.source, &plan.settings),
-        _ => TaskUse::challenge(),
+    let task_use = match plan.challenge {
+        None => {
+            let settings = &plan.settings;
+            let settings =
+                Settings { additions: checked_additions(&settings.additions)?, ..settings.clone() };
+            TaskUse::by(plan.entries.iter().map(|entry| &*entry.agent.source), &settings)
+        }
+        Some(_) => TaskUse::challenge(),
     };
     // A regrade runs no solution, and `resume` notices one that is gone by the task's hash.
     load_found(found, plan.config_folder(), &TaskUse { needs_solution: false, ..task_use }, options)
@@ -91,12 +93,13 @@ pub fn load_found(
     options: &RunOptions,
 ) -> Result<(Vec<Task>, VariableSources)> {
     let variables = VariableSources::load(options.env_file.as_deref(), config_folder)?;
+    let added_variables = variables.fill(&task_use.settings.additions.env)?;
     let mut demands = Demands::default();
     let mut tasks = Vec::new();
     let mut reasons = BTreeMap::new();
     for found in found {
         let name = found.name.clone();
-        match load_one(found, task_use, &variables, &mut demands) {
+        match load_one(found, task_use, &variables, added_variables.expose(), &mut demands) {
             Ok(task) => tasks.push(task),
             Err(error) => drop(reasons.insert(name, format!("{error:#}"))),
         }
@@ -113,11 +116,13 @@ fn load_one(
     found: FoundTask,
     task_use: &TaskUse,
     variables: &VariableSources,
+    added_variables: &Variables,
     demands: &mut Demands,
 ) -> Result<Task> {
     let mut task = Task::load(&found.folder.map_err(|reason| anyhow!(reason))?)?;
     task.name = found.name;
     task.origin = found.origin;
+    task.add(&task_use.settings)?;
     fit_to_use(&mut task, task_use, variables)?;
 
     let mut errors = Vec::new();
@@ -138,6 +143,7 @@ fn load_one(
     let missing: BTreeSet<_> = errors.iter().flat_map(|it| it.split("\nerror: ")).collect();
     ensure!(missing.is_empty(), Vec::from_iter(missing).join("\n"));
 
+    task.environment.env.extend(added_variables.clone());
     let hazards = task.read_compose_files()?;
     task.note_secrets();
     task.leave_out_ignored_files()?;
@@ -163,7 +169,7 @@ fn fit_to_use(task: &mut Task, task_use: &TaskUse, variables: &VariableSources) 
         if !task_use.scores_solution {
             step.agent.env.retain(|_, value| !variables.lacks(value));
         }
-        step.verifier.env.retain(|name, _| !task_use.verifier_variables.contains(name));
+        step.verifier.env.retain(|name, _| !task_use.settings.verifier_env.contains_key(name));
     }
     Ok(())
 }

@@ -21,8 +21,8 @@ use crate::blocking::blocking;
 use crate::challenge::{Allowance, Rounds, ask_to_rerun};
 use crate::connection::Connection;
 use crate::job::{Job, Work};
-use crate::log;
 use crate::trial::Allotment;
+use crate::{log, metrics};
 
 /// How a job ended.
 pub struct JobOutcome {
@@ -50,14 +50,14 @@ pub async fn run_job(
     job.keep_agents(&folder.path)?;
     log::write_to(&folder.path).or_log("opening the job's log");
     folder.set_aside_killed_tries()?;
-    job.gateway.iter().try_for_each(|gateway| gateway.record_spending_in(&folder.path))?;
+    job.record_spending_in(&folder.path)?;
     warn_of_shortfalls(&job, &connection);
     if connection.options.offline {
         warn_of_lost_networks(&job, &connection);
     }
     let so_far = results_so_far(&mut job, &folder.path);
     folder.write_summary(&so_far).or_log("writing the job's summary");
-    let agents = text::list_names(job.plan.entries.iter().map(|entry| &*entry.name), 20);
+    let agents = text::list_names(job.plan.entries.iter().map(|entry| entry.label()), 20);
     info!(
         "drydock {VERSION} has {} to run, of {agents}",
         count(so_far.count_unfinished(), "trial")
@@ -76,6 +76,10 @@ pub async fn run_job(
     let (folder, results) = (&scheduler.folder, results?);
     if let Err(error) = folder.tidy().and_then(|()| folder.write_summary(&results)) {
         scheduler.stop(format!("{error:#}"));
+    }
+    if let Err(error) = metrics::write(&results).await {
+        let resume = format!("drydock resume {}", folder.path.display());
+        scheduler.stop_reason.get_or_init(|| format!("{error:#}; mend that, and run `{resume}`"));
     }
     let how =
         if scheduler.connection.options.cancel.is_cancelled() { "was stopped" } else { "ended" };

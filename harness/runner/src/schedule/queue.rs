@@ -10,6 +10,8 @@ use drydock_core::{
 };
 use drydock_sandbox::engine_timeout;
 use drydock_sandbox::images::Images;
+use futures_util::future::OptionFuture;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{Instrument, info, info_span, warn};
@@ -22,8 +24,9 @@ use crate::job::{Job, Work};
 use crate::request::RunOptions;
 use crate::trial::{self, Trial, TrialImages, record_of_unloadable, record_without_images};
 
-/// The pause before each retry. So a trial gets three tries in all.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+const DEFAULT_RETRIES: u32 = 2;
+/// The pause before each retry, in seconds. The last is repeated.
+const RETRY_PAUSES: [u64; 4] = [1, 4, 16, 60];
 /// How many trials may be queued, beyond those that run. Queued trials get their images built
 /// early. The limit keeps a challenge of 100,000 trials from holding them all in memory.
 const MAX_QUEUED: usize = 256;
@@ -117,6 +120,9 @@ impl Scheduler {
         if !may_start() {
             return Ok(Turn::NotTaken);
         }
+        let slot =
+            OptionFuture::from(self.job.row(planned).slots.as_deref().map(Semaphore::acquire));
+        let Some(_slot) = cancel.run_until_cancelled(slot).await else { return Ok(Turn::NotTaken) };
         let queued = cancel.run_until_cancelled(self.wait_in_queue(planned)).await;
         let record = match queued {
             Some(Queued::Skipped(record)) if !cancel.is_cancelled() => {
@@ -196,8 +202,10 @@ impl Scheduler {
         trial: &Trial<'_>,
         permits: &mut Permits<'a>,
     ) -> Result<TrialRecord> {
-        let RunOptions { cancel, events, .. } = &self.connection.options;
-        let mut pauses = RETRY_PAUSES.into_iter();
+        let RunOptions { cancel, events, max_retries, .. } = &self.connection.options;
+        let pause = |retry: u32| RETRY_PAUSES[(retry as usize).min(RETRY_PAUSES.len() - 1)];
+        let mut pauses =
+            (0..max_retries.unwrap_or(DEFAULT_RETRIES)).map(pause).map(Duration::from_secs);
         let mut room = RetryShare::Double;
         let mut retries = 0;
         loop {

@@ -89,7 +89,7 @@ async fn check(
         return Ok(checks);
     }
     let for_loading = options.clone();
-    let task_use = TaskUse::by("oracle", &settings);
+    let task_use = TaskUse::by(["oracle"], &settings);
     let load = move || load_found(found, Path::new("."), &task_use, &for_loading);
     let (tasks, _) = blocking(load).await?;
 

@@ -1,11 +1,13 @@
 //! What stays the same for every try of a trial.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use drydock_core::{
-    Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess, digest,
+    Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess,
+    digest, secret, text,
 };
-use drydock_gateway::Budget;
+use drydock_gateway::{Budget, GatewaySession};
 use drydock_inputs::task::{Environment, Step, Task};
 use drydock_sandbox::SharedEngine;
 use tracing::Span;
@@ -22,6 +24,7 @@ use crate::request::RunOptions;
 /// The allowance for all that a step does outside its two timeouts: pulls, waiting for room,
 /// set-up, hooks and transfers.
 const UNTIMED_SECONDS: f64 = 7200.0;
+const MAX_ANNOUNCED_CHARS: usize = 200;
 
 /// One attempt by one agent at one task, with its images ready.
 pub struct Trial<'a> {
@@ -35,6 +38,8 @@ pub struct Trial<'a> {
     pub(super) engine: SharedEngine,
     pub(super) options: &'a RunOptions,
     pub(super) connection: &'a Connection,
+    /// `oracle` or `nop` runs in place of the job's agent.
+    is_reference: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -46,15 +51,30 @@ impl<'a> Trial<'a> {
     ) -> Self {
         let Connection { engine, options, .. } = connection;
         let task = &job.tasks[planned.task];
-        let settings = &job.plan.settings;
+        let settings = job.plan.settings_of(planned.entry);
         let engine = engine.for_trial(longest_lifetime(task, settings), Vec::new());
-        Self { planned, budget: None, job, task, settings, images, engine, options, connection }
+        Self {
+            planned,
+            budget: None,
+            is_reference: false,
+            job,
+            task,
+            settings,
+            images,
+            engine,
+            options,
+            connection,
+        }
     }
 
     /// The same trial with these options, for an agent that needs no container of its own.
     pub(super) fn without_agent<'b>(&'b self, options: &'b RunOptions) -> Trial<'b> {
         let images = TrialImages { agent: AgentImage::NeedsNoImage, ..self.images.clone() };
-        Trial { options, ..Trial::new(self.job, self.planned, images, self.connection) }
+        Trial {
+            options,
+            is_reference: true,
+            ..Trial::new(self.job, self.planned, images, self.connection)
+        }
     }
 
     /// What the agent is told that this trial is called. A trial's name has its task's name in it,
@@ -155,9 +175,30 @@ impl<'a> Trial<'a> {
         span
     }
 
-    /// One of the task's timeouts, with the job's multiplier applied.
-    pub(super) fn scaled(&self, timeout: Duration) -> Duration {
-        timeout.mul_f64(self.settings.timeout_multiplier)
+    /// Announces a command that the agent has started.
+    pub(super) fn announce_command(&self, command: &str) {
+        // A credential that is cut in two would no longer be recognized.
+        let command = text::shorten(&secret::redact(command), MAX_ANNOUNCED_CHARS);
+        self.options.events.send(Event::Command { trial: self.planned.name.clone(), command });
+    }
+
+    /// Announces the trial's usage as each of its model calls ends.
+    pub(super) async fn announce_usage(&self, gateway: Option<&GatewaySession>) -> Infallible {
+        if let Some(mut changes) = gateway.map(GatewaySession::usage) {
+            while changes.changed().await.is_ok() {
+                let usage = *changes.borrow_and_update();
+                self.options.events.send(Event::Usage { trial: self.planned.name.clone(), usage });
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// The agent's time for `step`. A job that gives its agent little time does not cut short the runs
+    /// that its trials are measured against.
+    pub(super) fn agent_timeout(&self, step: &Step) -> Duration {
+        let own = self.settings.agent_timeout(step.agent.timeout);
+        let usual = step.agent.timeout.mul_f64(self.settings.timeout_multiplier);
+        if self.is_reference { own.max(usual) } else { own }
     }
 }
 
@@ -165,8 +206,11 @@ impl<'a> Trial<'a> {
 pub fn longest_lifetime(task: &Task, settings: &Settings) -> Duration {
     let of_step = |step: &Step| {
         // Waiting for the provider can double the agent's time.
-        let timed = 2.0 * step.agent.timeout.as_secs_f64() + step.verifier.timeout.as_secs_f64();
-        timed * settings.timeout_multiplier + UNTIMED_SECONDS
+        let usual = step.agent.timeout.mul_f64(settings.timeout_multiplier);
+        let agent = settings.agent_timeout(step.agent.timeout).max(usual).as_secs_f64();
+        2.0 * agent
+            + settings.verifier_timeout(step.verifier.timeout).as_secs_f64()
+            + UNTIMED_SECONDS
     };
     Duration::try_from_secs_f64(task.steps.iter().map(of_step).sum()).unwrap_or(Duration::MAX)
 }

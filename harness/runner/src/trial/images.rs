@@ -57,7 +57,9 @@ impl<'a> TrialImages<'a> {
     pub async fn of_trial(images: &Images, job: &'a Job, planned: &PlannedTrial) -> Result<Self> {
         let task = &job.tasks[planned.task];
         match job.agent(planned) {
-            Some(agent) => Self::for_agent(images, task, agent, &job.plan.settings).await,
+            Some(agent) => {
+                Self::for_agent(images, task, agent, job.plan.settings_of(planned.entry)).await
+            }
             None => {
                 Self::for_regrade(
                     images,

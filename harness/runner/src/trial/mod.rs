@@ -9,6 +9,7 @@ mod containers;
 mod context;
 mod control;
 mod downloads;
+mod failing_tests;
 mod grade;
 mod images;
 mod limits;
@@ -135,13 +136,16 @@ fn conclude(
 
 /// Opens the try's own session on the job's gateway, if the job has a model.
 fn open_gateway(trial: &Trial<'_>, folder: &Path) -> Result<Option<GatewaySession>> {
-    let Some(gateway) = trial.job.gateway.as_ref().filter(|_| !trial.planned.is_regrade) else {
+    let gateway = trial.job.row(trial.planned).gateway.as_ref();
+    let Some(gateway) = gateway.filter(|_| !trial.planned.is_regrade) else {
         return Ok(None);
     };
     let gateway = trial.budget.clone().map_or(gateway.clone(), |it| gateway.for_participant(it));
-    let replayed_job = trial.job.plan.replay_of.as_ref();
-    let replay = replayed_job.map(|job| job.join(&trial.planned.name).join(MODEL_CALLS_FILE));
-    let timeouts = trial.task.steps.iter().map(|step| trial.scaled(step.agent.timeout));
+    let plan = &trial.job.plan;
+    let recorded_trial =
+        plan.replay_of.as_ref().map(|job| job.join(plan.name_in_replayed_job(trial.planned)));
+    let replay = recorded_trial.map(|folder| (folder.join(MODEL_CALLS_FILE), plan.replay_match));
+    let timeouts = trial.task.steps.iter().map(|step| trial.agent_timeout(step));
     let agent_time = timeouts.fold(Duration::ZERO, Duration::saturating_add);
     gateway.open(folder.join(MODEL_CALLS_FILE), replay, agent_time).map(Some)
 }

@@ -103,6 +103,7 @@ impl Recorder {
     pub fn metered(&mut self, metered: Metered) {
         self.record.usage = metered.usage;
         self.record.call_failures = metered.call_failures;
+        self.record.flag(Flag::ReplayDrift, metered.drift);
         if metered.record_is_full {
             let why = "the record of model calls reached 128 MiB, and later calls are not in it";
             self.record.flag(Flag::RecordIncomplete, vec![why.to_owned()]);
@@ -281,14 +282,14 @@ pub fn new_record(
 ) -> TrialRecord {
     let task = &job.tasks[planned.task];
     let entry = &job.plan.entries[planned.entry];
-    let settings = &job.plan.settings;
+    let settings = job.plan.settings_of(planned.entry);
     TrialRecord {
         format: FORMAT,
         version: drydock_core::VERSION.to_owned(),
         name: planned.name.clone(),
         task: task.name.clone(),
         attempt: planned.attempt,
-        agent: entry.name.clone(),
+        agent: entry.label().to_owned(),
         status: Status::Cancelled,
         reason: None,
         cause: None,
@@ -309,7 +310,7 @@ pub fn new_record(
         hashes: Hashes {
             agent: entry.hash.clone(),
             task: task.hash.clone(),
-            settings: job.settings_hash.clone(),
+            settings: job.row(planned).settings_hash.clone(),
             basis: job.plan.tasks[planned.task].basis,
         },
         image: images.map(|images| images.task.main.id.clone()),

@@ -161,6 +161,9 @@ impl Steps<'_> {
             session.watch_packages(sandbox).await?;
         }
         sandbox.set_online(network == NetworkPolicy::Public).await?;
+        if index == 0 {
+            agent.copy_skills(trial.task, sandbox).await?;
+        }
         prepare_step(sandbox, step, &network, folder).await?;
         let user = step.agent.user.as_ref().unwrap_or(&sandbox.user).clone();
         let env = open_agent_proxy(trial, step, sandbox, self.recorder.downloads.clone()).await?;
@@ -195,7 +198,8 @@ impl Steps<'_> {
             trial_folder,
             step_folder: folder,
             session_id: &trial.session_id(),
-            timeout: trial.scaled(step.agent.timeout),
+            timeout: trial.agent_timeout(step),
+            on_command: &|command| trial.announce_command(command),
             settings: trial.settings,
             gateway: recorder.gateway.clone(),
             stage: if trial.images.installed_on.is_some() {
@@ -210,6 +214,7 @@ impl Steps<'_> {
             () = sandbox.closed() => return Err(sandbox.loss_cause().await),
             Some(()) = gateway_halted => None,
             error = sandbox.watch_disk() => return Err(error),
+            never = trial.announce_usage(turn.gateway.as_ref()) => match never {},
             stopped = agent::run(runtime, turn) => Some(stopped?),
         };
         let elapsed = stopwatch.elapsed();

@@ -13,6 +13,7 @@ use drydock_sandbox::{ROOT, Sandbox, Script};
 
 use super::attributes::unprivileged_verifier;
 use super::context::Trial;
+use super::failing_tests;
 use super::limits::Role;
 use super::recorder::Recorder;
 use super::tampering::TestFiles;
@@ -51,7 +52,7 @@ pub struct Verdict {
     pub rewards: Result<Rewards, String>,
     /// The one of them that counts, if there is a single one.
     pub reward: Option<f64>,
-    /// The last line that the tests printed, or a likelier cause of their failure.
+    /// The tests that failed, or else the last line that they printed, or a likelier cause of their failure.
     pub remark: Option<String>,
     /// The image may be at fault, for example because `test.sh` could not be started.
     pub needs_control: bool,
@@ -94,7 +95,7 @@ pub async fn run_tests(
         None => Served::default(),
     };
     let user = Some(step.verifier.user.as_ref().unwrap_or(&sandbox.user).clone());
-    let timeout = trial.scaled(step.verifier.timeout);
+    let timeout = trial.settings.verifier_timeout(step.verifier.timeout);
     let script = Script { folder: TESTS, name: "test.sh", user, env, timeout };
     let log = folder.join("verifier/test-stdout.txt");
     let before = sandbox.latest_reading().await.unwrap_or_default();
@@ -134,6 +135,11 @@ pub async fn run_tests(
         Ok((reward, rewards)) => Verdict { rewards: Ok(rewards), reward, remark, needs_control },
         Err(why) => Verdict { remark, needs_control, ..Verdict::no_reward(why) },
     };
+    if !verdict.passed()
+        && let Some(failures) = failing_tests::describe(&printed, &folder.join("verifier"))
+    {
+        verdict.remark = Some(failures);
+    }
     recorder.tests_had_apt_conflict |= APT_CONFLICTS.iter().any(|error| printed.contains(error));
     let looks_offline = || OFFLINE_SYMPTOMS.iter().any(|symptom| printed.contains(symptom));
     if !verdict.passed() && !sandbox.is_online() && looks_offline() {

@@ -2,23 +2,24 @@
 //!
 //! A terminal gets a live bar. Anything else gets plain lines.
 
-use std::collections::BTreeMap;
+mod running;
+
 use std::io::IsTerminal;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use drydock_core::{OrLog, Phase, TrialRecord, list_rewards, text};
+use drydock_core::{OrLog, TrialRecord, list_rewards, text};
 use drydock_runner::{CancellationToken, Event, Events, RunOptions};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::running::RunningTrials;
 use crate::flags::JobFlags;
 use crate::output::{Exit, say};
 
-/// The most running trials that are listed under the bar.
-const MAX_LISTED: usize = 8;
+const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 const STOPPING: &str =
     "stopping, and removing containers. Finished trials are kept. Ctrl-C again leaves at once.";
 
@@ -49,7 +50,10 @@ pub async fn with_progress<F: Future>(
     let mut work = Box::pin(request(options));
 
     let bar = ProgressBar::hidden();
-    let mut progress = Progress { bar, total: None, quiet: flags.quiet, running: BTreeMap::new() };
+    let mut progress =
+        Progress { bar, total: None, quiet: flags.quiet, running: RunningTrials::default() };
+    let mut redraws = tokio::time::interval(REDRAW_INTERVAL);
+    redraws.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let mut interrupted = false;
     let result = loop {
         tokio::select! {
@@ -58,6 +62,7 @@ pub async fn with_progress<F: Future>(
                 interrupted = true;
                 progress.show(Event::Warning { message: STOPPING.to_owned() });
             }
+            _ = redraws.tick(), if !progress.bar.is_hidden() => progress.list_running(),
             Some(event) = received.recv() => progress.show(event),
             result = &mut work => break result,
         }
@@ -99,7 +104,7 @@ struct Progress {
     bar: ProgressBar,
     total: Option<usize>,
     quiet: bool,
-    running: BTreeMap<String, Phase>,
+    running: RunningTrials,
 }
 
 impl Progress {
@@ -109,19 +114,22 @@ impl Progress {
             Event::TrialsPlanned { count } => self.start_bar(count),
             Event::Warning { message } => self.bar.suspend(|| say(format!("warning: {message}"))),
             Event::Preparing { message } => self.line(&message),
-            Event::Phase { trial, phase } => _ = self.running.insert(trial, phase),
+            Event::Phase { trial, phase } => self.running.enter(trial, phase),
+            Event::Command { trial, command } => self.running.start_command(&trial, command),
+            Event::Usage { trial, usage } => self.running.update_usage(&trial, usage),
             Event::Retrying { trial, cause } => {
                 self.line(&format!("{trial}: trying again after: {cause}"))
             }
             Event::Finished { record } => self.finished(&record),
         }
-        let listed = self.running.iter().take(MAX_LISTED);
-        let mut list: String =
-            listed.map(|(trial, phase)| format!("\n  {phase:<9}{trial}")).collect();
-        if self.running.len() > MAX_LISTED {
-            list += &format!("\n  and {} more", self.running.len() - MAX_LISTED);
+    }
+
+    fn list_running(&self) {
+        if self.bar.is_hidden() {
+            return;
         }
-        self.bar.set_message(text::printable(&list));
+        let (height, width) = console::Term::stderr().size();
+        self.bar.set_message(self.running.lines(width.into(), height.into()));
     }
 
     fn start_bar(&mut self, total: Option<usize>) {
@@ -138,11 +146,12 @@ impl Progress {
         if let Ok(style) = ProgressStyle::with_template(&template) {
             self.bar.set_style(style.progress_chars("━╸─"));
         }
-        self.bar.enable_steady_tick(Duration::from_millis(200));
+        self.bar.enable_steady_tick(REDRAW_INTERVAL);
     }
 
     fn finished(&mut self, record: &TrialRecord) {
         self.running.remove(&record.name);
+        self.list_running();
         self.bar.inc(1);
         let done = self.bar.position();
         let total = self.total.map(|total| format!("/{total}")).unwrap_or_default();
