@@ -4,10 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::Project;
 use crate::support::model::Model;
+use crate::support::{HARBOR_PYTHON, Project};
 
-const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/harbor/bin/python");
 const VALIDATE: &str = include_str!("harbor_models/validate.py");
 
 #[test]
@@ -38,7 +37,7 @@ fn harbor_loads_a_job_with_every_kind_of_trial() {
         let model = Model::calling(vec![("shell_command", json!({"command": "ls"}))]);
         project.run(&format!("-a {agent} {}", model.flags())).exits(0);
 
-        let mut validate = Command::new(PYTHON);
+        let mut validate = Command::new(HARBOR_PYTHON);
         validate.args(["-c", VALIDATE]).arg(project.path("results/job"));
         let output = validate.env("HARBOR_TELEMETRY", "0").output().expect("run scripts/setup");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -12,6 +12,9 @@ use std::time::{Duration, Instant};
 pub use images::{Flavor, archive, with_container};
 use serde_json::Value;
 
+/// A Python that has Harbor's source and models. `scripts/setup` installs it.
+pub const HARBOR_PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/harbor/bin/python");
+
 /// A task's test script, which passes if the agent made `/app/done`.
 pub const CHECKS_DONE: &str =
     "#!/bin/sh\nif [ -e /app/done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n";

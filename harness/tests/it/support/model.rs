@@ -51,7 +51,19 @@ impl Model {
 
     /// Makes these tool calls, one a turn, and from then on says that it is done.
     pub fn calling(calls: Vec<(&'static str, Value)>) -> Self {
-        Self::start(move |_, number| match calls.get(number) {
+        Self::start(move |_, number| Self::turn(&calls, number))
+    }
+
+    /// Like [`Self::calling`], but each conversation has its own place in the script.
+    pub fn calling_in_each_trial(calls: Vec<(&'static str, Value)>) -> Self {
+        Self::start(move |request, _| {
+            let messages = request.body["messages"].as_array().unwrap();
+            Self::turn(&calls, messages.iter().filter(|it| it["role"] == "assistant").count())
+        })
+    }
+
+    fn turn(calls: &[(&str, Value)], number: usize) -> (u16, Value) {
+        match calls.get(number) {
             Some((name, arguments)) => {
                 let function = json!({"name": name, "arguments": arguments.to_string()});
                 let call = json!({"id": format!("call{number}"), "type": "function", "function": function});
@@ -61,7 +73,7 @@ impl Model {
                 )
             }
             None => said("Done."),
-        })
+        }
     }
 
     /// The flags that point drydock at this server.
