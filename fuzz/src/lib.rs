@@ -3,7 +3,9 @@
 
 pub mod bridge;
 mod download;
+pub mod failures;
 pub mod frames;
+pub mod job;
 pub mod metering;
 pub mod patch;
 pub mod reward;

@@ -7,7 +7,9 @@ use std::path::Path;
 fn every_target_passes_its_seeds() {
     for (name, check) in [
         ("bridge", drydock_fuzz::bridge::check as fn(&[u8])),
+        ("failures", drydock_fuzz::failures::check),
         ("frames", drydock_fuzz::frames::check),
+        ("job", drydock_fuzz::job::check),
         ("metering", drydock_fuzz::metering::check),
         ("patch", drydock_fuzz::patch::check),
         ("reward", drydock_fuzz::reward::check),

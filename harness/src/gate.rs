@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{Flag, JobResults};
+use drydock_core::{Entry, Flag, JobResults, Plan};
 use drydock_report::{Comparison, Side};
 
 use crate::jobs::NamedJob;
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct BaselineFlag {
     /// Exit with 1 if a paired test shows that the agent is worse than in this job
     #[arg(long, value_name = "JOB")]
@@ -31,42 +31,37 @@ impl BaselineFlag {
 pub struct Baseline(NamedJob);
 
 impl Baseline {
-    /// Refuses a job of this many `rows` on these `tasks`, if it could not be compared afterwards.
-    pub fn check_covers(&self, tasks: &[String], rows: usize) -> Result<()> {
-        let results = &self.0.results;
-        let labels = results.plan.entries.iter().map(|entry| Some(entry.label()));
-        let labels = if self.is_paired_by_row(rows > 1) { labels.collect() } else { vec![None] };
-        for label in labels {
-            let side = self.side_for(label).context("--baseline")?;
+    /// Refuses a job that could not be compared once it has been paid for.
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        for entry in &plan.entries {
+            let side = self.side_for(row_name(plan, entry)).context("--baseline")?;
             ensure!(
-                tasks.iter().any(|task| side.has_scored(task)),
+                plan.tasks.iter().any(|task| side.has_scored(&task.name)),
                 "the baseline {} has a score for none of these tasks",
-                results.path.display()
+                self.0.results.path.display()
             );
         }
         Ok(())
     }
 
     /// Two matrices are compared row by row, unless one row of the baseline is named.
-    fn is_paired_by_row(&self, is_matrix: bool) -> bool {
-        is_matrix && self.0.results.plan.is_matrix() && self.0.name.is_none()
-    }
-
-    fn side_for(&self, label: Option<&str>) -> Result<Side<'_>> {
-        match label.filter(|_| self.is_paired_by_row(true)) {
-            Some(label) => Side::of(&self.0.results, Some(label)),
-            None => self.0.side(),
-        }
+    fn side_for(&self, row: Option<&str>) -> Result<Side<'_>> {
+        let NamedJob { results, name } = &self.0;
+        Side::of(results, name.as_deref().or(row.filter(|_| results.plan.is_matrix())))
     }
 
     /// Compares each agent of `results` with the baseline.
     pub fn compare<'a>(&'a self, results: &'a JobResults) -> Result<Vec<Comparison<'a>>> {
-        let compare = |entry: &'a drydock_core::Entry| {
-            let label = Some(entry.label()).filter(|_| results.plan.is_matrix());
-            Comparison::of(Side::of(results, label)?, self.side_for(label)?)
+        let compare = |entry| {
+            let row = row_name(&results.plan, entry);
+            Comparison::of(Side::of(results, row)?, self.side_for(row)?)
         };
         results.plan.entries.iter().map(compare).collect()
     }
+}
+
+fn row_name<'a>(plan: &Plan, entry: &'a Entry) -> Option<&'a str> {
+    plan.is_matrix().then(|| entry.label())
 }
 
 /// Why a complete job fails, if a replay went astray or a score is missing or too low.
@@ -83,8 +78,8 @@ pub fn failure(results: &JobResults, min_score: Option<f64>) -> Option<String> {
         ));
     }
     let shortfalls = results.plan.entries.iter().enumerate().filter_map(|(index, entry)| {
-        let whose = results.plan.is_matrix().then(|| format!(" of {}", entry.label()));
-        let whose = whose.unwrap_or_default();
+        let whose =
+            row_name(&results.plan, entry).map(|row| format!(" of {row}")).unwrap_or_default();
         match results.score_of(results.trials_of(index)) {
             None => Some(format!(
                 "there is no score{whose} to hold against --min-score {least}; pass --reward-key"

@@ -2,14 +2,15 @@
 //! printing the results and choosing the exit code.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use drydock_core::text::count;
 use drydock_core::{JobFolder, Plan};
 use drydock_report::Comparison;
 use drydock_runner::{
-    Batch, BuiltImages, ChallengeError, Destination, JobOutcome, Regrade, Request, Resume,
-    read_exchanges,
+    Batch, BuiltImages, ChallengeError, Destination, JobOutcome, PlanCheck, Regrade, Request,
+    Resume, RunOptions, read_exchanges,
 };
 
 use crate::flags::{DestinationFlags, JOBS_DIR, JobFlags, folder_name};
@@ -23,7 +24,7 @@ pub const BATCH_EXAMPLES: &str = "Examples:
   drydock batch challenge.toml                        again after any change does only what is needed";
 
 const NO_SCORE: &str =
-    "--min-score and --baseline are for one agent; a challenge has no score of its own";
+    "--min-score and --baseline are for `run`; a challenge has no score of its own";
 
 #[derive(clap::Args)]
 pub struct BatchArgs {
@@ -109,10 +110,7 @@ fn check_gates(job: &Path, flags: &JobFlags, baseline: &BaselineFlag) -> Result<
     }
     let plan = Plan::load(job)?;
     ensure!(plan.challenge.is_none(), NO_SCORE);
-    let baseline = baseline.load(Path::new(JOBS_DIR), plan.settings.reward_key.as_deref())?;
-    let tasks = Vec::from_iter(plan.tasks.into_iter().map(|task| task.name));
-    baseline.iter().try_for_each(|it| it.check_covers(&tasks, plan.entries.len()))?;
-    Ok(baseline)
+    baseline.load(Path::new(JOBS_DIR), plan.settings.reward_key.as_deref())
 }
 
 /// Carries out `request` as the flags say, and prints what came of it.
@@ -123,6 +121,10 @@ pub async fn execute(
     baseline: Option<Baseline>,
 ) -> Result<Exit> {
     let harness = flags.harness();
+    let baseline = baseline.map(Arc::new);
+    let check_plan =
+        baseline.clone().map(|it| Arc::new(move |plan: &Plan| it.check(plan)) as PlanCheck);
+    let checked = |options| RunOptions { check_plan, ..options };
     if let (true, Request::Batch(batch)) = (flags.dry_run, &request) {
         let phases =
             with_progress(flags, |options| harness.preview_batch(batch.clone(), options)).await?;
@@ -131,7 +133,8 @@ pub async fn execute(
         return Ok(if is_checked { Exit::DONE } else { Exit::INCOMPLETE });
     }
     if flags.dry_run {
-        let planned = with_progress(flags, |options| harness.preview(request, options)).await?;
+        let planned =
+            with_progress(flags, |options| harness.preview(request, checked(options))).await?;
         print(dry_run::describe(&planned, flags.json));
         return Ok(if planned.plan.unchecked() == 0 { Exit::DONE } else { Exit::INCOMPLETE });
     }
@@ -139,8 +142,8 @@ pub async fn execute(
         let built = with_progress(flags, |options| harness.build_images(request, options)).await?;
         return Ok(show_images(built));
     }
-    match with_progress(flags, |options| harness.run(request, options)).await {
-        Ok(job) => show_results(job, flags, baseline.as_ref()),
+    match with_progress(flags, |options| harness.run(request, checked(options))).await {
+        Ok(job) => show_results(job, flags, baseline.as_deref()),
         Err(error) => error.downcast().map(show_challenge_error),
     }
 }

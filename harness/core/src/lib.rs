@@ -8,6 +8,7 @@
 //! | `score`, [`stats`] | rewards and scores, and their intervals |
 //! | `contest` | which of a challenge's trials to run, and the ranking |
 //! | `ledger` | what has happened to a challenge |
+//! | [`excerpt`], [`failing_tests`] | the part of a log that says what went wrong |
 //! | `blame` | whose fault a failure is, and what follows from it |
 //! | [`awake`] | timers that leave out suspensions |
 //! | `usage`, [`transcript`] | what an agent spent, and what it did |
@@ -24,6 +25,7 @@ mod contest;
 pub mod digest;
 mod event;
 pub mod excerpt;
+pub mod failing_tests;
 pub mod host;
 mod ledger;
 mod log;

@@ -83,6 +83,9 @@ pub struct TrialRow<'a> {
     pub reward: Option<f64>,
     pub rewards: &'a BTreeMap<String, f64>,
     pub flags: Vec<Flag>,
+    /// In a replay in order, where its requests differed from the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_drift: Option<&'a Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ruling: Option<&'a TrialRuling>,
     pub input_tokens: u64,
@@ -162,6 +165,7 @@ pub fn trial_rows(results: &JobResults) -> impl Iterator<Item = TrialRow<'_>> {
             reward: trial.reward(),
             rewards: record.map_or(&NO_REWARDS, |record| &record.rewards),
             flags: record.iter().flat_map(|record| record.flags.keys().copied()).collect(),
+            replay_drift: record.and_then(|record| record.flags.get(&Flag::ReplayDrift)),
             ruling: trial.ruling.as_ref(),
             input_tokens: usage.input_tokens,
             cached_tokens: usage.cached_tokens,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets};
 use drydock_core::text::{count, shorten};
-use drydock_core::{AgentStop, Blame, JobResults, Standing, Status, StoredTrial, why};
+use drydock_core::{AgentStop, Blame, Flag, JobResults, Standing, Status, StoredTrial, why};
 
 use crate::html::PAGE_FILE;
 use crate::outcome::Outcome;
@@ -17,6 +17,8 @@ use crate::{matrix, rewards};
 const MAX_NOTES: usize = 10;
 /// How many submissions are.
 const MAX_REMARKS: usize = 50;
+/// How many of a replayed trial's drifts are shown.
+const MAX_DRIFTS: usize = 3;
 const MAX_CELL: usize = 100;
 
 /// The job's summary for a terminal.
@@ -121,9 +123,7 @@ fn infra_errors(results: &JobResults) -> String {
 fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
     let ended = Outcome::of(results, trial) != Outcome::Unfinished;
     let Some(record) = trial.record.as_ref().filter(|_| ended) else { return Vec::new() };
-    let flags = record.flags.iter().map(|(flag, examples)| (flag, examples.join(", ")));
-    let flags =
-        flags.map(|(flag, examples)| format!("flagged {flag}: {}", shorten(&examples, 200)));
+    let flags = record.flags.iter().flat_map(|(flag, examples)| flag_lines(*flag, examples));
     let mut facts = why(record).into_iter().chain(flags);
     let Some(first) = facts.next() else { return Vec::new() };
     let folder = results.path.join(&trial.planned.name);
@@ -136,6 +136,15 @@ fn note(results: &JobResults, trial: &StoredTrial) -> Vec<String> {
     let log = logs.iter().map(|log| folder.join(log)).find(|log| log.exists()).unwrap_or(folder);
     let rest = facts.chain([format!("see {}", log.display())]).map(|line| format!("  {line}"));
     [format!("{}: {first}", trial.planned.name)].into_iter().chain(rest).collect()
+}
+
+fn flag_lines(flag: Flag, examples: &[String]) -> Vec<String> {
+    if flag != Flag::ReplayDrift || examples.is_empty() {
+        return vec![format!("flagged {flag}: {}", shorten(&examples.join(", "), 200))];
+    }
+    let shown = examples.iter().take(MAX_DRIFTS).map(|drift| format!("flagged {flag}: {drift}"));
+    let more = examples.len().saturating_sub(MAX_DRIFTS);
+    shown.chain((more > 0).then(|| format!("… and {more} more in its result.json"))).collect()
 }
 
 fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String> {

@@ -53,7 +53,7 @@ pub use self::fetch::FetchOutcome;
 pub use self::harness::Harness;
 pub use self::model_check::try_model;
 pub use self::request::{
-    Batch, CheckTasks, Consent, Destination, Regrade, Request, Resume, Run, RunOptions,
+    Batch, CheckTasks, Consent, Destination, PlanCheck, Regrade, Request, Resume, Run, RunOptions,
 };
 pub use self::schedule::JobOutcome;
 pub use self::task_check::{

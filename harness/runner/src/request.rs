@@ -1,9 +1,10 @@
 //! What a caller can ask of a [`Harness`](crate::Harness).
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
-use drydock_core::{AgentSpec, Events, Metric, ReplayMatch, Settings};
+use drydock_core::{AgentSpec, Events, Metric, Plan, ReplayMatch, Settings};
 use drydock_inputs::dataset::{FetchOptions, TaskSelection};
 use tokio_util::sync::CancellationToken;
 
@@ -136,12 +137,18 @@ pub struct RunOptions {
     /// What to do when a task asks for this machine's variables, mounts or privileges, or a batch has
     /// to pay for trials again.
     pub consent: Consent,
+    /// Sees the plan of a run, a resume or a regrade before anything runs, and returns an error to
+    /// refuse it.
+    pub check_plan: Option<PlanCheck>,
     /// Who hears of the progress.
     pub events: Events,
     /// Cancel this to stop early. Containers are removed, and finished trials are kept. Await the
     /// request's future to the end, since it does that clean-up.
     pub cancel: CancellationToken,
 }
+
+/// A caller's own condition on a job's plan.
+pub type PlanCheck = Arc<dyn Fn(&Plan) -> Result<()> + Send + Sync>;
 
 impl RunOptions {
     /// How this request gets tasks that are not on this machine.

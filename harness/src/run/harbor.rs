@@ -50,6 +50,14 @@ pub fn refusal(error: &clap::Error) -> Option<String> {
         ErrorKind::UnknownArgument if context(ContextKind::Usage).contains("drydock run ") => {
             flag_refusal(&flag)
         }
+        ErrorKind::UnknownArgument if context(ContextKind::Usage).contains("drydock jobs ") => {
+            let command = match flag.as_str() {
+                "start" => "run",
+                "resume" => "resume JOB",
+                _ => return None,
+            };
+            Some(format!("Harbor's `jobs {flag}` is `drydock {command}`"))
+        }
         ErrorKind::InvalidValue if flag.starts_with("--env ") => {
             let name = Some(context(ContextKind::InvalidValue)).filter(|name| !name.is_empty())?;
             Some(check_engine(name).err()?.to_string())

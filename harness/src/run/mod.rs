@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use drydock_core::{ReplayMatch, Settings, resolve_latest};
-use drydock_runner::inputs::dataset::{FetchOptions, Source, TaskSelection};
+use drydock_runner::inputs::dataset::{Source, TaskSelection};
 use drydock_runner::inputs::job_file::JobFile;
 use drydock_runner::{Destination, Request, Run};
 use serde_json::json;
@@ -132,11 +132,6 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     tasks.filter.names = failed;
 
     let baseline = args.baseline.load(jobs_dir, reward_key)?;
-    if let Some(baseline) = &baseline {
-        let fetching = FetchOptions { offline: args.flags.offline, ..FetchOptions::default() };
-        let names = tokio::task::block_in_place(|| tasks.names(&fetching))?;
-        baseline.check_covers(&names, rows.len())?;
-    }
     let (agent, settings) = rows.remove(0);
     let request = Request::Run(Run {
         tasks,

@@ -66,7 +66,7 @@ fn a_job_whose_commands_print_the_date_replays_in_order_the_next_day() {
         "--replay results/recorded --replay-match order --min-score 1 --job-name job",
     );
     in_order.exits(0).ends(&["graded finished 1.0"]);
-    let drift = project.record("t__1")["flags"]["replay_drift"].take();
+    let drift = in_order.json()["trials"][0]["replay_drift"].take();
     let drift = Vec::from_iter(drift.as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
     let of_call =
         |number| drift.iter().find(|it| it.starts_with(&format!("model call {number} drifted")));

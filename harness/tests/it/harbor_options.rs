@@ -97,6 +97,7 @@ fn a_hosted_service_is_refused_by_name_and_a_typo_still_gets_its_hint() {
         ("run -p t --env=gke", "use `kubernetes`"),
         ("run -p t --org=team", "Harbor's --org is not supported: it is for Harbor Hub"),
         ("run -c https://example.invalid/job.yaml", "takes none from a URL"),
+        ("jobs start -p t", "is `drydock run`"),
         ("trials start -p t", "drydock run -p TASK"),
     ] {
         let run = project.drydock(arguments);

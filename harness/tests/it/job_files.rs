@@ -1,8 +1,10 @@
 //! Harbor's job files, and the options that add to a task or to an agent.
 
+use std::process::Command;
+
 use serde_json::json;
 
-use crate::support::{Project, Run};
+use crate::support::{Project, Run, stdout_of};
 
 const REPORTS_WHAT_IT_GOT: &str = r#"
 import json
@@ -150,6 +152,27 @@ fn max_retries_sets_how_often_a_fault_is_retried() {
         project.run(&format!("-a nop -r {retries}")).exits(3);
         assert_eq!(project.record("a__1")["retries"], retries);
     }
+}
+
+#[test]
+fn skills_come_from_a_repository_s_folder_of_skills() {
+    let project = Project::new();
+    project
+        .task("a", "")
+        .write("repository/skills/one/SKILL.md", "")
+        .write("repository/skills/not-one/x", "");
+    let commit = || {
+        let script =
+            "git init -q && git add -A && git -c user.name=t -c user.email=t@t commit -qm skills";
+        stdout_of(Command::new("sh").args(["-c", script]).current_dir(project.path("repository")));
+    };
+    let url = format!("file://{}", project.path("repository").display()).replace(' ', "%20");
+    let run = || project.drydock(&format!("run tasks -a nop --dry-run --skill {url}"));
+    commit();
+    run().exits(2).says("these folders in it have no SKILL.md: not-one");
+    project.write("repository/skills/not-one/SKILL.md", "");
+    commit();
+    run().exits(0);
 }
 
 #[test]

@@ -69,6 +69,9 @@ fn each_row_has_its_own_model_score_and_price_in_every_report_and_in_a_replay() 
         expected
     );
 
+    let gated = project.drydock(&format!("run tasks -a mine -a oracle {models} --baseline latest"));
+    gated.exits(2).says("--baseline: results/job is a matrix");
+
     let replayed = project.drydock("run tasks -a mine --replay latest --json");
     assert_eq!(rows(&replayed.exits(0).json()), expected[..2]);
     assert_eq!(model.requests().len(), 3);

@@ -331,7 +331,9 @@ pub fn why(record: &TrialRecord) -> Option<String> {
     if !record.status.is_settled() {
         return Some(why);
     }
-    let call = record.call_failures.last_error.as_ref();
+    // The agent's message has the mismatch already.
+    let is_mismatch = record.flags.contains_key(&Flag::ReplayMismatch);
+    let call = record.call_failures.last_error.as_ref().filter(|_| !is_mismatch);
     let call = call.map(|error| format!("its last model call failed: {}", summarize(error)));
     let parts = [why].into_iter().chain(call).chain(record.limits_reached.iter().cloned());
     Some(Vec::from_iter(parts).join("; "))

@@ -39,8 +39,10 @@ async fn a_mismatch_with_the_record_says_where() {
     agent.chat("one").await;
     agent.chat("two").await;
     agent.session.close().await;
-    let changed =
-        r#"2 departs from the record: at messages[0].content the agent sent "too", recorded "two""#;
+    let changed = concat!(
+        r#"2 departs from the record: at messages[0].content the agent sent "too", recorded "two"; "#,
+        "if only what commands print has changed, such as a date, pass --replay-match order"
+    );
     for (texts, expected) in [
         (&["one", "too"][..], changed),
         (&["one", "two", "two"], "3 departs from the record: it holds only 2 calls"),
@@ -53,6 +55,36 @@ async fn a_mismatch_with_the_record_says_where() {
         again.session.halted().await;
         let failure = Cause::ReplayMismatch.because(format!("model call {expected}"));
         assert_eq!(again.session.close().await.failure, Some(failure));
+    }
+}
+
+#[tokio::test]
+async fn a_replay_in_order_answers_what_has_drifted_and_says_where() {
+    let provider = Provider::start(|_| reply(200, CHAT_BODY)).await;
+    let agent = provider.agent("").await;
+    for text in ["one", "two", "three"] {
+        agent.chat(text).await;
+    }
+    agent.session.close().await;
+    let drifted = |call, sent, recorded| {
+        format!(
+            "model call {call} drifted: at messages[0].content the agent sent {sent:?}, recorded {recorded:?}"
+        )
+    };
+    for (texts, answered, drift) in [
+        (&["three", "one", "two"][..], 3, vec![]),
+        (&["one", "2", "3"], 3, vec![drifted(2, "2", "two"), drifted(3, "3", "three")]),
+        // A call that came early keeps its own reply, and is not served a second time.
+        (&["two", "1", "three", "four"], 3, vec![drifted(2, "1", "one")]),
+        (&["one"], 1, vec!["the agent made only 1 of 3 recorded calls".to_owned()]),
+    ] {
+        let record = (agent.record_path(), drydock_core::ReplayMatch::Order);
+        let again = Agent::replaying(&provider.gateway(""), Some(record)).await;
+        for (index, text) in texts.iter().enumerate() {
+            assert_eq!(again.chat(text).await.0, if index < answered { 200 } else { 409 });
+        }
+        let metered = again.session.close().await;
+        assert_eq!((metered.drift, metered.failure.is_some()), (drift, texts.len() > answered));
     }
 }
 

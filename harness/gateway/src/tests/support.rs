@@ -15,6 +15,7 @@ use tracing::Instrument;
 use crate::format::Format;
 pub(crate) use crate::format::{CHAT, GEMINI, MESSAGES, RESPONSES};
 use crate::{Gateway, GatewaySession, Metered, check_model};
+use drydock_core::ReplayMatch;
 use drydock_core::transcript::MODEL_CALLS_FILE;
 use drydock_core::{Cause, ModelConfig, Usage};
 
@@ -191,14 +192,13 @@ pub struct Agent {
 
 impl Agent {
     pub async fn start(gateway: &Gateway, replay_from: Option<PathBuf>) -> Self {
+        Self::replaying(gateway, replay_from.map(|path| (path, ReplayMatch::Exact))).await
+    }
+
+    pub async fn replaying(gateway: &Gateway, record: Option<(PathBuf, ReplayMatch)>) -> Self {
         let dir = TempDir::new().unwrap();
-        let session = gateway
-            .open(
-                dir.path().join(MODEL_CALLS_FILE),
-                replay_from.map(|path| (path, Default::default())),
-                Duration::ZERO,
-            )
-            .unwrap();
+        let session =
+            gateway.open(dir.path().join(MODEL_CALLS_FILE), record, Duration::ZERO).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let variables = session.variables(listener.local_addr().unwrap().port());
         let served = session.clone();

@@ -51,11 +51,6 @@ impl TaskSelection {
         self.sources.is_empty() && self.filtered_sources.is_empty()
     }
 
-    /// The names of the tasks. None is fetched.
-    pub fn names(&self, options: &FetchOptions) -> Result<Vec<String>> {
-        Ok(self.pick(options)?.into_iter().map(|task| task.name).collect())
-    }
-
     /// Lists the tasks, sorted by name, and fetches those that are not cached. This may block for
     /// minutes.
     pub fn find(&self, options: &FetchOptions) -> Result<Vec<FoundTask>> {

@@ -26,14 +26,17 @@ use crate::request::{Destination, Request, RunOptions};
 /// left out, since it may have none yet.
 pub async fn load(request: &Request, options: &RunOptions) -> Result<JobInputs> {
     let request = request.clone();
+    let check_plan = options.check_plan.clone();
     let options = options.clone();
-    blocking(move || match &request {
+    let inputs = blocking(move || match &request {
         Request::Run(run) => run::load(run, &options).map_err(UnusableTasks::with_flags),
         Request::Batch(batch) => load_without_submissions(&batch.challenge, &options),
         Request::Resume(resume) => stored::load_resume(resume, &options),
         Request::Regrade(regrade) => stored::load_regrade(regrade, &options),
     })
-    .await
+    .await?;
+    check_plan.map_or(Ok(()), |check| check(&inputs.plan))?;
+    Ok(inputs)
 }
 
 /// The folder that a request writes to.

@@ -9,7 +9,6 @@ mod containers;
 mod context;
 mod control;
 mod downloads;
-mod failing_tests;
 mod grade;
 mod images;
 mod limits;

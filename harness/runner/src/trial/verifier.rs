@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drydock_bridge::{ErrorKind, MakeDir, Output, ReadFile, Remove, WriteFile};
 use drydock_core::awake::Stopwatch;
-use drydock_core::{Failure, Rewards, text};
+use drydock_core::{Failure, Rewards, failing_tests, text};
 use drydock_guest::{PauseProcesses, WatchTests};
 use drydock_inputs::task::Step;
 use drydock_sandbox::downloads::Served;
@@ -13,7 +13,6 @@ use drydock_sandbox::{ROOT, Sandbox, Script};
 
 use super::attributes::unprivileged_verifier;
 use super::context::Trial;
-use super::failing_tests;
 use super::limits::Role;
 use super::recorder::Recorder;
 use super::tampering::TestFiles;

@@ -4,8 +4,9 @@
 
 use std::path::Path;
 
-use drydock_core::{secret, text};
 use serde::Deserialize;
+
+use crate::{secret, text};
 
 /// The report that Harbor's tasks have pytest write.
 const CTRF_FILE: &str = "ctrf.json";
