@@ -19,9 +19,12 @@ pub fn read(path: &Path) -> Result<Value> {
         Some("json") => {
             serde_json::from_str(&text::read(path)?).map_err(|error| anyhow!("{shown}: {error}"))?
         }
-        // The default message quotes the file's lines, which may hold a key.
-        _ => serde_saphyr::from_str::<Value>(&text::read(path)?)
-            .map_err(|error| anyhow!("{shown}: {}", error.without_snippet()))?,
+        _ => {
+            // A snippet quotes the file's lines, which may hold a key.
+            let options = serde_saphyr::options! { with_snippet: false, leading_zero_numbers_as_strings: true };
+            serde_saphyr::from_str_with_options::<Value>(&text::read(path)?, options)
+                .map_err(|error| anyhow!("{shown}: {error}"))?
+        }
     };
     ensure!(!Value::is_null(&document), "{shown} is empty");
     ensure!(document.is_object(), "{shown} must hold keys and their values");

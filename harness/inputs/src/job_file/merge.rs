@@ -1,6 +1,6 @@
 //! Brings job files into one spelling, and lays one over another as Harbor does.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 /// A later file adds to these lists, unless its own is empty. It replaces any other.
 const ADDITIVE_LISTS: [&str; 8] = [
@@ -39,17 +39,35 @@ fn move_key(from: &mut Map<String, Value>, old: &str, to: &mut Map<String, Value
     }
 }
 
-/// Removes the keys whose value is null, which stands for the default.
-pub fn drop_nulls(value: &mut Value) {
+/// Removes the keys whose value is null, which stands for the default. Like Harbor, it also takes `"2"`
+/// and `2.0` for 2 where a number is expected.
+pub fn tidy(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(tidy),
         Value::Object(table) => {
             table.retain(|_, member| !member.is_null());
-            let own = table.iter_mut().filter(|(key, _)| !FREE_TABLES.contains(&key.as_str()));
-            own.for_each(|(_, member)| drop_nulls(member));
+            for (key, member) in
+                table.iter_mut().filter(|(key, _)| !FREE_TABLES.contains(&key.as_str()))
+            {
+                match as_number(member).filter(|_| takes_number(key)) {
+                    Some(number) => *member = number,
+                    None => tidy(member),
+                }
+            }
         }
         _ => {}
     }
+}
+
+fn takes_number(key: &str) -> bool {
+    ["n_", "max_", "override_"].iter().any(|start| key.starts_with(start))
+        || key.ends_with("_multiplier")
+}
+
+fn as_number(value: &Value) -> Option<Value> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    let whole = number as i64;
+    Some(if whole as f64 == number { whole.into() } else { Number::from_f64(number)?.into() })
 }
 
 /// Lays the table `later` over `base`.

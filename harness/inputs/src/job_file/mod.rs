@@ -101,7 +101,7 @@ impl JobFile {
             warnings.extend(ignored.iter().map(|it| format!("{}: {it}", file.display())));
             merge::lay_over(&mut merged, document);
         }
-        merge::drop_nulls(&mut merged);
+        merge::tidy(&mut merged);
         let names = Vec::from_iter(files.iter().map(|file| file.display().to_string()));
         let job = document::parse(&merged).and_then(Self::resolve).context(names.join(" with "))?;
         Ok(Self { warnings, ..job })
@@ -159,7 +159,7 @@ fn read(file: &Path) -> Result<(Value, Vec<String>)> {
         merge::normalize(&mut document);
         let ignored = unsupported::take_out(&mut document)?;
         let mut alone = document.clone();
-        merge::drop_nulls(&mut alone);
+        merge::tidy(&mut alone);
         document::parse::<config::Job>(&alone)?;
         anyhow::Ok(ignored)
     };
@@ -228,6 +228,7 @@ fn agent(file: &config::Agent) -> Result<JobAgent> {
     };
     let known = file.name.as_ref().filter(is_known);
     let source = known.or(file.import_path.as_ref()).or(file.name.as_ref());
+    ensure!(source.is_none_or(|source| !source.is_empty()), "its name is empty");
     ensure!(
         file.concurrency_group.is_none() || file.n_concurrent.is_some(),
         "concurrency_group needs n_concurrent"

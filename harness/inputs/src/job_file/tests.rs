@@ -49,6 +49,16 @@ fn older_spellings_anchors_and_windows_line_ends_are_read() {
 }
 
 #[test]
+fn a_number_may_be_in_quotes_and_a_variable_keeps_its_leading_zero() {
+    let job = load(&["n_attempts: '3'\nn_concurrent_trials: 2.0\ntimeout_multiplier: '1.5'\nverifier: {env: {n_pin: 0123}}"]).unwrap();
+    assert_eq!((job.attempts, job.n_concurrent), (Some(3), NonZeroU32::new(2)));
+    assert_eq!(
+        (job.settings.timeout_multiplier, &*job.settings.verifier_env["n_pin"]),
+        (1.5, "0123")
+    );
+}
+
+#[test]
 fn a_server_of_one_s_own_is_sent_the_model_s_name_without_its_provider() {
     for (keys, name, format) in [
         ("model_name: openai/a/b", "openai/a/b", None),
@@ -82,6 +92,8 @@ fn a_mistake_is_refused_with_its_file_and_its_key() {
         ("verifier: {disable: true}", "`verifier.disable` is not supported: every trial is graded"),
         ("agents: [{}, {load_trajectory: t.json}]", "`agents[].load_trajectory` is not supported"),
         ("agents: [{mcp_servers: [{name: s}]}]", "needs a url"),
+        ("agents: [{name: ''}]", "agents[0]: its name is empty"),
+        ("n_attempts: 2.5", "n_attempts: invalid type"),
         ("drydock: {}", "drydock resume"),
     ] {
         let error = load(&[text]).err().unwrap_or_else(|| panic!("{text:?} was accepted"));
