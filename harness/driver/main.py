@@ -13,7 +13,13 @@ __import__("_drydock")
 sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != HERE]
 
 if __name__ == "__main__":
-    from _drydock.runner import main
-
     import_path = sys.argv[1] if len(sys.argv) > 1 else "agent:Agent"
-    main(import_path, sys.argv[2] if len(sys.argv) > 2 else "ordinary")
+    stage = sys.argv[2] if len(sys.argv) > 2 else "ordinary"
+    if stage == "checking":
+        from _drydock import check
+
+        check.main(import_path)
+    else:
+        from _drydock import runner
+
+        runner.main(import_path, stage)

@@ -4,18 +4,23 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use drydock_core::{Rules, text};
+use drydock_core::{Rules, secret, text};
+use drydock_runner::LoadFailure;
 use drydock_runner::inputs::submission::{
     self, HARBOR_VERSION, Image, Kind, LeftOut, LoadError, Runtime, StockAgent, Submission,
     Template,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::flags::{EngineFlags, JobFlags};
 use crate::output::{Exit, print, say, shell_word};
+use crate::progress::{unfinished, with_progress};
 
 /// The most paths that are listed under one heading.
 const MAX_LISTED: usize = 200;
+const NOT_LOADED: &str = "Its files meet the rules, but it was not loaded. So a syntax error, a missing \
+    import or a package that does not install may remain. To check only the files, pass --no-load.";
 
 #[derive(clap::Subcommand)]
 pub enum AgentCommand {
@@ -33,17 +38,8 @@ pub enum AgentCommand {
         #[arg(long)]
         rust: bool,
     },
-    /// Say whether a batch would accept an agent, without running any of it
-    Check {
-        /// A folder, a ZIP or a git URL
-        #[arg(default_value = ".")]
-        source: String,
-        #[command(flatten)]
-        rules: RulesOption,
-        /// Print the verdict as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// Say whether a batch would accept an agent, and load it in its container
+    Check(Box<CheckArgs>),
     /// Write the ZIP to hand in and print its hash. A Rust agent is built first
     Pack {
         /// The agent's folder
@@ -58,6 +54,23 @@ pub enum AgentCommand {
         #[command(flatten)]
         rules: RulesOption,
     },
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// A folder, a ZIP or a git URL
+    #[arg(default_value = ".")]
+    source: String,
+    #[command(flatten)]
+    rules: RulesOption,
+    /// Check only its files: run none of it, and need no container engine
+    #[arg(long)]
+    no_load: bool,
+    /// Print the verdict as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    engine: EngineFlags,
 }
 
 #[derive(clap::Args)]
@@ -80,11 +93,11 @@ impl RulesOption {
     }
 }
 
-pub fn run(command: AgentCommand) -> Result<Exit> {
+pub async fn run(command: AgentCommand) -> Result<Exit> {
     match command {
         AgentCommand::List { json } => Ok(list_agents(json)),
         AgentCommand::New { dir, rust } => new(&dir, rust),
-        AgentCommand::Check { source, rules, json } => check(&source, &rules.read()?, json),
+        AgentCommand::Check(args) => check(*args).await,
         AgentCommand::Pack { dir, output, target, rules } => {
             pack(&dir, output.as_deref(), target.as_deref(), &rules.read()?)
         }
@@ -133,50 +146,108 @@ fn new(dir: &Path, rust: bool) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
-fn check(source: &str, rules: &Rules, json: bool) -> Result<Exit> {
-    let verdict = match Submission::load(source, rules, None) {
-        Ok(submission) => Ok(submission),
-        Err(LoadError::Refused(refusal)) => Err(refusal),
+async fn check(args: CheckArgs) -> Result<Exit> {
+    let submission = match Submission::load(&args.source, &args.rules.read()?, None) {
+        Ok(submission) => submission,
+        Err(LoadError::Refused(refusal)) => {
+            let verdict = Verdict::refused(refusal.code.to_string(), refusal.message.clone());
+            verdict.print(args.json, &format!("refused: {refusal}"));
+            return Ok(Exit::CHECK_FAILED);
+        }
         Err(LoadError::Failed(error)) => return Err(error),
     };
-    if json {
-        let accepted = verdict.as_ref().ok();
-        let refusal = verdict.as_ref().err();
-        let verdict = json!({
-            "format": 1,
-            "accepted": accepted.is_some(),
-            "name": accepted.map(|submission| &submission.name),
-            "hash": accepted.map(|submission| &submission.hash),
-            "kind": accepted.map(|submission| match submission.kind {
+    if !args.json {
+        list_left_out(submission.left_out());
+    }
+    warn(&submission.runtime.warnings);
+    let accepted = Verdict::accepted(&submission);
+    let Submission { name, hash, .. } = &submission;
+    let summary = format!("{name} is {}", describe(&submission));
+    let hash = format!("hash: {hash}");
+    if args.no_load {
+        accepted.print(args.json, &format!("accepted, and not loaded: {summary}\n{hash}"));
+        return Ok(Exit::DONE);
+    }
+
+    let flags = JobFlags { engine: args.engine, ..JobFlags::default() };
+    let harness = flags.harness();
+    match with_progress(&flags, |options| harness.check_load(submission, options)).await {
+        Ok(None) => {
+            let verdict = Verdict { loads: Some(true), ..accepted };
+            verdict.print(args.json, &format!("accepted: {summary}, and it loads\n{hash}"));
+            Ok(Exit::DONE)
+        }
+        Ok(Some(LoadFailure { message, log })) => {
+            log.into_iter().for_each(say);
+            let message = secret::redact(&message).into_owned();
+            let line = format!("refused: it does not load: {message} (load_failed)");
+            let verdict =
+                Verdict { loads: Some(false), ..Verdict::refused("load_failed".into(), message) };
+            verdict.print(args.json, &line);
+            Ok(Exit::CHECK_FAILED)
+        }
+        Err(error) => {
+            accepted.print(args.json, &format!("accepted, and not loaded: {summary}\n{hash}"));
+            say(format!("error: {error:#}\n{NOT_LOADED}"));
+            Ok(unfinished())
+        }
+    }
+}
+
+/// What `agent check --json` prints.
+#[derive(Default, Serialize)]
+struct Verdict {
+    format: u32,
+    accepted: bool,
+    /// `None` if nobody has tried.
+    loads: Option<bool>,
+    name: Option<String>,
+    hash: Option<String>,
+    kind: Option<&'static str>,
+    reason: Option<String>,
+    message: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Verdict {
+    fn accepted(submission: &Submission) -> Self {
+        Self {
+            format: 1,
+            accepted: true,
+            name: Some(submission.name.clone()),
+            hash: Some(submission.hash.clone()),
+            kind: Some(match submission.kind {
                 Kind::Python { .. } => "python",
                 Kind::Program { .. } => "program",
             }),
-            "reason": refusal.map(|refusal| refusal.code),
-            "message": refusal.map(|refusal| &refusal.message),
-        });
-        print(format!("{verdict:#}"));
-    } else {
-        if let Ok(submission) = &verdict {
-            list_left_out(submission.left_out());
+            warnings: submission.runtime.warnings.clone(),
+            ..Self::default()
         }
-        print(match &verdict {
-            Ok(submission @ Submission { name, hash, .. }) => {
-                format!("accepted: {name} is {}\nhash: {hash}", describe(submission))
-            }
-            Err(refusal) => format!("refused: {refusal}"),
-        });
     }
-    Ok(Exit::of_check(verdict.is_ok()))
+
+    fn refused(reason: String, message: String) -> Self {
+        Self { format: 1, reason: Some(reason), message: Some(message), ..Self::default() }
+    }
+
+    fn print(&self, as_json: bool, in_words: &str) {
+        print(if as_json { format!("{:#}", json!(self)) } else { in_words.to_owned() });
+    }
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
 }
 
 fn describe(submission: &Submission) -> String {
     match &submission.kind {
-        Kind::Python { requirements, .. } => {
+        Kind::Python { class, requirements } => {
             let count = requirements.as_deref().map_or(0, |lines| lines.lines().count());
             let python =
                 submission.runtime.pythons.first().filter(|it| **it != Runtime::BASE_PYTHON);
             let python = python.map(|minor| format!(", for Python 3.{minor}")).unwrap_or_default();
-            format!("a Python agent with {}{python}", text::count(count, "requirement"))
+            let noun = if submission.runtime.is_locked { "locked package" } else { "requirement" };
+            let class = if class == "agent:Agent" { String::new() } else { format!(" ({class})") };
+            format!("a Python agent{class} with {}{python}", text::count(count, noun))
         }
         Kind::Program { image: Image::Base, .. } => "a program for the base image".to_owned(),
         Kind::Program { image: Image::Named(name), .. } => format!("a program for {name}"),
@@ -189,6 +260,7 @@ fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) 
         Ok(packed) => {
             list(&format!("Packed {}:", text::count(packed.files.len(), "file")), &packed.files);
             list_left_out(&packed.left_out);
+            warn(&packed.warnings);
             say(format!("Wrote {}. {}", packed.path.display(), how_to_run(&packed.path)));
             print(packed.hash);
             Ok(Exit::DONE)

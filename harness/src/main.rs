@@ -123,7 +123,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Fetch(args) => block_on(fetch::run(*args)),
         Command::Cache(command) => cache::run(command),
         Command::Task(command) => block_on(task::run(command)),
-        Command::Agent(command) => agent::run(command),
+        Command::Agent(command) => block_on(agent::run(command)),
         Command::Jobs(args) => jobs::run(&args),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),

@@ -14,11 +14,28 @@ from . import harbor_agents, models
 from .bridge import Json
 
 STAND_IN = str(Path(__file__).parent.parent / "standin")
+PROJECT = Path(__file__).parent.parent / "project"
+
+
+def add_project() -> None:
+    """Makes the agent's project look installed, to this process and to those that it starts.
+
+    As after an editable install, its folders come after the standard library and the packages.
+    """
+    listing = PROJECT / "folders.txt"
+    if not listing.exists():
+        return
+    folders = [os.path.abspath(line) for line in listing.read_text("utf-8").splitlines()]
+    sys.path.extend([*folders, str(PROJECT)])
+    os.environ["DRYDOCK_PROJECT_PATH"] = os.pathsep.join(folders)
+    for name, folder in (("PYTHONPATH", PROJECT), ("PATH", PROJECT / "bin")):
+        os.environ[name] = os.pathsep.join(filter(None, [os.environ.get(name), str(folder)]))
 
 
 def find_class(import_path: str) -> Any:
-    """Imports `module:Class` from the working directory."""
+    """Imports `module:Class` from the working directory, or from a folder of its project."""
     sys.path.insert(0, os.getcwd())
+    add_project()
     harbor = importlib.util.find_spec("harbor")
     if harbor is None or harbor.origin is None:  # A plain folder named harbor has no origin.
         sys.path.append(STAND_IN)

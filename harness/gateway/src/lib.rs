@@ -79,6 +79,7 @@ pub use self::session::GatewaySession;
 use self::session::Source;
 pub use self::sse::EventBuffer;
 pub use self::transcript::read_exchanges;
+pub use self::variables::of_gateway as gateway_variables;
 
 /// Checks all of a model's settings that can be checked with no key and no call.
 pub fn check_model(config: &ModelConfig) -> Result<()> {

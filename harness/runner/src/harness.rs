@@ -8,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use drydock_core::{Event, Events, JobFolder, JobResults, Placement, Spending};
 
 use drydock_inputs::dataset::Filter;
+use drydock_inputs::submission::Submission;
 use drydock_sandbox::{Diagnosis, SharedEngine, doctor};
 
+use crate::agent::{LoadFailure, check_load};
 use crate::build_images::{BuiltImages, build_images};
 use crate::challenge::{self, PhasePreview};
 use crate::connection::{Connection, Connections};
@@ -139,6 +141,22 @@ impl Harness {
     /// Checks tasks, as `drydock task check` does.
     pub async fn check_tasks(&self, check: CheckTasks, options: RunOptions) -> Result<TaskChecks> {
         check_for_author(check, &self.connections, options).await
+    }
+
+    /// Gets a submission's image as a batch would, and loads it in a container with no task. Returns why
+    /// it does not load, or `None` if it does. An error means that this could not be found out.
+    pub async fn check_load(
+        &self,
+        submission: Submission,
+        options: RunOptions,
+    ) -> Result<Option<LoadFailure>> {
+        let connection = self.connections.get(&[], &None, options).await?;
+        let mut images = connection.images();
+        images.is_for_one_trial = true;
+        let check = Box::pin(check_load(submission, &images));
+        let verdict = connection.options.cancel.run_until_cancelled(check).await;
+        connection.engine.wait_for_background().await;
+        verdict.context("interrupted")?
     }
 
     /// Opens a shell on this process's standard streams, in the container of the task or kept trial

@@ -47,6 +47,7 @@ pub use drydock_sandbox::downloads::{
 pub use drydock_sandbox::{Diagnosis, ENGINES, Health, NoEngine};
 pub use tokio_util::sync::CancellationToken;
 
+pub use self::agent::LoadFailure;
 pub use self::build_images::BuiltImages;
 pub use self::challenge::{Forecast, PhasePreview};
 pub use self::fetch::FetchOutcome;

@@ -18,9 +18,9 @@ fn a_new_agent_and_its_zip_are_accepted_under_one_hash() {
     let hash = packed.exits(0).stdout.trim();
     for source in ["mine", "mine.zip"] {
         assert_eq!(
-            project.drydock(&format!("agent check {source} --json")).exits(0).json(),
+            project.drydock(&format!("agent check {source} --no-load --json")).exits(0).json(),
             json!({"format": 1, "accepted": true, "name": "mine", "hash": hash,
-                   "kind": "python", "reason": null, "message": null})
+                   "kind": "python", "loads": null, "reason": null, "message": null, "warnings": []})
         );
     }
 }

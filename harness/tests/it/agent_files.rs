@@ -61,7 +61,7 @@ fn pack_says_what_it_packed_and_what_it_left_out() {
     let run = project.drydock("agent pack mine");
     run.exits(0).says("Packed 2 files:\n  .gitignore\n  agent.py\nLeft out:\n  .env (keys");
     run.says("  bench/sum/ (belongs to a task)\n  secrets.yaml (ignored by git)\n");
-    let hash = project.drydock("agent check mine --json").json()["hash"].take();
+    let hash = project.drydock("agent check mine --no-load --json").json()["hash"].take();
     assert_eq!(run.stdout.trim_end(), hash);
     let zip = zip::ZipArchive::new(fs::File::open(project.path("mine.zip")).unwrap()).unwrap();
     assert_eq!(zip.file_names().collect::<Vec<_>>(), [".gitignore", "agent.py"]);
@@ -81,12 +81,12 @@ fn a_killed_jobs_copy_of_the_agent_is_swept_and_a_live_ones_is_not() {
     wait_until("the agent starts", || {
         project.path("results/job/.running/t__1/agent/agent.log").exists()
     });
-    with_own_tmpdir(&project, "agent check mine").exits(0);
+    with_own_tmpdir(&project, "agent check mine --no-load").exits(0);
     let while_alive = copies();
     job.kill().unwrap();
     job.wait().unwrap();
     assert_eq!((while_alive, copies()), (1, 1));
-    with_own_tmpdir(&project, "agent check mine").exits(0);
+    with_own_tmpdir(&project, "agent check mine --no-load").exits(0);
     assert_eq!(copies(), 0);
     // The next job removes the killed one's containers.
     project.run("-a nop").exits(0);

@@ -38,6 +38,7 @@ mod models;
 mod outcomes;
 mod platforms;
 mod python_agent;
+mod python_projects;
 mod released_jobs;
 mod reports;
 mod rewards;

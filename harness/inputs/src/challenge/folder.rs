@@ -88,7 +88,7 @@ fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 fn is_agent(path: &Path) -> bool {
-    ["agent.py", "agent.toml"].iter().any(|file| path.join(file).exists())
+    ["agent.py", "agent.toml", "pyproject.toml"].iter().any(|file| path.join(file).exists())
 }
 
 fn is_archive(path: &Path) -> bool {

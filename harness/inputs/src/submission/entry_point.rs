@@ -3,9 +3,9 @@
 use drydock_core::{Rules, SizeLimits};
 
 use super::left_out::LeftOut;
-use super::program;
 use super::python::{self, Class};
 use super::refusal::{Code, LoadError};
+use super::{program, project};
 
 /// Tells which kind of agent a tree of files holds, and so which limits apply.
 pub struct EntryPoint<'a> {
@@ -21,13 +21,23 @@ impl EntryPoint<'_> {
         if self.class.is_none() && has(program::MANIFEST) {
             return Some(&self.rules.program);
         }
-        python::entry_files(self.class).iter().any(|file| has(file)).then_some(&self.rules.python)
+        let has_module = python::entry_files(self.class).iter().any(|file| has(file));
+        (has_module || has(project::FILE)).then_some(&self.rules.python)
+    }
+
+    /// Whether the agent of a folder is among the files that are kept. Its `pyproject.toml` counts only
+    /// if it has no other file to start at.
+    pub fn is_kept(&self, has: impl Fn(&str) -> bool, is_kept: impl Fn(&str) -> bool) -> bool {
+        let mut files = self.files();
+        files.retain(|file| has(file));
+        if files.is_empty() { is_kept(project::FILE) } else { files.iter().any(|it| is_kept(it)) }
     }
 
     /// The refusal for a tree with no agent at its root. It names the one of `paths` that is most
     /// likely the misplaced agent.
     pub fn missing<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> LoadError {
-        let wanted = self.files();
+        let mut wanted = self.files();
+        wanted.extend(self.class.is_none().then(|| project::FILE.to_owned()));
         let is_near = |path: &&str| {
             let path = format!("/{}", path.to_lowercase());
             wanted.iter().any(|file| path.trim_end_matches(".txt").ends_with(&format!("/{file}")))
@@ -40,7 +50,7 @@ impl EntryPoint<'_> {
 
     /// The refusal for a folder whose agent is among the files that were `left_out`.
     pub fn left_out(&self, left_out: &[LeftOut]) -> LoadError {
-        for file in self.files() {
+        for file in self.files().into_iter().chain([project::FILE.to_owned()]) {
             if let Some(found) = left_out.iter().find(|it| it.covers(&file)) {
                 let why = found.explanation();
                 return Code::MissingEntrypoint.because(format!("{file} is left out: {why}"));

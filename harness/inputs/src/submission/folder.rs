@@ -69,7 +69,8 @@ pub fn copy(root: &Path, entry_point: &EntryPoint, origin: Origin) -> Result<Sna
     let is_kept = |path: &str| paths.contains(path);
     let dropped = entries.extract_if(.., |entry| ignored::by_path(&entry.path, is_kept));
     left_out.extend(dropped.map(|entry| LeftOut { path: entry.path, reason: Reason::Always }));
-    let Some(limits) = entry_point.limits(is_kept) else {
+    let is_agent_kept = entry_point.is_kept(|path| has(root, path), is_kept);
+    let Some(limits) = entry_point.limits(is_kept).filter(|_| is_agent_kept) else {
         return Err(entry_point.left_out(&left_out));
     };
     snapshot::check_entries(entries.iter(), limits)?;
@@ -89,8 +90,8 @@ pub fn ignore_rules(root: &Path, entry_point: &EntryPoint) -> Result<IgnoreRules
     let above = IgnoreRules::above(root)?;
     let is_kept = |path: &str| has(root, path) && !above.ignores(&root.join(path), false);
     // Rules such as `*` and `!*/` ignore the whole agent without matching its folder.
-    let above =
-        if entry_point.limits(is_kept).is_some() { above } else { above.without_patterns() };
+    let is_agent_kept = entry_point.is_kept(|path| has(root, path), is_kept);
+    let above = if is_agent_kept { above } else { above.without_patterns() };
     above.enter(root)
 }
 

@@ -9,6 +9,7 @@ use super::entry_point::EntryPoint;
 use super::folder::Origin;
 use super::kind::Kind;
 use super::left_out::LeftOut;
+use super::project::Project;
 use super::python::{self, Class};
 use super::refusal::{LoadError, refuse};
 use super::runtime::Runtime;
@@ -76,11 +77,17 @@ impl Submission {
     ) -> Result<Self, LoadError> {
         let EntryPoint { rules, class } = *entry_point;
         let (name, snapshot) = take_snapshot(source, entry_point, origin)?;
-        let (kind, runtime) = if class.is_none() && snapshot.has(program::MANIFEST) {
+        let (kind, mut runtime) = if class.is_none() && snapshot.has(program::MANIFEST) {
             (program::inspect(&snapshot, rules)?, Runtime::default())
         } else {
             python::inspect(&snapshot, class)?
         };
+        if origin == Origin::Own
+            && matches!(kind, Kind::Python { .. })
+            && Path::new(source).is_dir()
+        {
+            runtime.warnings.extend(Project::warning_about_parent(Path::new(source)));
+        }
         let hash = digest::of_tree(snapshot.root())?;
         Ok(Self { name: text::printable(&name), hash, kind, runtime, snapshot })
     }

@@ -4,14 +4,15 @@
 //!
 //! 1. `folder`, `archive` or `tarball` lists the files, and drops those that are `ignored`. A folder also
 //!    loses its `tasks_and_jobs`, and what `gitignore` matches.
-//! 2. `entry_point` finds `agent.py` or `agent.toml`, which decides the limits that apply.
+//! 2. `entry_point` finds `agent.py`, `pyproject.toml` or `agent.toml`, which decides the limits.
 //! 3. `snapshot` checks the list against the limits, and copies the files to a private folder.
-//! 4. `python`, `requirements` and `runtime`, or `program` and `dockerfile`, check how the agent starts.
+//! 4. `python`, `project` and `runtime`, or `program` and `dockerfile`, check how the agent starts.
 //!
 //! [`Installed`] writes such files for an agent that has no folder.
 //!
 //! The first rule that the submission breaks becomes a [`Refusal`].
 
+mod agent_class;
 mod archive;
 mod cargo;
 mod dockerfile;
@@ -27,6 +28,7 @@ mod load;
 mod pack;
 mod pointer;
 mod program;
+mod project;
 mod python;
 mod refusal;
 mod requirements;
@@ -53,4 +55,6 @@ pub use runtime::Runtime;
 pub use scratch::Scratch;
 pub(crate) use tarball::stem as tarball_stem;
 pub use template::Template;
-pub use wheels::{WheelError, WheelTarget, fetch_tokenizers, fetch_wheels};
+pub use wheels::{
+    BuildSettings, Sdist, Wanted, WheelError, WheelTarget, fetch_tokenizers, fetch_wheels,
+};

@@ -33,6 +33,8 @@ pub struct Packed {
     pub files: Vec<String>,
     /// What was left out of the folder.
     pub left_out: Vec<LeftOut>,
+    /// What its files ask for that drydock does not do.
+    pub warnings: Vec<String>,
 }
 
 /// Packs `folder` into `output`. By default, `my-agent` becomes `my-agent.zip` beside it. A Rust
@@ -70,7 +72,7 @@ pub fn pack(
     draft.write_all(&bytes)?;
     let hash = Submission::load(utf8(draft.path())?, rules, None)?.hash;
     draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(Packed { path, hash, files, left_out })
+    Ok(Packed { path, hash, files, left_out, warnings: submission.runtime.warnings })
 }
 
 fn destination(folder: &Path, output: Option<&Path>) -> Result<PathBuf> {

@@ -1,22 +1,27 @@
 //! Checks a Python submission: a module that defines the agent's class. The source is never run.
 
+use std::fmt;
+
 use anyhow::{Context, Result};
 
+use super::agent_class;
 use super::kind::Kind;
+use super::project::Project;
 use super::refusal::{LoadError, refuse};
-use super::requirements;
 use super::runtime::Runtime;
 use super::snapshot::Snapshot;
+
+pub const DEFAULT_FILE: &str = "agent.py";
 
 /// A class to start, written `module:Class`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Class<'a> {
-    module: &'a str,
-    name: &'a str,
+    pub module: &'a str,
+    pub name: &'a str,
 }
 
 impl<'a> Class<'a> {
-    const DEFAULT: Self = Self { module: "agent", name: "Agent" };
+    pub const DEFAULT: Self = Self { module: "agent", name: "Agent" };
 
     pub fn parse(text: &'a str) -> Result<Self> {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(is_in_name);
@@ -25,40 +30,69 @@ impl<'a> Class<'a> {
             .map(|(module, name)| Self { module, name })
             .with_context(|| format!("`{text}` is not a class; write it like package.module:Class"))
     }
+
+    /// The two files that its module may be: a plain one, and that of a package.
+    pub fn files(self) -> [String; 2] {
+        let path = self.module.replace('.', "/");
+        [format!("{path}.py"), format!("{path}/__init__.py")]
+    }
 }
 
-/// The files in which the class may be found.
+impl fmt::Display for Class<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.module, self.name)
+    }
+}
+
+/// The files in which the class may be found, in a submission that has no `pyproject.toml`.
 pub fn entry_files(class: Option<Class>) -> Vec<String> {
-    let path = class.unwrap_or(Class::DEFAULT).module.replace('.', "/");
-    let package = class.map(|_| format!("{path}/__init__.py"));
-    [format!("{path}.py")].into_iter().chain(package).collect()
+    let Some(class) = class else { return vec![DEFAULT_FILE.to_owned()] };
+    let files = class.files();
+    let in_src = files.iter().map(|file| format!("src/{file}"));
+    files.iter().cloned().chain(in_src).collect()
 }
 
-/// Checks the class and the requirements of a snapshot that has one of the [`entry_files`].
+/// Checks the class and the project of a snapshot that has one of the [`entry_files`], or a
+/// `pyproject.toml`.
 pub fn inspect(snapshot: &Snapshot, class: Option<Class>) -> Result<(Kind, Runtime), LoadError> {
-    // Python prefers a package to a module of the same name.
-    let file = entry_files(class).into_iter().rfind(|file| snapshot.has(file));
-    let file = file.context("the agent's module went missing while it was copied")?;
-    let Class { module, name } = class.unwrap_or(Class::DEFAULT);
-    let source = fs_err::read(snapshot.root().join(&file))?;
-    if source.contains(&0) {
-        refuse!(InvalidEntrypoint, "{file} is not text; save it as UTF-8");
+    let project = Project::read(snapshot)?;
+    let (class, module) = agent_class::find(snapshot, &project, class)?;
+    let runtime = Runtime::of(snapshot, module.code(), &project)?;
+    Ok((Kind::Python { class, requirements: project.requirements }, runtime))
+}
+
+/// The source of a module of the submission.
+pub struct Module {
+    pub file: String,
+    source: String,
+    /// The source without strings and comments, unless it has a syntax error.
+    code: Option<String>,
+}
+
+impl Module {
+    pub fn read(snapshot: &Snapshot, file: String) -> Result<Self, LoadError> {
+        let source = fs_err::read(snapshot.root().join(&file))?;
+        if source.contains(&0) {
+            refuse!(InvalidEntrypoint, "{file} is not text; save it as UTF-8");
+        }
+        let source = String::from_utf8_lossy(&source).trim_start_matches('\u{feff}').to_owned();
+        Ok(Self { file, code: code_only(&source), source })
     }
-    let source = String::from_utf8_lossy(&source);
-    let code = code_only(source.trim_start_matches('\u{feff}'));
-    // If the source has a syntax error, skip this check. Python's own error is more useful.
-    if let Some(code) = &code
-        && !may_define(code, name)
-    {
-        let mut classes = words(code).zip(words(code).skip(1)).filter(|pair| pair.0 == "class");
-        let near = classes.find(|pair| pair.1.to_lowercase().contains(&name.to_lowercase()));
-        let hint = near.map(|(_, near)| format!("; add the line `{name} = {near}`"));
-        refuse!(MissingAgentClass, "{file} has no class {name}{}", hint.unwrap_or_default());
+
+    fn code(&self) -> &str {
+        self.code.as_deref().unwrap_or(&self.source)
     }
-    let requirements = requirements::read(snapshot)?;
-    let runtime =
-        Runtime::of(snapshot, code.as_deref().unwrap_or(&source), requirements.as_deref())?;
-    Ok((Kind::Python { class: format!("{module}:{name}"), requirements }, runtime))
+
+    /// The names in its `class` statements.
+    pub fn classes(&self) -> impl Iterator<Item = &str> {
+        let pairs = words(self.code()).zip(words(self.code()).skip(1));
+        pairs.filter(|(keyword, _)| *keyword == "class").map(|(_, name)| name)
+    }
+
+    /// After a syntax error the answer is yes, since Python's own error is more useful.
+    pub fn may_define(&self, name: &str) -> bool {
+        self.code.as_ref().is_none_or(|code| may_define(code, name))
+    }
 }
 
 /// Whether running `code` might define `name`. When in doubt, the answer is yes.

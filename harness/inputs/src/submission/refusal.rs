@@ -78,16 +78,22 @@ pub enum Code {
     SpecialFile,
     /// A file is an archive, and `allow_nested_archives` is off.
     NestedArchive,
-    /// There is no `agent.py` or `agent.toml` at the top level.
+    /// There is no `agent.py`, `pyproject.toml` or `agent.toml` at the top level.
     MissingEntrypoint,
     /// The agent's module is not text, or its program is built for another system.
     InvalidEntrypoint,
     /// The agent's module does not define its class.
     MissingAgentClass,
-    /// `requirements.txt` cannot be parsed, or is too long.
+    /// A requirement cannot be parsed, or there are too many.
     InvalidRequirements,
-    /// `requirements.txt` has a URL, a path or an option of pip.
+    /// A requirement has an option of pip, or comes from a URL or from outside the submission.
     UnsafeRequirement,
+    /// `pyproject.toml` is malformed, or does not say in full what to install.
+    InvalidProject,
+    /// `uv.lock` is malformed, or lacks a hash.
+    InvalidLock,
+    /// The project's dependencies have changed since `uv.lock` was made.
+    StaleLock,
     /// `agent.toml` is wrong.
     InvalidManifest,
     /// The program that `agent.toml` starts is not there.

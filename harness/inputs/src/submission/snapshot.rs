@@ -177,9 +177,20 @@ impl Snapshot {
         code: Code,
         read: impl FnOnce(&Path) -> anyhow::Result<T>,
     ) -> Result<T, LoadError> {
+        self.parse_up_to(MAX_TEXT_BYTES, path, code, read)
+    }
+
+    /// Like [`Self::parse`], for a file that may have up to `limit` bytes.
+    pub fn parse_up_to<T>(
+        &self,
+        limit: u64,
+        path: &str,
+        code: Code,
+        read: impl FnOnce(&Path) -> anyhow::Result<T>,
+    ) -> Result<T, LoadError> {
         let file = self.root.join(path);
-        if fs_err::metadata(&file)?.len() > MAX_TEXT_BYTES {
-            return Err(code.because(format!("{path} is larger than {}", size(MAX_TEXT_BYTES))));
+        if fs_err::metadata(&file)?.len() > limit {
+            return Err(code.because(format!("{path} is larger than {}", size(limit))));
         }
         read(&file).map_err(|error| match error.downcast::<io::Error>() {
             Ok(error) => error.into(),

@@ -14,7 +14,6 @@ use drydock_inputs::withheld::{Options, options_without_secrets, without_secrets
 use drydock_inputs::{git, mcp};
 use drydock_sandbox::Image;
 use drydock_sandbox::downloads::Reference;
-use include_dir::{Dir, include_dir};
 use tokio::sync::OnceCell;
 
 use super::attack::Attacker;
@@ -24,8 +23,6 @@ use super::turn::Stage;
 use super::{installation, option_files, own_secrets};
 
 pub const BUILT_IN: [&str; 3] = ["oracle", "nop", "baseagent"];
-/// The Python program that loads a submission's `Agent` class and connects it to the bridge.
-pub static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../driver");
 
 pub struct Agent {
     /// How the job's plan lists it.
@@ -142,7 +139,9 @@ impl Agent {
             own_secrets::note_environment();
         }
         let folder = Path::new(source);
-        let is_folder = ["agent.py", "agent.toml"].iter().any(|file| folder.join(file).is_file());
+        let is_folder = ["agent.py", "agent.toml", "pyproject.toml"]
+            .iter()
+            .any(|file| folder.join(file).is_file());
         Ok(Self {
             env,
             options,
@@ -195,6 +194,15 @@ impl Agent {
             origin: Origin::Own,
             installations: Default::default(),
             image: OnceCell::new(),
+        }
+    }
+
+    /// What its files ask for that drydock does not do.
+    pub fn warnings(&self) -> &[String] {
+        if let Kind::Submitted(submission) = &self.kind {
+            &submission.runtime.warnings
+        } else {
+            &[]
         }
     }
 

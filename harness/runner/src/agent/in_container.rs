@@ -10,19 +10,20 @@ use anyhow::Result;
 use drydock_bridge::{Data, Exec, Handle, Output, Read, Spawn, Write, WriteFile};
 use drydock_core::{AgentStop, Blame, Cause, Failure, Limits, OrLog};
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
-use drydock_inputs::submission::{Kind, Submission};
+use drydock_inputs::submission::Submission;
 use drydock_sandbox::{Engine, Image, ROOT, Sandbox, SandboxSpec};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::bridge::{Bridge, Exit};
-use super::definition::{DRIVER, command_line};
+use super::definition::command_line;
+use super::driver;
 use super::log::AgentLog;
 use super::turn::{AGENT_LOGS, Stopped, Turn};
 
-const CODE: &str = "/workspace/agent";
-const DRIVER_FOLDER: &str = "/workspace/driver";
-const NOBODY: &str = "65534:65534";
+pub const CODE: &str = "/workspace/agent";
+pub const DRIVER_FOLDER: &str = "/workspace/driver";
+pub const NOBODY: &str = "65534:65534";
 const STORAGE_MB: u64 = 2 << 10;
 const PIPE_BYTES: usize = 512 << 10;
 // Each message through the engine wakes three processes, so the next two save messages.
@@ -49,16 +50,10 @@ pub async fn start(
     limits: Limits,
 ) -> Result<Sandbox> {
     let sandbox = Sandbox::start(engine, container_spec(image, limits)).await?;
-    let mut files = Vec::new();
-    let mut folders = vec![&DRIVER];
-    while let (Kind::Python { .. }, Some(folder)) = (&submission.kind, folders.pop()) {
-        folders.extend(folder.dirs());
-        files.extend(folder.files());
-    }
-    let write_driver = try_join_all(files.into_iter().map(|file| {
-        let path = format!("{DRIVER_FOLDER}/{}", file.path().display());
-        let data = file.contents().into();
-        sandbox.call(WriteFile { path, data, user: Some(ROOT.into()), ..WriteFile::default() })
+    let write_driver = try_join_all(driver::files(submission).into_iter().map(|file| {
+        let path = format!("{DRIVER_FOLDER}/{}", file.path.display());
+        let (data, mode, user) = (file.content.into(), file.mode, Some(ROOT.into()));
+        sandbox.call(WriteFile { path, data, mode, user, ..WriteFile::default() })
     }));
     let begin = BeginTurn { user: NOBODY.to_owned(), env: Default::default(), watch: false };
     let write_code = sandbox.upload(submission.root(), CODE);

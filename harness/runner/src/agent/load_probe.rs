@@ -1,7 +1,6 @@
-//! Finds out once whether a challenge's submission loads, so that one that does not is run once and
-//! not on every task.
+//! Finds out once whether an agent loads, so that one that does not is not run on every task.
 
-use drydock_core::{AgentStop, TrialRecord};
+use drydock_core::{AgentStop, Cause, TrialRecord};
 use tokio::sync::{Mutex, MutexGuard, SetOnce};
 
 /// Held by the one trial that runs while it is not yet known whether the agent loads.
@@ -31,15 +30,33 @@ impl LoadProbe {
         _ = self.answer.set(Ok(()));
     }
 
-    /// Takes the answer from a trial that has ended, if it ran the agent and counts as a score.
-    pub fn learn_from(&self, record: &TrialRecord) {
-        if !record.status.is_settled() {
-            return;
+    /// Why the agent does not load, if that is known.
+    pub fn failure(&self) -> Option<&str> {
+        self.answer.get()?.as_ref().err().map(String::as_str)
+    }
+
+    /// Completes once the agent is known not to load, which may be never.
+    pub async fn failed(&self) {
+        if self.answer.wait().await.is_ok() {
+            std::future::pending().await
         }
-        if record.agent_stop == Some(AgentStop::LoadFailed) {
-            _ = self.answer.set(Err(record.agent_message.clone().unwrap_or_default()));
-        } else if record.agent_stop.is_some() {
-            self.loaded();
+    }
+
+    /// Takes the answer from a trial that has ended, if it ran the agent and nothing else went wrong.
+    /// Returns whether that is the news that the agent does not load.
+    pub fn learn_from(&self, record: &TrialRecord) -> bool {
+        // A stock agent or a package's class that does not load is no score.
+        let is_evidence = record.status.is_settled() || record.cause == Some(Cause::AgentSetup);
+        match record.agent_stop.filter(|_| is_evidence) {
+            Some(AgentStop::LoadFailed) => {
+                return self
+                    .answer
+                    .set(Err(record.agent_message.clone().unwrap_or_default()))
+                    .is_ok();
+            }
+            Some(_) => self.loaded(),
+            None => {}
         }
+        false
     }
 }

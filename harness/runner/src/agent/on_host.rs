@@ -15,14 +15,14 @@ use tokio::process::Command;
 use tracing::Instrument;
 
 use super::bridge::{Bridge, Exit};
-use super::definition::{DRIVER, command_line};
+use super::definition::command_line;
 use super::host_logs::HostLogs;
 use super::log::AgentLog;
 use super::turn::{Stopped, Turn};
 
 pub async fn run(submission: &Submission, turn: &Turn<'_>) -> Result<Stopped, Failure> {
     let driver = Scratch::new()?;
-    DRIVER.extract(driver.path())?;
+    super::driver::write(submission, driver.path())?;
     let (bridge, gateway) = open_bridge(turn).await?;
     let folder = turn.agent.host_folder.as_deref().unwrap_or(submission.root());
 

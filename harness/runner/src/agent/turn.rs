@@ -17,7 +17,7 @@ use super::definition::Agent;
 /// Where an agent writes logs, in the task's container and in its own.
 pub const AGENT_LOGS: &str = "/logs/agent";
 const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_SETUP_TIMEOUT: Duration = Duration::from_secs(360);
+pub(super) const MAX_SETUP_TIMEOUT: Duration = Duration::from_secs(360);
 
 pub struct Turn<'a> {
     pub agent: &'a Agent,
@@ -47,6 +47,8 @@ pub enum Stage {
     Installing,
     /// The container started from the saved installation.
     Installed,
+    /// There is no task. The agent is only loaded.
+    Checking,
 }
 
 impl Turn<'_> {
@@ -62,7 +64,7 @@ impl Turn<'_> {
         let usual = match self.stage {
             Stage::Ordinary => self.timeout.clamp(MIN_SETUP_TIMEOUT, MAX_SETUP_TIMEOUT),
             Stage::Installing => self.timeout,
-            Stage::Installed => MAX_SETUP_TIMEOUT,
+            Stage::Installed | Stage::Checking => MAX_SETUP_TIMEOUT,
         };
         self.settings.timeouts.agent_setup.apply(usual, 1.0)
     }

@@ -2,6 +2,7 @@
 //! round at a time in a challenge.
 
 mod queue;
+mod unloadable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -52,6 +53,7 @@ pub async fn run_job(
     folder.set_aside_killed_tries()?;
     job.record_spending_in(&folder.path)?;
     warn_of_shortfalls(&job, &connection);
+    warn_of_unused_files(&job, &connection);
     if connection.options.offline {
         warn_of_lost_networks(&job, &connection);
     }
@@ -84,7 +86,7 @@ pub async fn run_job(
     let how =
         if scheduler.connection.options.cancel.is_cancelled() { "was stopped" } else { "ended" };
     info!("the job {how} with {} left to run", count(results.count_unfinished(), "trial"));
-    let stop_reason = scheduler.stop_reason.get().cloned();
+    let stop_reason = scheduler.stop_reason.get().cloned().or_else(|| scheduler.load_failures());
     Ok(JobOutcome { results, stop_reason, earlier_phases: Vec::new() })
 }
 
@@ -115,6 +117,16 @@ fn warn_of_shortfalls(job: &Job, connection: &Connection) {
             .events
             .warn(format!("{tasks} {verb} for {shortfall}, which can change scores"));
     }
+}
+
+/// Warns of what the files of the user's own agents ask for, and drydock does not do.
+fn warn_of_unused_files(job: &Job, connection: &Connection) {
+    let Work::Run(agents) = &job.work else { return };
+    let mut warnings = BTreeSet::new();
+    for agent in agents {
+        warnings.extend(agent.warnings().iter().map(|it| format!("{}: {it}", agent.entry.name)));
+    }
+    warnings.into_iter().for_each(|warning| connection.options.events.warn(warning));
 }
 
 /// Warns of the tasks whose agents would have had a network, if the job were not offline.

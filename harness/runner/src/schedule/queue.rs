@@ -61,7 +61,7 @@ pub struct Round {
 /// What became of one trial.
 enum Turn {
     Taken,
-    /// The job was stopped, or its participant could not afford it.
+    /// The job was stopped, its agent does not load, or its participant could not afford it.
     NotTaken,
     NothingToRegrade,
 }
@@ -115,7 +115,9 @@ impl Scheduler {
     ) -> Result<Turn> {
         let RunOptions { cancel, events, .. } = &self.connection.options;
         let may_start = || {
-            !cancel.is_cancelled() && allowance.as_ref().is_none_or(Allowance::lets_a_trial_start)
+            !cancel.is_cancelled()
+                && !self.is_abandoned(planned)
+                && allowance.as_ref().is_none_or(Allowance::lets_a_trial_start)
         };
         if !may_start() {
             return Ok(Turn::NotTaken);
@@ -123,7 +125,10 @@ impl Scheduler {
         let slot =
             OptionFuture::from(self.job.row(planned).slots.as_deref().map(Semaphore::acquire));
         let Some(_slot) = cancel.run_until_cancelled(slot).await else { return Ok(Turn::NotTaken) };
-        let queued = cancel.run_until_cancelled(self.wait_in_queue(planned)).await;
+        let queued = tokio::select! {
+            queued = cancel.run_until_cancelled(self.wait_in_queue(planned)) => queued,
+            () = self.abandoned(planned) => None,
+        };
         let record = match queued {
             Some(Queued::Skipped(record)) if !cancel.is_cancelled() => {
                 self.folder.begin_trial(&planned.name)?;
@@ -133,8 +138,10 @@ impl Scheduler {
                 trial.budget = allowance.as_ref().map(|allowance| allowance.budget.clone());
                 // The future is large, and this keeps it out of the trials that are only queued.
                 let record = Box::pin(self.run_with_retries(&trial, &mut permits)).await?;
-                if let Some(agent) = self.job.agent(planned) {
-                    agent.load_probe.learn_from(&record);
+                if let Some(agent) = self.job.agent(planned)
+                    && agent.load_probe.learn_from(&record)
+                {
+                    self.abandon(agent);
                 }
                 record
             }

@@ -66,6 +66,11 @@ impl Images {
         Ok(local_ids(builder, parents).await?.iter().any(|id| !image.was_built_on(id)))
     }
 
+    /// Checks that the engine starts a container of `image`, and that its disk has room.
+    pub async fn check_room(&self, image: &Image) -> Result<()> {
+        check_disk(&*self.engine, image).await.map_err(|error| Cause::Engine.because(error).into())
+    }
+
     /// Builds a small Dockerfile of drydock's own. Given an `engine`, it also starts the result there,
     /// and checks that the disk has room.
     pub(super) async fn check_builder(

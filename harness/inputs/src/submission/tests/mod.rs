@@ -5,6 +5,7 @@ mod folders;
 mod leaving_out;
 mod packing;
 mod programs;
+mod projects;
 mod properties;
 mod python;
 mod repositories;

@@ -109,7 +109,6 @@ fn the_python_is_the_pinned_one_or_any_that_the_project_allows() {
         ("pyproject.toml", project(">=3.12.4"), &[12, 13, 14]),
         ("pyproject.toml", project("~=3.13.0"), &[13]),
         ("pyproject.toml", project(">=3.8, <3.11"), &[10]),
-        ("pyproject.toml", "not toml".into(), &[11, 12, 13, 14]),
         ("requirements.txt", "harbor\n".into(), &[12, 13, 14]),
     ] {
         let submission = load_folder(&[AGENT, (file, &content)]).unwrap();

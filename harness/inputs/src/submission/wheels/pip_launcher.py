@@ -1,8 +1,12 @@
 """Runs pip, patched in the ways that it has no options for.
 
 Arguments: the target's Python version, its architecture, and pip's own arguments.
+
+pip is always told to take only wheels, so it runs no package's code. If it fails because a package
+has only an sdist, that is saved as the file `sdist`, and the last line printed names it.
 """
 
+import hashlib
 import logging
 import sys
 from importlib import import_module
@@ -10,6 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 UNSATISFIABLE = 65
+NEEDS_BUILD = 66
+MAX_SDIST_BYTES = 512 << 20
 
 
 def evaluate_markers_for(version: str, arch: str) -> None:
@@ -86,6 +92,68 @@ def watch_failures(outages: "list[str]") -> None:
     logging.getLogger("pip._internal.cli.base_command").addFilter(note)
 
 
+def watch_searches(misses: "list[tuple[Any, ...]]") -> None:
+    """Records each search that finds no wheel."""
+    finder = import_module("pip._internal.index.package_finder").PackageFinder
+    find = finder.find_best_candidate
+
+    def watched(self: Any, project_name: str, specifier: Any = None, hashes: Any = None) -> Any:
+        found = find(self, project_name, specifier, hashes)
+        if found.best_candidate is None:
+            misses.append((self, project_name, specifier, hashes))
+        return found
+
+    finder.find_best_candidate = watched
+
+
+def save_sdist(finder: Any, name: str, specifier: Any, hashes: Any) -> "int | str | None":
+    """Repeats a search among sdists. Returns the exit code, or None if there is no such sdist."""
+    formats = import_module("pip._internal.models.format_control").FormatControl({":all:"}, set())
+    preferences = import_module("pip._internal.models.selection_prefs").SelectionPreferences
+    collector = finder._link_collector
+    sdists = type(finder).create(
+        collector, preferences(allow_yanked=True, format_control=formats), finder.target_python
+    )
+    found = sdists.find_best_candidate(name, specifier, hashes).best_candidate
+    if found is None:
+        return None
+    label = f"{name} {found.version}"
+    response = collector.session.get(
+        found.link.url_without_fragment, headers={"Accept-Encoding": "identity"}, stream=True
+    )
+    if response.status_code != 200:
+        return f"the index lists the source of {label}, and gave HTTP {response.status_code} for it"
+    with open("sdist", "wb") as file:
+        # Reading the raw stream keeps a `.tar.gz` compressed, whatever the server calls it.
+        while chunk := response.raw.read(1 << 20):
+            if file.tell() > MAX_SDIST_BYTES:
+                return refuse(f"the source of {label} is over {MAX_SDIST_BYTES >> 20} MiB")
+            file.write(chunk)
+        size = file.tell()
+    if int(response.headers.get("Content-Length", size)) != size:
+        return "a download broke off"
+    if found.link.hash and hash_of_sdist(found.link.hash_name) != found.link.hash:
+        return f"the download of {label} is damaged"
+    algorithms = ("sha256", "sha384", "sha512")
+    if hashes and not any(hashes.is_hash_allowed(it, hash_of_sdist(it)) for it in algorithms):
+        return refuse(f"the index's file for {label} has none of the hashes that are listed")
+    print(label, file=sys.stderr)
+    return NEEDS_BUILD
+
+
+def hash_of_sdist(algorithm: str) -> str:
+    digest = hashlib.new(algorithm)
+    with open("sdist", "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def refuse(why: str) -> int:
+    print(f"REFUSED: {why}", file=sys.stderr)
+    return UNSATISFIABLE
+
+
 def main() -> "int | str":
     version, arch, *arguments = sys.argv[1:]
     try:
@@ -98,8 +166,14 @@ def main() -> "int | str":
     outages: list[str] = []
     watch_requests(outages)
     watch_failures(outages)
+    misses: list[tuple[Any, ...]] = []
+    watch_searches(misses)
     if pip.main(arguments) == 0:
         return 0
+    for miss in list(misses):
+        code = None if outages else save_sdist(*miss)
+        if code is not None:
+            return code
     return outages[-1] if outages else UNSATISFIABLE
 
 

@@ -36,7 +36,8 @@ fn fetch(requirements: &str, settings: &[(&str, &str)]) -> Result<Vec<String>, W
     };
     let target = WheelTarget { python: (3, 7), arch: "aarch64".into(), glibc: Some((2, 28)) };
     let dest = tempfile::tempdir().unwrap();
-    super::fetch(requirements, &target, dest.path(), &[], &command)?;
+    let wanted = Wanted { requirements: requirements.into(), ..Wanted::default() };
+    super::fetch(&wanted, &target, dest.path(), &[], &command)?;
     let name = |folder: fs_err::DirEntry| {
         let wheel = fs_err::read_to_string(folder.path().join("WHEEL")).ok()?;
         Some(format!("{}.whl", wheel.rsplit_once("Tag: ")?.1.trim()))
@@ -72,13 +73,21 @@ fn tags_and_markers_are_those_of_the_target() {
 fn source_code_is_never_built_even_when_a_wheel_asks_for_it() {
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("source-1.zip");
-    fs_err::write(&source, "").unwrap();
+    fs_err::write(&source, "not a ZIP").unwrap();
     let needs = format!("Requires-Dist: source @ file://{}", source.display());
     wheel(&folder, "top-1-py3-none-any", &needs);
-    for (requirement, said) in [("top", "depends on source by URL"), ("source", "Could not find")] {
-        let error = fetch_from(&folder, requirement).unwrap_err();
-        assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains(said)), "{error}");
-    }
+    let error = fetch_from(&folder, "top").unwrap_err();
+    assert!(
+        matches!(&error, WheelError::Unsatisfiable(why) if why.contains("source by URL")),
+        "{error}"
+    );
+    // The archive is not even opened, or pip would find that it is no ZIP.
+    let error = fetch_from(&folder, "source").unwrap_err();
+    let WheelError::NeedsBuild(sdist) = error else { panic!("{error}") };
+    assert_eq!(sdist.label, "source 1");
+    assert_eq!(fs_err::read_to_string(sdist.archive()).unwrap(), "not a ZIP");
+    let error = fetch_from(&folder, "source==1 --hash=sha256:00").unwrap_err();
+    assert!(matches!(&error, WheelError::Unsatisfiable(why) if why.contains("hashes")), "{error}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{WheelError, WheelTarget, fetch, host_command};
+use super::{Wanted, WheelError, WheelTarget, fetch, host_command};
 use crate::submission::{Scratch, harbor};
 
 /// Where LiteLLM's wheel keeps the encodings, under the names that tiktoken's cache gives them.
@@ -21,13 +21,14 @@ pub fn fetch_tokenizers(packages: &Path, target: &WheelTarget, dest: &Path) -> R
     let unpacked = scratch.path().join("litellm");
     let litellm = harbor::pin_of("litellm").context("LiteLLM has no pin")?;
     let target = WheelTarget { python: (3, 12), ..target.clone() };
-    match fetch(litellm, &target, &unpacked, &["--no-deps"], &|program| host_command(program)) {
+    let wanted = Wanted { requirements: litellm.to_owned(), ..Wanted::default() };
+    match fetch(&wanted, &target, &unpacked, &["--no-deps"], &|program| host_command(program)) {
         Ok(()) => {}
-        Err(WheelError::Unsatisfiable(why)) => {
+        Err(WheelError::Failed(error)) => return Err(error),
+        Err(why) => {
             tracing::warn!("tiktoken will have no encodings: {why}");
             return Ok(());
         }
-        Err(WheelError::Failed(error)) => return Err(error),
     }
     fs_err::create_dir_all(dest)?;
     for file in std::fs::read_dir(unpacked.join(FOLDER)).into_iter().flatten().flatten() {

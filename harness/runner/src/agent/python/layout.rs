@@ -51,6 +51,18 @@ impl Layout {
         })
     }
 
+    /// That of a virtualenv in `folder`.
+    pub fn of_virtualenv(folder: &Path, target: &WheelTarget) -> Self {
+        let (major, minor) = target.python;
+        Self {
+            target: target.clone(),
+            executable: folder.join("bin/python").display().to_string(),
+            packages: folder.join(format!("lib/python{major}.{minor}/site-packages")),
+            scripts: folder.join("bin"),
+            data: folder.to_owned(),
+        }
+    }
+
     /// Moves the `unpacked` wheels to their places below `root`, which stands for the image's `/`.
     pub fn arrange(&self, unpacked: &Path, root: &Path) -> Result<()> {
         let place = |from: &Path, to: &Path| {

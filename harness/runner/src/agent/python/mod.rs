@@ -1,12 +1,14 @@
 //! The image of a Python agent: the version of Python that it needs, and its requirements.
 
 mod layout;
+mod packages;
 mod requirements;
+mod sdist;
 mod version;
 
 use anyhow::Result;
 use drydock_core::ImageSource;
-use drydock_inputs::submission::Runtime;
+use drydock_inputs::submission::{Runtime, Wanted};
 use drydock_sandbox::images::{BASE, Images};
 
 use self::requirements::Requirements;
@@ -26,7 +28,8 @@ pub async fn image(
     };
     let parent = chosen.unwrap_or(BASE);
     if let Some(requirements) = requirements {
-        return Requirements { images, parent, pythons, text: &requirements, label }.image().await;
+        let wanted = &Wanted { requirements, is_locked: runtime.is_locked, built: None };
+        return Requirements { images, parent, pythons, wanted, label }.image().await;
     }
     Ok(AgentImage::Image(match pythons.first().filter(|minor| **minor != Runtime::BASE_PYTHON) {
         Some(minor) => version::image(images, *minor, label).await?.0,

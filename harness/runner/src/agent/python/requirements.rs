@@ -6,11 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::{ImageSource, OrLog};
-use drydock_inputs::submission::{self, Scratch, WheelError, WheelTarget};
-use drydock_sandbox::images::{Images, unique_tag};
+use drydock_inputs::submission::{self, Scratch, Wanted, WheelTarget};
+use drydock_sandbox::images::{BASE, Images, unique_tag};
 use drydock_sandbox::{Build, Image, Layer};
 
 use super::layout::{Layout, set_plain_modes};
+use super::packages::Packages;
 use super::version;
 use crate::agent::definition::AgentImage;
 use crate::agent::image::{BUILD_TIMEOUT, unloadable_if_build_failed};
@@ -34,7 +35,7 @@ pub struct Requirements<'a> {
     pub parent: &'a str,
     /// The minor versions of Python to try, in order. With none, the parent's own is used.
     pub pythons: &'a [u32],
-    pub text: &'a str,
+    pub wanted: &'a Wanted,
     pub label: &'a str,
 }
 
@@ -44,9 +45,10 @@ impl Requirements<'_> {
     /// Compiling every package takes longer than one trial takes to compile what it imports. So if
     /// the first job has one trial, the packages are compiled only for the next job.
     pub async fn image(&self) -> Result<AgentImage> {
-        let Self { images, parent, pythons, text, label } = *self;
+        let Self { images, parent, pythons, wanted, label } = *self;
         let parent_image = images.get(&ImageSource::named(parent), label).await?;
-        let identity = format!("{}\n{pythons:?}\n{text}", parent_image.id);
+        let locked = if wanted.is_locked { "locked" } else { "" };
+        let identity = format!("{}\n{pythons:?}\n{}{locked}", parent_image.id, wanted.requirements);
         let (compiled_tag, compiled) = images.lock_and_find(&identity).await?;
         if let Some(image) = compiled {
             return Ok(AgentImage::Image(image));
@@ -96,14 +98,14 @@ impl Requirements<'_> {
     }
 
     /// Puts the packages in a build's `context`, as the layer of the image `tag`. The inner error says
-    /// why no wheels meet the requirements.
+    /// why the requirements cannot be met.
     async fn prepare(
         &self,
         context: &Path,
         parent_image: &Image,
         tag: String,
     ) -> Result<Result<Layer, String>> {
-        let Self { images, parent, pythons, text, label } = *self;
+        let Self { images, parent, pythons, wanted, label } = *self;
         let permit = images.begin_build(format!("installing the requirements of {label}")).await?;
         let layout = Layout::of(images, parent_image).await;
         let mut layout =
@@ -111,13 +113,23 @@ impl Requirements<'_> {
         let for_python = |minor: &u32| WheelTarget { python: (3, *minor), ..layout.target.clone() };
         let mut targets = Vec::from_iter(pythons.iter().map(for_python));
         targets.extend(pythons.is_empty().then(|| layout.target.clone()));
-        let (wanted, folder) = (text.to_owned(), context.to_owned());
-        let target = match blocking(move || Ok(unpack(&wanted, targets, &folder))).await? {
-            Ok(target) => target,
-            Err(WheelError::Unsatisfiable(why)) => return Ok(Err(why)),
-            Err(WheelError::Failed(error)) => return Err(error),
-        };
         drop(permit);
+
+        let (unpacked, root) = (context.join(UNPACKED), context.join(ROOT));
+        let packages = Packages {
+            images,
+            parent: (parent_image, &layout.target),
+            is_on_base: parent == BASE,
+            wanted,
+            dest: &unpacked,
+            label,
+        };
+        let target = match Box::pin(packages.unpack(targets)).await? {
+            Ok(target) => target,
+            Err(why) => return Ok(Err(why)),
+        };
+        let (from, for_target, to) = (unpacked.clone(), target.clone(), root.join(TOKENIZERS));
+        blocking(move || submission::fetch_tokenizers(&from, &for_target, &to)).await?;
 
         let mut parent = parent.to_owned();
         let mut env = BTreeMap::new();
@@ -128,13 +140,11 @@ impl Requirements<'_> {
             env.insert("PATH".to_owned(), format!("{}:{path}", version::PROGRAMS));
             layout = Layout::of(images, &image).await?;
         }
-        let root = context.join(ROOT);
         if root.join(TOKENIZERS).exists() {
             env.insert("TIKTOKEN_CACHE_DIR".to_owned(), format!("/{TOKENIZERS}"));
         }
         let labels = [(PACKAGES_LABEL.to_owned(), layout.packages.display().to_string())].into();
         let layer = Layer { parent, root: root.clone(), env, labels, tag };
-        let unpacked = context.join(UNPACKED);
         blocking(move || layout.arrange(&unpacked, &root).and_then(|()| set_plain_modes(&root)))
             .await?;
         Ok(Ok(layer))
@@ -161,29 +171,6 @@ impl Requirements<'_> {
             }
         }
     }
-}
-
-/// Unpacks the wheels in `context` for the first of `targets` that has them. If none has, the error is
-/// that of the first.
-fn unpack(
-    requirements: &str,
-    targets: Vec<WheelTarget>,
-    context: &Path,
-) -> Result<WheelTarget, WheelError> {
-    let unpacked = context.join(UNPACKED);
-    let mut first_refusal = None;
-    for target in targets {
-        match submission::fetch_wheels(requirements, &target, &unpacked) {
-            Err(WheelError::Unsatisfiable(why)) => _ = first_refusal.get_or_insert(why),
-            Err(failed) => return Err(failed),
-            Ok(()) => {
-                let tokenizers = context.join(ROOT).join(TOKENIZERS);
-                submission::fetch_tokenizers(&unpacked, &target, &tokenizers)?;
-                return Ok(target);
-            }
-        }
-    }
-    Err(WheelError::Unsatisfiable(first_refusal.unwrap_or_default()))
 }
 
 /// The Dockerfile's lines that compile what is in the folder `packages`.
