@@ -17,6 +17,8 @@ const VERSION_FILE: &str = ".python-version";
 pub const PROVIDED: RangeInclusive<u32> = 9..=15;
 /// An agent that names no version gets the first of these that has wheels for its requirements.
 const USUAL: [u32; 4] = [Runtime::BASE_PYTHON, 12, 13, 14];
+/// The base image has Python 3.11.2.
+const BASE_PATCH: u64 = 2;
 const HARBOR_PYTHON: u32 = 12;
 
 /// What a Python agent runs on.
@@ -98,6 +100,17 @@ fn declared_pythons(
     let provided = format!("drydock provides 3.{oldest} to 3.{newest}");
     let required = read(project::FILE).ok().and_then(|content| required_versions(&content));
     let required = required.unwrap_or_else(VersionSpecifiers::empty);
+    let base = Version::new([3, u64::from(Runtime::BASE_PYTHON), BASE_PATCH]);
+    let fits = |minor| match minor {
+        Runtime::BASE_PYTHON => required.contains(&base),
+        _ => allows(&required, minor),
+    };
+    let misfit = |minor| {
+        let version =
+            if minor == Runtime::BASE_PYTHON { base.to_string() } else { format!("3.{minor}") };
+        (!fits(minor))
+            .then(|| format!("it gets Python {version}, though requires-python is {required}"))
+    };
     let is_locked_for = |minor| project.locked_for.as_ref().is_none_or(|it| allows(it, minor));
     match pin.map(|content| pinned_minor(&content)) {
         Some(Some(minor)) if minor > *newest => {
@@ -109,9 +122,8 @@ fn declared_pythons(
                     StaleLock,
                     "uv.lock is not for Python 3.{minor}, which {VERSION_FILE} asks for; change that or requires-python, and run `uv lock`"
                 );
-            } else if !allows(&required, minor) {
-                warnings.push(format!("it gets Python 3.{minor} from {VERSION_FILE}, though requires-python is {required}"));
             }
+            warnings.extend(misfit(minor));
             return Ok(vec![minor]);
         }
         Some(_) => warnings.push(format!("{VERSION_FILE} is not used, since {provided}")),
@@ -125,10 +137,13 @@ fn declared_pythons(
         );
     }
     let suits = |minor: &u32| allows(&required, *minor) && is_locked_for(*minor);
-    let usual = Vec::from_iter(USUAL.into_iter().filter(suits));
+    let usual = Vec::from_iter(USUAL.into_iter().filter(|minor| suits(minor) && fits(*minor)));
     match PROVIDED.rev().find(suits) {
         None => refuse!(StaleLock, "uv.lock is not for Python {required}; run `uv lock`"),
-        Some(other) if usual.is_empty() => Ok(vec![other]),
+        Some(other) if usual.is_empty() => {
+            warnings.extend(misfit(other));
+            Ok(vec![other])
+        }
         Some(_) => Ok(usual),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use drydock_bridge::{Exec, Read, Spawn};
-use drydock_core::{AgentSpec, Blame, Cause, Entry, Failure, Settings, Variables, awake, text};
+use drydock_core::{Blame, Cause, Entry, Failure, ImageSource, Settings, Variables, awake, text};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::{self, Submission};
 use drydock_sandbox::Sandbox;
@@ -39,10 +39,10 @@ pub struct LoadFailure {
 /// An error means that the machine, the engine or an index kept it from finding out.
 pub async fn check_load(submission: Submission, images: &Images) -> Result<Option<LoadFailure>> {
     let (name, hash) = (submission.name.clone(), submission.hash.clone());
-    let entry = Entry { name, hash, agent: AgentSpec::default(), tasks: None };
+    let entry = Entry { name, hash, ..Entry::default() };
     let agent = Agent::entrant(Entrant { entry, submission });
     let image = super::image(&agent, images).await?;
-    let control = images.get(&drydock_core::ImageSource::named(BASE), &agent.entry.name).await?;
+    let control = images.get(&ImageSource::named(BASE), &agent.entry.name).await?;
     let runtime = super::start(&agent, &image, &control, &*images.engine, Settings::AGENT_LIMITS);
     let (container, submission) = match (runtime.await?, &agent.kind) {
         (AgentRuntime::Container(container), Kind::Submitted(it)) => (container, it),

@@ -35,7 +35,7 @@ impl Scheduler {
     pub fn abandon(&self, agent: &Agent) {
         let agents = self.own_agents();
         if agents.iter().any(|it| it.load_probe.failure().is_none()) {
-            let name = &agent.entry.name;
+            let name = agent.entry.label();
             self.connection.options.events.warn(format!("no more trials of {name} will start"));
         } else if let Some(reason) = self.load_failures() {
             self.stop(reason);

@@ -89,3 +89,16 @@ fn no_trial_waits_for_another_to_load_and_a_later_failure_stops_nothing() {
     assert_ne!(project.record("a-slow__1")["agent_stop"], "timeout");
     assert_eq!(project.record("c__1")["agent_stop"], "crashed");
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn the_other_agents_of_a_matrix_go_on() {
+    let project = Project::new();
+    project.task("t", "").agent("broken", "return (").agent("sound", "pass");
+    let run = project.run("-a broken -a sound -k 3 -n 1");
+    run.exits(3).says("no more trials of broken will start").says("broken does not load");
+    let trials = run.json()["trials"].take();
+    let count =
+        |stop| trials.as_array().unwrap().iter().filter(|it| it["agent_stop"] == stop).count();
+    assert_eq!((count("load_failed"), count("finished")), (1, 3), "{trials}");
+}

@@ -28,6 +28,9 @@ const PYPI: &str = "https://pypi.org/simple";
 #[serde(rename_all = "kebab-case")]
 pub struct Lock {
     pub requires_python: Option<VersionSpecifiers>,
+    /// The systems that it covers, if it does not cover all.
+    #[serde(default)]
+    supported_markers: Vec<String>,
     #[serde(default)]
     manifest: Manifest,
     #[serde(default, rename = "package")]
@@ -118,6 +121,7 @@ impl Lock {
 
     /// Follows the graph from the agent's project. It is refused if it has changed since it was locked.
     pub fn install(&self, workspace: &mut Workspace) -> Result<Locked, LoadError> {
+        self.check_covers_linux()?;
         self.check_manifest(&workspace.root)?;
         let mut lines = Vec::new();
         let mut from_other_indexes = Vec::new();
@@ -218,6 +222,22 @@ impl Lock {
         )
     }
 
+    fn check_covers_linux(&self) -> Result<(), LoadError> {
+        let mut is_covered = self.supported_markers.is_empty();
+        for marker in &self.supported_markers {
+            is_covered |= !platforms_of(Some(marker), "")?.is_empty();
+        }
+        if !is_covered {
+            refuse!(
+                InvalidLock,
+                "{FILE} is not for Linux; add it to tool.uv.environments, and run `uv lock`"
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks that the lock has each of the project's constraints and overrides. It may have more,
+    /// from the command line or from another file.
     fn check_manifest(&self, root: &Pyproject) -> Result<(), LoadError> {
         let Manifest { constraints, overrides } = &self.manifest;
         for (key, locked) in
@@ -226,21 +246,21 @@ impl Lock {
             let lines = root.tool_strings(&["uv", key]).into_iter();
             let declared = lines.map(|line| workspace::parse(pyproject::FILE, line, ""));
             let declared = declared.collect::<Result<Vec<_>, _>>()?;
-            // A lock may have more, from the command line or from another file.
-            if !declared.is_empty() {
-                self.compare(&root.path, declared, locked, "", &BTreeSet::new())?;
-            }
+            let names =
+                BTreeSet::from_iter(declared.iter().map(|(it, _)| canonical_name(&it.name)));
+            let locked = locked.iter().filter(|it| names.contains(&it.name));
+            self.compare(&root.path, declared, locked, "", &BTreeSet::new())?;
         }
         Ok(())
     }
 
     /// uv rewrites names, versions and markers, so they are compared by their meaning. The versions of
     /// the `local` packages are not compared.
-    fn compare(
+    fn compare<'a>(
         &self,
         file: &str,
         declared: Vec<(Requirement, Platforms)>,
-        locked: &[Declared],
+        locked: impl IntoIterator<Item = &'a Declared>,
         extra: &str,
         local: &BTreeSet<String>,
     ) -> Result<(), LoadError> {

@@ -198,6 +198,7 @@ fn what_is_not_used_gets_a_warning() {
         ("", &[("uv.lock", &*lock), ("requirements.txt", "a")], "uv.lock is not used"),
         ("", &[(".python-version", "my-virtualenv")], ".python-version is not used"),
         ("requires-python = '>=3.13'", &[(".python-version", "3.12")], "though requires-python"),
+        ("requires-python = '~=3.11.7'", &[], "Python 3.11.2, though"),
         ("[build-system]\nbuild-backend = 'maturin'", &[], "nothing is compiled"),
     ] {
         let warnings = load_project(more, files).unwrap().runtime.warnings;
@@ -280,6 +281,12 @@ fn a_lock_cannot_steer_pip() {
         ("'1.5'", "'1 --pre'", Code::InvalidLock, "uv.lock:"),
         ("sha256:a", "sha256:a --pre", Code::InvalidLock, "no SHA-2 hash for a"),
         ("sha256:a", "md5:a", Code::InvalidLock, "no SHA-2 hash for a"),
+        (
+            "revision = 3",
+            "supported-markers = [\"os_name == 'nt'\"]",
+            Code::InvalidLock,
+            "not for Linux",
+        ),
         ("version = 1\n", "version = 2\n", Code::InvalidLock, "the format 2"),
         ("{ name = 'a' }", "{ name = 'b' }", Code::InvalidLock, "lacks the package b"),
     ] {

@@ -107,6 +107,7 @@ fn the_python_is_the_pinned_one_or_any_that_the_project_allows() {
         (".python-version", "my-virtualenv\n".into(), &[11, 12, 13, 14]),
         (".python-version", "3.8\n".into(), &[11, 12, 13, 14]),
         ("pyproject.toml", project(">=3.12.4"), &[12, 13, 14]),
+        ("pyproject.toml", project(">=3.11.7"), &[12, 13, 14]),
         ("pyproject.toml", project("~=3.13.0"), &[13]),
         ("pyproject.toml", project(">=3.8, <3.11"), &[10]),
         ("requirements.txt", "harbor\n".into(), &[12, 13, 14]),

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use drydock_core::{awake, text};
+use drydock_core::text;
 use drydock_inputs::submission::{self, Scratch, Sdist, Wanted, WheelError, WheelTarget};
 use drydock_sandbox::Image;
 use drydock_sandbox::images::Images;
@@ -42,9 +42,9 @@ impl Packages<'_> {
             }
         }
         let mut after_builds = Vec::new();
-        let clock = awake::Stopwatch::start();
+        let mut time_left = BUILD_TIMEOUT;
         for (target, sdist) in buildable {
-            match self.unpack_with_builds(&target, sdist, &clock).await? {
+            match self.unpack_with_builds(&target, sdist, &mut time_left).await? {
                 Outcome::Unpacked => return Ok(Ok(target)),
                 Outcome::Unsatisfiable(why) => after_builds.push(why),
                 Outcome::NotBuilt(why) => return Ok(Err(why)),
@@ -59,7 +59,7 @@ impl Packages<'_> {
         &self,
         target: &WheelTarget,
         mut sdist: Sdist,
-        clock: &awake::Stopwatch,
+        time_left: &mut Duration,
     ) -> Result<Outcome> {
         let wheels = Scratch::new()?;
         let wanted = Wanted { built: Some(wheels.path().to_owned()), ..self.wanted.clone() };
@@ -75,8 +75,7 @@ impl Packages<'_> {
                     "more than {MAX_SDISTS} of its packages have no wheel"
                 )));
             }
-            let limit = BUILD_TIMEOUT.saturating_sub(clock.elapsed());
-            if let Err(why) = self.build(&sdist, target, wheels.path(), limit).await? {
+            if let Err(why) = self.build(&sdist, target, wheels.path(), time_left).await? {
                 let why = text::printable(&why);
                 return Ok(Outcome::NotBuilt(format!(
                     "{label} has no wheel, and its source does not build without a network: {why}"
@@ -104,17 +103,17 @@ impl Packages<'_> {
         sdist: &Sdist,
         target: &WheelTarget,
         wheels: &Path,
-        limit: Duration,
+        time_left: &mut Duration,
     ) -> Result<Result<(), String>> {
         let Self { images, parent: (parent, parent_target), label, .. } = *self;
-        let build_on = async |image: &Image| {
-            let announcement = format!("building {} from source for {label}", sdist.label);
-            let _permit = images.begin_build(announcement).await?;
-            sdist::build(images, image, target, sdist, wheels, limit).await
-        };
         let image = match target == parent_target {
             true => parent.clone(),
             false => version::image(images, target.python.1, label).await?.0,
+        };
+        let mut build_on = async |image: &Image| {
+            let announcement = format!("building {} from source for {label}", sdist.label);
+            let _permit = images.begin_build(announcement).await?;
+            sdist::build(images, image, target, sdist, wheels, time_left).await
         };
         let mut outcome = build_on(&image).await?;
         if self.is_on_base && outcome.as_ref().is_err_and(|it| it.may_need_a_compiler) {

@@ -42,19 +42,19 @@ struct Build<'a> {
     sandbox: Sandbox,
     path_variable: String,
     target: &'a WheelTarget,
-    clock: awake::Stopwatch,
-    limit: Duration,
+    time_left: &'a mut Duration,
     has_code_to_compile: bool,
 }
 
-/// Builds `sdist` on `image` within `limit`, and puts its wheel in the folder `wheels`.
+/// Builds `sdist` on `image`, and puts its wheel in the folder `wheels`. Only the time that its own code
+/// runs comes off `time_left`, since it is not to blame for a slow index.
 pub async fn build(
     images: &Images,
     image: &Image,
     target: &WheelTarget,
     sdist: &Sdist,
     wheels: &Path,
-    limit: Duration,
+    time_left: &mut Duration,
 ) -> Result<Result<(), BuildFailure>> {
     let sandbox = Sandbox::start(&*images.engine, container_spec(image, LIMITS)).await?;
     sandbox.upload(&sdist.archive(), ARCHIVE).await?;
@@ -72,9 +72,7 @@ pub async fn build(
 
     let path_variable =
         format!("{TOOLS}/bin:{}", image.env.get("PATH").map_or("/usr/bin:/bin", |it| it));
-    let clock = awake::Stopwatch::start();
-    let mut build =
-        Build { sandbox, path_variable, target, clock, limit, has_code_to_compile: false };
+    let mut build = Build { sandbox, path_variable, target, time_left, has_code_to_compile: false };
     match build.run(wheels).await {
         Ok(()) => Ok(Ok(())),
         Err(failure) if failure.blame() == Blame::Agent => {
@@ -135,7 +133,7 @@ impl Build<'_> {
 
     /// Runs a step of the script, and returns its answer.
     async fn step<T: DeserializeOwned>(
-        &self,
+        &mut self,
         name: &str,
         settings: Option<&BuildSettings>,
     ) -> Result<T, Failure> {
@@ -147,7 +145,8 @@ impl Build<'_> {
                 .flat_map(|it| [&it.backend].into_iter().chain(&it.backend_path))
                 .cloned(),
         );
-        let limit = self.limit.saturating_sub(self.clock.elapsed()).max(Duration::from_millis(1));
+        let limit = Duration::from_millis(1).max(*self.time_left);
+        let clock = awake::Stopwatch::start();
         let exec = Exec {
             argv,
             env: [("PATH".to_owned(), self.path_variable.clone())].into(),
@@ -160,6 +159,7 @@ impl Build<'_> {
             output = self.sandbox.try_call(exec, limit) => output?.map_err(package_s_fault)?,
             failure = self.sandbox.watch_disk() => return Err(failure),
         };
+        *self.time_left = limit.saturating_sub(clock.elapsed());
         if output.timed_out {
             return Err(package_s_fault("the time for building the requirements ran out"));
         } else if output.out_of_memory {
