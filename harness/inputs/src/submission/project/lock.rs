@@ -4,6 +4,7 @@
 //! A lock is a graph that covers every system, extra and group. Only what the project's own
 //! dependencies reach on Linux is installed, as by `uv sync --locked --no-default-groups`.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use drydock_core::text;
@@ -162,6 +163,7 @@ impl Lock {
 
         let mut reached = BTreeMap::from([((start, ""), Platforms::all())]);
         let mut pending = BTreeSet::from([(start, "")]);
+        let mut markers = BTreeMap::new();
         while let Some(node @ (index, extra)) = pending.pop_first() {
             let package = &self.packages[index];
             let edges = match extra {
@@ -169,7 +171,12 @@ impl Lock {
                 _ => package.optional_dependencies.get(extra),
             };
             for edge in edges.into_iter().flatten() {
-                let platforms = reached[&node] & platforms_of(edge.marker.as_deref(), "")?;
+                let marker = edge.marker.as_deref();
+                let platforms = reached[&node]
+                    & match markers.entry(marker) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => *new.insert(platforms_of(marker, "")?),
+                    };
                 if platforms.is_empty() {
                     continue;
                 }
@@ -205,6 +212,13 @@ impl Lock {
         if project.has_dynamic_dependencies() {
             return Ok(());
         }
+        let size = |it: &Declared| {
+            1 + it.name.len()
+                + it.extras.len()
+                + it.specifier.len()
+                + it.marker.as_ref().map_or(0, String::len)
+        };
+        workspace.spend(package.metadata.requires_dist.iter().map(size).sum())?;
         let mut dependencies = workspace.dependencies(project, "")?;
         if !extra.is_empty() {
             dependencies.extend(workspace.dependencies(project, extra)?);

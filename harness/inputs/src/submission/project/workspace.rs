@@ -13,6 +13,9 @@ use crate::submission::requirements::{Requirement, canonical_name, resolve};
 use crate::submission::snapshot::Snapshot;
 
 const MAX_PROJECTS: usize = 50;
+/// Bounds the time that a crafted project can take. Each byte of a requirement and each key that is
+/// looked at counts as one step.
+const MAX_STEPS: usize = 2_000_000;
 
 /// The agent's own project, and those in its folders that it has been found to depend on.
 pub struct Workspace<'a> {
@@ -22,6 +25,7 @@ pub struct Workspace<'a> {
     pub used: BTreeMap<String, Rc<Pyproject>>,
     /// The path of every project's `pyproject.toml` by its name, once one has been looked for.
     members: Option<BTreeMap<String, String>>,
+    steps: usize,
 }
 
 /// A requirement of a project that applies on some platform.
@@ -44,7 +48,13 @@ pub enum Source {
 
 impl<'a> Workspace<'a> {
     pub fn new(snapshot: &'a Snapshot, root: Rc<Pyproject>) -> Self {
-        Self { snapshot, used: [(FILE.to_owned(), root.clone())].into(), root, members: None }
+        Self {
+            snapshot,
+            used: [(FILE.to_owned(), root.clone())].into(),
+            root,
+            members: None,
+            steps: 0,
+        }
     }
 
     /// Reads the `pyproject.toml` at `path`, and counts its project as used.
@@ -56,6 +66,15 @@ impl<'a> Workspace<'a> {
             self.used.insert(path.to_owned(), Pyproject::read(self.snapshot, path)?.into());
         }
         Ok(self.used[path].clone())
+    }
+
+    /// Counts some work, and refuses a submission that has caused too much.
+    pub fn spend(&mut self, steps: usize) -> Result<(), LoadError> {
+        self.steps += steps;
+        if self.steps > MAX_STEPS {
+            refuse!(InvalidProject, "it has too many dependencies, extras and sources to check");
+        }
+        Ok(())
     }
 
     /// What `project` depends on for `extra` or, if that is empty, in any case.
@@ -72,8 +91,12 @@ impl<'a> Workspace<'a> {
                 extras.find(|(name, _)| canonical_name(name) == extra).map(|(_, lines)| lines)
             }
         };
+        self.spend(1 + metadata.optional_dependencies.len())?;
         let mut dependencies = Vec::new();
         for line in lines.into_iter().flatten() {
+            self.spend(
+                line.len() + source_table(project).count() + source_table(&self.root).count(),
+            )?;
             let (requirement, mut platforms) = parse(file, line, extra)?;
             let name = canonical_name(&requirement.name);
             let mut add = |platforms: Platforms, source| {
@@ -90,6 +113,7 @@ impl<'a> Workspace<'a> {
             let root = self.root.clone();
             let owner = if sources(project, &name).is_empty() { &root } else { project };
             for source in sources(owner, &name) {
+                self.spend(source.to_string().len())?;
                 let applies = platforms & platforms_of(source, extra, &owner.path)?;
                 if !applies.is_empty() {
                     add(applies, self.locate(&name, source, &owner.path)?);
@@ -166,9 +190,12 @@ pub fn remote(file: &str, name: &str) -> LoadError {
     ))
 }
 
+fn source_table(project: &Pyproject) -> impl Iterator<Item = (&String, &Value)> {
+    project.tool(&["uv", "sources"]).and_then(Value::as_table).into_iter().flatten()
+}
+
 fn sources<'a>(project: &'a Pyproject, name: &str) -> &'a [Value] {
-    let table = project.tool(&["uv", "sources"]).and_then(Value::as_table);
-    let entry = table.into_iter().flatten().find(|(key, _)| canonical_name(key) == name);
+    let entry = source_table(project).find(|(key, _)| canonical_name(key) == name);
     one_or_many(entry.map(|(_, sources)| sources))
 }
 

@@ -175,6 +175,14 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
+fn a_project_that_would_take_long_to_check_is_refused() {
+    let chain =
+        String::from_iter((0..30_000).map(|n| format!("e{n} = ['my-agent[e{}]']\n", n + 1)));
+    let more = format!("dependencies = ['my-agent[e0]']\n[project.optional-dependencies]\n{chain}");
+    is_refused(load_project(&more, &[]), Code::InvalidProject, "too many dependencies");
+}
+
+#[test]
 fn requirements_txt_comes_first_unless_it_is_empty_or_names_the_project() {
     let load = |listed| load_project("dependencies = ['a']", &[("requirements.txt", listed)]);
     assert!(load("b").unwrap().runtime.warnings[0].contains("it lacks a of pyproject.toml"));

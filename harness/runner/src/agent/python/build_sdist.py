@@ -22,7 +22,9 @@ COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx"}
 def source_folder() -> Path:
     entries = list((WORK / "source").iterdir())
     folders = [entry for entry in entries if entry.is_dir()]
-    is_wrapped = len(folders) == 1 and not {"setup.py", "pyproject.toml"} & {e.name for e in entries}
+    is_wrapped = len(folders) == 1 and not {"setup.py", "pyproject.toml"} & {
+        e.name for e in entries
+    }
     return folders[0] if is_wrapped else WORK / "source"
 
 
