@@ -9,6 +9,8 @@ use super::queue::Scheduler;
 use crate::agent::Agent;
 use crate::job::Work;
 
+const ADVICE: &str = "\nMend it and start a new job, since `resume` would run the same code.";
+
 impl Scheduler {
     /// The user's own agents. A challenge and a regrade have none.
     fn own_agents(&self) -> &[Agent] {
@@ -50,6 +52,6 @@ impl Scheduler {
             let failure = why.map(|why| format!("{} does not load: {why}", agent.entry.name));
             failures.extend(failure.filter(|it| !failures.contains(it)));
         }
-        (!failures.is_empty()).then(|| failures.join("\n"))
+        (!failures.is_empty()).then(|| failures.join("\n") + ADVICE)
     }
 }
