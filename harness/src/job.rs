@@ -201,6 +201,11 @@ fn show_results(
     }
     let is_done = results.is_complete() && stop_reason.is_none() && written.is_ok();
     if !is_done {
+        // The code 3 would tell CI that its machine is at fault, and that `resume` will help.
+        let is_agent_s_fault = stop_reason.is_some() && results.has_unloadable_agent();
+        if is_agent_s_fault && unfinished() != Exit::INTERRUPTED {
+            return Ok(Exit::CHECK_FAILED);
+        }
         return Ok(unfinished());
     }
     let mut failures = Vec::from_iter(gate::failure(&results, flags.min_score));

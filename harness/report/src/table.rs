@@ -163,6 +163,10 @@ fn next_steps(results: &JobResults, standings: &[LeaderboardRow]) -> Vec<String>
     } else if results.plan.unchecked() > 0 {
         let unchecked = count(results.plan.unchecked(), "unchecked submission");
         steps.push(format!("Mend, remove or disqualify {unchecked}, and run the batch again."));
+    } else if results.has_unloadable_agent() {
+        steps.push(
+            "Mend the agent until `drydock agent check` loads it, and start a new job.".to_owned(),
+        );
     } else if !results.is_complete() && !results.is_rescored {
         let resume = format!("drydock resume {}", results.path.display());
         let has_broken_task = results.records().any(|record| record.blame == Some(Blame::Task));

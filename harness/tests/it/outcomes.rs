@@ -82,7 +82,7 @@ fn only_a_finite_number_is_a_reward() {
 fn an_agent_with_a_syntax_error_fails_to_load() {
     let project = Project::new();
     project.task("t", "").agent("a", "return (");
-    project.run("-a a").exits(3).ends(&["graded load_failed 0.0"]).says("SyntaxError");
+    project.run("-a a").exits(0).ends(&["graded load_failed 0.0"]).says("SyntaxError");
 }
 
 #[test]
@@ -138,6 +138,6 @@ fn a_program_that_cannot_start_fails_to_load() {
         ("early", "its log ends with: bad flag"),
         ("unbuilt", "does not build"),
     ] {
-        project.run(&format!("-a {agent}")).exits(3).ends(&["graded load_failed 0.0"]).says(cause);
+        project.run(&format!("-a {agent}")).exits(0).ends(&["graded load_failed 0.0"]).says(cause);
     }
 }

@@ -17,10 +17,8 @@ const AGENT_LOG: &str = "results/job/t__1/agent/agent.log";
 /// Runs `source` as the agent, and gives its trial's record.
 fn run(project: &Project, source: &str, flags: &str) -> Value {
     project.task("t", "[agent]\ntimeout_sec = 120").write("a/agent.py", source);
-    let run = project.run(&format!("-a a {flags}"));
-    let record = project.record("t__1");
-    run.exits(if record["agent_stop"] == "load_failed" { 3 } else { 0 });
-    record
+    project.run(&format!("-a a {flags}")).exits(0);
+    project.record("t__1")
 }
 
 /// Runs `source` as the agent, and checks that it reports the contract as kept.

@@ -131,7 +131,7 @@ class Mine:
     assert_eq!(message(&project), json!([1, "1.2", "data", "hello\n"]));
 
     write_lock(&project, "a", &authors_index.url, &old, &"0".repeat(64));
-    from_inside().exits(3).says(&format!("the index's file for {name}==1 has none of the hashes"));
+    from_inside().exits(0).says(&format!("the index's file for {name}==1 has none of the hashes"));
     assert_eq!(authors_index.take_requests(), [""; 0]);
 }
 

@@ -13,7 +13,7 @@ use super::roster::{TrialRuling, TrialVerdict};
 use super::spending::Spending;
 use crate::contest::{Contest, Outcomes, Slot, TrialOutcome};
 use crate::log::OrLog;
-use crate::score;
+use crate::score::{self, AgentStop};
 use crate::usage::{CostSource, Usage};
 
 /// After a batch, a challenge with more trials than this is [abridged](JobResults::is_abridged).
@@ -230,6 +230,17 @@ impl JobResults {
     /// Whether every trial has a result that stands, and no submission is unchecked.
     pub fn is_complete(&self) -> bool {
         self.count_unfinished() == 0 && self.plan.unchecked() == 0
+    }
+
+    /// In a job that is no challenge: whether some agent, by its own fault, has loaded in no trial.
+    pub fn has_unloadable_agent(&self) -> bool {
+        let is_unloadable = |entry| {
+            let settled = self.trials_of(entry).iter().filter(|trial| trial.is_settled());
+            let mut stops =
+                settled.filter_map(|trial| trial.record.as_ref()?.agent_stop).peekable();
+            stops.peek().is_some() && stops.all(|stop| stop == AgentStop::LoadFailed)
+        };
+        self.plan.challenge.is_none() && (0..self.plan.entries.len()).any(is_unloadable)
     }
 
     /// How many trials have to run before the job is complete, or before a challenge's next decision.

@@ -9,12 +9,13 @@ use super::queue::Scheduler;
 use crate::agent::Agent;
 use crate::job::Work;
 
-const ADVICE: &str = "\nMend it and start a new job, since `resume` would run the same code.";
-
 impl Scheduler {
-    /// The user's own agents. A challenge and a regrade have none.
+    /// The user's own agents. A challenge and a regrade have none, and a job of one trial has nothing
+    /// to stop.
     fn own_agents(&self) -> &[Agent] {
+        let has_one_trial = self.job.plan.attempts == 1 && self.job.tasks.len() == 1;
         match &self.job.work {
+            Work::Run(agents) if has_one_trial && agents.len() == 1 => &[],
             Work::Run(agents) => agents,
             Work::Challenge(_) | Work::Regrade(_) => &[],
         }
@@ -52,6 +53,6 @@ impl Scheduler {
             let failure = why.map(|why| format!("{} does not load: {why}", agent.entry.name));
             failures.extend(failure.filter(|it| !failures.contains(it)));
         }
-        (!failures.is_empty()).then(|| failures.join("\n") + ADVICE)
+        (!failures.is_empty()).then(|| failures.join("\n"))
     }
 }

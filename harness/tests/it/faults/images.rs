@@ -167,7 +167,7 @@ fn a_broken_builder_fails_doctor_is_no_score_and_resume_builds_the_agent() {
     Run::of(project.command("doctor").env("PATH", &path)).exits(1).says("FAIL  trial");
     Run::of(project.job("-a a").env("PATH", path)).exits(3).says("drydock's own test build");
     assert_eq!(status_and_blame(&project), "infra_error infrastructure");
-    project.drydock("resume results/job --json").exits(3).says("before the handshake");
+    project.drydock("resume results/job --json").exits(0).says("before the handshake");
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn a_build_that_prints_the_words_of_an_outage_is_still_the_agent_s() {
     let words =
         "toomanyrequests, i/o timeout, unexpected HTTP status: 503, no space left on device";
     let project = agent_to_build(&format!("RUN echo '{words}'; false"));
-    project.run("-a a").exits(3).ends(&["graded load_failed 0.0"]).retries_nothing();
+    project.run("-a a").exits(0).ends(&["graded load_failed 0.0"]).retries_nothing();
 }
 
 #[test]

@@ -65,8 +65,10 @@ fn a_run_stops_at_the_first_trial_of_an_agent_that_does_not_load() {
     let project = Project::new();
     project.task("t", "").write("a/agent.py", "import absent\nclass Agent: ...");
     let run = project.run("-a a -k 20 -n 1");
-    run.exits(3).says("the job stopped: a does not load: ModuleNotFoundError");
+    run.exits(1).says("the job stopped: a does not load: ModuleNotFoundError");
     assert_eq!(run.stderr.matches("ModuleNotFoundError").count(), 1, "{}", run.stderr);
+    let summary = project.drydock("report latest");
+    assert!(!summary.says("drydock agent check").stdout.contains("resume"), "{summary:?}");
     let entries = std::fs::read_dir(project.path("results/job")).unwrap().flatten();
     assert_eq!(entries.filter(|it| it.path().join("result.json").exists()).count(), 1);
 }
@@ -96,7 +98,7 @@ fn the_other_agents_of_a_matrix_go_on() {
     let project = Project::new();
     project.task("t", "").agent("broken", "return (").agent("sound", "pass");
     let run = project.run("-a broken -a sound -k 3 -n 1");
-    run.exits(3).says("no more trials of broken will start").says("broken does not load");
+    run.exits(1).says("no more trials of broken will start").says("broken does not load");
     let trials = run.json()["trials"].take();
     let count =
         |stop| trials.as_array().unwrap().iter().filter(|it| it["agent_stop"] == stop).count();
