@@ -271,6 +271,11 @@ pub enum KnownProvider {
 }
 
 impl KnownProvider {
+    /// The variable that holds each one's key.
+    pub fn key_names() -> impl Iterator<Item = &'static str> {
+        Self::VARIANTS.iter().map(|provider| provider.defaults().1)
+    }
+
     /// The address of its API, and the variable that holds its key.
     fn defaults(self) -> (&'static str, &'static str) {
         match self {

@@ -155,6 +155,26 @@ fn max_retries_sets_how_often_a_fault_is_retried() {
 }
 
 #[test]
+#[ignore = "needs Compose"]
+fn a_service_that_calls_a_model_is_not_left_offline_unless_someone_says_so() {
+    let project = Project::new();
+    let compose = "services: {user: {image: drydock-base, environment: ['ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY}']}}";
+    project
+        .task("t", "")
+        .write("tasks/t/environment/docker-compose.yaml", compose)
+        .agent("a", "pass");
+    let check = |flags: &str| project.drydock(&format!("run tasks --dry-run -y {flags}"));
+    check("-a a")
+        .exits(2)
+        .says("its service user takes ANTHROPIC_API_KEY to call a hosted service");
+    for flags in ["-a a --network public", "-a a --network no-network", "-a oracle"] {
+        check(flags).exits(0);
+    }
+    project.write("tasks/t/task.toml", "[environment]\nallow_internet = true");
+    check("-a a").exits(0);
+}
+
+#[test]
 fn skills_come_from_a_repository_s_folder_of_skills() {
     let project = Project::new();
     project

@@ -366,6 +366,11 @@ fn a_service_or_a_command_that_fails_at_the_start_is_the_task_s_fault() {
     for (name, services) in [
         ("command", "main: {command: [sh, -c, 'echo no database; exit 4']}"),
         ("service", "db: {build: {dockerfile_inline: \"FROM drydock-base\\nCMD exit 5\"}}"),
+        (
+            "awaited",
+            "main: {depends_on: {web: {condition: service_healthy}}}, web: {image: drydock-base, \
+             command: [sh, -c, 'echo cannot download; exit 6'], healthcheck: {test: [CMD, 'false']}}",
+        ),
     ] {
         let compose = format!("services: {{{services}}}");
         project
@@ -373,13 +378,16 @@ fn a_service_or_a_command_that_fails_at_the_start_is_the_task_s_fault() {
             .write(&format!("tasks/{name}/environment/docker-compose.yaml"), compose);
     }
     project
-        .run("-a oracle -n 2")
+        .run("-a oracle -n 3")
         .exits(3)
         .says("exits with code 4: no database")
+        .says(
+            "the service web exited with code 6: cannot download; if it needs the network to start",
+        )
         .says("the service db exited with code 5");
     assert_eq!(
-        ["command__1", "service__1"].map(|it| project.record(it)["blame"].take()),
-        ["task"; 2]
+        ["command__1", "service__1", "awaited__1"].map(|it| project.record(it)["blame"].take()),
+        ["task"; 3]
     );
 }
 

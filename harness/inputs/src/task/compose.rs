@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drydock_core::host::{self, Command, Stderr, compose_command};
-use drydock_core::{ImageSource, Limits, StatedLimits, TaskAdditions, Variables};
+use drydock_core::{ImageSource, KnownProvider, Limits, StatedLimits, TaskAdditions, Variables};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -50,6 +50,17 @@ pub struct Compose {
 }
 
 impl Compose {
+    /// A service that is given this machine's key for a model provider, and the name of that key.
+    pub fn service_with_provider_key(&self) -> Option<(&str, &'static str)> {
+        let keys =
+            || KnownProvider::key_names().filter(|key| self.host_variables.contains_key(*key));
+        members(&self.model["services"]).filter(|(name, _)| *name != MAIN).find_map(
+            |(name, service)| {
+                Some((name.as_str(), keys().find(|key| !service["environment"][key].is_null())?))
+            },
+        )
+    }
+
     /// What in the file gives a container access to this machine.
     pub fn hazards(&self) -> Vec<String> {
         hazards::find(&self.model)

@@ -33,7 +33,7 @@ pub fn load(run: &Run, options: &RunOptions) -> Result<JobInputs> {
     for Row { spec, .. } in &mut rows {
         find_files(spec, options)?;
     }
-    let task_use = TaskUse::by(rows.iter().map(|row| &*row.spec.source), &shared);
+    let task_use = TaskUse::by(rows.iter().map(|row| &*row.spec.source), &shared).in_new_job();
     let with_config = rows.iter().map(|row| &row.spec).find(|spec| spec.config().is_some());
     let config_folder = with_config.map_or(Path::new("."), AgentSpec::config_folder);
     let (tasks, variables) = load_selection(&run.tasks, config_folder, &task_use, options)?;

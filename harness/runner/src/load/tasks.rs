@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use drydock_core::{Plan, PlannedTask, Settings, Variables};
+use drydock_core::{NetworkPolicy, OverrideMode, Plan, PlannedTask, Settings, Variables};
 use drydock_inputs::dataset::{FoundTask, TaskSelection};
 use drydock_inputs::task::{Task, checked_additions, ignored_warning};
 use drydock_inputs::variables::VariableSources;
@@ -22,6 +22,8 @@ pub struct TaskUse {
     needs_solution: bool,
     /// An agent runs that is neither `oracle` nor `nop`.
     runs_agent: bool,
+    /// It is a new job, in which nothing says what network an agent has.
+    has_default_network: bool,
     /// The job's settings, which may add to the tasks, and set variables for their tests.
     settings: Settings,
 }
@@ -45,8 +47,14 @@ impl TaskUse {
             scores_solution: has_oracle,
             needs_solution: has_oracle,
             runs_agent: sources.iter().any(|source| !["oracle", "nop"].contains(source)),
+            has_default_network: false,
             settings: settings.clone(),
         }
+    }
+
+    /// The same for a job that `run` starts.
+    pub fn in_new_job(self) -> Self {
+        Self { has_default_network: self.settings.network.mode == OverrideMode::Task, ..self }
     }
 }
 
@@ -145,10 +153,30 @@ fn load_one(
 
     task.environment.env.extend(added_variables.clone());
     let hazards = task.read_compose_files()?;
+    check_hosted_services(&task, task_use)?;
     task.note_secrets();
     task.leave_out_ignored_files()?;
     demands.hazards.extend(hazards.iter().map(|it| format!("{} asks for {it}", task.name)));
     Ok(task)
+}
+
+/// Refuses a task that counts on Harbor's default network for a service of its own that calls a model,
+/// such as a simulated user. Offline, that service would fail every agent.
+fn check_hosted_services(task: &Task, task_use: &TaskUse) -> Result<()> {
+    let is_silent = task.environment.verifier_network == NetworkPolicy::Recorded
+        && task.steps.iter().all(|step| step.agent.network == NetworkPolicy::NoNetwork);
+    let compose = task.environment.compose.as_ref();
+    match compose.and_then(|compose| compose.service_with_provider_key()) {
+        Some((service, key))
+            if is_silent && task_use.runs_agent && task_use.has_default_network =>
+        {
+            bail!(
+                "its service {service} takes {key} to call a hosted service, and would have no network; \
+             pass --network public, or --network no-network to run it all the same"
+            )
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Checks that the task has what the job uses, and drops the settings that the job does not use.

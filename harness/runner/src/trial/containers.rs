@@ -109,8 +109,11 @@ async fn start_from_spec(
 ) -> Result<Sandbox> {
     let architecture = spec.image.architecture.clone();
     let native = &engine.capabilities().architecture;
-    let sandbox =
-        Sandbox::start(engine, spec).await.map_err(|error| Cause::Engine.because(error))?;
+    // A Compose service that fails is the task's own.
+    let sandbox = Sandbox::start(engine, spec).await.map_err(|error| match Cause::of(&error) {
+        Cause::Setup => Failure::from(error),
+        _ => Cause::Engine.because(error),
+    })?;
     // The guest is the engine's own program, so it starts even where nothing in the image can.
     if architecture != *native {
         let prefix = format!("its image is {architecture} and the engine is {native}: ");

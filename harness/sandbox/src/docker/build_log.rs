@@ -3,6 +3,8 @@
 use drydock_core::{excerpt, text};
 
 const LINES: usize = 15;
+/// Docker's older builder refuses `COPY a b .`, which many Dockerfiles have.
+const OLDER_BUILDER_S_COPY_ERROR: &str = "with more than one source file, the destination must be";
 
 /// How the failing step ended, and then an excerpt of what it printed.
 pub fn cause(log: &str) -> Option<String> {
@@ -10,7 +12,11 @@ pub fn cause(log: &str) -> Option<String> {
     let log = &log.replace("\x1b[91m", "").replace("\x1b[0m", "");
     let (error, printed) = of_buildkit(log).or_else(|| of_other_builder(log))?;
     let printed = excerpt::of_failure(printed.join("\n").as_bytes(), LINES);
-    Some(Vec::from_iter([text::abridge(error, 300)].into_iter().chain(printed)).join("\n"))
+    let mut error = text::abridge(error, 300);
+    if log.contains(OLDER_BUILDER_S_COPY_ERROR) {
+        error += "; BuildKit accepts this, so install Docker's buildx plugin";
+    }
+    Some(Vec::from_iter([error].into_iter().chain(printed)).join("\n"))
 }
 
 /// Whether this [`cause`] says that Podman missed a layer. That can happen to any build while
@@ -52,6 +58,13 @@ mod tests {
         let lost = |log| super::lost_a_layer(&super::cause(log).unwrap());
         assert!(lost("STEP 2/2: RUN x\nCOMMIT t\nError: creating image: layer not known\n"));
         assert!(!lost("STEP 2/2: RUN x\nError: x: layer not known\nError: exit status 1\n"));
+    }
+
+    #[test]
+    fn what_only_the_older_builder_refuses_names_buildkit() {
+        let log = "Step 4/6 : COPY a b .\nWhen using COPY with more than one source file, the destination \
+                   must be a directory and end with a /\n";
+        assert!(super::cause(log).unwrap().contains("install Docker's buildx plugin"));
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use drydock_core::Cause;
 use drydock_core::host::{self, Command};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -45,7 +46,7 @@ pub async fn start(
     let names = compose_file::services(&model).map(|(name, _)| name);
     let first: Vec<_> = names.filter(|name| !held_back.contains(*name)).collect();
     watchdog::start(name, command(daemon, name)?.args(["down", "--volumes", "--timeout", "0"]))?;
-    up(daemon, name, &model, &[], &first).await?;
+    up(daemon, name, &model, &[], &first).await.map_err(|it| with_network_hint(it, &model))?;
     Ok(Started { model, started_at: Instant::now(), _subnets: subnets })
 }
 
@@ -53,6 +54,11 @@ impl Started {
     /// Starts the services that wait for `main` to get so far. Once that is healthy, this also waits
     /// until every service is.
     pub async fn proceed(&self, daemon: &Daemon, name: &str, main: MainIs) -> Result<()> {
+        let started = self.start_and_wait(daemon, name, main).await;
+        started.map_err(|error| with_network_hint(error, &self.model))
+    }
+
+    async fn start_and_wait(&self, daemon: &Daemon, name: &str, main: MainIs) -> Result<()> {
         let held_back = compose_file::waiting_for(&self.model, MainIs::Started);
         let last = compose_file::waiting_for(&self.model, MainIs::Healthy);
         let group: Vec<_> = match main {
@@ -124,7 +130,20 @@ async fn up(
     up.arg("--file").arg(file.path());
     up.args(["up", "--detach", "--no-build", "--no-recreate", "--pull", "never"]);
     up.args(flags).arg("--").args(services);
-    host::run(&mut up, UP_TIMEOUT).await.context("the task's services did not start")
+    let Err(error) = host::run(&mut up, UP_TIMEOUT).await else { return Ok(()) };
+    // Compose says only that a service which another waits for is unhealthy.
+    let failure = services::find_failure(daemon, project).await;
+    Err(failure.map_or(error.context("the task's services did not start"), Into::into))
+}
+
+/// Many services download what they need as they start, since in Harbor they are online by default.
+fn with_network_hint(error: anyhow::Error, model: &Value) -> anyhow::Error {
+    if Cause::of(&error) != Cause::Setup || model["networks"].get(compose_file::EGRESS).is_some() {
+        return error;
+    }
+    Cause::Setup
+        .because(format!("{error}; if it needs the network to start, pass --network public"))
+        .into()
 }
 
 fn command(daemon: &Daemon, project: &str) -> Result<Command> {

@@ -10,10 +10,11 @@ use bollard::exec::StartExecResults;
 use bollard::models::{
     ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, HostConfigLogConfig,
 };
+use bollard::query_parameters::LogsOptions;
 use drydock_bridge::{Defaults, rpc};
-use drydock_core::{Cause, awake};
+use drydock_core::{Cause, Failure, OrLog, awake, excerpt, text};
 use drydock_guest::Configure;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::StreamReader;
 
 use super::compose::{UP_TIMEOUT, project_label};
@@ -24,6 +25,8 @@ use super::labels;
 use super::models::ContainerDetails;
 use crate::engine::{Container, ExitCause, Visit, guest};
 
+/// How much of the end of a failed service's log is searched for the cause.
+const LOG_LINES: usize = 50;
 const PAUSE: Duration = Duration::from_millis(200);
 /// A service that has failed this often will not start. Docker has paused for 25 s in all by then.
 const MAX_RESTARTS: u32 = 8;
@@ -67,7 +70,7 @@ pub async fn wait(
             match has_reached(&details, condition) {
                 Ok(true) => {}
                 Ok(false) => pending = Some(service),
-                Err(why) => bail!(Cause::Setup.because(format!("the service {service} {why}"))),
+                Err(why) => bail!(failure(daemon, &service, &details, &why).await),
             }
         }
         let Some(service) = pending else { return Ok(is_unchecked) };
@@ -80,6 +83,33 @@ pub async fn wait(
         }
         tokio::time::sleep(PAUSE).await;
     }
+}
+
+/// The failure of the first service that will never be healthy, if there is one.
+pub async fn find_failure(daemon: &Daemon, project: &str) -> Option<Failure> {
+    for (service, details) in containers(daemon, project).await.or_log("looking at the services")? {
+        if let Err(why) = has_reached(&details, Condition::Healthy) {
+            return Some(failure(daemon, &service, &details, &why).await);
+        }
+    }
+    None
+}
+
+/// Says `why` a service has failed, and what it printed about that.
+async fn failure(daemon: &Daemon, service: &str, details: &ContainerDetails, why: &str) -> Failure {
+    let options = LogsOptions {
+        stdout: true,
+        stderr: true,
+        tail: LOG_LINES.to_string(),
+        ..Default::default()
+    };
+    let lines =
+        daemon.docker.logs(&details.id, Some(options)).map_ok(|it| it.into_bytes().to_vec());
+    let log = call("reading a service's log", lines.take(LOG_LINES).try_concat()).await;
+    let log = log.or_log("explaining a service's failure").unwrap_or_default();
+    let printed = excerpt::of_failure(&log, 1).map(|it| format!(": {}", it.replace('\n', " … ")));
+    let printed = text::abridge(&printed.unwrap_or_default(), 200);
+    Cause::Setup.because(format!("the service {service} {why}{printed}"))
 }
 
 /// The error says why the container will never reach `condition`.
