@@ -18,6 +18,7 @@ mod report;
 mod run;
 mod task;
 mod trial_flags;
+mod view;
 
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
@@ -71,6 +72,9 @@ enum Command {
     /// Compare two jobs or submissions: their tasks, cost, time and settings
     #[command(after_help = report::COMPARE_EXAMPLES)]
     Compare(report::Compare),
+    /// Show a folder of jobs in a browser, live
+    #[command(after_help = view::EXAMPLES)]
+    View(view::Args),
     /// Build tasks' images and record their tests' downloads, so that they can run offline
     #[command(after_help = fetch::EXAMPLES)]
     Fetch(Box<fetch::Args>),
@@ -127,6 +131,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Jobs(args) => jobs::run(&args),
         Command::Report(args) => report::report(&args),
         Command::Compare(args) => report::compare(&args),
+        Command::View(args) => block_on(view::run(args)),
         Command::Doctor(args) => block_on(doctor::doctor(args)),
         Command::Clean(args) => block_on(doctor::clean(args)),
         Command::Completions { shell } => {

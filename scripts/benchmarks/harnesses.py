@@ -42,7 +42,7 @@ class Harness:
 
     def __init__(self, label: str, program: str, scratch: Path, probe: str) -> None:
         self.label = label
-        self._program, self._scratch, self._probe = program, scratch, probe
+        self.program, self._scratch, self._probe = program, scratch, probe
         self._flags: list[str] = []
         self._env = {**os.environ, "BENCH_API_KEY": "for-the-scripted-server"}
 
@@ -56,7 +56,7 @@ class Harness:
     ) -> Job:
         """Runs the probe agent, or a built-in `agent`, `trials` times on `task`."""
         jobs = Path(tempfile.mkdtemp(prefix="jobs-", dir=self._scratch))
-        command = [self._program, "run", "-p", str(task), "-a", agent or self._probe]
+        command = [self.program, "run", "-p", str(task), "-a", agent or self._probe]
         command += ["-k", str(trials), "-o", str(jobs), "--job-name", "job", "-q", "-y"]
         command += [*self._flags, *flags]
         log = jobs / "output.log"
@@ -70,7 +70,7 @@ class Harness:
 
     def command(self, output: Path, *arguments: str) -> tuple[float, int]:
         """The seconds and peak bytes of any other command, which must succeed."""
-        exit_code, seconds, peak_bytes = self._time([self._program, *arguments], output)
+        exit_code, seconds, peak_bytes = self._time([self.program, *arguments], output)
         if exit_code != 0:
             raise BenchError(f"{self.label}: exit code {exit_code}; see {output}")
         return seconds, peak_bytes

@@ -26,6 +26,9 @@ class ProcessMonitor:
     def resident_bytes(self) -> int:
         return self._size("VmRSS:")
 
+    def peak_bytes(self) -> int:
+        return self._size("VmHWM:")
+
     def sockets(self) -> int:
         return sum(file.is_socket() for file in (self._folder / "fd").iterdir())
 

@@ -24,8 +24,8 @@ _COMMAND = {"duration_ms": 40, "command": "pytest -q", "exit_code": 0, "timed_ou
 def measure(drydock: Harness, scratch: Path, submissions: int, repeats: int) -> list[Figure]:
     """Writes every file of a tenth of the job and of all of it, and prints the one-page form."""
     real = drydock.run(write_task(scratch), agent="oracle").folder
-    tenth, _ = _refresh(drydock, _multiply(real, scratch, max(1, submissions // 10)), repeats)
-    job = _multiply(real, scratch, submissions)
+    tenth, _ = _refresh(drydock, multiply(real, scratch, max(1, submissions // 10)), repeats)
+    job = multiply(real, scratch, submissions)
     whole, peak_bytes = _refresh(drydock, job, repeats)
     page = job.parent / "page.html"
     page_seconds, _ = drydock.command(page, "report", str(job), "--format", "html")
@@ -52,11 +52,16 @@ def _refresh(drydock: Harness, job: Path, repeats: int) -> tuple[float, float]:
     return median(seconds for seconds, _ in runs), median(peak for _, peak in runs)
 
 
-def _multiply(real: Path, scratch: Path, submissions: int) -> Path:
-    """A challenge's job in which every trial has ten commands and a verifier's log."""
+def multiply(real: Path, scratch: Path, submissions: int, is_plain: bool = False) -> Path:
+    """A challenge's job in which every trial has ten commands and a verifier's log.
+
+    A plain job has as many trials, all of one agent.
+    """
     job = Path(tempfile.mkdtemp(prefix="report-", dir=scratch)) / "job"
     job.mkdir()
     plan = _plan(json.loads((real / "config.json").read_text())["drydock"], submissions)
+    if is_plain:
+        plan.update(challenge=None, entries=plan["entries"][:1], attempts=ATTEMPTS * submissions)
     (job / "config.json").write_text(json.dumps({"drydock": plan}))
 
     result = json.loads(next(real.glob("*/result.json")).read_text())
@@ -69,8 +74,9 @@ def _multiply(real: Path, scratch: Path, submissions: int) -> Path:
     chance = random.Random(1)
     for entry in plan["entries"]:
         skill, price = chance.random(), chance.random()
-        for task, attempt in itertools.product(plan["tasks"], range(1, ATTEMPTS + 1)):
-            name = f"{task['name']}__{entry['hash'][:16]}__{attempt}"
+        for task, attempt in itertools.product(plan["tasks"], range(1, plan["attempts"] + 1)):
+            code = "" if is_plain else f"__{entry['hash'][:16]}"
+            name = f"{task['name']}{code}__{attempt}"
             seconds = chance.uniform(1, 99)
             record.update(name=name, task=task["name"], attempt=attempt, agent=entry["name"])
             record.update(reward=float(chance.random() < skill), reason=f"done in {seconds:.2f}s")

@@ -17,6 +17,7 @@ from . import (
     stock_agent,
     swerex,
     tampering,
+    viewer,
 )
 from .bench import FULL, Bench
 from .engine import floor_seconds
@@ -202,6 +203,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "agent-tool": agent_tool_row,
     "patch": patch_row,
     "report": report_row,
+    "view": viewer.viewing,
     "tampering": tampering_row,
     "screening": screening_row,
     "season": season_row,

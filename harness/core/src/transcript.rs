@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::usage::Usage;
@@ -17,11 +18,16 @@ pub const MODEL_CALLS_FILE: &str = "model-calls.jsonl";
 pub type ReadExchanges = fn(&Path) -> Result<Vec<Exchange>>;
 
 /// One call by the agent.
+#[derive(Default)]
 pub struct Exchange {
+    /// Its line in the record, counting from 1.
+    pub line: usize,
     /// When the agent made the call.
     pub started_at: Timestamp,
     /// The messages of the request that no earlier request had.
     pub prompts: Vec<Prompt>,
+    /// The pictures in those messages.
+    pub pictures: Vec<Picture>,
     /// What the model wrote.
     pub text: String,
     /// What the provider showed of its reasoning.
@@ -32,6 +38,18 @@ pub struct Exchange {
     pub usage: Usage,
     /// What went wrong on the way, in order.
     pub errors: Vec<CallError>,
+}
+
+/// Where the record has a picture that was sent to the model.
+#[derive(Clone, Serialize)]
+pub struct Picture {
+    /// The record's line, counting from 1.
+    pub line: usize,
+    /// How many pictures come before it on that line.
+    pub number: usize,
+    /// The [`ToolCall::id`], if it is part of a tool's result.
+    #[serde(skip)]
+    pub call_id: Option<String>,
 }
 
 /// An error that a model call met.
@@ -99,15 +117,27 @@ pub struct Command {
     pub output: String,
 }
 
+/// The command that a model asked for, if `script` is baseagent's wrapper around one. The wrapper
+/// only adds the working directory to the output, between NULs.
+pub fn unwrap_command(script: &str) -> Option<String> {
+    const ENDING: &str = r#"' 2>&1; set -- $?; printf '\0%s\0' "$PWD" >&2; exit $1"#;
+    Some(script.strip_prefix("eval ' ")?.strip_suffix(ENDING)?.replace(r"'\''", "'"))
+}
+
 /// Reads a file of one JSON value a line. A file that is absent has no lines.
-pub fn read_lines<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+pub fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    lines(path)?.collect()
+}
+
+/// Like [`read_lines`], but it holds only one line at a time.
+pub fn lines<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = Result<T>>> {
     let file = match fs_err::File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        file => BufReader::new(file?),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        file => Some(BufReader::new(file?)),
     };
-    let parse = |(number, line): (usize, std::io::Result<String>)| {
+    let parse = move |(number, line): (usize, std::io::Result<String>)| {
         serde_json::from_str(&line?)
             .with_context(|| format!("{}:{number} is damaged", path.display()))
     };
-    (1..).zip(file.lines()).map(parse).collect()
+    Ok((1..).zip(file.into_iter().flat_map(BufRead::lines)).map(parse))
 }

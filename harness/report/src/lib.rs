@@ -31,6 +31,7 @@ use drydock_core::{JobResults, StoredTrial, write_whole};
 pub use self::audience::Audience;
 pub use self::compare::{Comparison, Side};
 use self::html::Details;
+pub use self::html::served;
 pub use self::json::{escape_controls, json, json_against};
 pub use self::rewards::reward_advice;
 pub use self::screening::{Screened, screened};

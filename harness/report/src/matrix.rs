@@ -23,11 +23,11 @@ pub struct Row<'a> {
     /// Each key's own mean.
     pub rewards: BTreeMap<String, f64>,
     /// The tasks do not show that it is better than the next row.
-    too_close_to_next: Option<bool>,
+    pub too_close_to_next: Option<bool>,
     #[serde(flatten)]
-    summary: Summary,
+    pub summary: Summary,
     #[serde(skip)]
-    entry: usize,
+    pub entry: usize,
 }
 
 /// The rows of a matrix, the best first. Any other job has none.

@@ -39,7 +39,8 @@ mod task_check;
 mod trial;
 
 pub use drydock_core::{Event, Events};
-pub use drydock_gateway::{Checkup, ModelLimits, api_formats, check_model, read_exchanges};
+pub use drydock_gateway::{Checkup, ModelLimits, api_formats, check_model};
+pub use drydock_gateway::{RecordedCall, read_call, read_exchanges, read_picture};
 pub use drydock_inputs as inputs;
 pub use drydock_sandbox::downloads::{
     CacheContents, Pruned, RecordSummary, list_cache, prune_cache, verify_cache,

@@ -50,4 +50,5 @@ mod stock_agents;
 mod support;
 mod tampering;
 mod task_features;
+mod viewer;
 mod vm;

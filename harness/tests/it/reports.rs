@@ -1,7 +1,7 @@
 //! `report` and `compare`, on job folders that the tests write themselves.
 
 pub mod browser;
-mod fixture;
+pub mod fixture;
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,10 +1,13 @@
 //! Writes a job's folder, so that a reader or a crash never finds half of a trial.
 
 use std::fs::TryLockError;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{major, minor};
+use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::files::{CONFIG, RESULT, partial, write_json};
 use super::harbor;
@@ -16,9 +19,9 @@ use super::record::TrialRecord;
 pub const FAILED_TRIES: &str = "failed-tries";
 const LOCK: &str = ".lock";
 /// Holds the folders of trials until they end.
-const RUNNING: &str = ".running";
+pub const RUNNING: &str = ".running";
 /// Ends the name of the folder in [`RUNNING`] that holds a trial's earlier tries.
-const SET_ASIDE: &str = ".old";
+pub const SET_ASIDE: &str = ".old";
 
 /// A job's folder. While this value exists, no other drydock can write to the folder.
 pub struct JobFolder {
@@ -60,6 +63,29 @@ impl JobFolder {
             locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
         }
         Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// Whether a drydock on this machine is writing to the job in `path`. It asks the kernel, and does
+    /// not try the lock, since a drydock that started at that moment would find it taken.
+    pub fn is_in_use(path: &Path) -> bool {
+        let Ok(lock) = path.join(LOCK).symlink_metadata() else { return false };
+        if !cfg!(target_os = "linux") {
+            // Elsewhere, the test for a lock on a range also finds those on a whole file.
+            let file = lock.is_file().then(|| std::fs::File::open(path.join(LOCK)));
+            let wanted = Flock::from(FlockType::ReadLock);
+            return matches!(file, Some(Ok(it)) if matches!(fcntl_getlk(&it, &wanted), Ok(Some(_))));
+        }
+        // The list may shift between two reads, so it is taken in as few as possible.
+        let mut locks = String::with_capacity(64 << 10);
+        let read =
+            std::fs::File::open("/proc/locks").and_then(|mut it| it.read_to_string(&mut locks));
+        // A filesystem with no device of its own, such as btrfs, may be listed under another number.
+        let device = match major(lock.dev() as _) {
+            0 => String::new(),
+            number => format!(" {number:02x}:{:02x}", minor(lock.dev() as _)),
+        };
+        let file = format!("{device}:{} ", lock.ino());
+        read.is_ok() && locks.lines().any(|line| line.contains("FLOCK") && line.contains(&file))
     }
 
     /// Writes the job's `config.json`.

@@ -128,7 +128,7 @@ impl<'a> TrialNames<'a> {
         Self { plan, hashes, entries, tasks }
     }
 
-    fn parse(&self, name: &str) -> Option<Slot> {
+    pub fn parse(&self, name: &str) -> Option<Slot> {
         let mut parts = name.rsplitn(3, "__");
         let attempt = parts.next()?.parse().ok()?;
         let entry = *self.entries.get(parts.next()?)?;

@@ -111,7 +111,7 @@ pub fn ensure_is_job(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn sort_key(planned: &PlannedTrial) -> (usize, usize, u32) {
+pub(super) fn sort_key(planned: &PlannedTrial) -> (usize, usize, u32) {
     (planned.entry, planned.task, planned.attempt)
 }
 
@@ -189,11 +189,14 @@ impl JobResults {
         }
     }
 
+    fn with_trials(mut self, stored: Vec<StoredTrial>, wanted: Vec<Slot>) -> Self {
+        self.list_trials(stored, wanted);
+        self
+    }
+
     /// Lists those of a challenge's `stored` trials that still count, and the `wanted` ones too.
-    fn with_trials(mut self, mut stored: Vec<StoredTrial>, wanted: Vec<Slot>) -> Self {
-        let (Some(roster), Some(contest)) = (&self.plan.challenge, &self.contest) else {
-            return self;
-        };
+    pub(super) fn list_trials(&mut self, mut stored: Vec<StoredTrial>, wanted: Vec<Slot>) {
+        let (Some(roster), Some(contest)) = (&self.plan.challenge, &self.contest) else { return };
         let is_current = |slot: Slot| contest.outcomes.get(slot).is_current();
         stored.retain(|it| {
             contest.is_part_of_job(&self.plan, it.planned.slot()) && is_current(it.planned.slot())
@@ -207,7 +210,6 @@ impl JobResults {
         stored.extend(planned.map(|planned| StoredTrial { planned, record: None, ruling: None }));
         stored.sort_by_key(|trial| sort_key(&trial.planned));
         self.trials = stored;
-        self
     }
 
     /// The results of the trials that have one.

@@ -4,7 +4,7 @@
 //! estimate is added to [`ESTIMATES`] before the call is sent. Once the provider has reported the
 //! real cost, that is added to [`BILLED`], and a negative line takes the estimate back.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -42,12 +42,16 @@ impl Spending {
 }
 
 fn sum(path: &Path) -> Result<Option<f64>> {
-    let text = match fs_err::read_to_string(path) {
+    let file = match fs_err::File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        text => text?,
+        file => BufReader::new(file?),
     };
     let mut units = 0_i128;
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+    for (number, line) in (1..).zip(file.lines()) {
+        let line = line?;
+        if line.trim().is_empty() {
+            continue;
+        }
         let amount = line.trim().parse().ok().filter(|amount: &f64| amount.is_finite());
         let damaged = || format!("{}:{number} is not an amount of dollars", path.display());
         units =

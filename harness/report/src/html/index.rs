@@ -2,11 +2,12 @@
 //! thousands of trials.
 
 use drydock_core::text::abridge;
-use drydock_core::{JobResults, Row, Standing, StoredTrial, count_flags, score_digits};
+use drydock_core::{JobResults, Row, Standing, StoredTrial, TIE, count_flags, score_digits};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::matrix;
 use crate::outcome::{Outcome, explanation, reward_range};
 use crate::rewards::shown_means;
 use crate::screening::{Screened, screened};
@@ -25,6 +26,8 @@ pub enum Details {
     Beside,
     Embedded,
     Withheld,
+    /// At the server that sent the page.
+    Served,
 }
 
 #[derive(Serialize)]
@@ -34,6 +37,8 @@ pub struct Index<'a> {
     version: &'static str,
     is_batch: bool,
     details: Details,
+    /// Some results have not been read yet, so there are no scores to show.
+    is_partial: bool,
     started_at: Timestamp,
     model: Option<String>,
     attempts: u32,
@@ -65,20 +70,27 @@ pub struct Index<'a> {
 type Line = (usize, usize, u32, [usize; 4], Option<f64>, Option<f64>, Option<f64>, u64);
 
 impl<'a> Index<'a> {
-    pub fn of(results: &'a JobResults, details: Details) -> Self {
+    pub fn of(results: &'a JobResults, details: Details, is_partial: bool) -> Self {
         let plan = &results.plan;
         let mut phrases = IndexSet::new();
         let is_batch = plan.challenge.is_some();
-        let rows = if is_batch { standings(results) } else { single_agent(results) };
+        let rows = match is_batch {
+            _ if is_partial => Vec::new(),
+            true => standings(results),
+            false if plan.is_matrix() => matrix_rows(results),
+            false => single_agent(results),
+        };
+        let trials = results.trials.iter().filter(|trial| !is_partial || trial.record.is_some());
         let tasks = plan.tasks.iter().filter(|_| !results.visibility.hides_tasks);
         Self {
             title: title(results),
-            verdict: headline(results),
+            verdict: if is_partial { String::new() } else { headline(results) },
             version: drydock_core::VERSION,
             is_batch,
             details,
+            is_partial,
             started_at: plan.started_at,
-            model: plan.settings.model.as_ref().map(|model| model.label()),
+            model: plan.settings.model.as_ref().filter(|_| !plan.is_matrix()).map(|it| it.label()),
             attempts: plan.attempts,
             reward_range: reward_range(results),
             reward_means: shown_means(results),
@@ -91,7 +103,7 @@ impl<'a> Index<'a> {
             entries: entry_names(results),
             standings: rows.into_iter().map(|ranked| (ranked.row.entry, ranked)).collect(),
             screening: screened(results),
-            trials: results.trials.iter().map(|trial| line(results, trial, &mut phrases)).collect(),
+            trials: trials.map(|trial| line(results, trial, &mut phrases)).collect(),
             phrases,
         }
     }
@@ -113,6 +125,32 @@ fn single_agent(results: &JobResults) -> Vec<LeaderboardRow> {
         summary: Summary::of(results, &results.trials),
     };
     entry_names(results).into_iter().map(row_of).collect()
+}
+
+/// A matrix's rows, as a leaderboard. Those with equal scores share a rank.
+fn matrix_rows(results: &JobResults) -> Vec<LeaderboardRow> {
+    let rows = matrix::rows(results);
+    let scores = Vec::from_iter(rows.iter().filter_map(|row| row.score));
+    let rank = |score: f64| 1 + scores.iter().filter(|other| **other > score + TIE).count();
+    let ranked = |row: matrix::Row| {
+        let trials = results.trials_of(row.entry);
+        let is_complete = trials.iter().all(StoredTrial::is_settled);
+        LeaderboardRow {
+            row: Row {
+                rank: row.score.map(rank),
+                participant: row.name.to_owned(),
+                submission: row.name.to_owned(),
+                status: if is_complete { Standing::Scored } else { Standing::Incomplete },
+                score: row.score,
+                too_close_to_next: row.too_close_to_next,
+                flags: count_flags(trials.iter().map(|trial| trial.outcome().flags)),
+                entry: Some(row.entry),
+                ..Row::default()
+            },
+            summary: row.summary,
+        }
+    };
+    rows.into_iter().map(ranked).collect()
 }
 
 fn line(results: &JobResults, trial: &StoredTrial, phrases: &mut IndexSet<String>) -> Line {

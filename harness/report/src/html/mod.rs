@@ -1,10 +1,14 @@
 //! The HTML report: one page that draws itself from an index of the trials, and needs no network.
+//! [`served`] has the same page for `drydock view`.
 //!
 //! Untrusted text reaches the page only as JSON, and `page/dom.js` only makes text nodes from it.
 
 mod detail;
 mod excerpt;
 mod index;
+mod search;
+pub mod served;
+mod timeline;
 
 use std::path::Path;
 
@@ -17,6 +21,7 @@ pub use self::detail::Detail;
 use self::detail::Logs;
 pub use self::index::Details;
 use self::index::Index;
+use self::timeline::TryState;
 use crate::json::escape_controls;
 use crate::outcome::Outcome;
 
@@ -31,8 +36,16 @@ const SCRIPT: &str = concat!(
     include_str!("page/screening.js"),
     include_str!("page/heatmap.js"),
     include_str!("page/charts.js"),
+    include_str!("page/search.js"),
     include_str!("page/trials.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/files.js"),
     include_str!("page/detail.js"),
+    include_str!("page/dialog.js"),
+    include_str!("page/server.js"),
+    include_str!("page/running.js"),
+    include_str!("page/job-list.js"),
+    include_str!("page/comparison.js"),
     include_str!("page/main.js"),
 );
 
@@ -52,25 +65,30 @@ pub fn page(
     details: Details,
     read_calls: ReadExchanges,
 ) -> Result<String> {
-    let index = script_safe(&Index::of(results, details))?;
+    let index = script_safe(&Index::of(results, details, false))?;
     let embedded =
         if details == Details::Embedded { embed(results, job, read_calls)? } else { String::new() };
     // The content security policy needs a nonce that untrusted text cannot contain. No text can
     // contain its own hash, and a hash keeps the page reproducible.
     let nonce = digest::of_bytes(digest::of_bytes(&index) + &digest::of_bytes(&embedded));
     let files = if details == Details::Beside { " 'self' file:" } else { "" };
+    Ok(fill_template(&index, &embedded, &nonce, files))
+}
+
+/// `sources` follows the nonce among the content security policy's sources of scripts.
+fn fill_template(index: &str, embedded: &str, nonce: &str, sources: &str) -> String {
     // The template marks each blank as `%%name%%`, so every second part is a blank's name.
     let fill = |(position, part)| match part {
         _ if position % 2 == 0 => part,
-        "nonce" => &nonce,
-        "files" => files,
+        "nonce" => nonce,
+        "sources" => sources,
         "style" => STYLE,
         "script" => SCRIPT,
-        "index" => &index,
-        "details" => &embedded,
+        "index" => index,
+        "details" => embedded,
         _ => unreachable!("page.html has no blank named {part}"),
     };
-    Ok(TEMPLATE.trim_end().split("%%").enumerate().map(fill).collect())
+    TEMPLATE.trim_end().split("%%").enumerate().map(fill).collect()
 }
 
 /// The detail of each trial that has ended, those of flagged and failed trials first. Each gets an equal
@@ -88,7 +106,8 @@ pub fn details_of<'a>(
     let share = (MAX_EMBEDDED_BYTES / ended.len().max(1)).clamp(MIN_DETAIL_BYTES, MAX_DETAIL_BYTES);
     let logs = if results.visibility.is_restricted { Logs::OfAgent } else { Logs::All };
     ended.into_iter().map(move |(trial, record)| {
-        (trial, Detail::read(job, &trial.planned.name, record, logs, share, read_calls))
+        let (name, state) = (&trial.planned.name, TryState::Ended(record));
+        (trial, Detail::read(&job.join(name), name, state, logs, share, read_calls))
     })
 }
 
@@ -113,9 +132,10 @@ pub fn write_details(job: &Path, trials: &[&StoredTrial], read_calls: ReadExchan
 fn write_detail(job: &Path, trial: &StoredTrial, read_calls: ReadExchanges) -> Result<()> {
     let Some(record) = &trial.record else { return Ok(()) };
     let name = &trial.planned.name;
-    let detail =
-        script_safe(&Detail::read(job, name, record, Logs::All, MAX_DETAIL_BYTES, read_calls))?;
-    write_whole(&job.join(name).join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
+    let (folder, state) = (job.join(name), TryState::Ended(record));
+    let detail = Detail::read(&folder, name, state, Logs::All, MAX_DETAIL_BYTES, read_calls);
+    let detail = script_safe(&detail)?;
+    write_whole(&folder.join(DETAIL_FILE), format!("receiveDetail({detail});\n"))
 }
 
 /// Whether a trial's detail is newer than its result. An older one was copied with the trial's

@@ -16,7 +16,7 @@ use super::recorder::Recorder;
 use super::setup::run_collect_hooks;
 use super::tampering::{self, Graded};
 use super::verifier::{LOGS, TestRun, Verdict, run_tests};
-use super::{artifacts, containers, control, trajectory};
+use super::{artifacts, changed_files, containers, control, trajectory};
 use crate::agent::AGENT_LOGS;
 
 /// If the step `is_watched`, a reward from a shared verifier is checked for tampering.
@@ -36,6 +36,7 @@ pub async fn grade(
         changes = Some(Changes::save(sandbox, trial.task.is_regradable().then_some(folder)).await?);
     }
     let save_work = async {
+        changed_files::save(sandbox, changes.as_ref().map(|it| it.list.as_slice()), folder).await;
         share_agent_logs(trial, step, sandbox, folder).await?;
         // A hook may leave files in the verifier's logs, so the agent's are removed before it runs.
         // Otherwise that waits until the artifacts are saved, since some may be among them.

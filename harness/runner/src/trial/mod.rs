@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod attributes;
+mod changed_files;
 mod changes;
 mod containers;
 mod context;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use drydock_core::awake::Stopwatch;
 use drydock_core::{
-    AgentStop, Blame, Cause, Failure, NetworkPolicy, Phase, Rewards, StepRecord, TimeSpan,
-    make_step_folder,
+    AgentStop, Blame, Cause, Failure, NetworkPolicy, Phase, ProgressFile, Rewards, StepRecord,
+    TimeSpan, make_step_folder,
 };
 use drydock_gateway::GatewaySession;
 use drydock_guest::{BeginTurn, EndTurn, StopCommands};
@@ -40,14 +40,23 @@ pub async fn run(
     recorder: &mut Recorder,
 ) -> Result<(), Failure> {
     let began = Timestamp::now();
+    let progress = &ProgressFile::new(folder);
+    progress.enter(Phase::Starting);
     let start = containers::start_task_and_agent(trial, agent);
     let (mut sandbox, runtime) = start.instrument(trial.enter(Phase::Starting)).await?;
     recorder.record.phases.environment_setup = Some(TimeSpan::since(began));
 
     let images = &trial.images.task;
     let client = sandbox.client.clone();
-    let mut steps =
-        Steps { trial, agent, sandbox: &mut sandbox, trial_folder: folder, recorder, index: 0 };
+    let mut steps = Steps {
+        trial,
+        agent,
+        sandbox: &mut sandbox,
+        trial_folder: folder,
+        progress,
+        recorder,
+        index: 0,
+    };
     let verdict = tokio::select! {
         verdict = steps.run_all(runtime) => verdict,
         Err(failure) = control::check_entrypoint(trial, images, &client, None, folder) => return Err(failure),
@@ -80,6 +89,7 @@ struct Steps<'a> {
     /// The task's container.
     sandbox: &'a mut Sandbox,
     trial_folder: &'a Path,
+    progress: &'a ProgressFile,
     recorder: &'a mut Recorder,
     /// The step that is running.
     index: usize,
@@ -110,7 +120,9 @@ impl Steps<'_> {
                 }
                 begun => begun?,
             };
+            self.progress.enter(Phase::Agent);
             self.take_turn(step, runtime, &folder).instrument(trial.enter(Phase::Agent)).await?;
+            self.progress.enter(Phase::Grading);
             let is_watched = agent.is_autonomous() || self.recorder.observed.is_some();
             let grading =
                 grade(trial, index, self.sandbox, &protected, &folder, self.recorder, is_watched);
@@ -184,7 +196,7 @@ impl Steps<'_> {
         runtime: AgentRuntime,
         folder: &Path,
     ) -> Result<(), Failure> {
-        let Self { trial, agent, sandbox, trial_folder, recorder, index } = self;
+        let Self { trial, agent, sandbox, trial_folder, recorder, index, .. } = self;
         // If this turn is cut short, an earlier step's finish does not say how the agent stopped.
         recorder.record.agent_stop.take_if(|stop| *stop == AgentStop::Finished);
         let began = Timestamp::now();

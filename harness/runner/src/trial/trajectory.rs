@@ -231,11 +231,9 @@ mod tests {
         let exchange = |second, prompt, tool_calls| Exchange {
             started_at: Timestamp::from_second(second).unwrap(),
             prompts: vec![prompt],
-            text: String::new(),
-            reasoning: String::new(),
             tool_calls,
             usage: Usage { calls: 1, input_tokens: 100, ..Usage::default() },
-            errors: Vec::new(),
+            ..Exchange::default()
         };
         let arguments = r#"{"city": "Paris"}"#.into();
         let call = ToolCall { id: "1".into(), name: "weather".into(), arguments };

@@ -92,7 +92,7 @@ function causeSection() {
     bar({ outcome }, outcome, some),
     commonest(some, "task").slice(0, tasksEach).map(([task, its]) => bar({ outcome, task }, task.name, its)),
   ]);
-  const hint = `${failed.length.toLocaleString("en")} of ${show.count(trials.length, "trial")} did not pass.`;
-  return section("failures", "Failures by cause", hint, html("div", { class: "card" }, bars));
+  const about = `${failed.length.toLocaleString("en")} of ${show.count(trials.length, "trial")} did not pass.`;
+  return section("failures", "Failures by cause", about, html("div", { class: "card" }, bars));
 }
 

@@ -1,4 +1,4 @@
-// Submissions by tasks, or for one agent, attempts by tasks.
+// Agents by tasks, or for one agent, attempts by tasks.
 
 /** Up to this many tasks, cells have room for their figures and headings lie flat. */
 const FEW_TASKS = 8;
@@ -10,7 +10,7 @@ const shade = (score) =>
     : { class: `heat ${share(score) > 0.6 ? "strong" : ""}`, "--heat": share(score) };
 
 function heatRows() {
-  if (!job.is_batch) {
+  if (!job.hasSeveral) {
     const byAttempt = groupBy(trials, (trial) => trial.attempt);
     return [...byAttempt].map(([attempt, some]) => ({ name: `attempt ${attempt}`, trials: some }));
   }
@@ -24,7 +24,7 @@ function heatCell(row, task, some, roomy) {
   const flagged = some.some((trial) => trial.flags);
   const outcomes = [...groupBy(some, (trial) => trial.outcome)].map(([it, all]) => `${all.length} ${it}`);
   const title = `${row.name} · ${task.name}: ${show.score(score)} (${outcomes.join(", ")})`;
-  const onclick = () => (some.length > 1 ? showTrials({ entry: some[0].entry, task }) : openTrial(some[0]));
+  const onclick = () => (some.length > 1 ? showTrials({ entry: some[0].entry, task }) : openTrial(some[0].name));
   const cell = html("td", { ...shade(score), title, onclick }, roomy && score != null && +score.toPrecision(2));
   cell.classList.toggle("flagged", flagged);
   return cell;

@@ -56,14 +56,15 @@ function leaderboardSection() {
   ];
   const kinds = { wilson: "Wilson", student_t: "Student's t" };
   const kind = kinds[standings.find((it) => it.interval)?.interval.kind];
-  const hint = [
+  const title = job.is_batch ? "Leaderboard" : job.hasSeveral ? "Scores" : "Score";
+  const about = [
     "The score is the mean over tasks of the mean over attempts.",
     kind && `Bars are 95% ${kind} intervals, with each task as one observation.`,
     ...job.ranking,
     standings.some((it) => it.usage_is_self_reported) && "Some usage is the agent's own claim.",
   ];
-  return section("scores", job.is_batch ? "Leaderboard" : "Score", hint.filter(Boolean).join(" "),
-    sortableTable(columns, standings, { pageSize: 25, onPick: pickStanding }).element);
+  return section("scores", title, about.filter(Boolean).join(" "),
+    sortableTable(columns, standings, { id: "scores", pageSize: 25, onPick: pickStanding }).element);
 }
 
 function rewardSection() {
@@ -73,7 +74,7 @@ function rewardSection() {
     { title: "Mean", value: ([, mean]) => mean, format: show.score },
   ];
   return section("rewards", "Rewards", "The mean of each number that the tests wrote.",
-    sortableTable(columns, job.reward_means, { pageSize: 10 }).element);
+    sortableTable(columns, job.reward_means, { id: "rewards", pageSize: 10 }).element);
 }
 
 function categorySection() {
@@ -88,6 +89,6 @@ function categorySection() {
   }));
   const who = { title: job.is_batch ? "Participant" : "Agent", value: (it) => it.participant, class: "who" };
   return section("categories", "Categories", "The score on each category's tasks.",
-    sortableTable([who, ...columns], rows, { pageSize: 10, onPick: pickStanding }).element);
+    sortableTable([who, ...columns], rows, { id: "categories", pageSize: 10, onPick: pickStanding }).element);
 }
 

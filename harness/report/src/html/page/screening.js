@@ -2,7 +2,7 @@
 
 function excerptPane(owner, { file, line, text }) {
   const place = [owner, line == null ? file : `${file}, line ${line}`].filter(Boolean).join(" · ");
-  return html("div", {}, html("p", { class: "hint" }, place), html("pre", {}, text));
+  return html("div", {}, hint(place), html("pre", {}, text));
 }
 
 function findingBlock(submission, { summary, source, passages }) {
@@ -24,6 +24,6 @@ function screenedCard({ submission, cleared, findings }, place) {
 
 function screeningSection() {
   if (!job.screening.length) return null;
-  const hint = "A held submission runs once a ruling clears it. Its passages are on the left, and what they match is on the right.";
-  return section("screening", "Screening", hint, job.screening.map(screenedCard));
+  const about = "A held submission runs once a ruling clears it. Its passages are on the left, and what they match is on the right.";
+  return section("screening", "Screening", about, job.screening.map(screenedCard));
 }

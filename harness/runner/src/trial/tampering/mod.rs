@@ -68,14 +68,13 @@ impl Observed {
     }
 }
 
-/// Has the guest note the container's state, if any tests will run in it.
+/// Has the guest note the container's state, so that it can list the agent's changes later.
 pub async fn track(trial: &Trial<'_>, sandbox: &Sandbox) -> Result<(), Failure> {
     let steps = &trial.task.steps;
-    if steps.iter().all(|step| step.separate.is_some()) {
-        return Ok(());
+    if steps.iter().any(|step| step.separate.is_none()) {
+        let project_tests = &trial.solution().project_tests;
+        project_tests.get_or_try_init(|| project_tests::read(steps, sandbox)).await?;
     }
-    let project_tests = &trial.solution().project_tests;
-    project_tests.get_or_try_init(|| project_tests::read(steps, sandbox)).await?;
     let named = steps.iter().flat_map(|step| paths_in(&step.instruction, &sandbox.workdir));
     let named = named.map(|path| path.to_string_lossy().into_owned());
     let mut skipped = Vec::from([TESTS, LOGS, AGENT_LOGS].map(String::from));
