@@ -1,5 +1,6 @@
 //! Reads one call from a record, for a person to inspect. Sealed secrets stay sealed.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -7,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use drydock_core::transcript::{CallError, lines};
 use serde::Serialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::format;
 use crate::pictures::pictures_in;
@@ -18,7 +19,7 @@ use crate::record::{Call, Reply};
 pub struct RecordedCall {
     path: String,
     /// The request's body, without the model's name.
-    request: Value,
+    request: BTreeMap<String, Box<RawValue>>,
     /// What the gateway took out of the request, and why.
     removed: Vec<String>,
     reply: Reply,
@@ -45,8 +46,7 @@ pub fn read_call(path: &Path, line: usize) -> Result<Option<RecordedCall>> {
         next = prefix.map(|prefix| (prefix.line - 1, inherited.min(wanted)));
     }
 
-    let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get());
-    let mut request = serde_json::Map::new();
+    let mut request = BTreeMap::new();
     let mut messages = Vec::new();
     let mut last = None;
     for (place, call) in lines::<Call>(path)?.take(line).enumerate() {
@@ -54,17 +54,15 @@ pub fn read_call(path: &Path, line: usize) -> Result<Option<RecordedCall>> {
         if let Some(settings) = call.settings.as_deref().filter(|_| with_settings == Some(place)) {
             request = serde_json::from_str(settings.get())?;
         }
-        for message in call.messages.iter().take(used[place]) {
-            messages.push(parse(message)?);
-        }
+        messages.extend(call.messages.iter().take(used[place]).cloned());
         last = Some(call);
     }
     let Call { format, path, removed, reply, errors, duration_ms, .. } =
         last.context("the record was replaced")?;
     let format = format::named(&format)?;
-    request.insert(format.conversation_field.to_owned(), messages.into());
+    request.insert(format.conversation_field.to_owned(), to_raw_value(&messages)?);
     let path = path.unwrap_or_else(|| format.path.to_owned());
-    Ok(Some(RecordedCall { path, request: request.into(), removed, reply, errors, duration_ms }))
+    Ok(Some(RecordedCall { path, request, removed, reply, errors, duration_ms }))
 }
 
 /// The bytes of a [`Picture`](drydock_core::transcript::Picture) in the record at `path`, if it is there.

@@ -53,8 +53,9 @@ function timelineTab(api, phrase) {
   let detail;
   const timeline = timelineView(api);
   const [top, empty, logs] = [html("div"), hint(), html("div", { class: "logs" })];
+  const toLogs = html("button", { class: "link to-logs", onclick: () => logs.scrollIntoView() }, "Logs ↓");
   const element = html("div", {}, top,
-    html("div", { class: "beside" }, html("div", {}, html("h3", {}, "Timeline"), empty, timeline.element), logs));
+    html("div", { class: "beside" }, html("div", {}, html("h3", {}, "Timeline", toLogs), empty, timeline.element), logs));
   const count = html("span", { class: "hint", role: "status" });
   const filter = html("select", { "aria-label": "Which steps", onchange: () => draw(detail) },
     Object.keys(STEP_FILTERS).map((name) => html("option", {}, name)));
@@ -144,16 +145,26 @@ function trialPane(jobNow, name, phrase) {
   }
 
   function showDetail(detail) {
-    // A reader at the end of a running trial stays at its end.
-    const isAtEnd = body.scrollTop + body.clientHeight >= body.scrollHeight - 4;
     steps.draw(detail);
     if (!hasDetail) {
       [hasDetail, toolbar.hidden] = [true, false];
       showTab(tab);
       if (phrase) steps.toMatch(0);
     } else if (tab !== "Timeline") drawFiles();
-    else if (isAtEnd) body.scrollTop = body.scrollHeight;
   }
+
+  // The newest step of a running trial is kept in view, until the reader scrolls it out.
+  let followsEnd = !phrase;
+  const gapBelow = () => steps.timeline.element.getBoundingClientRect().bottom - body.getBoundingClientRect().bottom;
+  let lastTop = 0;
+  body.addEventListener("scroll", () => {
+    followsEnd = gapBelow() <= 0 || (followsEnd && body.scrollTop >= lastTop);
+    lastTop = body.scrollTop;
+  });
+  new ResizeObserver(() => {
+    const isRunning = jobNow().is_running && jobNow().working.some((it) => it.name === name);
+    if (followsEnd && isRunning && tab === "Timeline") body.scrollTop += Math.max(0, gapBelow() + 16);
+  }).observe(steps.timeline.element);
 
   const drawHeader = () => redraw(header, paneHeading(jobNow(), name), ({ title, outcome, who, about }) => [
     html("h2", {}, title, outcome && outcomeBadge({ outcome })),

@@ -23,6 +23,7 @@ function standingName({ participant, submission, status, reason, flags }) {
 const pickStanding = ({ entry }) => entry?.trials.length && showTrials({ entry });
 
 function leaderboardSection() {
+  if (!job.hasSeveral && job.is_running && trials.every((trial) => trial.seconds == null)) return null;
   const k = job.attempts;
   const columns = [
     { title: "#", value: (it) => it.rank, class: "rank" },
@@ -34,6 +35,10 @@ function leaderboardSection() {
     standings.some((it) => it.estimate != null) && {
       title: "So far", hint: "The mean of the trials that it had before it was stopped",
       value: (it) => it.estimate, format: show.score,
+    },
+    !job.is_batch && {
+      title: "So far", hint: "The mean of the trials that have ended",
+      value: (it) => (it.status === "incomplete" ? meanPoints(it.entry.trials) : null), format: show.score,
     },
     standings.some((it) => it.too_close_to_next != null) && {
       title: "Lead", hint: "Whether the trials show that it is better than the next rank",

@@ -19,6 +19,7 @@ function drawHeader() {
     isServed && backToJobs(),
     html("h1", {}, job.title, job.is_running && outcomeBadge({ outcome: "running" })),
     hint(about.filter(Boolean).join(" · "),
+      isServed && [" · ", html("button", { class: "link", onclick: goToSearch }, "Search trials")],
       canCompare && [" · ", html("a", { href: comparisonLink(job.name, job.name) }, "Compare two agents")]),
     html("p", { class: job.hasUnscored ? "notice" : null }, verdict),
   ]);

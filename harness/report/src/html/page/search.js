@@ -19,6 +19,17 @@ const scopeBox = html("select", { "aria-label": "Where to search", onchange: sea
 const searchProgress = html("span", { class: "hint", role: "status" });
 const searchBar = html("div", { class: "filters" }, phraseBox, scopeBox, searchProgress);
 
+function goToSearch() {
+  phraseBox.focus({ preventScroll: true });
+  trialSection.scrollIntoView();
+}
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || dialog.open || !phraseBox.isConnected || event.target.matches("input")) return;
+  event.preventDefault();
+  goToSearch();
+});
+
 async function searchInside() {
   clearTimeout(searchTimer);
   const phrase = phraseBox.value.trim();

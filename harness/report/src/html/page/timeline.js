@@ -59,21 +59,21 @@ function stepPictures(pictures, api) {
   });
 }
 
-/** `api` is the trial's address at the server, if there is one. */
-function stepItem(step, pattern, api) {
+/** `api` is the trial's address at the server, if there is one. A step `isSetUp` if it comes before the first prompt. */
+function stepItem(step, pattern, api, isSetUp) {
   const { at, kind, note, text, output, printed, tool, call, pictures, is_repeat } = step;
   if (kind === "gap") return html("li", { class: kind }, text);
   const onclick = (event) => {
     event.preventDefault();
     toggleRaw(details, `${api}/calls/${call}`);
   };
-  const isFolded = is_repeat || ["system", "tool_result", "reasoning"].includes(kind);
+  const isFolded = is_repeat || isSetUp || ["system", "tool_result", "reasoning"].includes(kind);
   const details = html("details", { open: !isFolded || pictures != null || stepMatches(step, pattern) },
     html("summary", {},
       html("time", {}, show.time(at)),
       api && call && html("button", { class: "link", onclick }, "raw"),
       html("b", {}, tool ?? STEP_TITLES[kind]),
-      html("span", {}, is_repeat ? "has the output above" : note)),
+      html("span", {}, is_repeat ? "has the output above" : isSetUp ? `before the first prompt · ${note}` : note)),
     text && html("pre", { class: "said" }, marked(text, pattern)),
     printed && html("h4", {}, "What the model was told"),
     output && html("pre", {}, marked(output, pattern)),
@@ -102,13 +102,15 @@ function timelineView(api) {
     draw(steps, pattern, keeps) {
       const place = current();
       const old = groupBy(drawn, (it) => it.key);
-      drawn = steps.map((step) => {
+      const firstPrompt = steps.findIndex(({ kind }) => kind === "system" || kind === "user");
+      drawn = steps.map((step, number) => {
+        const isSetUp = number < firstPrompt && step.kind === "command";
         // Every time shifts a little when a trial ends, since only its result has its exact start.
-        const key = JSON.stringify({ ...step, at: null }) + (stepMatches(step, pattern) ? pattern : "");
+        const key = JSON.stringify({ ...step, at: null, isSetUp }) + (stepMatches(step, pattern) ? pattern : "");
         const same = old.get(key)?.shift();
         const time = same?.step.at !== step.at && same?.item.querySelector("time");
         if (time) fill(time, show.time(step.at));
-        return { key, step, item: same?.item ?? stepItem(step, pattern, api) };
+        return { key, step, item: same?.item ?? stepItem(step, pattern, api, isSetUp) };
       });
       for (const { item } of [...old.values()].flat()) item.remove();
       let next = element.firstChild;

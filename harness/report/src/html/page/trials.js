@@ -1,6 +1,8 @@
 // The list of trials, and its filters.
 
 const TRIALS_A_PAGE = 25;
+/** A drop-down list has no more than this, and the one that is chosen. */
+const MOST_OPTIONS = 2000;
 
 function trialColumns() {
   return [
@@ -30,17 +32,17 @@ function chooser(key, all, choices) {
   const nameOf = (choice) => choice?.name ?? choice;
   let names = [];
   const chosen = () => names[element.selectedIndex - 1];
-  const choose = (name) => (element.selectedIndex = names.indexOf(name) + 1);
+  function choose(name) {
+    names = [...new Set(choices().map(nameOf))].filter(Boolean).slice(0, MOST_OPTIONS);
+    if (name && !names.includes(name)) names.push(name);
+    redraw(element, [all(), ...names], (options) => options.map((text) => html("option", {}, text)));
+    element.hidden = names.length < 2 && !name;
+    if (chosen() !== name) element.selectedIndex = names.indexOf(name) + 1;
+  }
   return {
     element,
     choose: (wanted) => choose(nameOf(wanted[key])),
-    update() {
-      const kept = chosen();
-      names = [...new Set([...choices().map(nameOf), kept].filter(Boolean))];
-      redraw(element, [all(), ...names], (options) => options.map((name) => html("option", {}, name)));
-      element.hidden = names.length < 2;
-      if (chosen() !== kept) choose(kept);
-    },
+    update: () => choose(chosen()),
     keep(some) {
       const name = chosen();
       return name ? some.filter((trial) => nameOf(trial[key]) === name) : some;
