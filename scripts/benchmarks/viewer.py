@@ -72,7 +72,7 @@ def _real_commands(bench: Bench, browser: Browser, commands: int) -> list[Figure
     folder = Path(tempfile.mkdtemp(prefix="view-", dir=bench.scratch))
     (folder / "agent").mkdir()
     (folder / "agent/agent.py").write_text(_AGENT.format(commands=commands))
-    seen = []
+    seen: list[float] = []
 
     def watch(_: ProcessMonitor) -> None:
         config = None

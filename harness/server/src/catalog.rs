@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{Read, read_to_string};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -18,9 +19,9 @@ use tokio::sync::watch;
 
 use crate::folder::{CONFIG, JOB_FILES, Job, open_within, stamp};
 
-/// The results of about this many trials are kept in memory, at some 1.4 KB each. A job that is
+/// The results of about this many trials are kept in memory, at some 2.5 KB each. A job that is
 /// larger is kept alone.
-const MAX_HELD_TRIALS: usize = 100_000;
+const MAX_HELD_TRIALS: usize = 60_000;
 /// If a job's results take longer than this to read, its page opens without waiting for the rest.
 const FIRST_PAGE_WAIT: Duration = Duration::from_millis(100);
 /// A request waits this long for a newer index, and then gets the one that there is.
@@ -151,7 +152,10 @@ impl Watch {
             return;
         }
         reader.stamp = (!has_just_changed(path)).then_some(now);
-        let index = self.read(reader, catalog).inspect_err(|_| reader.results = None);
+        // A plan that was edited by hand can break the rules that scoring counts on, and requests are waiting.
+        let index = catch_unwind(AssertUnwindSafe(|| self.read(reader, catalog)));
+        let index = index.unwrap_or_else(|_| Err(anyhow!("the job's files contradict each other")));
+        let index = index.inspect_err(|_| reader.results = None);
         self.show(index.map_err(|error| format!("{error:#}")), 0);
         reader.paused_until = Some(Instant::now() + (10 * began.elapsed()).min(MAX_PAUSE));
     }

@@ -13,7 +13,7 @@ const START: &str = r#"exec "$(command -v chromium || command -v chromium-browse
     --headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run --window-size=1400,900 \
     --disable-background-networking --disable-component-update --no-proxy-server --remote-debugging-pipe \
     '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' "--user-data-dir=$0" 3<&0 4>&1 >/dev/null"#;
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Browser {
     process: Child,

@@ -183,5 +183,7 @@ fn a_matrix_has_a_row_for_each_entry_from_disk_as_from_the_viewer() {
         browser.click(".heatmap .heat", "0").reads(".pane h2", &["t1tests failed"]);
         browser.finds(".timeline", "cat s3cret").press(&["k"]);
         browser.reads("li[aria-current] .said", &["cat s3cret"]);
+        browser.value("location.hash = 'trial=t1__b+y__1'");
+        browser.reads(".pane h2", &["t1passed"]);
     }
 }

@@ -86,7 +86,7 @@ function pairTable(pairs, jobs) {
   const open = (pair, chosen) => {
     const { trial, beside } = { ...pairLink(pair), ...chosen };
     if (trial) openTrial(trial, { beside });
-    else location.assign(`${jobPage(jobs[1].name)}#${new URLSearchParams({ trial: beside })}`);
+    else location.assign(jobPage(jobs[1].name) + hashOf({ trial: beside }));
   };
   const attempts = (pair, side) => pair.trials[side].slice(0, 20).map((trial) => {
     const onclick = (event) => {

@@ -32,11 +32,17 @@ const dialog = html("dialog", {
   },
 });
 
-const link = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+/** A `+` stands for itself, as it does in the names of a matrix's trials. */
+const link = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")));
+
+function hashOf(parts) {
+  const given = Object.entries(parts).filter(([, value]) => value);
+  return `#${given.map(([key, value]) => `${key}=${encodeURIComponent(value)}`).join("&")}`;
+}
 
 /** `more` may name a trial to put `beside` it, and a phrase to `find`. */
 function openTrial(trial, more = {}) {
-  const hash = `#${new URLSearchParams(Object.entries({ trial, ...more }).filter(([, value]) => value))}`;
+  const hash = hashOf({ trial, ...more });
   // "Back" then leaves the dialog, and does not go through every trial that it has shown.
   if (dialog.open) location.replace(hash);
   else location.hash = hash;
