@@ -37,7 +37,7 @@ class Agent:
 
 def viewing(bench: Bench) -> list[Figure]:
     """drydock view in Chromium: jobs of 44,500 trials, and a command's start"""
-    submissions = 100 if bench.sizes is FULL else 2
+    submissions = 100 if bench.sizes is FULL else 1
     real = bench.drydock.run(write_task(bench.scratch), agent="oracle").folder
     with closing(Browser(bench.scratch / "profile")) as browser:
         figures = _real_commands(bench, browser, 20 if bench.sizes is FULL else 2)

@@ -23,7 +23,7 @@ pub fn page(nonce: &str) -> String {
     fill_template("null", "", nonce, "; connect-src 'self'; img-src 'self'")
 }
 
-/// What a job's page shows when it opens, as JSON. While some results are still `unread`, it lists
+/// What a job's page shows when it opens, as JSON. While it `has_unread` results, it lists
 /// only the trials that have been read, and tells the page to show no scores.
 pub fn index(results: &JobResults, has_unread: bool) -> Result<Vec<u8>> {
     let index = Index::of(results, Details::Served, has_unread);
@@ -40,4 +40,16 @@ pub fn stored_index(page: &str) -> Option<&str> {
 /// The facts, timeline and logs of the try in `folder`, as JSON.
 pub fn detail(folder: &Path, name: &str, state: TryState, read: ReadExchanges) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Detail::read(folder, name, state, Logs::All, MAX_DETAIL_BYTES, read))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_version_s_page_lends_its_index() {
+        let page = fill_template(r#"{"title":"a"}"#, "", "nonce", "");
+        assert_eq!(stored_index(&page), Some(r#"{"title":"a"}"#));
+        assert_eq!(stored_index(&page.replace("function unpackJob", "function other")), None);
+    }
 }
