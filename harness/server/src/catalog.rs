@@ -19,11 +19,13 @@ use tokio::sync::watch;
 
 use crate::folder::{CONFIG, JOB_FILES, Job, open_within, stamp};
 
-/// The results of about this many trials are kept in memory, at some 2.5 KB each. A job that is
+/// The results of about this many trials are kept in memory, at some 2 KB each. A job that is
 /// larger is kept alone.
 const MAX_HELD_TRIALS: usize = 60_000;
 /// If a job's results take longer than this to read, its page opens without waiting for the rest.
 const FIRST_PAGE_WAIT: Duration = Duration::from_millis(100);
+/// A page that already has its scores is left the cores for this long, before the reading goes on.
+const DRAWING_TIME: Duration = Duration::from_millis(500);
 /// A request waits this long for a newer index, and then gets the one that there is.
 const UPDATE_WAIT: Duration = Duration::from_millis(50);
 /// After an update, a job is left alone for ten times as long as that took, up to this limit.
@@ -180,9 +182,12 @@ impl Watch {
                 return served::index(results.results(), false);
             }
             if self.shown.borrow().index.is_none() && began.elapsed() > FIRST_PAGE_WAIT {
-                let index = self.stored_index().map(Ok);
-                let index = index.unwrap_or_else(|| served::index(results.results(), true))?;
-                self.show(Ok(index), unread);
+                if let Some(stored) = self.stored_index() {
+                    self.show(Ok(stored), unread);
+                    std::thread::sleep(DRAWING_TIME);
+                } else {
+                    self.show(Ok(served::index(results.results(), true)?), unread);
+                }
             }
             self.shown.send_modify(|shown| shown.unread = unread);
         }

@@ -208,7 +208,8 @@ impl JobResults {
         let without_result = wanted.into_iter().filter(|slot| !is_current(*slot));
         let planned = without_result.map(|slot| self.plan.planned(slot));
         stored.extend(planned.map(|planned| StoredTrial { planned, record: None, ruling: None }));
-        stored.sort_by_key(|trial| sort_key(&trial.planned));
+        // Trials are large, and this way of sorting needs room only for their keys.
+        stored.sort_by_cached_key(|trial| sort_key(&trial.planned));
         self.trials = stored;
     }
 

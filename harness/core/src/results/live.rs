@@ -94,6 +94,10 @@ impl LiveResults {
     pub fn read_some(&mut self) {
         let batch = self.unread.split_off(self.unread.len().saturating_sub(BATCH_SIZE));
         let JobResults { path, plan, trials, contest, .. } = &mut self.results;
+        if contest.is_some() {
+            // Ranking lists these again. Until then they would only double the memory.
+            trials.retain(|it| it.record.is_some());
+        }
         let records = in_parallel(&batch, |(name, _)| read(&path.join(name)));
         let names = contest.is_some().then(|| TrialNames::of(plan));
         for ((name, inode), record) in batch.into_iter().zip(records) {
