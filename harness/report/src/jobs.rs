@@ -31,7 +31,8 @@ pub fn table(jobs: &[JobListing]) -> String {
         .number("score", jobs, score)
         .number("cost", jobs, |job| job.progress.spent_usd.map(dollars))
         .text("state", jobs, |job| {
-            Some(if job.progress.complete { "complete" } else { "unfinished" }.to_owned())
+            let ended = if job.progress.complete { "complete" } else { "unfinished" };
+            Some(if job.is_running { "running" } else { ended }.to_owned())
         });
     draw(&sheet)
 }

@@ -100,6 +100,7 @@ with open("screen", "wb", buffering=0) as saved:
         assert!(running.try_wait().unwrap().is_none(), "{}", project.read("screen"));
         project.read("screen").lines().any(is_listed)
     });
+    project.drydock("jobs").exits(0).says("0/1").says("running");
     project.write("seen", "");
     Run::finish(running).exits(130);
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::files::{CONFIG, RESULT, read_json};
+use super::folder::JobFolder;
 use super::job::JobResults;
 use super::plan::Plan;
 use super::spending::Spending;
@@ -35,6 +36,8 @@ pub struct JobListing {
     pub models: Vec<String>,
     /// How many tasks it has.
     pub tasks: usize,
+    /// A drydock on this machine is at work on it.
+    pub is_running: bool,
     /// How far it has come.
     #[serde(flatten)]
     pub progress: JobProgress,
@@ -111,6 +114,7 @@ impl JobListing {
         let own = plan.entries.iter().filter(|_| plan.challenge.is_none());
         let of_rows = (0..plan.entries.len()).filter_map(|entry| plan.model_of(entry));
         let models = plan.settings.model.iter().chain(of_rows).map(ModelConfig::label);
+        let progress = JobProgress::read(&plan, path);
         Ok(Self {
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             path: path.to_owned(),
@@ -119,7 +123,8 @@ impl JobListing {
             agents: without_repeats(own.map(|entry| entry.name.clone())),
             models: without_repeats(models),
             tasks: plan.tasks.len(),
-            progress: JobProgress::read(&plan, path),
+            is_running: !progress.complete && JobFolder::is_in_use(path),
+            progress,
         })
     }
 }

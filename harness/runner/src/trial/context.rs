@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drydock_core::{
     Event, Limits, NetworkPolicy, Phase, PlannedTrial, RewardRule, Settings, VerifierAccess,
-    digest, secret, text,
+    digest, secret, text, transcript,
 };
 use drydock_gateway::{Budget, GatewaySession};
 use drydock_inputs::task::{Environment, Step, Task};
@@ -177,6 +177,8 @@ impl<'a> Trial<'a> {
 
     /// Announces a command that the agent has started.
     pub(super) fn announce_command(&self, command: &str) {
+        let unwrapped = transcript::unwrap_command(command);
+        let command = unwrapped.as_deref().unwrap_or(command);
         // A credential that is cut in two would no longer be recognized.
         let command = text::shorten(&secret::redact(command), MAX_ANNOUNCED_CHARS);
         self.options.events.send(Event::Command { trial: self.planned.name.clone(), command });
