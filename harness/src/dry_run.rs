@@ -1,7 +1,9 @@
 //! `--dry-run`: says what a job would do.
 
 use drydock_core::text::{count, list_names, printable};
-use drydock_core::{JobResults, PlannedTrial, Row, Stage, Standing, leaderboard};
+use drydock_core::{
+    JobResults, ModelConfig, Plan, PlannedTrial, Row, Stage, Standing, leaderboard,
+};
 use drydock_report::{escape_controls, screened};
 use drydock_runner::{Forecast, PhasePreview};
 use serde_json::{Value, json};
@@ -27,10 +29,17 @@ pub fn describe(job: &JobResults, as_json: bool) -> String {
         let trials = count(tasks.len(), "trial");
         tasks.dedup();
         let on = if tasks.is_empty() { "" } else { " on " };
-        text += &format!("{} ({:.12}): {trials}{on}{}\n", entry.name, entry.hash, tasks.join(", "));
+        let model = row_model(&job.plan, index).map(|it| format!(" with {it}")).unwrap_or_default();
+        let agent = format!("{} ({:.12}){model}", entry.label(), entry.hash);
+        text += &format!("{agent}: {trials}{on}{}\n", tasks.join(", "));
     }
     let planned = count(job.count_trials(), "trial");
     printable(&format!("{text}\n{} of {planned} would run.", job.count_unfinished()))
+}
+
+/// In a matrix, the model of the entry at index `entry`.
+fn row_model(plan: &Plan, entry: usize) -> Option<String> {
+    plan.model_of(entry).filter(|_| plan.is_matrix()).map(ModelConfig::label)
 }
 
 /// Says what has changed for each phase of a batch, what would run, and what that would cost. As JSON,
@@ -90,8 +99,13 @@ fn phase_as_json(PhasePreview { results, changes, forecast }: &PhasePreview) -> 
 fn to_json(job: &JobResults, to_run: &[PlannedTrial], planned: usize) -> Value {
     let plan = &job.plan;
     let trial = |trial: &PlannedTrial| {
-        let agent = &plan.entries[trial.entry].name;
-        json!({"agent": agent, "task": plan.tasks[trial.task].name, "attempt": trial.attempt})
+        let agent = plan.entries[trial.entry].label();
+        let mut shown =
+            json!({"agent": agent, "task": plan.tasks[trial.task].name, "attempt": trial.attempt});
+        if let Some(model) = row_model(plan, trial.entry) {
+            shown["model"] = model.into();
+        }
+        shown
     };
     let trials = Vec::from_iter(to_run.iter().map(trial));
     let mut shown = json!({"format": 1, "dry_run": true, "planned": planned, "trials": trials, "left_out": left_out(job)});

@@ -209,6 +209,10 @@ fn show_results(
         return Ok(unfinished());
     }
     let mut failures = Vec::from_iter(gate::failure(&results, flags.min_score));
+    let is_gated = baseline.is_some() || results.plan.replay_of.is_some();
+    if is_gated && results.has_unloadable_agent() {
+        failures.push("the agent does not load".to_owned());
+    }
     if let Some(Err(error)) = &compared {
         failures.push(format!("there is nothing to hold against --baseline: {error:#}"));
     } else if comparisons.iter().any(Comparison::is_worse) {

@@ -118,9 +118,10 @@ impl ModelFlags {
             ensure!(!is_broken, "the value of --model-field {name} is not valid JSON");
             Ok((name, value.unwrap_or(text.into())))
         };
+        let (name, api_format) = choice.name_and_format(name);
         let config = ModelConfig {
             api_key_name: self.api_key_name.clone().or(choice.api_key_name.clone()),
-            api_format: self.api_format.clone().or(choice.api_format.clone()),
+            api_format: self.api_format.clone().or(api_format.map(str::to_owned)),
             effort: self.effort,
             input_usd_per_mtok: price.map(|price| price.input),
             cached_usd_per_mtok: price.map(|price| price.cached),

@@ -17,8 +17,8 @@ use crate::challenge::{self, PhasePreview};
 use crate::connection::{Connection, Connections};
 use crate::fetch::{FetchOutcome, fetch};
 use crate::job::{Job, JobInputs};
-use crate::load::{self, load};
-use crate::request::{Batch, CheckTasks, Request, RunOptions};
+use crate::load::{self, TargetFolder, load};
+use crate::request::{Batch, CheckTasks, Destination, Request, RunOptions};
 use crate::schedule::{JobOutcome, run_job};
 use crate::task_check::{TaskChecks, check_for_author, check_for_challenge};
 use crate::{log, shell};
@@ -83,8 +83,16 @@ impl Harness {
             return Ok(last.context("the challenge has no phase")?.results);
         }
         let plan = load(&request, &options).await?.plan;
-        // A new job has no results, and none can be found below /dev/null.
         let target = load::job_folder(&request);
+        if let TargetFolder::New(Destination { jobs_dir, job_name: Some(name) }) = &target
+            && JobResults::is_at(&jobs_dir.join(name))
+        {
+            let taken = jobs_dir.join(name).display().to_string();
+            options
+                .events
+                .warn(format!("{taken} exists already, so this job needs another --job-name"));
+        }
+        // A new job has no results, and none can be found below /dev/null.
         Ok(JobResults::of(plan, target.existing().unwrap_or(Path::new("/dev/null"))))
     }
 

@@ -34,10 +34,14 @@ impl HarborFlags {
     pub fn apply(&self, file: &mut JobFile, model: &ModelFlags) -> Result<()> {
         file.keep = self.no_delete || file.keep && !self.delete;
         file.force_build &= !self.no_force_build;
-        ensure!(
-            !self.skip_model_parsing_and_provider_mapping || model.has_base_url(),
-            "--sm needs --base-url, with which a model's name is always sent as it is"
-        );
+        if self.skip_model_parsing_and_provider_mapping {
+            let has_server = file.agents.iter().any(|agent| agent.model.base_url.is_some());
+            ensure!(
+                has_server || model.has_base_url(),
+                "--sm needs --base-url, with which a model's name is always sent as it is"
+            );
+            file.agents.iter_mut().for_each(|agent| agent.model.keeps_provider = true);
+        }
         Ok(())
     }
 }

@@ -103,4 +103,5 @@ with open("screen", "wb", buffering=0) as saved:
     project.drydock("jobs").exits(0).says("0/1").says("running");
     project.write("seen", "");
     Run::finish(running).exits(130);
+    project.drydock("jobs").exits(0).says("0/1").says("unfinished");
 }

@@ -30,6 +30,10 @@ fn a_baseline_fails_the_job_only_if_the_paired_test_shows_it_to_be_worse() {
         .exits(0)
         .says("No task was lost.");
 
+    project.agent("broken", "return (");
+    let unloadable = project.drydock("run tasks -l 1 -a broken --baseline results/good");
+    unloadable.exits(1).says("error: the agent does not load");
+
     // A gate that could compare nothing is refused before it costs anything.
     project.task("new", "");
     for (baseline, why) in

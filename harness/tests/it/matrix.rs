@@ -70,7 +70,7 @@ fn each_row_has_its_own_model_score_and_price_in_every_report_and_in_a_replay() 
     );
 
     let gated = project.drydock(&format!("run tasks -a mine -a oracle {models} --baseline latest"));
-    gated.exits(2).says("--baseline: results/job is a matrix");
+    gated.exits(2).says("--baseline: results/job has no row `oracle`");
 
     let replayed = project.drydock("run tasks -a mine --replay latest --json");
     assert_eq!(rows(&replayed.exits(0).json()), expected[..2]);
@@ -103,4 +103,18 @@ fn agents_in_one_concurrency_group_take_turns() {
     });
     spans.sort();
     assert!(spans[0][1] <= spans[1][0], "{spans:?}");
+}
+
+#[test]
+fn a_dry_run_shows_each_row_with_the_model_that_its_server_would_be_sent() {
+    let project = Project::new();
+    let agent = "{name: baseagent, model_name: openai/a, base_url: 'http://127.0.0.1:1/v1'}";
+    project.task("t", "").write("results/taken/config.json", "{}");
+    project.write("job.yaml", format!("job_name: taken\nagents: [{agent}]"));
+    let run = project.drydock("run tasks -c job.yaml -m openai/b -m org/c --dry-run -v");
+    run.exits(0)
+        .says(") with b: 1 trial")
+        .says("baseagent+org_c (")
+        .says("results/taken exists already");
+    assert!(!run.stderr.contains("spending.txt"), "{}", run.stderr);
 }

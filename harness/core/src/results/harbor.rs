@@ -162,6 +162,7 @@ pub(super) fn job_result(results: &JobResults) -> Value {
             "complete": results.is_complete(),
             "score": results.score(),
             "scores": scores,
+            "unsettled": records().filter(|record| !record.status.is_settled()).count(),
             "spent_usd": spending.map(|it| it.spent_usd),
             "estimated_usd": spending.map(|it| it.estimated_usd),
             "cost_source": results.cost_source(),

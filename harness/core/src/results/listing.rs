@@ -48,7 +48,7 @@ pub struct JobListing {
 pub struct JobProgress {
     /// Every trial has a result that stands.
     pub complete: bool,
-    /// How many trials have ended.
+    /// How many trials have a result that stands.
     pub trials_ended: usize,
     /// How many it has in all.
     pub trials: usize,
@@ -159,6 +159,9 @@ struct StoredScores {
     score: Option<f64>,
     #[serde(default)]
     scores: BTreeMap<String, f64>,
+    /// How many trials have a folder, and must run again.
+    #[serde(default)]
+    unsettled: usize,
 }
 
 impl JobProgress {
@@ -183,6 +186,7 @@ impl JobProgress {
             progress.trials = trials.len();
             progress.trials_ended = trials.iter().filter(|it| path.join(&it.name).exists()).count();
         }
+        progress.trials_ended = progress.trials_ended.saturating_sub(drydock.unsettled);
         progress
     }
 }

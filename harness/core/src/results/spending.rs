@@ -43,7 +43,9 @@ impl Spending {
 
 fn sum(path: &Path) -> Result<Option<f64>> {
     let file = match fs_err::File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
         file => BufReader::new(file?),
     };
     let mut units = 0_i128;

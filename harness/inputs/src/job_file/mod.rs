@@ -77,10 +77,10 @@ pub struct JobAgent {
     pub override_setup_timeout_sec: Option<f64>,
 }
 
-/// A model and its server, in the words of the flags `-m`, `--base-url` and so on.
+/// An agent's model and its server, as a job file gives them.
 #[derive(Clone, Default)]
 pub struct ModelChoice {
-    /// `PROVIDER/NAME` or, with a `base_url`, the name that the server knows.
+    /// The model, usually as `PROVIDER/NAME`.
     pub name: Option<String>,
     /// The server's address.
     pub base_url: Option<String>,
@@ -88,6 +88,8 @@ pub struct ModelChoice {
     pub api_key_name: Option<String>,
     /// The API that agents are told to use.
     pub api_format: Option<String>,
+    /// The server is sent the whole name.
+    pub keeps_provider: bool,
 }
 
 impl JobFile {
@@ -244,7 +246,13 @@ fn agent(file: &config::Agent) -> Result<JobAgent> {
             concurrency_group: file.concurrency_group.clone(),
             ..AgentSpec::default()
         },
-        model: model(file),
+        model: ModelChoice {
+            name: file.model_name.clone(),
+            base_url: file.base_url.clone(),
+            api_key_name: file.model_api_key_name.clone(),
+            api_format: file.model_api_format.clone(),
+            keeps_provider: file.skip_model_parsing,
+        },
         hosts: hosts(&file.extra_allowed_hosts)?,
         override_timeout_sec: file.override_timeout_sec,
         max_timeout_sec: file.max_timeout_sec,
@@ -252,27 +260,19 @@ fn agent(file: &config::Agent) -> Result<JobAgent> {
     })
 }
 
-/// In Harbor, `PROVIDER/` before a model's name says which API its server speaks, and is not sent.
-fn model(file: &config::Agent) -> ModelChoice {
-    let mut name = file.model_name.as_deref();
-    let mut api_format = file.model_api_format.as_deref();
-    if file.base_url.is_some()
-        && !file.skip_model_parsing
-        && let Some((prefix, rest)) = name.and_then(|name| name.split_once('/'))
-        && let Ok(provider) = prefix.parse()
-    {
-        name = Some(rest);
-        api_format = api_format.or(match provider {
-            KnownProvider::Anthropic => Some("anthropic_messages"),
-            KnownProvider::Gemini => Some("google_generate_content"),
-            _ => None,
-        });
-    }
-    ModelChoice {
-        name: name.map(str::to_owned),
-        base_url: file.base_url.clone(),
-        api_key_name: file.model_api_key_name.clone(),
-        api_format: api_format.map(str::to_owned),
+impl ModelChoice {
+    /// The name to call the model `name` by, and the API format to use. In Harbor, `PROVIDER/` before the
+    /// name says which API a server of one's own speaks, and is not sent.
+    pub fn name_and_format<'a>(&'a self, name: &'a str) -> (&'a str, Option<&'a str>) {
+        let parts =
+            name.split_once('/').filter(|_| self.base_url.is_some() && !self.keeps_provider);
+        let (name, format) = match parts.map(|(prefix, rest)| (prefix.parse(), rest)) {
+            Some((Ok(KnownProvider::Anthropic), rest)) => (rest, Some("anthropic_messages")),
+            Some((Ok(KnownProvider::Gemini), rest)) => (rest, Some("google_generate_content")),
+            Some((Ok(_), rest)) => (rest, None),
+            _ => (name, None),
+        };
+        (name, self.api_format.as_deref().or(format))
     }
 }
 

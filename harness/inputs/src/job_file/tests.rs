@@ -68,7 +68,7 @@ fn a_server_of_one_s_own_is_sent_the_model_s_name_without_its_provider() {
         ("model_name: openai/a, base_url: u, skip_model_parsing: true", "openai/a", None),
     ] {
         let model = load(&[&format!("agents: [{{{keys}}}]")]).unwrap().agents.remove(0).model;
-        assert_eq!((model.name.as_deref(), model.api_format.as_deref()), (Some(name), format));
+        assert_eq!(model.name_and_format(model.name.as_ref().unwrap()), (name, format));
     }
 }
 

@@ -98,7 +98,9 @@ fn choose_entry(results: &JobResults, name: Option<&str>) -> Result<(String, usi
         (None, _) if results.plan.is_matrix() => {
             let Some(entry) = labels().position(|label| Some(label) == name) else {
                 let rows = list_names(labels(), 20);
-                bail!("{job} is a matrix; write {job}:NAME, where NAME is one of {rows}");
+                let fault =
+                    name.map_or("is a matrix".to_owned(), |it| format!("has no row `{it}`"));
+                bail!("{job} {fault}; write {job}:NAME, where NAME is one of {rows}");
             };
             Ok((format!("{job}:{}", results.plan.entries[entry].label()), entry))
         }

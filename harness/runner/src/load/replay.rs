@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use drydock_core::{Entry, JobResults, Plan, text};
+use anyhow::{Context, Result, bail, ensure};
+use drydock_core::{JobResults, ModelConfig, Plan, text};
 
 use super::matrix::Row;
 
@@ -24,12 +24,16 @@ pub fn with_recorded_models(rows: Vec<Row>, job: &JobResults) -> Result<Vec<Row>
         }
         let mut own =
             Vec::from_iter((0..recorded.entries.len()).filter(|it| fits(&row, recorded, *it)));
-        let labels = text::list_names(recorded.entries.iter().map(Entry::label), 20);
-        ensure!(
-            !own.is_empty(),
-            "{shown} has no row for {} to replay; it has {labels}",
-            row.spec.source
-        );
+        if own.is_empty() {
+            let with_model = |name: &str, model: Option<&ModelConfig>| {
+                model.map_or(name.to_owned(), |model| format!("{name} with {}", model.name))
+            };
+            let entries = recorded.entries.iter().enumerate();
+            let rows = entries.map(|(index, it)| with_model(&it.name, recorded.model_of(index)));
+            let wanted = with_model(&row.spec.source, row.settings.model.as_ref());
+            let rows = text::some_of(&Vec::from_iter(rows), 20);
+            bail!("{shown} has no row for {wanted} to replay; it has {rows}");
+        }
         // Rows that differ only in their options are paired in order.
         let is_taken = |entry: &usize| {
             paired.iter().any(|it| it.replays.as_deref() == Some(recorded.entries[*entry].label()))
