@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(value_name = "CHALLENGE.toml")]
     challenge: PathBuf,
     /// Where its jobs are. The ledger is there only if the challenge's folder cannot be written
-    #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
+    #[arg(short = 'o', long, value_name = "FOLDER", default_value = crate::flags::JOBS_DIR)]
     jobs_dir: PathBuf,
     /// Print the lines as a JSON array
     #[arg(long)]

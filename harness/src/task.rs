@@ -81,7 +81,7 @@ pub struct CheckArgs {
     #[arg(long, conflicts_with = "dry_run")]
     attack: bool,
     /// Where the jobs of a failed check are kept
-    #[arg(short = 'o', long, value_name = "FOLDER", default_value = "results")]
+    #[arg(short = 'o', long, value_name = "FOLDER", default_value = crate::flags::JOBS_DIR)]
     jobs_dir: PathBuf,
     #[command(flatten)]
     flags: JobFlags,

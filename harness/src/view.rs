@@ -2,14 +2,14 @@
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use drydock_core::resolve_latest;
 use drydock_server::Viewer;
 use tokio::net::TcpListener;
 
 use crate::flags::JOBS_DIR;
+use crate::jobs;
 use crate::output::{Exit, print, say};
 
 const DEFAULT_PORT: u16 = 7373;
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let folder = resolve_latest(&args.folder, Path::new(JOBS_DIR))?;
+    let folder = jobs::find(&args.folder)?;
     let viewer = Viewer::of(&folder)?;
     let address = args.listen.unwrap_or(on_loopback(DEFAULT_PORT));
     let listener = match TcpListener::bind(address).await {

@@ -26,7 +26,7 @@ pub fn markdown(results: &JobResults) -> String {
     }
     let tables = [
         matrix::sheet(&rows, results.plan.attempts),
-        rewards::sheet(results),
+        rewards::sheet(results, &rows),
         rewards::metrics(results),
         scores,
         sheet::causes(results),

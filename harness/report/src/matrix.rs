@@ -6,7 +6,7 @@ use drydock_core::{JobResults, ModelConfig};
 use serde::Serialize;
 
 use crate::compare::{Comparison, Side};
-use crate::sheet::Sheet;
+use crate::sheet::{Sheet, lead};
 use crate::summary::{Summary, by_task};
 use crate::text::{interval_text, score_text};
 
@@ -60,7 +60,6 @@ pub fn rows(results: &JobResults) -> Vec<Row<'_>> {
 
 /// A line for each row.
 pub fn sheet(rows: &[Row], attempts: u32) -> Sheet {
-    let lead = |is_close| if is_close { "too close" } else { "clear" }.to_owned();
     let summaries = Vec::from_iter(rows.iter().map(|row| &row.summary));
     Sheet::default()
         .text("agent", rows, |row| Some(row.name.to_owned()))

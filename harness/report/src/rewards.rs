@@ -71,13 +71,13 @@ pub fn shown_means(results: &JobResults) -> Vec<(String, f64)> {
     means(results).into_iter().take(MAX_KEYS).collect()
 }
 
-/// [`shown_means`] as a table. In a matrix, each row that has no score gets a column.
-pub fn sheet(results: &JobResults) -> Sheet {
+/// [`shown_means`] as a table. In a matrix, each of the `rows` that has no score gets a column.
+pub fn sheet(results: &JobResults, rows: &[matrix::Row]) -> Sheet {
     if !results.plan.is_matrix() {
         return figures("reward key", &[("mean", shown_means(results).into_iter().collect())]);
     }
-    let rows = matrix::rows(results).into_iter().filter(|row| row.score.is_none());
-    figures("reward key", &Vec::from_iter(rows.map(|row| (row.name, row.rewards))))
+    let rows = rows.iter().filter(|row| row.score.is_none());
+    figures("reward key", &Vec::from_iter(rows.map(|row| (row.name, row.rewards.clone()))))
 }
 
 /// The figures that a job file's `metrics` asked for.

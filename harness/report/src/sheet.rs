@@ -71,9 +71,13 @@ impl Sheet {
     }
 }
 
+/// A cell of the column `lead`.
+pub fn lead(is_too_close: bool) -> String {
+    if is_too_close { "too close" } else { "clear" }.to_owned()
+}
+
 pub fn leaderboard(standings: &[LeaderboardRow], attempts: u32) -> Sheet {
     let digits = score_digits(standings.iter().map(|it| &it.row));
-    let lead = |is_close| if is_close { "too close" } else { "clear" }.to_owned();
     let sheet = Sheet::default()
         .number("rank", standings, |it| Some(it.row.rank?.to_string()))
         .text("participant", standings, |it| Some(it.row.participant.clone()))

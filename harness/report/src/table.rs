@@ -55,9 +55,10 @@ pub fn table(results: &JobResults) -> String {
         shown.push(format!("… and {more} more"));
         causes = draw(&sheet::causes(results));
     }
-    let means = paragraphs([rewards::sheet(results), rewards::metrics(results)].iter().map(draw));
+    let rows = matrix::rows(results);
+    let means =
+        paragraphs([rewards::sheet(results, &rows), rewards::metrics(results)].iter().map(draw));
     if results.plan.is_matrix() {
-        let rows = matrix::rows(results);
         let by_task = draw(&matrix::sheet_by_task(results, &rows));
         let by_row = draw(&matrix::sheet(&rows, results.plan.attempts));
         return paragraphs([

@@ -53,19 +53,21 @@ fn mount(written: &Value) -> Result<Value> {
 }
 
 impl Task {
-    /// Applies the additions of a job with these `settings`, but for their variables, for which it only
-    /// makes way. Call this before the task's own variables are filled in.
+    /// Applies the additions of a job with these `settings`. Call this before the task's own variables
+    /// are filled in: it removes those that the job replaces, and the caller then adds the job's.
     pub fn add(&mut self, settings: &Settings) -> Result<()> {
         let Settings { additions, timeouts, .. } = settings;
+        let added = added_artifacts(additions)?;
+        let added = if added.is_empty() { added } else { artifacts(added)? };
         for step in &mut self.steps {
             for instruction in &additions.instructions {
                 step.instruction += &format!("\n\n{instruction}");
             }
-            for added in artifacts(added_artifacts(additions)?)? {
+            for added in &added {
                 let is_same =
                     |it: &Artifact| (&it.source, &it.service) == (&added.source, &added.service);
-                if !additions.artifacts.is_empty() && !step.artifacts.iter().any(is_same) {
-                    step.artifacts.push(added);
+                if !step.artifacts.iter().any(is_same) {
+                    step.artifacts.push(added.clone());
                 }
             }
         }
