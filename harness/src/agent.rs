@@ -234,7 +234,7 @@ impl Verdict {
     }
 }
 
-fn warn(warnings: &[String]) {
+pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
 }
 
@@ -273,7 +273,7 @@ fn pack(dir: &Path, output: Option<&Path>, target: Option<&str>, rules: &Rules) 
     }
 }
 
-fn list_left_out(left_out: &[LeftOut]) {
+pub fn list_left_out(left_out: &[LeftOut]) {
     let lines = left_out.iter().map(|LeftOut { path, reason }| format!("{path} ({reason})"));
     list("Left out:", &Vec::from_iter(lines));
 }

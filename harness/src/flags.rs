@@ -1,6 +1,7 @@
 //! The flags that several commands share.
 
 use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
@@ -277,6 +278,17 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 pub fn folder_name(text: &str) -> Result<String, &'static str> {
     let is_plain = !text.contains('/') && !text.trim_matches('.').is_empty();
     is_plain.then(|| text.to_owned()).ok_or("expected a folder's name, without `/`")
+}
+
+pub fn on_loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// An address to listen on. A port alone is one on loopback.
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let address = port.parse().map(on_loopback).or_else(|_| text.parse());
+    address.or(Err("write a port, such as 9000, or an address, such as 127.0.0.1:9000"))
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -64,17 +64,17 @@ fn describe(event: &LedgerEvent, ledger: &Ledger) -> String {
         LedgerEvent::Withdrawn { entry, replaced_by: Some(new) } => {
             format!("{} was replaced by #{new}", named(entry))
         }
-        LedgerEvent::Ruled { ruling, scope } => {
+        LedgerEvent::Ruled { ruling, scope, .. } => {
             let entries = Vec::from_iter(scope.entries.iter().map(named)).join(", ");
             format!("ruled on {entries}: {}", describe_ruling(ruling))
         }
         LedgerEvent::RulingLifted { ruling } => {
             format!("lifted the ruling: {}", describe_ruling(ruling))
         }
-        LedgerEvent::Chosen { participant, entry: Some(entry) } => {
+        LedgerEvent::Chosen { participant, entry: Some(entry), .. } => {
             format!("{participant} chose {}", named(entry))
         }
-        LedgerEvent::Chosen { participant, entry: None } => {
+        LedgerEvent::Chosen { participant, entry: None, .. } => {
             format!("{participant} took back its choice")
         }
         LedgerEvent::JobStarted(start) => {

@@ -16,7 +16,10 @@ mod output;
 mod progress;
 mod report;
 mod run;
+mod serve;
+mod submit;
 mod task;
+mod team;
 mod trial_flags;
 mod view;
 
@@ -58,6 +61,15 @@ enum Command {
     /// Score every submission of a challenge, and rank them
     #[command(after_help = job::BATCH_EXAMPLES)]
     Batch(job::BatchArgs),
+    /// Host a challenge: take uploads, score them, and show a live leaderboard
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(Box<serve::Args>),
+    /// Give out, list or revoke the tokens of a hosted challenge
+    #[command(subcommand)]
+    Team(team::TeamCommand),
+    /// Send an agent to a hosted challenge, with the token in DRYDOCK_TOKEN
+    #[command(after_help = submit::EXAMPLES)]
+    Submit(submit::Args),
     /// Print a challenge's ledger: who sent what and when, and every ruling and change
     Ledger(ledger::Args),
     /// Finish a job: run the trials that are missing or met a fault of the infrastructure
@@ -121,6 +133,9 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Init(args) => init::run(&args),
         Command::Run(args) => block_on(run::run(*args)),
         Command::Batch(args) => block_on(job::batch(args)),
+        Command::Serve(args) => block_on(serve::run(*args)),
+        Command::Team(command) => team::run(command),
+        Command::Submit(args) => block_on(submit::run(args)),
         Command::Ledger(args) => ledger::run(&args),
         Command::Resume(args) => block_on(job::resume(args)),
         Command::Regrade(args) => block_on(job::regrade(args)),

@@ -1,14 +1,14 @@
 //! `drydock view`: serves a folder of jobs to a browser on this machine.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use drydock_server::Viewer;
 use tokio::net::TcpListener;
 
-use crate::flags::JOBS_DIR;
+use crate::flags::{JOBS_DIR, listen_address, on_loopback};
 use crate::jobs;
 use crate::output::{Exit, print, say};
 
@@ -49,20 +49,14 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
-fn on_loopback(port: u16) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, port).into()
-}
-
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-    let address = port.parse().map(on_loopback).or_else(|_| text.parse());
-    match address {
+    match listen_address(text) {
         Ok(address) if address.ip().is_loopback() => Ok(address),
         Ok(address) => Err(format!(
             "the viewer has no login, so it listens only on loopback; to reach it from another \
              machine, forward a port with `ssh -L {0}:127.0.0.1:{0} HOST`",
             address.port()
         )),
-        Err(_) => Err("write a port, such as 9000, or an address, such as 127.0.0.1:9000".into()),
+        Err(hint) => Err(hint.into()),
     }
 }

@@ -29,6 +29,12 @@ impl Audience {
             Self::Public => remove_what_agents_chose(results),
             Self::Participant(name) => keep_only(results, name)?,
         }
+        self.remove_what_is_the_owner_s(results);
+        Ok(())
+    }
+
+    /// The part of [`Self::restrict`] that is the same for every participant.
+    pub(crate) fn remove_what_is_the_owner_s(&self, results: &mut JobResults) {
         results.visibility.is_restricted = true;
         results.path = job_name(results).into();
         results
@@ -43,7 +49,6 @@ impl Audience {
             remove_tasks(results);
         }
         results.plan.challenge.iter_mut().for_each(|roster| remove_organizer_s_notes(roster, self));
-        Ok(())
     }
 }
 

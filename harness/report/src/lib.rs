@@ -10,6 +10,7 @@ mod audience;
 mod compare;
 mod csv;
 mod feedback;
+pub mod hosted;
 mod html;
 pub mod jobs;
 mod json;

@@ -33,8 +33,10 @@ pub struct Summary {
 /// A row of the leaderboard with its figures.
 #[derive(Serialize)]
 pub struct LeaderboardRow {
+    /// Its standing and score.
     #[serde(flatten)]
     pub row: Row,
+    /// Its figures.
     #[serde(flatten)]
     pub summary: Summary,
 }

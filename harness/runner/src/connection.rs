@@ -121,6 +121,14 @@ impl Connections {
         Ok(open[index].clone())
     }
 
+    /// Waits until the containers of the trials that have ended are removed.
+    pub async fn wait_for_background(&self) {
+        let engines = Vec::from_iter(self.open.lock().await.iter().map(|it| it.engine.clone()));
+        for engine in engines {
+            engine.wait_for_background().await;
+        }
+    }
+
     /// If `outcome` is a refusal of tasks, adds the tasks that the engine would refuse next, so that
     /// one more try is enough. `has_filter` says whether the user can leave tasks out with flags.
     pub async fn complete_refusal<T>(&self, mut outcome: Result<T>, has_filter: bool) -> Result<T> {

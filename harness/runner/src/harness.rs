@@ -30,7 +30,7 @@ use crate::{log, shell};
 /// trials at once as the machine has CPUs and memory for.
 #[derive(Clone, Default)]
 pub struct Harness {
-    connections: Arc<Connections>,
+    pub(crate) connections: Arc<Connections>,
 }
 
 impl Harness {
@@ -53,7 +53,7 @@ impl Harness {
     pub async fn run(&self, request: Request, options: RunOptions) -> Result<JobOutcome> {
         let has_filter = matches!(request, Request::Run(_));
         let outcome = match request {
-            Request::Batch(batch) => challenge::run(batch, &self.connections, options).await,
+            Request::Batch(batch) => challenge::run(batch, &self.connections, None, options).await,
             request => log::in_job(self.load_and_run(request, options)).await,
         };
         self.connections.complete_refusal(outcome, has_filter).await

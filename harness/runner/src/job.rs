@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use crate::agent::{self, Agent};
 use crate::challenge::Entrants;
+use crate::schedule::HostedRun;
 use crate::trial::{References, Solution};
 
 /// What a job's trials do.
@@ -58,6 +59,8 @@ pub struct Job {
     pub refreshes_records: bool,
     /// Where a challenge's entries stand, if that has been read already.
     pub contest: Option<Contest>,
+    /// What it shares with a server's other batches.
+    pub hosted: Option<HostedRun>,
 }
 
 /// What the trials of one agent with one model share.
@@ -130,7 +133,13 @@ impl Job {
             solutions,
             refreshes_records: false,
             contest: None,
+            hosted: None,
         })
+    }
+
+    /// Whether trials are running in its folder, which a server's earlier batch may have started.
+    pub fn has_running_trials(&self) -> bool {
+        self.hosted.as_ref().is_some_and(|run| run.job.is_busy())
     }
 
     /// The row of a trial.

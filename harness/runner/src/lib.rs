@@ -50,14 +50,14 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::agent::LoadFailure;
 pub use self::build_images::BuiltImages;
-pub use self::challenge::{Forecast, PhasePreview};
+pub use self::challenge::{Forecast, HostedChallenge, PhasePreview};
 pub use self::fetch::FetchOutcome;
 pub use self::harness::Harness;
 pub use self::model_check::try_model;
 pub use self::request::{
     Batch, CheckTasks, Consent, Destination, PlanCheck, Regrade, Request, Resume, Run, RunOptions,
 };
-pub use self::schedule::JobOutcome;
+pub use self::schedule::{JobOutcome, RunningTrial};
 pub use self::task_check::{
     AttackOutcome, AttackReport, AttackResult, ChallengeError, CheckedTask, TaskChecks,
 };

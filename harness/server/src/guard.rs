@@ -24,10 +24,14 @@ const INERT: &str = "sandbox; default-src 'none'";
 
 /// Wraps every route.
 pub async fn guard(request: Request, next: Next) -> Response {
-    let mut response = match check(&request) {
+    with_safe_headers(match check(&request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
-    };
+    })
+}
+
+/// Keeps an answer out of caches, frames and other sites' pages.
+pub fn with_safe_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     for (name, value) in HEADERS {
         headers.insert(name, HeaderValue::from_static(value));

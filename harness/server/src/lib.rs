@@ -1,6 +1,7 @@
-//! Serves a folder of jobs to a browser, while they run. It only reads, and takes no job's lock.
+//! drydock's two servers. [`hosting`] takes a challenge's uploads and scores them. The rest of this crate
+//! is the [`Viewer`], which serves a folder of jobs to a browser while they run.
 //!
-//! The page is `drydock-report`'s. It polls the routes under `/api` for what has changed.
+//! The viewer only reads, and takes no job's lock. Its page is `drydock-report`'s. It polls the routes under `/api` for what has changed.
 //!
 //! | module | its job |
 //! | --- | --- |
@@ -15,6 +16,7 @@ mod error;
 mod files;
 mod folder;
 mod guard;
+pub mod hosting;
 mod job_list;
 mod routes;
 mod running;

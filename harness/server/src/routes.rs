@@ -28,6 +28,14 @@ const RECORDS: [&str; 4] = [RESULT, PROGRESS_FILE, COMMANDS_FILE, MODEL_CALLS_FI
 const LOGS: [&str; 3] = ["agent/agent.log", "agent/oracle.txt", "verifier/test-stdout.txt"];
 
 pub fn router(viewer: Arc<Viewer>) -> Router {
+    job_routes(viewer)
+        .route("/", get(page))
+        .fallback(async || ApiError::missing("such page"))
+        .layer(middleware::from_fn(guard::guard))
+}
+
+/// The jobs' pages and their data, with no guard. A challenge's server has these for its organizer.
+pub fn job_routes<S>(viewer: Arc<Viewer>) -> Router<S> {
     let trial = Router::new()
         .route("/", get(detail))
         .route("/files", get(file_list))
@@ -35,7 +43,7 @@ pub fn router(viewer: Arc<Viewer>) -> Router {
         .route("/calls/{line}", get(call))
         .route("/calls/{line}/pictures/{number}", get(picture));
     Router::new()
-        .route("/", get(page))
+        .route("/jobs", get(page))
         .route("/jobs/{job}", get(page))
         .route("/compare", get(page))
         .route("/api/jobs", get(jobs))
@@ -44,8 +52,6 @@ pub fn router(viewer: Arc<Viewer>) -> Router {
         .route("/api/jobs/{job}/status", get(status))
         .route("/api/jobs/{job}/search", get(search_part))
         .nest("/api/jobs/{job}/trials/{trial}", trial)
-        .fallback(async || ApiError::missing("such page"))
-        .layer(middleware::from_fn(guard::guard))
         .with_state(viewer)
 }
 

@@ -33,6 +33,12 @@ pub fn unfinished() -> Exit {
     if INTERRUPT.is_cancelled() { Exit::INTERRUPTED } else { Exit::INCOMPLETE }
 }
 
+/// Starts to listen for Ctrl-C, TERM and HUP. The first cancels what this returns.
+pub fn stop_signal() -> std::io::Result<CancellationToken> {
+    listen_for_signals()?;
+    Ok(INTERRUPT.clone())
+}
+
 /// Runs `request`, and shows its progress.
 pub async fn with_progress<F: Future>(
     flags: &JobFlags,
@@ -100,6 +106,20 @@ fn ignores_hangup() -> bool {
     }
 }
 
+/// A trial that has ended, in one line.
+pub fn describe_trial(record: &TrialRecord) -> String {
+    let TrialRecord { agent, task, attempt, status, .. } = record;
+    let outcome = match record.reward {
+        Some(reward) => format!("reward {reward:.2}"),
+        None if record.lacks_single_reward() => {
+            format!("rewards {}", list_rewards(&record.rewards))
+        }
+        None => status.to_string(),
+    };
+    let time = text::duration(record.time.seconds());
+    format!("{agent} on {task} #{attempt}: {outcome} in {time}")
+}
+
 struct Progress {
     bar: ProgressBar,
     total: Option<usize>,
@@ -155,16 +175,7 @@ impl Progress {
         self.bar.inc(1);
         let done = self.bar.position();
         let total = self.total.map(|total| format!("/{total}")).unwrap_or_default();
-        let TrialRecord { agent, task, attempt, status, .. } = record;
-        let outcome = match record.reward {
-            Some(reward) => format!("reward {reward:.2}"),
-            None if record.lacks_single_reward() => {
-                format!("rewards {}", list_rewards(&record.rewards))
-            }
-            None => status.to_string(),
-        };
-        let time = text::duration(record.time.seconds());
-        self.line(&format!("[{done}{total}] {agent} on {task} #{attempt}: {outcome} in {time}"));
+        self.line(&format!("[{done}{total}] {}", describe_trial(record)));
     }
 
     fn line(&self, line: &str) {

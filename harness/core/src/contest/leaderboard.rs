@@ -10,7 +10,7 @@ use super::outcomes::{Flags, Series, Slot};
 use super::progress::{Contest, EntryProgress, Stage};
 use super::stopping::Behind;
 use crate::results::{
-    Exclusion, Flag, IntakeResult, JobResults, Listing, Plan, Roster, TieBreak, Verdict,
+    Exclusion, Flag, IntakeResult, JobResults, Listing, Plan, Roster, TieBreak, Verdict, Visibility,
 };
 use crate::{stats, text};
 
@@ -86,27 +86,46 @@ pub enum Standing {
 /// Lists each participant's best submission by rank, and then every submission that is not scored.
 /// A job that is not a challenge has no rows.
 pub fn leaderboard(results: &JobResults) -> Vec<Row> {
-    let mut rows = every_row(results);
-    match &results.visibility.only_for {
-        Some(participant) => {
-            rows.retain(|row| row.participant == *participant);
-            // A duplicate's results are those of the original, which may be a rival's.
-            for row in rows.iter_mut().filter(|row| row.status == Standing::Duplicate) {
-                let reason = Some("the same code as an earlier entry".to_owned());
-                *row =
-                    Row { reason, score: None, flags: BTreeMap::new(), entry: None, ..row.clone() };
-            }
-        }
-        None => rows.retain(|row| row.status != Standing::NotPicked),
+    if let Some(participant) = &results.visibility.only_for {
+        return rows_by_participant(results).remove(participant).unwrap_or_default();
     }
-    for row in rows.iter_mut().filter(|_| results.visibility.hides_tasks) {
-        row.flags.clear();
-        row.held_trials.clear();
-        if row.status == Standing::Held {
-            row.reason = Some("it awaits a ruling".to_owned());
+    let mut rows = every_row(results);
+    rows.retain(|row| row.status != Standing::NotPicked);
+    rows.into_iter().map(|row| row.visible(&results.visibility)).collect()
+}
+
+/// Each participant's rows, as its own report has them.
+pub fn rows_by_participant(results: &JobResults) -> HashMap<String, Vec<Row>> {
+    let mut rows = HashMap::<_, Vec<_>>::new();
+    for mut row in every_row(results) {
+        // A duplicate's results are those of the original, which may be a rival's.
+        if row.status == Standing::Duplicate {
+            let reason = Some("the same code as an earlier entry".to_owned());
+            row = Row { reason, score: None, flags: BTreeMap::new(), entry: None, ..row };
         }
+        rows.entry(row.participant.clone()).or_default().push(row.visible(&results.visibility));
     }
     rows
+}
+
+impl Row {
+    /// In a hidden phase a row tells nothing of single trials, not even how many have ended. An agent
+    /// could spell out its task in when they do.
+    fn visible(mut self, visibility: &Visibility) -> Self {
+        if visibility.hides_tasks {
+            self.flags.clear();
+            self.held_trials.clear();
+            match self.status {
+                Standing::Held => self.reason = Some("it awaits a ruling".to_owned()),
+                Standing::Incomplete => self.reason = Some("it is not finished".to_owned()),
+                Standing::OverBudget => {
+                    self.reason = Some("its participant's budget does not cover it".to_owned());
+                }
+                _ => {}
+            }
+        }
+        self
+    }
 }
 
 /// Like [`leaderboard`], with a row for every submission.

@@ -16,7 +16,7 @@ mod progress;
 mod stopping;
 
 pub use self::leaderboard::{
-    Row, Standing, TIE, count_flags, every_row, leaderboard, score_digits,
+    Row, Standing, TIE, count_flags, every_row, leaderboard, rows_by_participant, score_digits,
 };
 pub use self::outcomes::{Flags, Outcomes, Series, Slot, TrialOutcome, Validity};
 pub use self::progress::{Contest, EntryProgress, Stage};

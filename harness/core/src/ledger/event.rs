@@ -47,7 +47,7 @@ pub enum LedgerEvent {
         /// The entry that has taken its name, if one has.
         replaced_by: Option<usize>,
     },
-    /// A ruling appeared in the challenge's file.
+    /// A ruling appeared in the challenge's file, or was made through the server.
     Ruled {
         /// What it says.
         #[serde(flatten)]
@@ -55,8 +55,11 @@ pub enum LedgerEvent {
         /// What it was made on.
         #[serde(flatten)]
         scope: RulingScope,
+        /// It was made through the server, so it stands although the challenge's file lacks it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        via_server: bool,
     },
-    /// A ruling was taken out of the challenge's file.
+    /// A ruling was taken out of the challenge's file, or lifted through the server.
     RulingLifted {
         /// What it said.
         #[serde(flatten)]
@@ -68,6 +71,9 @@ pub enum LedgerEvent {
         participant: String,
         /// The number of the entry.
         entry: Option<usize>,
+        /// The team chose through the server. Otherwise the choice is the roster's.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        via_server: bool,
     },
     /// A job of the challenge began.
     JobStarted(JobStart),

@@ -2,6 +2,7 @@
 //! code of every entry.
 
 mod event;
+mod tokens;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use self::event::*;
+pub use self::tokens::{Role, TokenHolder, Tokens};
 use crate::results::FORMAT;
 
 const FILE: &str = "ledger.jsonl";
@@ -39,6 +41,10 @@ pub struct LedgerRuling {
     pub scope: RulingScope,
     /// When it was made.
     pub at: Timestamp,
+    /// The index of its line.
+    pub ruled_in: usize,
+    /// It was made through the server, and not in the challenge's file.
+    pub via_server: bool,
 }
 
 /// A ledger as it was read, with the lines that have been added to it since.
@@ -155,13 +161,20 @@ impl Ledger {
                 entry.withdrawn_in = Some(index);
                 entry.replaced_by = replaced_by;
             }
-            LedgerEvent::Ruled { ruling, scope } => {
+            LedgerEvent::Ruled { ruling, scope, via_server } => {
                 scope
                     .entries
                     .iter()
                     .chain(&scope.spared)
                     .try_for_each(|it| known(*it).map(drop))?;
-                self.rulings.push(LedgerRuling { written: ruling, scope, at: line.at });
+                let (at, ruled_in) = (line.at, index);
+                self.rulings.push(LedgerRuling {
+                    written: ruling,
+                    scope,
+                    at,
+                    ruled_in,
+                    via_server,
+                });
             }
             LedgerEvent::RulingLifted { ruling } => self.rulings.retain(|it| it.written != ruling),
             LedgerEvent::Chosen { entry, .. } => _ = entry.map(known).transpose()?,
@@ -192,8 +205,10 @@ impl Ledger {
         for line in &self.lines[self.saved..] {
             text += &(serde_json::to_string(line)? + "\n");
         }
-        file.write_all(text.as_bytes())?;
-        file.sync_data()?;
+        // A full disk may take some of the lines, which would then count although this failed.
+        let length = file.metadata()?.len();
+        let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_data());
+        written.inspect_err(|_| _ = file.set_len(length))?;
         self.saved = self.lines.len();
         Ok(())
     }
@@ -204,6 +219,11 @@ impl Ledger {
             LedgerEvent::JobStarted(start) => Some(start),
             _ => None,
         })
+    }
+
+    /// The file of the ledger in `folder`.
+    pub fn file_in(folder: &Path) -> PathBuf {
+        folder.join(FILE)
     }
 
     /// The folder with the code of the entries, each in a folder that is named after its hash.

@@ -153,6 +153,14 @@ impl<'a> TrialNames<'a> {
     }
 }
 
+impl Plan {
+    /// Tells which of a challenge's trials a folder's name stands for, if any.
+    pub fn slot_finder(&self) -> impl Fn(&str) -> Option<Slot> {
+        let names = TrialNames::of(self);
+        move |name| names.parse(name)
+    }
+}
+
 /// A line of the index. The stamp comes last, so that a line which was cut short does not fit.
 type Line<Name> = (Name, TrialSummary, u64);
 

@@ -20,6 +20,7 @@ use crate::usage::{CostSource, Usage};
 const MAX_LISTED_TRIALS: usize = 50_000;
 
 /// A job's plan and the results of its trials. The job need not have finished.
+#[derive(Clone)]
 pub struct JobResults {
     /// The job's folder.
     pub path: PathBuf,
@@ -40,7 +41,7 @@ pub struct JobResults {
 }
 
 /// What a report may show. By default that is everything.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Visibility {
     /// The reader is not the one who ran the job.
     pub is_restricted: bool,
@@ -53,6 +54,7 @@ pub struct Visibility {
 }
 
 /// A planned trial, and its result if it has one.
+#[derive(Clone)]
 pub struct StoredTrial {
     /// Which trial it is.
     pub planned: PlannedTrial,
@@ -174,6 +176,27 @@ impl JobResults {
     /// A challenge's results, with none of its trials listed.
     pub fn abridged(plan: Plan, path: &Path, contest: Contest) -> Self {
         Self { is_abridged: true, ..Self::without_trials(plan, path, Some(contest)) }
+    }
+
+    /// An abridged challenge's results, with the trials of one `participant` read in. They are all that
+    /// its own report needs.
+    pub fn with_trials_of(self, participant: &str) -> Self {
+        let (Some(roster), Some(contest)) = (&self.plan.challenge, &self.contest) else {
+            return self;
+        };
+        let (mut stored, mut wanted) = (Vec::new(), Vec::new());
+        for (entry, owner) in roster.owners_of(&self.plan.entries).into_iter().enumerate() {
+            if owner.is_none_or(|owner| owner.participant != participant) {
+                continue;
+            }
+            wanted.extend(contest.wanted(&self.plan, entry));
+            for slot in contest.all_slots(&self.plan, entry) {
+                let planned = self.plan.planned(slot);
+                let record = TrialRecord::read(&self.path.join(&planned.name));
+                stored.push(StoredTrial { planned, record, ruling: None });
+            }
+        }
+        Self { is_abridged: false, ..self }.with_trials(stored, wanted)
     }
 
     fn without_trials(plan: Plan, path: &Path, contest: Option<Contest>) -> Self {

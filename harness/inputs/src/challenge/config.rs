@@ -8,12 +8,14 @@ use drydock_core::{
     Flag, Host, Limits, ModelConfig, NetworkOverride, OverrideMode, Rules, Scoring, Settings,
     StatedLimits, TieBreak, WrittenRuling, text,
 };
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::file_state::ArrivalClock;
 use super::participants::Participants;
 use super::phases::{self, Phase, WrittenPhase};
-use super::rulings::RulingTable;
+use super::placement::by_time;
+use super::rulings::{self, RulingTable};
 use super::selection::Selection;
 use crate::dataset::Source;
 
@@ -29,7 +31,7 @@ pub struct Challenge {
     /// The folder of submissions.
     pub submissions: PathBuf,
     /// A CSV file of the participants.
-    pub(super) roster: Option<PathBuf>,
+    pub roster: Option<PathBuf>,
     #[serde(default)]
     pub(super) arrival: ArrivalClock,
     #[serde(default = "default_attempts")]
@@ -185,12 +187,24 @@ impl Challenge {
         ensure!(is_enough, "[agent] needs at least 0.01 cpus, 16 memory_mb and 16 processes");
         self.overrides.validate().context("[overrides]")?;
         ensure!((0.1..=1.0).contains(&self.copy_threshold), "copy_threshold must be from 0.1 to 1");
-        self.rulings.iter().try_for_each(RulingTable::validate)?;
+        self.rulings().iter().try_for_each(rulings::validate)?;
         self.model.as_ref().map_or(Ok(()), ModelConfig::validate).context("[model]")
     }
 
     pub(super) fn rulings(&self) -> Vec<WrittenRuling> {
         self.rulings.iter().cloned().map(Into::into).collect()
+    }
+
+    /// The index of the last phase that has opened at `time`.
+    pub fn phase_at(&self, time: Timestamp) -> usize {
+        let has_opened = |phase: &Phase| phase.opens.is_none_or(|opens| opens <= time);
+        self.phases.partition_point(has_opened).saturating_sub(1)
+    }
+
+    /// The index of the phase that takes an entry which arrives at `time`, if one does.
+    pub fn phase_taking_entries(&self, time: Timestamp) -> Option<usize> {
+        let place = by_time(&self.phases, time);
+        place.exclusion.is_none().then_some(place.phase)
     }
 
     /// How the entries of `phase` are stopped and ranked.

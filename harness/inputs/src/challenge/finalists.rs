@@ -13,24 +13,31 @@ use super::phases::EntryRule;
 use super::rulings::is_name_of;
 use super::season::{Numbered, Season};
 
-/// The number of each participant's chosen entry, as the ledger has it.
-fn choices(ledger: &Ledger) -> BTreeMap<String, usize> {
+/// The number of each participant's chosen entry: the roster's choices, or those made `via_server`.
+pub fn choices(ledger: &Ledger, via_server: bool) -> BTreeMap<String, usize> {
     let mut choices = BTreeMap::new();
     for line in &ledger.lines {
         match &line.event {
-            LedgerEvent::Chosen { participant, entry: Some(entry) } => {
+            LedgerEvent::Chosen { via_server: source, .. } if *source != via_server => {}
+            LedgerEvent::Chosen { participant, entry: Some(entry), .. } => {
                 _ = choices.insert(participant.clone(), *entry)
             }
-            LedgerEvent::Chosen { participant, entry: None } => _ = choices.remove(participant),
+            LedgerEvent::Chosen { participant, entry: None, .. } => _ = choices.remove(participant),
             _ => {}
         }
     }
     choices
 }
 
+/// The entries that teams have chosen themselves, by the name to show. A team may have been given
+/// another since it chose, so that name comes from the entry's sender.
+pub fn teams_choices(ledger: &Ledger, senders: &[String]) -> BTreeMap<String, usize> {
+    choices(ledger, true).into_values().map(|entry| (senders[entry].clone(), entry)).collect()
+}
+
 /// Adds to `ledger` how the roster's choices have changed. `senders` has the sender of each entry.
 pub fn enter_choices(challenge: &Challenge, ledger: &mut Ledger, senders: &[String]) -> Result<()> {
-    let mut before = choices(ledger);
+    let mut before = choices(ledger, false);
     for (participant, name) in &challenge.participants.choices {
         let own = || ledger.entries.iter().enumerate().filter(|it| senders[it.0] == *participant);
         let mut named = own().filter(|(_, entry)| is_name_of(name, &entry.sent.submission));
@@ -44,11 +51,12 @@ pub fn enter_choices(challenge: &Challenge, ledger: &mut Ledger, senders: &[Stri
             ledger.add(LedgerEvent::Chosen {
                 participant: participant.clone(),
                 entry: Some(entry),
+                via_server: false,
             })?;
         }
     }
     for participant in before.into_keys() {
-        ledger.add(LedgerEvent::Chosen { participant, entry: None })?;
+        ledger.add(LedgerEvent::Chosen { participant, entry: None, via_server: false })?;
     }
     Ok(())
 }
@@ -65,7 +73,9 @@ pub fn pick(
     let Some(roster) = &before.plan.challenge else { return Vec::new() };
     let open_phase =
         season.challenge.phases[..index].iter().rposition(|it| it.entry.is_none()).unwrap_or(0);
-    let choices = choices(&season.ledger);
+    // The roster is the organizer's, so it comes before a team's own choice.
+    let mut chosen_entries = teams_choices(&season.ledger, &season.senders);
+    chosen_entries.extend(choices(&season.ledger, false));
     let rows = every_row(before);
     let mut by_participant = BTreeMap::<_, Vec<&Row>>::new();
     for row in rows.iter().filter(|row| can_go_on(row)) {
@@ -75,7 +85,7 @@ pub fn pick(
     let mut listings = Vec::new();
     for (participant, rows) in by_participant {
         let best = || rows.iter().min_by_key(|row| preference(row.status));
-        let picked = match (rule, choices.get(participant)) {
+        let picked = match (rule, chosen_entries.get(participant)) {
             (EntryRule::Latest, _) => rows.iter().max_by_key(|row| row.entry),
             (EntryRule::Chosen, Some(&chosen)) => {
                 let sent = &season.ledger.entries[chosen].sent;

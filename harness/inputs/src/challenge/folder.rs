@@ -6,8 +6,12 @@ use anyhow::Result;
 
 use crate::submission::{git_url_in, tarball_stem};
 
+/// In the submissions folder: where the server keeps uploads until they are entered.
+pub const UPLOADS: &str = ".uploads";
+
 /// What tools leave in any folder. It is not worth a word.
-const LITTER: [&str; 8] = [
+const LITTER: [&str; 9] = [
+    UPLOADS,
     ".ds_store",
     ".git",
     ".gitattributes",
@@ -78,8 +82,7 @@ fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs_err::read_dir(folder)? {
         let name = entry?.file_name();
-        let lowercase = name.to_string_lossy().to_lowercase();
-        if !LITTER.contains(&&*lowercase) && !lowercase.starts_with("._") {
+        if !is_litter(&name.to_string_lossy()) {
             paths.push(folder.join(name));
         }
     }
@@ -87,7 +90,11 @@ fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn is_agent(path: &Path) -> bool {
+pub fn is_litter(name: &str) -> bool {
+    LITTER.contains(&&*name.to_lowercase()) || name.starts_with("._")
+}
+
+pub fn is_agent(path: &Path) -> bool {
     ["agent.py", "agent.toml", "pyproject.toml"].iter().any(|file| path.join(file).exists())
 }
 

@@ -54,7 +54,7 @@ pub fn import(challenge: &Challenge, job: &Plan, ledger: &mut Ledger) -> Result<
         let is_new = ledger.rulings.iter().all(|known| known.written != written);
         if let Some((at, scope)) = applied.filter(|_| is_new) {
             let scope = RulingScope { phase_index, ..scope };
-            ledger.add_at(at, LedgerEvent::Ruled { ruling: written, scope })?;
+            ledger.add_at(at, LedgerEvent::Ruled { ruling: written, scope, via_server: false })?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use drydock_core::{
     Entry, IntakeResult, Ledger, LedgerEvent, OrLog, Sent, VERSION, digest, secret, write_whole,
 };
@@ -20,6 +20,9 @@ use crate::submission::{Code, LoadError, Refusal, Submission, git_url_in};
 const CHECKED_FILE: &str = "intake.json";
 /// Submissions that arrive within this time of one another, as in one copy of a folder, go by name.
 const TOGETHER: SignedDuration = SignedDuration::from_secs(1);
+
+pub(super) const COLLISION: &str =
+    "other code has a hash with the same first 16 digits; change any byte";
 
 /// A submission that passed the rules and is to be run.
 pub struct Entrant {
@@ -64,11 +67,6 @@ impl Intake {
         let standing = ledger.entries.iter().filter(|entry| entry.withdrawn_in.is_none());
         let known = Vec::from_iter(standing.map(|entry| &*entry.sent.submission));
         let listed = folder::list(&challenge.submissions, &known, &[&ledger.folder, jobs_dir])?;
-        ensure!(
-            !listed.found.is_empty(),
-            "there is no submission in {}",
-            challenge.submissions.display()
-        );
 
         let cache = fs_err::read(ledger.cache_folder().join(CHECKED_FILE)).unwrap_or_default();
         let cache: HashMap<String, IntakeResult> =
@@ -102,6 +100,11 @@ impl Intake {
         reject_collisions(&mut checked, ledger);
         intake.enter(checked, ledger, now)?;
         Ok(intake)
+    }
+
+    /// Whether the folder holds no submission.
+    pub fn is_empty(&self) -> bool {
+        self.present.is_empty()
     }
 
     fn load(
@@ -245,8 +248,7 @@ fn reject_collisions(checked: &mut [Checked], ledger: &Ledger) {
         if let IntakeResult::Hash(hash) = admission
             && hashes.entry(format!("{hash:.16}")).or_insert(hash.clone()) != hash
         {
-            let reason = "other code has a hash with the same first 16 digits; change any byte";
-            *admission = IntakeResult::Rejected(format!("{}: {reason}", Code::HashCollision));
+            *admission = IntakeResult::Rejected(format!("{}: {COLLISION}", Code::HashCollision));
         }
     }
 }

@@ -9,6 +9,9 @@
 //! 4. `rulings` ties the organizer's rulings to code, and `placement` puts each entry in its phase.
 //! 5. `season` lists the submissions of one phase, from `standing` or, for a final, from `finalists`.
 //! 6. `screen` holds copies and stored answers, and `selection` picks the tasks.
+//!
+//! A server writes to the same folder and ledger: `upload` takes in one entry, and `teams` tells what each
+//! team has sent, may still send, and has chosen.
 
 mod config;
 mod file_state;
@@ -26,8 +29,10 @@ mod screened_files;
 mod season;
 mod selection;
 mod standing;
+mod teams;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 pub use config::Challenge;
 pub use import::import;
@@ -36,3 +41,5 @@ pub use phases::{EntryRule, Phase};
 pub use rulings::KnownTrials;
 pub use season::Season;
 pub use selection::Selection;
+pub use teams::{Choice, Denial, Quota, Teams};
+pub use upload::{MAX_TEAM_BYTES, Receipt, Upload, check_team_name, clear_uploads};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use drydock_core::Ledger;
 use drydock_core::text::{self, name_key};
 
 const COLUMNS: [&str; 3] = ["participant", "aliases", "chosen"];
@@ -73,6 +74,13 @@ impl Participants {
             ensure!(first == chosen, "{name:?} has chosen both {first:?} and {chosen:?}");
         }
         Ok(())
+    }
+
+    /// The name to show for the sender of each entry of `ledger`.
+    pub fn senders(&self, ledger: &Ledger) -> Vec<String> {
+        let mut shown = self.names.clone();
+        let sender = |name: &String| shown.entry(name_key(name)).or_insert(name.clone()).clone();
+        ledger.entries.iter().map(|it| &it.sent.participant).map(sender).collect()
     }
 
     /// Identifies the participant who uses `name`.

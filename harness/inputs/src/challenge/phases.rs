@@ -49,10 +49,11 @@ impl TryFrom<toml::Value> for Deadline {
 }
 
 /// Which one of a participant's entries goes on from the phase before.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum EntryRule {
-    /// The one that the roster names, or else the best.
+    /// The one that the roster names, or else the one that the team chose, or else the best.
     Chosen,
     /// The one that stood for the participant on that phase's leaderboard.
     Best,

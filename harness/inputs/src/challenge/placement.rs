@@ -56,7 +56,8 @@ pub fn place_all(
     places
 }
 
-fn by_time(phases: &[Phase], time: Timestamp) -> Place {
+/// The place of an entry that arrives at `time`, whatever the quota.
+pub fn by_time(phases: &[Phase], time: Timestamp) -> Place {
     let takes_it =
         |phase: &Phase| phase.entry.is_none() && phase.opens.is_none_or(|opens| opens <= time);
     let phase = phases.iter().rposition(takes_it).unwrap_or(0);

@@ -35,24 +35,24 @@ impl From<RulingTable> for WrittenRuling {
     }
 }
 
-impl RulingTable {
-    pub fn validate(&self) -> Result<()> {
-        use WrittenVerdict::{Admitted, Disqualified, Rerun, Zeroed};
-        let ruling = format!("the ruling on {:?}", self.participant);
-        ensure!(!self.reason.trim().is_empty(), "{ruling} gives no reason");
-        ensure!(
-            self.phase.is_none() || self.trial.is_some(),
-            "{ruling} has a `phase`, which is only for a `trial`"
-        );
-        match (&self.trial, self.verdict) {
-            (None, Zeroed | Rerun) => bail!("{ruling} needs a `trial` to be \"{}\"", self.verdict),
-            (Some(_), Disqualified | Admitted) => {
-                bail!(
-                    "{ruling} names a trial, which can only be \"cleared\" or \"zeroed\", or be \"rerun\""
-                )
-            }
-            _ => Ok(()),
+/// Checks that the parts of a ruling fit together.
+pub fn validate(ruling: &WrittenRuling) -> Result<()> {
+    use WrittenVerdict::{Admitted, Disqualified, Rerun, Zeroed};
+    let WrittenRuling { participant, trial, phase, verdict, reason, .. } = ruling;
+    let ruling = format!("the ruling on {participant:?}");
+    ensure!(!reason.trim().is_empty(), "{ruling} gives no reason");
+    ensure!(
+        phase.is_none() || trial.is_some(),
+        "{ruling} has a `phase`, which is only for a `trial`"
+    );
+    match (trial, verdict) {
+        (None, Zeroed | Rerun) => bail!("{ruling} needs a `trial` to be \"{verdict}\""),
+        (Some(_), Disqualified | Admitted) => {
+            bail!(
+                "{ruling} names a trial, which can only be \"cleared\" or \"zeroed\", or be \"rerun\""
+            )
         }
+        _ => Ok(()),
     }
 }
 
@@ -84,10 +84,8 @@ pub fn names(
         && ruling.submission.as_ref().is_none_or(|name| is_name_of(name, submission))
 }
 
-/// Adds the rulings that are new to `ledger`, and lifts those that are gone. `places` are the entries'.
-///
-/// A new ruling that names nothing is an error. A misspelled name would otherwise leave a cheat on the
-/// leaderboard.
+/// Adds the file's rulings that are new to `ledger`, and lifts those that are gone from it. `places` are
+/// the entries'.
 pub fn enter(
     challenge: &Challenge,
     ledger: &mut Ledger,
@@ -95,34 +93,47 @@ pub fn enter(
     known: &[KnownTrials],
 ) -> Result<()> {
     let written = challenge.rulings();
-    for ruling in Vec::from_iter(ledger.rulings.iter().map(|it| it.written.clone())) {
+    let of_file = ledger.rulings.iter().filter(|it| !it.via_server);
+    for ruling in Vec::from_iter(of_file.map(|it| it.written.clone())) {
         if !written.contains(&ruling) {
             ledger.add(LedgerEvent::RulingLifted { ruling })?;
         }
     }
     for ruling in written {
-        if ledger.rulings.iter().any(|known| known.written == ruling) {
-            continue;
+        if ledger.rulings.iter().all(|known| known.written != ruling) {
+            let scope = scope_of(challenge, ledger, places, known, &ruling)?;
+            ledger.add(LedgerEvent::Ruled { ruling, scope, via_server: false })?;
         }
-        let is_named = |number: &usize| {
-            let sent = &ledger.entries[*number].sent;
-            names(&ruling, &challenge.participants, &sent.participant, &sent.submission)
-        };
-        let named = Vec::from_iter((0..ledger.entries.len()).filter(is_named));
-        if named.is_empty() {
-            let participants = ledger.entries.iter().map(|entry| &*entry.sent.participant);
-            let meant = text::closest(&ruling.participant, participants);
-            let meant = meant.filter(|name| name_key(name) != name_key(&ruling.participant));
-            let name = ruling.submission.as_ref().unwrap_or(&ruling.participant);
-            bail!("the ruling on {name:?} matches no submission{}", did_you_mean(meant));
-        }
-        let scope = match &ruling.trial {
-            Some(trial) => scope_of_trial(challenge, ledger, &named, &ruling, trial, known)?,
-            None => scope_of_submissions(ledger, places, &named, known),
-        };
-        ledger.add(LedgerEvent::Ruled { ruling, scope })?;
     }
     Ok(())
+}
+
+/// What a new `ruling` is made on.
+///
+/// One that names nothing is an error. A misspelled name would otherwise leave a cheat on the leaderboard.
+pub fn scope_of(
+    challenge: &Challenge,
+    ledger: &Ledger,
+    places: &[Place],
+    known: &[KnownTrials],
+    ruling: &WrittenRuling,
+) -> Result<RulingScope> {
+    let is_named = |number: &usize| {
+        let sent = &ledger.entries[*number].sent;
+        names(ruling, &challenge.participants, &sent.participant, &sent.submission)
+    };
+    let named = Vec::from_iter((0..ledger.entries.len()).filter(is_named));
+    if named.is_empty() {
+        let participants = ledger.entries.iter().map(|entry| &*entry.sent.participant);
+        let meant = text::closest(&ruling.participant, participants);
+        let meant = meant.filter(|name| name_key(name) != name_key(&ruling.participant));
+        let name = ruling.submission.as_ref().unwrap_or(&ruling.participant);
+        bail!("the ruling on {name:?} matches no submission{}", did_you_mean(meant));
+    }
+    match &ruling.trial {
+        Some(trial) => scope_of_trial(challenge, ledger, &named, ruling, trial, known),
+        None => Ok(scope_of_submissions(ledger, places, &named, known)),
+    }
 }
 
 fn did_you_mean(name: Option<&str>) -> String {
@@ -215,7 +226,8 @@ fn scope_of_submissions(
     }
 }
 
-/// The rulings that are in force, in the order of the challenge's file.
+/// The rulings that are in force, in the order of the challenge's file. One that was made through the
+/// server comes after those that were there before it.
 pub struct Rulings<'a> {
     in_force: Vec<&'a LedgerRuling>,
     ledger: &'a Ledger,
@@ -226,7 +238,12 @@ impl<'a> Rulings<'a> {
     pub fn new(challenge: &'a Challenge, ledger: &'a Ledger) -> Self {
         let entered =
             |written: WrittenRuling| ledger.rulings.iter().find(|it| it.written == written);
-        let in_force = challenge.rulings().into_iter().filter_map(entered).collect();
+        let mut in_force = Vec::from_iter(challenge.rulings().into_iter().filter_map(entered));
+        in_force.retain(|it| !it.via_server);
+        for ruling in ledger.rulings.iter().filter(|it| it.via_server) {
+            let last_earlier = in_force.iter().rposition(|it| it.ruled_in < ruling.ruled_in);
+            in_force.insert(last_earlier.map_or(0, |index| index + 1), ruling);
+        }
         Self { in_force, ledger, participants: &challenge.participants }
     }
 
@@ -283,7 +300,7 @@ impl<'a> Rulings<'a> {
 
     /// Puts the rulings on single trials into the `roster` of the phase at index `phase`.
     pub fn add_those_on_trials(&self, phase: usize, roster: &mut Roster) {
-        for LedgerRuling { written, at, scope } in &self.in_force {
+        for LedgerRuling { written, at, scope, .. } in &self.in_force {
             let Some(trial) = written.trial.clone().filter(|_| scope.phase_index == phase) else {
                 continue;
             };

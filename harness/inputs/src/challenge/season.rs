@@ -47,10 +47,7 @@ impl Season {
         intake: Intake,
         known: &[KnownTrials],
     ) -> Result<Self> {
-        let mut shown = challenge.participants.names.clone();
-        let sender = |name: &String| shown.entry(name_key(name)).or_insert(name.clone()).clone();
-        let senders =
-            Vec::from_iter(ledger.entries.iter().map(|it| &it.sent.participant).map(sender));
+        let senders = challenge.participants.senders(&ledger);
         let places = place_all(&challenge.phases, &ledger, &senders, |_| false);
         rulings::enter(&challenge, &mut ledger, &places, known)
             .with_context(|| challenge.file.display().to_string())?;

@@ -49,6 +49,21 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
+/// The page of `drydock serve`, which draws its leaderboard and evidence with the report's own code.
+const HOSTING_SCRIPT: &str = concat!(
+    include_str!("page/dom.js"),
+    include_str!("page/job.js"),
+    include_str!("page/leaderboard.js"),
+    include_str!("page/screening.js"),
+    include_str!("hosting/api.js"),
+    include_str!("hosting/public.js"),
+    include_str!("hosting/team.js"),
+    include_str!("hosting/organizer.js"),
+    include_str!("hosting/main.js"),
+);
+const HOSTING_STYLE: &str =
+    concat!(include_str!("page/page.css"), include_str!("hosting/page.css"));
+
 /// A trial's detail, in its folder. It is a script because a page that is opened from disk may not
 /// fetch JSON.
 const DETAIL_FILE: &str = "report.js";
@@ -77,13 +92,29 @@ pub fn page(
 
 /// `sources` follows the nonce among the content security policy's sources of scripts.
 fn fill_template(index: &str, embedded: &str, nonce: &str, sources: &str) -> String {
+    fill_template_with([STYLE, SCRIPT], index, embedded, nonce, sources)
+}
+
+/// The page of a challenge's server. It holds nothing of the challenge, and asks the server for what its
+/// reader may see. `nonce` must be random.
+pub fn hosting_page(nonce: &str) -> String {
+    fill_template_with([HOSTING_STYLE, HOSTING_SCRIPT], "null", "", nonce, "; connect-src 'self'")
+}
+
+fn fill_template_with(
+    [style, script]: [&str; 2],
+    index: &str,
+    embedded: &str,
+    nonce: &str,
+    sources: &str,
+) -> String {
     // The template marks each blank as `%%name%%`, so every second part is a blank's name.
     let fill = |(position, part)| match part {
         _ if position % 2 == 0 => part,
         "nonce" => nonce,
         "sources" => sources,
-        "style" => STYLE,
-        "script" => SCRIPT,
+        "style" => style,
+        "script" => script,
         "index" => index,
         "details" => embedded,
         _ => unreachable!("page.html has no blank named {part}"),

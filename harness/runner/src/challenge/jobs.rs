@@ -146,8 +146,14 @@ pub fn enter(
     for change in changes {
         ledger.add(LedgerEvent::Changed { job: job.clone(), change })?;
     }
+    // A batch that only goes on with what an earlier one set out to do has nothing to add.
+    let is_told = ledger.lines.iter().rev().find_map(|line| match &line.event {
+        LedgerEvent::Redoing { job: other, .. } if *other == job => Some(true),
+        LedgerEvent::Changed { .. } | LedgerEvent::Ruled { .. } => Some(false),
+        _ => None,
+    });
     let Forecast { regrades, reruns, appeals, .. } = *forecast;
-    if regrades + reruns + appeals > 0 {
+    if regrades + reruns + appeals > 0 && is_told != Some(true) {
         ledger.add(LedgerEvent::Redoing { job, regrades, reruns, appeals })?;
     }
     ledger.save()

@@ -2,15 +2,17 @@
 //!
 //! [`prepare`] takes in the submissions, [`jobs`] finds each phase's folder, and [`plan`] makes its
 //! plan. [`forecast`] says what that will cost. The scheduler then asks [`rounds`] what to run, and
-//! [`entrants`] loads the code for it.
+//! [`entrants`] loads the code for it. [`hosted`] runs one batch after another, for a server.
 
 mod entrants;
 mod forecast;
+mod hosted;
 mod jobs;
 mod plan;
 mod prepare;
 mod rounds;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -18,6 +20,7 @@ use drydock_core::{Contest, Event, JobFolder, JobResults, Outcomes, Plan, Spendi
 
 pub use self::entrants::Entrants;
 pub use self::forecast::Forecast;
+pub use self::hosted::HostedChallenge;
 use self::plan::PlannedPhase;
 pub use self::plan::load_without_submissions;
 use self::prepare::{Prepared, Purpose};
@@ -27,7 +30,7 @@ use crate::connection::Connections;
 use crate::job::{Job, JobInputs};
 use crate::log;
 use crate::request::{Batch, Request, RunOptions};
-use crate::schedule::{JobOutcome, run_job};
+use crate::schedule::{HostedBatch, HostedRun, JobOutcome, run_job};
 use crate::task_check::check_for_challenge;
 
 /// What a batch would do in one phase.
@@ -44,16 +47,19 @@ pub struct PhasePreview {
 pub async fn run(
     batch: Batch,
     connections: &Connections,
+    hosted: Option<&HostedBatch>,
     options: RunOptions,
 ) -> Result<JobOutcome> {
-    let prepared = prepare(&batch, Purpose::Run, &options).await?;
+    let purpose = if hosted.is_some() { Purpose::Host } else { Purpose::Run };
+    let prepared = prepare(&batch, purpose, &options).await?;
     let mut earlier_phases = Vec::<JobResults>::new();
     loop {
         let index = earlier_phases.len();
-        let phase = run_phase(&prepared, earlier_phases, connections, options.clone());
+        let phase = run_phase(&prepared, earlier_phases, connections, hosted, options.clone());
         let mut outcome = log::in_job(phase).await?;
         let is_done = outcome.results.is_complete() && outcome.stop_reason.is_none();
-        if index + 1 == prepared.tasks.len() || options.cancel.is_cancelled() {
+        let gives_way = !is_done && hosted.is_some_and(|it| it.replan.is_cancelled());
+        if index + 1 == prepared.tasks.len() || options.cancel.is_cancelled() || gives_way {
             return Ok(outcome);
         }
         if !is_done {
@@ -89,21 +95,34 @@ async fn run_phase(
     prepared: &Arc<Prepared>,
     earlier: Vec<JobResults>,
     connections: &Connections,
+    hosted: Option<&HostedBatch>,
     options: RunOptions,
 ) -> Result<JobOutcome> {
     // An existing job is locked before it is read. A new job's folder is made last, so that a batch
     // that is refused leaves no job behind.
     let place = prepared.job_after(&earlier);
-    let existing = place.existing().as_deref().map(JobFolder::open).transpose()?;
-    if let Some(folder) = &existing {
-        folder.set_aside_killed_tries()?;
-        let regraded = Plan::load(&folder.path)?.regrade_of;
-        regraded.map_or(Ok(()), |job| Spending::inherit(&job, &folder.path))?;
+    let mut hosted_run = hosted.zip(place.existing()).map(|(batch, path)| batch.join(&path));
+    let existing = place.existing().map(|path| open_job(&path, hosted_run.as_ref())).transpose()?;
+    let (mut planned, mut earlier_phases) =
+        plan_next(prepared, earlier, connections, &options).await?;
+    if let Some(run) = &hosted_run
+        && run.job.is_busy()
+        && !(planned.changes.is_empty() && run.job.runs_under(&planned.inputs.plan))
+    {
+        options.events.preparing("the challenge has changed; the running trials end first".into());
+        run.job.until_idle().await;
+        run.job.take_ended();
+        (planned, earlier_phases) =
+            plan_next(prepared, earlier_phases, connections, &options).await?;
     }
-    let (planned, earlier_phases) = plan_next(prepared, earlier, connections, &options).await?;
     let PlannedPhase { inputs, mut contest, mut changes, mut forecast } = planned;
+    // Only the gateway of the trials that are running knows what is left of the job's limit.
+    let gateway_in_use = hosted_run.as_ref().and_then(|run| run.job.gateway_in_use());
     let spending = place.existing().as_deref().map(Spending::read).transpose()?.flatten();
     let mut job = Job::new(inputs, spending.unwrap_or_default().spent_usd)?;
+    if gateway_in_use.is_some() {
+        job.rows[0].gateway = gateway_in_use;
+    }
 
     // A phase that is over and complete needs no check, so its tasks' images and downloads may be gone.
     let is_last = earlier_phases.len() + 1 == prepared.tasks.len();
@@ -132,13 +151,29 @@ async fn run_phase(
             changes.extend(found);
         }
     }
-    let folder = existing.map_or_else(|| place.create(), Ok)?;
+    let folder = existing.map_or_else(|| place.create().map(Arc::new), Ok)?;
+    if let Some(batch) = hosted {
+        hosted_run.get_or_insert_with(|| batch.join(&folder.path)).job.adopt(&folder, &job);
+    }
     jobs::enter(prepared, &job.plan, &folder.path, &earlier_phases, changes, &forecast)?;
     let events = connection.options.events.clone();
     let announce = |count| events.send(Event::TrialsPlanned { count: Some(count) });
-    let outcome =
-        run_job(Job { contest: Some(contest), ..job }, folder, connection, announce).await?;
-    Ok(JobOutcome { earlier_phases, ..outcome })
+    let job = Job { contest: Some(contest), hosted: hosted_run, ..job };
+    Ok(JobOutcome { earlier_phases, ..run_job(job, folder, connection, announce).await? })
+}
+
+/// Locks the job in `path`, and puts in order what a drydock that was killed has left there.
+fn open_job(path: &Path, hosted: Option<&HostedRun>) -> Result<Arc<JobFolder>> {
+    let folder = match hosted {
+        Some(run) => run.job.lock(path)?,
+        None => Arc::new(JobFolder::open(path)?),
+    };
+    if hosted.is_none_or(|run| !run.job.is_busy()) {
+        folder.set_aside_killed_tries()?;
+        let regraded = Plan::load(path)?.regrade_of;
+        regraded.map_or(Ok(()), |job| Spending::inherit(&job, path))?;
+    }
+    Ok(folder)
 }
 
 /// Says what has changed and what it will cost. If that means paying for trials again, asks first.

@@ -20,6 +20,8 @@ use crate::request::{Batch, Consent, RunOptions};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Run,
+    /// Like `Run`, for a server, which may have had no upload yet.
+    Host,
     /// The ledger is only read.
     Preview,
     /// No key is needed.
@@ -53,7 +55,7 @@ impl Prepared {
             challenge.settings().model.map(|it| Gateway::new(it, &|name| variables.key(name), 0.0));
         let gateway = match purpose {
             Purpose::BuildImages => None,
-            Purpose::Run | Purpose::Preview => gateway.transpose()?,
+            Purpose::Run | Purpose::Host | Purpose::Preview => gateway.transpose()?,
         };
 
         let jobs_dir = &batch.destination.jobs_dir;
@@ -66,7 +68,7 @@ impl Prepared {
         let first_job = jobs::first_job(&ledger, jobs_dir, batch.destination.job_name.as_deref());
         let jobs = jobs::existing(&challenge, &ledger, jobs_dir, first_job.as_deref())?;
         match (&jobs[0], ledger.jobs().next_back()) {
-            (Some((folder, _)), _) if batch.destination.job_name.is_none() => {
+            (Some((folder, _)), _) if batch.destination.job_name.is_none() && purpose != Purpose::Host => {
                 options.events.preparing(format!("going on with {}", folder.display()));
             }
             (None, Some(last)) => options.events.warn(format!(
@@ -89,6 +91,8 @@ impl Prepared {
         }
         let known_lines = ledger.lines.len();
         let mut intake = Intake::take(&challenge, &mut ledger, jobs_dir, options.offline)?;
+        let is_missing = intake.is_empty() && purpose != Purpose::Host;
+        ensure!(!is_missing, "there is no submission in {}", challenge.submissions.display());
         if ledger.is_writable() {
             for (hash, submission) in intake.fresh.drain() {
                 KeptAgent::store(
@@ -120,6 +124,18 @@ impl Prepared {
     }
 }
 
+/// Checks all that a batch needs but its submissions and an engine: the file, the tasks and the key.
+pub fn check_setup(file: &Path, options: &RunOptions) -> Result<Challenge> {
+    let challenge = Challenge::load(file)?;
+    check_model_of(&challenge).with_context(|| file.display().to_string())?;
+    let opened = challenge.phase_at(Timestamp::now()) + 1;
+    let (_, variables) = load_phases(&challenge, opened, Purpose::Preview, options)?;
+    if let Some(model) = challenge.settings().model {
+        Gateway::new(model, &|name| variables.key(name), 0.0)?;
+    }
+    Ok(challenge)
+}
+
 fn check_model_of(challenge: &Challenge) -> Result<()> {
     let Some(model) = challenge.settings().model else { return Ok(()) };
     // A participant's budget needs a price, as any other limit in dollars does.
@@ -130,15 +146,15 @@ fn check_model_of(challenge: &Challenge) -> Result<()> {
 /// How many phases the batch covers: those that have opened, or those up to the one that is `named`.
 fn count_phases(challenge: &Challenge, named: Option<&str>, purpose: Purpose) -> Result<usize> {
     let phases = &challenge.phases;
-    let open =
-        phases.partition_point(|phase| phase.opens.is_none_or(|opens| opens <= Timestamp::now()));
+    let open = challenge.phase_at(Timestamp::now()) + 1;
     let Some(named) = named else { return Ok(open) };
     let Some(index) = phases.iter().position(|phase| phase.name.as_deref() == Some(named)) else {
         let names = Vec::from_iter(phases.iter().filter_map(|phase| phase.name.as_deref()));
         ensure!(!names.is_empty(), "it has no [[phases]], so leave out --phase");
         bail!("it has no phase {named:?}; its phases are {}", names.join(", "));
     };
-    if let Some(opens) = phases[index].opens.filter(|_| index >= open && purpose == Purpose::Run) {
+    let runs = matches!(purpose, Purpose::Run | Purpose::Host);
+    if let Some(opens) = phases[index].opens.filter(|_| index >= open && runs) {
         bail!("the phase {named:?} opens at {opens}; until then it can only have a --dry-run");
     }
     Ok(index + 1)
@@ -194,7 +210,7 @@ fn import(challenge: &Challenge, folder: &Path, plan: &Plan, ledger: &mut Ledger
 }
 
 /// What each phase's job holds so far. `tasks` and `jobs` are by phase.
-fn known_trials(tasks: &[Vec<Task>], jobs: &[Option<(PathBuf, Plan)>]) -> Vec<KnownTrials> {
+pub fn known_trials(tasks: &[Vec<Task>], jobs: &[Option<(PathBuf, Plan)>]) -> Vec<KnownTrials> {
     let of_phase = |(index, job): (usize, &Option<(PathBuf, Plan)>)| {
         let mut known = KnownTrials::default();
         known.tasks.extend(tasks.get(index).into_iter().flatten().map(|task| task.name.clone()));

@@ -1,7 +1,7 @@
 //! Hands a challenge's trials to the scheduler, a round at a time. What the next round holds depends on
 //! how this one ends: which entries are stopped, which are picked, and who has money left.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +10,7 @@ use drydock_gateway::Budget;
 
 use crate::blocking::blocking;
 use crate::request::{Consent, RunOptions};
+use crate::schedule::RunningTrial;
 
 /// Sums of dollars gather rounding errors.
 const ROUNDING_USD: f64 = 1e-9;
@@ -33,13 +34,17 @@ pub struct Rounds {
     pub contest: Contest,
     /// The trials that this run has had a go at, in order. None gets a second.
     pub tried: Vec<Slot>,
+    /// Under a server: the trials that earlier rounds have started, and that have yet to end.
+    pub running: Vec<RunningTrial>,
 }
 
 impl Rounds {
     /// The trials of the next round, in the order to run them. Saved work is graded again before all
     /// else, since the rest is decided on its grades.
     pub fn next(&self, plan: &Plan, job: &Path) -> Result<Vec<(PlannedTrial, Option<Allowance>)>> {
-        let tried: HashSet<_> = self.tried.iter().collect();
+        let slot_of = plan.slot_finder();
+        let running = self.running.iter().filter_map(|trial| slot_of(&trial.name));
+        let tried: HashSet<_> = self.tried.iter().copied().chain(running).collect();
         let mut slots = self.contest.next_round(plan);
         slots.retain(|slot| !tried.contains(slot));
         let is_regrade =
@@ -53,11 +58,21 @@ impl Rounds {
 
         let Contest { entries, spent_usd, .. } = &self.contest;
         let limit = plan.challenge.as_ref().and_then(|roster| roster.scoring.participant_usd);
-        let budgets = Vec::from_iter(spent_usd.iter().map(|spent| Budget::new(limit, *spent)));
+        let mut budgets = Vec::from_iter(spent_usd.iter().map(|spent| Budget::new(limit, *spent)));
         // A trial that a lower budget cut short starts anew, and is not charged twice.
         for slot in &slots {
             let team = entries[slot.entry as usize].team;
             budgets[team].refund(self.contest.outcomes.get(*slot).charge_usd());
+        }
+        // What a running trial has spent is in no result yet, so its team goes on with the same budget.
+        let in_use =
+            self.running.iter().filter_map(|it| Some((&it.participant, it.budget.as_ref()?)));
+        let in_use: HashMap<_, _> = in_use.collect();
+        let owners = plan.challenge.iter().flat_map(|roster| roster.owners_of(&plan.entries));
+        for (entry, owner) in entries.iter().zip(owners) {
+            if let Some(&budget) = owner.and_then(|owner| in_use.get(&owner.participant)) {
+                budgets[entry.team] = budget.clone();
+            }
         }
         let teams = BTreeSet::from_iter(slots.iter().map(|slot| entries[slot.entry as usize].team));
         let job_limit = plan.settings.model.as_ref().and_then(|model| model.job_cost_limit_usd);

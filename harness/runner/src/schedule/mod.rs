@@ -1,7 +1,9 @@
 //! Runs a job from its plan to its results. [`queue`] runs the trials: all at once in a plain job, and a
-//! round at a time in a challenge.
+//! round at a time in a challenge. Under a server, rounds overlap: see [`hosted`] and [`shared_job`].
 
+mod hosted;
 mod queue;
+mod shared_job;
 mod unloadable;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,9 +17,12 @@ use drydock_core::{
     VERSION,
 };
 use drydock_inputs::task::Step;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+pub use self::hosted::{HostedBatch, HostedRun};
 use self::queue::{Round, Scheduler};
+pub use self::shared_job::{RunningTrial, SharedJobs};
 use crate::blocking::blocking;
 use crate::challenge::{Allowance, Rounds, ask_to_rerun};
 use crate::connection::Connection;
@@ -39,10 +44,11 @@ pub struct JobOutcome {
 /// challenge has several rounds of trials, and each is announced.
 pub async fn run_job(
     mut job: Job,
-    folder: JobFolder,
+    folder: impl Into<Arc<JobFolder>>,
     mut connection: Connection,
     announce: impl Fn(usize),
 ) -> Result<JobOutcome> {
+    let folder = folder.into();
     // `resume` goes back to the same engine. The stored format calls that the plan's cluster.
     let placement = &connection.placement;
     job.plan.cluster = placement.is_worth_storing().then(|| placement.clone());
@@ -50,7 +56,9 @@ pub async fn run_job(
     folder.write_plan(&job.plan)?;
     job.keep_agents(&folder.path)?;
     log::write_to(&folder.path).or_log("opening the job's log");
-    folder.set_aside_killed_tries()?;
+    if !job.has_running_trials() {
+        folder.set_aside_killed_tries()?;
+    }
     job.record_spending_in(&folder.path)?;
     warn_of_shortfalls(&job, &connection);
     warn_of_unused_files(&job, &connection);
@@ -73,6 +81,11 @@ pub async fn run_job(
         Arc::new(Scheduler { job, folder, connection, images, stop_reason: OnceLock::new() });
     scheduler.connection.engine.sweep_in_background();
     let results = scheduler.run_to_the_end(so_far, announce).await;
+    if scheduler.job.has_running_trials() {
+        // The next batch goes on with the job.
+        let stop_reason = scheduler.stop_reason.get().cloned();
+        return Ok(JobOutcome { results: results?, stop_reason, earlier_phases: Vec::new() });
+    }
     scheduler.connection.engine.wait_for_background().await;
 
     let (folder, results) = (&scheduler.folder, results?);
@@ -166,7 +179,8 @@ impl Scheduler {
         };
         drop(so_far);
         announce(missing.len());
-        self.run_all(missing.into_iter().map(|planned| (planned, None)).collect()).await;
+        let trials = missing.into_iter().map(|planned| (planned, None)).collect();
+        self.run_all(trials, CancellationToken::new()).await;
         JobResults::load(&folder.path)
     }
 
@@ -177,17 +191,25 @@ impl Scheduler {
         announce: impl Fn(usize),
     ) -> Result<JobResults> {
         let JobResults { plan, path, contest, .. } = so_far;
-        let mut rounds =
-            Rounds { contest: contest.context("the job is no challenge")?, tried: Vec::new() };
+        let contest = contest.context("the job is no challenge")?;
+        let mut rounds = Rounds { contest, tried: Vec::new(), running: Vec::new() };
         let options = &self.connection.options;
+        let hosted = self.job.hosted.as_ref();
+        if let Some(run) = hosted {
+            let Round { tried, unsaved } = run.catch_up(&plan, &mut rounds);
+            rounds.learn(&plan, &path, tried, &unsaved);
+        }
         while !options.cancel.is_cancelled() {
             let trials = rounds.next(&plan, &path)?;
-            if trials.is_empty() {
+            if trials.is_empty() && rounds.running.is_empty() {
                 break;
             }
             self.load_entrants(&trials).await?;
             announce(trials.len());
-            let Round { tried, unsaved } = self.run_all(trials).await;
+            let Round { tried, unsaved } = match hosted {
+                Some(run) => self.run_until_next_decision(run, trials, &mut rounds).await,
+                None => self.run_all(trials, CancellationToken::new()).await,
+            };
             if !unsaved.is_empty()
                 && plan.settings.model.is_some()
                 && !options.cancel.is_cancelled()
@@ -200,11 +222,16 @@ impl Scheduler {
                     self.stop(format!("{refusal:#}"));
                 }
             }
-            let is_stuck = tried.is_empty() && unsaved.is_empty();
+            let is_stuck = tried.is_empty() && unsaved.is_empty() && rounds.running.is_empty();
             rounds.learn(&plan, &path, tried, &unsaved);
-            if is_stuck {
+            if hosted.is_some_and(HostedRun::gives_way) && rounds.contest.count_wanted(&plan) > 0 {
+                return Ok(JobResults::abridged(plan, &path, rounds.contest));
+            } else if is_stuck || hosted.is_some_and(HostedRun::gives_way) {
                 break;
             }
+        }
+        if let Some(run) = hosted.filter(|_| options.cancel.is_cancelled()) {
+            run.batch.replan.run_until_cancelled(run.job.until_idle()).await;
         }
         Ok(JobResults::after_batch(plan, &path, rounds.contest, &rounds.tried))
     }

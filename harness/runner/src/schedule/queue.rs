@@ -8,12 +8,14 @@ use anyhow::Result;
 use drydock_core::{
     Cause, Event, Flag, JobFolder, PlannedTrial, Remedy, Slot, Status, TrialRecord, awake,
 };
+use drydock_gateway::Budget;
 use drydock_sandbox::engine_timeout;
 use drydock_sandbox::images::Images;
 use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::admission::{Permits, RetryShare};
@@ -33,7 +35,7 @@ const MAX_QUEUED: usize = 256;
 
 pub struct Scheduler {
     pub job: Job,
-    pub folder: JobFolder,
+    pub folder: Arc<JobFolder>,
     pub connection: Connection,
     pub images: Images,
     pub stop_reason: OnceLock<String>,
@@ -59,18 +61,20 @@ pub struct Round {
 }
 
 /// What became of one trial.
-enum Turn {
+pub enum Turn {
     Taken,
-    /// The job was stopped, its agent does not load, or its participant could not afford it.
+    /// The job was stopped, its round was closed, its agent does not load, or its participant could not afford it.
     NotTaken,
     NothingToRegrade,
 }
 
 impl Scheduler {
-    /// Gives each trial a tokio task of its own, and returns once all have ended.
+    /// Gives each trial a tokio task of its own, and returns once all have ended. Once the round is
+    /// `closed`, no more start.
     pub async fn run_all(
         self: &Arc<Self>,
         trials: Vec<(PlannedTrial, Option<Allowance>)>,
+        closed: CancellationToken,
     ) -> Round {
         let mut round = Round::default();
         let running = self.connection.admission.fixed_limit();
@@ -79,12 +83,14 @@ impl Scheduler {
         loop {
             while spawned.len() < running + MAX_QUEUED
                 && !self.connection.options.cancel.is_cancelled()
+                && !closed.is_cancelled()
                 && let Some((planned, allowance)) = trials.next()
             {
-                let scheduler = self.clone();
+                let (scheduler, closed) = (self.clone(), closed.clone());
                 let span = info_span!("trial", name = %planned.name);
-                let run =
-                    async move { (planned.slot(), scheduler.run_trial(&planned, allowance).await) };
+                let run = async move {
+                    (planned.slot(), scheduler.run_trial(&planned, allowance, &closed).await)
+                };
                 spawned.spawn(run.instrument(span));
             }
             match spawned.join_next().await {
@@ -112,8 +118,9 @@ impl Scheduler {
         &self,
         planned: &PlannedTrial,
         allowance: Option<Allowance>,
+        closed: &CancellationToken,
     ) -> Result<Turn> {
-        let RunOptions { cancel, events, .. } = &self.connection.options;
+        let cancel = &self.connection.options.cancel;
         let may_start = || {
             !cancel.is_cancelled()
                 && !self.is_abandoned(planned)
@@ -126,18 +133,42 @@ impl Scheduler {
             OptionFuture::from(self.job.row(planned).slots.as_deref().map(Semaphore::acquire));
         let Some(_slot) = cancel.run_until_cancelled(slot).await else { return Ok(Turn::NotTaken) };
         let queued = tokio::select! {
-            queued = cancel.run_until_cancelled(self.wait_in_queue(planned)) => queued,
+            queued = cancel.run_until_cancelled(self.wait_in_queue(planned, closed)) => queued.flatten(),
             () = self.abandoned(planned) => None,
         };
+        let is_due = |queued: &Queued| match queued {
+            Queued::Skipped(_) => !cancel.is_cancelled(),
+            Queued::Ready(..) => may_start(),
+        };
+        let Some(queued) = queued.filter(is_due) else { return Ok(Turn::NotTaken) };
+        let budget = allowance.as_ref().map(|allowance| allowance.budget.clone());
+        // The future is large, and this keeps it out of the trials that are only queued.
+        let start = |budget| Box::pin(self.start(planned, queued, budget));
+        let Some(run) = &self.job.hosted else { return start(budget).await };
+        let Some(mut running) = run.begin(&self.job.plan, planned, budget.clone(), closed) else {
+            return Ok(Turn::NotTaken);
+        };
+        let turn = start(budget).await;
+        running.had_nothing_to_regrade = matches!(turn, Ok(Turn::NothingToRegrade));
+        turn
+    }
+
+    /// Runs a trial that has left the queue, and stores its result.
+    async fn start<'a>(
+        &'a self,
+        planned: &PlannedTrial,
+        queued: Queued<'a>,
+        budget: Option<Budget>,
+    ) -> Result<Turn> {
+        let RunOptions { cancel, events, .. } = &self.connection.options;
         let record = match queued {
-            Some(Queued::Skipped(record)) if !cancel.is_cancelled() => {
+            Queued::Skipped(record) => {
                 self.folder.begin_trial(&planned.name)?;
                 record
             }
-            Some(Queued::Ready(mut trial, mut permits, _probe)) if may_start() => {
-                trial.budget = allowance.as_ref().map(|allowance| allowance.budget.clone());
-                // The future is large, and this keeps it out of the trials that are only queued.
-                let record = Box::pin(self.run_with_retries(&trial, &mut permits)).await?;
+            Queued::Ready(mut trial, mut permits, _probe) => {
+                trial.budget = budget;
+                let record = self.run_with_retries(&trial, &mut permits).await?;
                 if let Some(agent) = self.job.agent(planned)
                     && agent.load_probe.learn_from(&record)
                 {
@@ -145,7 +176,6 @@ impl Scheduler {
                 }
                 record
             }
-            _ => return Ok(Turn::NotTaken),
         };
         // A regrade in place that gives no grade must not take the place of the work that was paid for.
         let not_regraded = record.flags.get(&Flag::NotRegraded).filter(|_| planned.is_regrade);
@@ -172,21 +202,34 @@ impl Scheduler {
         Ok(Turn::Taken)
     }
 
-    /// Waits for a trial's images, for word that its agent loads, and for room on the engine.
-    async fn wait_in_queue<'a>(&'a self, planned: &'a PlannedTrial) -> Queued<'a> {
+    /// Waits for a trial's images, and then for its turn unless the round is `closed`. A build goes on
+    /// regardless, or one that takes longer than a round would never end.
+    async fn wait_in_queue<'a>(
+        &'a self,
+        planned: &'a PlannedTrial,
+        closed: &CancellationToken,
+    ) -> Option<Queued<'a>> {
         let job = &self.job;
         if let Work::Challenge(entrants) = &job.work
             && let Some(error) = entrants.failure(planned.entry).filter(|_| !planned.is_regrade)
         {
-            return Queued::Skipped(record_without_images(job, planned, error));
+            return Some(Queued::Skipped(record_without_images(job, planned, error)));
         }
-        let agent = job.agent(planned);
-        let images = match TrialImages::of_trial(&self.images, job, planned).await {
-            Ok(images) => images,
-            Err(error) => return Queued::Skipped(record_without_images(job, planned, &error)),
-        };
+        match TrialImages::of_trial(&self.images, job, planned).await {
+            Ok(images) => closed.run_until_cancelled(self.wait_for_turn(planned, images)).await,
+            Err(error) => Some(Queued::Skipped(record_without_images(job, planned, &error))),
+        }
+    }
+
+    /// Waits for word that a trial's agent loads, and for room on the engine.
+    async fn wait_for_turn<'a>(
+        &'a self,
+        planned: &'a PlannedTrial,
+        images: TrialImages<'a>,
+    ) -> Queued<'a> {
+        let job = &self.job;
         let mut probe = None;
-        if let Some(agent) = agent.filter(|agent| agent.is_entrant) {
+        if let Some(agent) = job.agent(planned).filter(|agent| agent.is_entrant) {
             match agent.load_probe.wait().await {
                 Ok(guard) => probe = guard,
                 Err(why) => return Queued::Skipped(record_of_unloadable(job, planned, why)),

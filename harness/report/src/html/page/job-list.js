@@ -1,7 +1,7 @@
 // The first page of `drydock view`: the folder's jobs, the newest first.
 
 const comparisonLink = (a, b) => `/compare?${new URLSearchParams({ a, b })}`;
-const backToJobs = () => html("nav", {}, html("a", { href: "/" }, "← All jobs"));
+const backToJobs = () => html("nav", {}, html("a", { href: "/jobs" }, "← All jobs"));
 
 function jobState({ error, is_running, was_killed, complete }) {
   if (error) return ["unreadable", "bad"];

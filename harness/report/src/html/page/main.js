@@ -55,7 +55,7 @@ function showJob(page, latest, { isNew, hasOtherOutcomes }) {
   const [, route, name] = location.pathname.split("/");
   document.body.append(page, dialog, trouble);
   if (!isServed) showJob(page, unpackJob(storedIndex), { isNew: true });
-  else if (route === "jobs") followJob(decodeURIComponent(name), (...looked) => showJob(page, ...looked));
+  else if (route === "jobs" && name) followJob(decodeURIComponent(name), (...looked) => showJob(page, ...looked));
   else if (route === "compare") showComparison(page);
   else showJobList(page);
 }

@@ -1,0 +1,122 @@
+//! What the requests, the scorer and the leaderboards share. All of it can be read again from the disk.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use drydock_core::{Ledger, Tokens};
+use drydock_runner::inputs::challenge::{Challenge, Teams};
+use drydock_runner::{HostedChallenge, RunOptions};
+use ipnet::IpNet;
+use tokio::sync::{Mutex, watch};
+
+use super::boards::Boards;
+use super::cached::{Cached, stamp};
+use super::error::Answer;
+use super::limits::Limits;
+use super::metrics::Counters;
+use super::scorer::Scoring;
+
+pub struct Shared {
+    pub hosted: HostedChallenge,
+    pub options: RunOptions,
+    pub limits: Limits,
+    pub counters: Counters,
+    challenge: Cached<Challenge>,
+    tokens: Cached<Tokens>,
+    /// Requests write to the ledger one at a time, in the order in which they came.
+    pub ledger_queue: Arc<Mutex<()>>,
+    /// What there is to show. Status streams wait for it to change.
+    pub shown: watch::Sender<Shown>,
+    /// How many times something has happened that calls for a batch.
+    pub news: watch::Sender<u64>,
+    pub scoring: watch::Sender<Scoring>,
+}
+
+/// The ledger and the leaderboards, as they were last read.
+#[derive(Clone)]
+pub struct Shown {
+    pub teams: Arc<Teams>,
+    pub boards: Arc<Boards>,
+}
+
+impl Shared {
+    pub fn new(
+        hosted: HostedChallenge,
+        challenge: Challenge,
+        proxies: Vec<IpNet>,
+        options: RunOptions,
+    ) -> Result<Self> {
+        let challenge = Cached::new(challenge);
+        let teams = Arc::new(Teams::new(challenge.last(), Ledger::read(&hosted.ledger_folder)?));
+        Ok(Self {
+            tokens: Cached::new(Tokens::read(&hosted.ledger_folder)?),
+            shown: watch::Sender::new(Shown { teams, boards: Arc::default() }),
+            limits: Limits::new(proxies),
+            counters: Counters::default(),
+            ledger_queue: Arc::default(),
+            news: watch::Sender::default(),
+            scoring: watch::Sender::default(),
+            hosted,
+            challenge,
+            options,
+        })
+    }
+
+    pub fn shown(&self) -> Shown {
+        self.shown.borrow().clone()
+    }
+
+    /// It changes when the organizer edits the challenge's file or its roster.
+    pub fn settings_stamp(&self) -> u64 {
+        stamp(self.challenge.last().roster.iter().chain([&self.hosted.file]))
+    }
+
+    /// The challenge as its file has it now. While the file cannot be read, which batches report, it is
+    /// as it last could be: a slip of the organizer's must not cost a team its deadline.
+    pub fn challenge(&self) -> Arc<Challenge> {
+        let read = self.challenge.get(self.settings_stamp(), || Challenge::load(&self.hosted.file));
+        read.unwrap_or_else(|_| self.challenge.last())
+    }
+
+    /// The tokens as their file has them now, so that one which is revoked stops working at once.
+    pub fn tokens(&self) -> Result<Arc<Tokens>> {
+        let folder = &self.hosted.ledger_folder;
+        self.tokens.get(stamp([Tokens::file_in(folder)]), || Tokens::read(folder))
+    }
+
+    pub fn tell_scorer(&self) {
+        self.news.send_modify(|count| *count += 1);
+    }
+
+    /// Shows `teams` from now on, unless a later ledger is shown already.
+    pub fn show_teams(&self, teams: Teams) {
+        self.shown.send_if_modified(|shown| {
+            let is_older = teams.ledger.id == shown.teams.ledger.id
+                && teams.ledger.lines.len() < shown.teams.ledger.lines.len();
+            if !is_older {
+                shown.teams = Arc::new(teams);
+            }
+            !is_older
+        });
+    }
+
+    /// The ledger, locked for writing.
+    pub fn open_teams(&self) -> Result<Teams> {
+        Ok(Teams::new(self.challenge(), Ledger::open(&self.hosted.ledger_folder)?))
+    }
+
+    /// Runs `write` on a thread that may block, when its turn comes. Once it has begun, it runs to its
+    /// end even if the client has gone.
+    pub async fn write_ledger<T: Send + 'static>(
+        self: &Arc<Self>,
+        write: impl FnOnce(&Self) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let turn = self.ledger_queue.clone().lock_owned().await;
+        let shared = self.clone();
+        let in_turn = move || {
+            let _turn = turn;
+            write(&shared)
+        };
+        tokio::task::spawn_blocking(in_turn).await?
+    }
+}
