@@ -8,7 +8,7 @@ mod images;
 mod machine;
 mod process;
 mod providers;
-mod proxy;
+pub mod proxy;
 mod registries;
 mod time;
 

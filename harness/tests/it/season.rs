@@ -1,11 +1,13 @@
 //! A whole competition on real containers, with a model server that counts what is paid for.
 
+mod hosted;
 mod money;
 mod planning;
 
 use std::fs;
-use std::sync::Arc;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -37,18 +39,22 @@ struct Cup {
     model: Model,
     /// The model leaves its next call unanswered.
     stalls: Arc<AtomicBool>,
+    /// The calls that it has left unanswered.
+    stalled: Arc<Mutex<Vec<TcpStream>>>,
     calls_seen: usize,
 }
 
 impl Cup {
     fn new() -> Self {
         let stalls = Arc::new(AtomicBool::new(false));
-        let (flag, mut stalled) = (stalls.clone(), Vec::new());
+        let stalled = Arc::new(Mutex::new(Vec::new()));
+        let (flag, calls) = (stalls.clone(), stalled.clone());
         let model = Model::raw(move |_, _, stream| match flag.swap(false, Ordering::SeqCst) {
-            true => stalled.push(stream),
+            true => calls.lock().unwrap().push(stream),
             false => respond(&stream, said("ok")),
         });
-        let cup = Self { project: Project::new(), folder: "cup", model, stalls, calls_seen: 0 };
+        let cup =
+            Self { project: Project::new(), folder: "cup", model, stalls, stalled, calls_seen: 0 };
         cup.project.agent("cup/starter", AGENT);
         cup
     }
@@ -121,12 +127,16 @@ impl Cup {
 /// Each row as "rank submission status score".
 #[track_caller]
 fn board(run: &Run) -> Vec<String> {
+    rows_of(&run.exits(0).json())
+}
+
+fn rows_of(job: &Value) -> Vec<String> {
     let row = |row: &Value| {
         let score = row["score"].as_f64().map_or("-".to_owned(), |score| format!("{score:.2}"));
         let rank = row["rank"].as_u64().map_or("-".to_owned(), |rank| rank.to_string());
         format!("{rank} {} {} {score}", row["submission"], row["status"]).replace('"', "")
     };
-    run.exits(0).json()["leaderboard"].as_array().unwrap().iter().map(row).collect()
+    job["leaderboard"].as_array().unwrap().iter().map(row).collect()
 }
 
 fn phases(closes: &str) -> String {

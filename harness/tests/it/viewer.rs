@@ -1,9 +1,7 @@
 //! `drydock view`, over real HTTP. `pages` has the tests in Chromium.
 
-mod browser;
 mod guards;
 mod pages;
-mod server;
 mod timelines;
 
 use std::collections::BTreeMap;
@@ -13,9 +11,9 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use self::server::Server;
 use crate::released_jobs::releases;
 use crate::reports::fixture::{batch, plain};
+use crate::support::http::Server;
 use crate::support::{Project, wait_until};
 
 /// Waits until the served index is the one that `drydock report` gives, reading the whole folder afresh.

@@ -1,5 +1,7 @@
 //! A scratch project of tasks and agents, and the real `drydock` run in it.
 
+pub mod browser;
+pub mod http;
 mod images;
 pub mod model;
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use super::server::{MAX_ANSWER_BYTES, Server};
 use crate::reports::fixture::plain;
+use crate::support::http::{MAX_ANSWER_BYTES, Server};
 use crate::support::{Project, stdout_of};
 
 #[test]

@@ -4,9 +4,9 @@ use std::process::Child;
 
 use serde_json::json;
 
-use super::browser::Browser;
-use super::server::Server;
 use crate::reports::fixture::{batch, plain};
+use crate::support::browser::Browser;
+use crate::support::http::Server;
 use crate::support::model::Model;
 use crate::support::{Project, Run, WAITS, containers_of, engine_command};
 

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::server::Server;
 use crate::reports::fixture::plain;
 use crate::support::Project;
+use crate::support::http::Server;
 
 const TRIAL: &str = "/api/jobs/job/trials/t0__1";
 /// A PNG's first bytes.

@@ -1,9 +1,11 @@
 //! Drives headless Chromium through its DevTools protocol, over a pair of pipes.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::Project;
@@ -130,6 +132,41 @@ impl Browser {
                     json!({"type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code});
                 self.call("Input.dispatchKeyEvent", event);
             }
+        }
+        self
+    }
+
+    /// Puts `text` in the field that `selector` finds, once there is one.
+    #[track_caller]
+    pub fn enter(&mut self, selector: &str, text: &str) -> &mut Self {
+        self.sees(&format!("all({selector:?}).some((it) => !it.select())"), json!(true)).write(text)
+    }
+
+    /// Picks a file in the input that `selector` finds, once there is one.
+    #[track_caller]
+    pub fn pick_file(&mut self, selector: &str, file: &Path) -> &mut Self {
+        self.finds(selector, "");
+        let expression = format!("document.querySelector({selector:?})");
+        let input = self.call("Runtime.evaluate", json!({"expression": expression}));
+        let picked = json!({"objectId": input["result"]["objectId"], "files": [file]});
+        self.call("DOM.setFileInputFiles", picked);
+        self
+    }
+
+    /// If `DRYDOCK_SCREENSHOTS` names a folder, saves the page there: wide and light, and narrow and dark.
+    pub fn photograph(&mut self, name: &str) -> &mut Self {
+        let Some(folder) = std::env::var_os("DRYDOCK_SCREENSHOTS") else { return self };
+        for (width, scheme) in [(390, "dark"), (1280, "light")] {
+            let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+            self.call("Emulation.setEmulatedMedia", json!({"features": features}));
+            let screen =
+                json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false});
+            self.call("Emulation.setDeviceMetricsOverride", screen);
+            let picture =
+                self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
+            let picture = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+            std::fs::write(Path::new(&folder).join(format!("{name}-{scheme}.png")), picture)
+                .unwrap();
         }
         self
     }
