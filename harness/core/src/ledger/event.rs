@@ -117,6 +117,9 @@ pub struct Sent {
     /// The git URL and commit that it names, without any login.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<String>,
+    /// If it was uploaded: the size of its archive and of its files, together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
 }
 
 /// A ruling as `challenge.toml` gives it.

@@ -35,6 +35,7 @@ pub fn import(challenge: &Challenge, job: &Plan, ledger: &mut Ledger) -> Result<
             problem: None,
             fingerprint: None,
             git: None,
+            bytes: None,
         };
         let entry = ledger.entries.len();
         ledger.add_at(job.started_at, LedgerEvent::Arrived { entry, sent })?;

@@ -236,7 +236,16 @@ impl Checked {
                 (None, Some(reason), Some(fingerprint))
             }
         };
-        Sent { participant, submission: name, arrived_at, hash, problem, fingerprint, git }
+        Sent {
+            participant,
+            submission: name,
+            arrived_at,
+            hash,
+            problem,
+            fingerprint,
+            git,
+            bytes: None,
+        }
     }
 }
 

@@ -42,4 +42,4 @@ pub use rulings::KnownTrials;
 pub use season::Season;
 pub use selection::Selection;
 pub use teams::{Choice, Denial, Quota, Teams};
-pub use upload::{MAX_TEAM_BYTES, Receipt, Upload, check_team_name, clear_uploads};
+pub use upload::{Receipt, Upload, check_team_name, clear_uploads};

@@ -28,8 +28,8 @@ pub enum Denial {
     /// The team has sent all of today's entries.
     #[error("today's quota of {} is used; it starts again at {:.0}", .0.limit, .0.resets_at)]
     OverQuota(Quota),
-    /// The team's entries take all the room that it has.
-    #[error("a team's entries may take {0} in all; ask the organizer to remove some")]
+    /// The phase has no quota, and the team has sent all that the server takes in a day.
+    #[error("a team may send at most {0} in 24 hours")]
     NoRoom(String),
     /// The request makes no sense, whatever the state of the challenge.
     #[error("{0}")]

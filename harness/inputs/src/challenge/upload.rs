@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::text::{megabytes, printable};
+use drydock_core::text::printable;
 use drydock_core::{Exclusion, Ledger, LedgerEvent, OrLog, Sent, digest};
 use jiff::Timestamp;
 use tempfile::{NamedTempFile, TempPath};
+use walkdir::WalkDir;
 
 use super::config::Challenge;
 use super::folder::{UPLOADS, is_agent, is_litter};
@@ -17,8 +18,9 @@ use super::intake::COLLISION;
 use super::teams::{Denial, Teams};
 use crate::submission::{Code, LoadError, Refusal, Submission, git_url_in};
 
-/// The most that one team's archives may take together.
-pub const MAX_TEAM_BYTES: u64 = 2_000_000_000;
+/// What a team may send in 24 hours to a phase that has no quota, so that it cannot fill the disk at once.
+const MAX_DAILY_ENTRIES: usize = 100;
+const MAX_DAILY_GIB: u64 = 2;
 const MAX_NAME_BYTES: usize = 100;
 /// Where the first header of a tar file has [`TAR_MAGIC`].
 const TAR_MAGIC_AT: usize = 257;
@@ -90,15 +92,18 @@ impl Upload {
     ) -> Result<Receipt, Denial> {
         check_team_name(&challenge, team).map_err(|why| Denial::Conflict(why.to_string()))?;
         let (file, ending) = self.with_ending()?;
-        let hash = check(&file, &challenge)?;
+        let (hash, bytes) = check(&file, &challenge)?;
+        let open_phase = challenge.phase_taking_entries(arrived_at);
 
         let teams = Teams::new(challenge, Ledger::open(ledger_folder)?);
         let is_same = |entry: &&usize| {
             let known = &teams.ledger.entries[**entry];
             let stands = known.withdrawn_in.is_none() && teams.places[**entry].exclusion.is_none();
-            stands && known.sent.hash.as_ref() == Some(&hash)
+            // Each phase that takes entries has its own.
+            let is_of_phase = open_phase.is_none_or(|phase| teams.phase_of(**entry) == phase);
+            stands && is_of_phase && known.sent.hash.as_ref() == Some(&hash)
         };
-        if let Some(&entry) = teams.entries_of(team).iter().find(is_same) {
+        if let Some(&entry) = teams.entries_of(team).iter().rfind(is_same) {
             return Ok(Receipt { entry, is_new: false, teams: teams.saved()? });
         }
         let mut hashes = teams.ledger.entries.iter().filter_map(|it| it.sent.hash.as_ref());
@@ -116,13 +121,15 @@ impl Upload {
             problem: None,
             fingerprint: None,
             git: None,
+            bytes: Some(bytes),
         };
         let entry = teams.ledger.entries.len();
         let teams = teams.with(arrived_at, LedgerEvent::Arrived { entry, sent })?;
         match (&teams.places[entry].exclusion, teams.quota(team, arrived_at)) {
             (Some(Exclusion::Late(deadline)), _) => return Err(Denial::Late(*deadline)),
             (Some(_), Some(quota)) => return Err(Denial::OverQuota(quota)),
-            _ => check_room(&teams, team, &file)?,
+            (_, None) => check_room(&teams, team, arrived_at)?,
+            (None, Some(_)) => {}
         }
 
         // The file comes first. If the server is killed before it has saved the line, the file is entered
@@ -149,15 +156,19 @@ impl Upload {
     }
 }
 
-/// The hash of the code in `file`, if it meets the rules.
-fn check(file: &Path, challenge: &Challenge) -> Result<String, Denial> {
-    // A batch would fetch from it, even if the file is a valid archive as well.
+/// The hash of the code in `file`, if it meets the rules, and the room that it takes packed and unpacked.
+fn check(file: &Path, challenge: &Challenge) -> Result<(String, u64), Denial> {
+    // Loading it would fetch from that URL, whatever the file is called.
     if git_url_in(file).is_some() {
         let message = "it holds a git URL, and the server fetches none; send an archive".to_owned();
         return Err(Denial::Rejected(Refusal { code: Code::InvalidZip, message }));
     }
     match Submission::load_handed_in(file, &challenge.rules) {
-        Ok(submission) => Ok(submission.hash),
+        Ok(submission) => {
+            let found = [file, submission.root()].into_iter().flat_map(WalkDir::new).flatten();
+            let files = found.filter_map(|it| it.metadata().ok()).filter(|it| it.is_file());
+            Ok((submission.hash.clone(), files.map(|it| it.len()).sum()))
+        }
         Err(LoadError::Refused(refusal)) => Err(Denial::Rejected(refusal)),
         Err(LoadError::Failed(error)) => Err(error.into()),
     }
@@ -180,12 +191,14 @@ fn free_name(teams: &Teams, team: &str, file: &Path, ending: &str) -> Result<(St
     }
 }
 
-fn check_room(teams: &Teams, team: &str, file: &Path) -> Result<(), Denial> {
-    let size = |path: &Path| path.metadata().map_or(0, |it| it.len());
-    let names = teams.entries_of(team).iter().map(|it| &teams.ledger.entries[*it].sent.submission);
-    let stored: u64 = names.map(|name| size(&teams.challenge.submissions.join(name))).sum();
-    if stored + size(file) > MAX_TEAM_BYTES {
-        return Err(Denial::NoRoom(megabytes(MAX_TEAM_BYTES)));
+fn check_room(teams: &Teams, team: &str, now: Timestamp) -> Result<(), Denial> {
+    let sent = teams.entries_of(team).iter().map(|entry| &teams.ledger.entries[*entry].sent);
+    let recent = sent.filter(|sent| now.duration_since(sent.arrived_at).as_hours() < 24);
+    let sizes = Vec::from_iter(recent.filter_map(|sent| sent.bytes));
+    if sizes.len() > MAX_DAILY_ENTRIES {
+        return Err(Denial::NoRoom(format!("{MAX_DAILY_ENTRIES} entries")));
+    } else if sizes.len() > 1 && sizes.iter().sum::<u64>() > MAX_DAILY_GIB << 30 {
+        return Err(Denial::NoRoom(format!("{MAX_DAILY_GIB} GiB, packed and unpacked,")));
     }
     Ok(())
 }

@@ -1,20 +1,36 @@
 //! The code of a challenge's entries. An entry's is loaded when it first has a trial to run.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
-use drydock_core::{Entry, OrLog, Plan, Rules};
+use drydock_core::{Contest, Entry, OrLog, Plan, Rules};
 use drydock_inputs::challenge::Entrant;
 use drydock_inputs::submission::{Scratch, Submission};
 use drydock_inputs::variables::VariableSources;
+use serde_json::{Value, json};
 
 use crate::agent::{self, Agent, KeptAgent};
 use crate::job::{JobInputs, Work};
 
+type AgentCell = Arc<OnceLock<Result<Agent>>>;
+
+/// The agents that one of a server's batches leaves to the next, by their hashes. Each knows whether it
+/// loads, and may be in the middle of its build.
+#[derive(Default)]
+pub struct LoadedAgents(HashMap<String, (Value, AgentCell)>);
+
+impl LoadedAgents {
+    /// The next batch loads this code anew, and looks for its image again.
+    pub fn forget(&mut self, hash: &str) {
+        self.0.remove(hash);
+    }
+}
+
 pub struct Entrants {
     /// In the order of the plan's entries.
-    agents: Vec<OnceLock<Result<Agent>>>,
+    agents: Vec<AgentCell>,
     /// The ledger's folder of code.
     code: PathBuf,
     variables: VariableSources,
@@ -22,7 +38,29 @@ pub struct Entrants {
 
 impl Entrants {
     pub fn new(plan: &Plan, code: PathBuf, variables: VariableSources) -> Self {
-        Self { agents: plan.entries.iter().map(|_| OnceLock::new()).collect(), code, variables }
+        Self {
+            agents: plan.entries.iter().map(|_| AgentCell::default()).collect(),
+            code,
+            variables,
+        }
+    }
+
+    /// Takes over the `loaded` agents that still have trials to run, and leaves its own in their place.
+    pub fn share(&mut self, loaded: &mut LoadedAgents, plan: &Plan, contest: &Contest) {
+        let mut earlier = std::mem::take(&mut loaded.0);
+        // One that has failed gets the new try that a batch would give it.
+        let is_usable = |cell: &AgentCell| matches!(cell.get(), Some(Ok(agent)) if agent.load_probe.failure().is_none());
+        for (index, (entry, own)) in plan.entries.iter().zip(&mut self.agents).enumerate() {
+            let listed = json!(entry);
+            if let Some((was_listed, cell)) = earlier.remove(&entry.hash)
+                && was_listed == listed
+                && is_usable(&cell)
+                && !contest.wanted(plan, index).is_empty()
+            {
+                *own = cell;
+            }
+            loaded.0.insert(entry.hash.clone(), (listed, own.clone()));
+        }
     }
 
     /// The agent of an entry that has been loaded.

@@ -54,6 +54,9 @@ impl HostedChallenge {
             Batch { challenge: self.file.clone(), destination: self.destination.clone(), phase };
         let hosted = HostedBatch::new(self.jobs.clone(), replan);
         let outcome = super::run(batch, connections, Some(&hosted), options).await;
+        if !hosted.replan.is_cancelled() {
+            self.jobs.all().iter().for_each(|job| job.forget_agents());
+        }
         connections.complete_refusal(outcome, false).await
     }
 

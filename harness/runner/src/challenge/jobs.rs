@@ -8,7 +8,7 @@ use drydock_core::{JobFolder, JobResults, JobStart, Ledger, LedgerEvent, Plan};
 use drydock_inputs::challenge::Challenge;
 
 use super::forecast::Forecast;
-use super::prepare::Prepared;
+use super::prepare::{Prepared, Purpose};
 
 /// Where a phase's job is, or goes.
 pub struct JobPlace {
@@ -146,14 +146,16 @@ pub fn enter(
     for change in changes {
         ledger.add(LedgerEvent::Changed { job: job.clone(), change })?;
     }
-    // A batch that only goes on with what an earlier one set out to do has nothing to add.
+    // A server's batch may only go on with what the one before set out to do, and has nothing to add.
     let is_told = ledger.lines.iter().rev().find_map(|line| match &line.event {
         LedgerEvent::Redoing { job: other, .. } if *other == job => Some(true),
         LedgerEvent::Changed { .. } | LedgerEvent::Ruled { .. } => Some(false),
         _ => None,
     });
     let Forecast { regrades, reruns, appeals, .. } = *forecast;
-    if regrades + reruns + appeals > 0 && is_told != Some(true) {
+    if regrades + reruns + appeals > 0
+        && !(prepared.purpose == Purpose::Host && is_told == Some(true))
+    {
         ledger.add(LedgerEvent::Redoing { job, regrades, reruns, appeals })?;
     }
     ledger.save()

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use drydock_core::{Contest, Event, JobFolder, JobResults, Outcomes, Plan, Spending};
 
-pub use self::entrants::Entrants;
+pub use self::entrants::{Entrants, LoadedAgents};
 pub use self::forecast::Forecast;
 pub use self::hosted::HostedChallenge;
 use self::plan::PlannedPhase;
@@ -58,6 +58,7 @@ pub async fn run(
         let phase = run_phase(&prepared, earlier_phases, connections, hosted, options.clone());
         let mut outcome = log::in_job(phase).await?;
         let is_done = outcome.results.is_complete() && outcome.stop_reason.is_none();
+        // The next batch, which has the news, finishes this phase.
         let gives_way = !is_done && hosted.is_some_and(|it| it.replan.is_cancelled());
         if index + 1 == prepared.tasks.len() || options.cancel.is_cancelled() || gives_way {
             return Ok(outcome);
@@ -153,7 +154,8 @@ async fn run_phase(
     }
     let folder = existing.map_or_else(|| place.create().map(Arc::new), Ok)?;
     if let Some(batch) = hosted {
-        hosted_run.get_or_insert_with(|| batch.join(&folder.path)).job.adopt(&folder, &job);
+        let run = hosted_run.get_or_insert_with(|| batch.join(&folder.path));
+        run.job.adopt(&folder, &mut job, &contest, !changes.is_empty());
     }
     jobs::enter(prepared, &job.plan, &folder.path, &earlier_phases, changes, &forecast)?;
     let events = connection.options.events.clone();

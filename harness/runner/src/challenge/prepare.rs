@@ -30,6 +30,7 @@ pub enum Purpose {
 
 pub struct Prepared {
     pub batch: Batch,
+    pub purpose: Purpose,
     pub season: Season,
     /// The tasks of each phase that the batch covers.
     pub tasks: Vec<Vec<Task>>,
@@ -47,6 +48,9 @@ impl Prepared {
         let challenge = Challenge::load(&batch.challenge)?;
         let in_file = || batch.challenge.display().to_string();
         check_model_of(&challenge).with_context(in_file)?;
+        if purpose == Purpose::Host {
+            check_hostable(&challenge).with_context(in_file)?;
+        }
         let phases =
             count_phases(&challenge, batch.phase.as_deref(), purpose).with_context(in_file)?;
         let (tasks, variables) = load_phases(&challenge, phases, purpose, options)?;
@@ -111,7 +115,7 @@ impl Prepared {
         season.ledger.unlock();
         season.warnings().into_iter().for_each(|warning| options.events.warn(warning));
         let news = describe(&season.ledger.lines[known_lines..]);
-        Ok(Self { batch, season, tasks, variables, gateway, first_job, news })
+        Ok(Self { batch, purpose, season, tasks, variables, gateway, first_job, news })
     }
 
     /// Where the job of the phase after the `earlier` ones is, or goes.
@@ -127,13 +131,22 @@ impl Prepared {
 /// Checks all that a batch needs but its submissions and an engine: the file, the tasks and the key.
 pub fn check_setup(file: &Path, options: &RunOptions) -> Result<Challenge> {
     let challenge = Challenge::load(file)?;
-    check_model_of(&challenge).with_context(|| file.display().to_string())?;
+    let checked = check_model_of(&challenge).and_then(|()| check_hostable(&challenge));
+    checked.with_context(|| file.display().to_string())?;
     let opened = challenge.phase_at(Timestamp::now()) + 1;
     let (_, variables) = load_phases(&challenge, opened, Purpose::Preview, options)?;
     if let Some(model) = challenge.settings().model {
         Gateway::new(model, &|name| variables.key(name), 0.0)?;
     }
     Ok(challenge)
+}
+
+fn check_hostable(challenge: &Challenge) -> Result<()> {
+    ensure!(
+        !challenge.rules.allows_any_image(),
+        "with images = [\"*\"] the server would fetch from any address that a team names; list the images"
+    );
+    Ok(())
 }
 
 fn check_model_of(challenge: &Challenge) -> Result<()> {

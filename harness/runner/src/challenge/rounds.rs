@@ -39,14 +39,20 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// The trials of the next round, in the order to run them. Saved work is graded again before all
-    /// else, since the rest is decided on its grades.
-    pub fn next(&self, plan: &Plan, job: &Path) -> Result<Vec<(PlannedTrial, Option<Allowance>)>> {
+    /// The trials that are wanted, and that have not had their turn.
+    pub fn due(&self, plan: &Plan) -> Vec<Slot> {
         let slot_of = plan.slot_finder();
         let running = self.running.iter().filter_map(|trial| slot_of(&trial.name));
         let tried: HashSet<_> = self.tried.iter().copied().chain(running).collect();
         let mut slots = self.contest.next_round(plan);
         slots.retain(|slot| !tried.contains(slot));
+        slots
+    }
+
+    /// The trials of the next round, in the order to run them. Saved work is graded again before all
+    /// else, since the rest is decided on its grades.
+    pub fn next(&self, plan: &Plan, job: &Path) -> Result<Vec<(PlannedTrial, Option<Allowance>)>> {
+        let slots = self.due(plan);
         let is_regrade =
             |slot: &Slot| self.contest.outcomes.get(*slot).validity == Validity::NeedsRegrade;
         if slots.iter().any(is_regrade) {

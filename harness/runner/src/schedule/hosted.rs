@@ -1,16 +1,18 @@
 //! A challenge's rounds under a server, where no team waits for another's slow trial.
 //!
-//! A round is closed as soon as there is something to decide: an entry has had its trials, or the server
-//! has news. The trials that are running go on, and the next round, or the next batch, leaves them out.
+//! A round is closed as soon as other trials are due, as when an entry has had its first series, or the
+//! server has news. The trials that are running go on, and the next round, or the next batch, leaves them out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use drydock_core::{Plan, PlannedTrial};
+use drydock_core::{Listing, Plan, PlannedTrial, Slot};
 use drydock_gateway::Budget;
 use jiff::Timestamp;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -39,8 +41,15 @@ pub struct HostedRun {
     pub batch: HostedBatch,
     pub job: Arc<SharedJob>,
     runs_until: OnceLock<Instant>,
-    /// The participant of each of the plan's entries.
-    participants: OnceLock<Vec<String>>,
+    /// The team of each of the plan's entries.
+    teams: OnceLock<Vec<Arc<Team>>>,
+}
+
+struct Team {
+    name: String,
+    /// Held by the one trial of the team that is in line for the engine. So that line goes round the teams,
+    /// and a trial whose image was late is not behind all that another team has queued.
+    front: Mutex<()>,
 }
 
 impl HostedBatch {
@@ -52,8 +61,7 @@ impl HostedBatch {
     pub fn join(&self, path: &Path) -> HostedRun {
         let job = self.jobs.at(path);
         job.take_ended();
-        let (runs_until, participants) = Default::default();
-        HostedRun { batch: self.clone(), job, runs_until, participants }
+        HostedRun { batch: self.clone(), job, runs_until: OnceLock::new(), teams: OnceLock::new() }
     }
 }
 
@@ -68,11 +76,22 @@ impl HostedRun {
         *self.runs_until.get_or_init(|| Instant::now() + planning())
     }
 
-    fn participants(&self, plan: &Plan) -> &[String] {
-        self.participants.get_or_init(|| {
-            let owners = plan.challenge.iter().flat_map(|roster| roster.owners_of(&plan.entries));
-            owners.map(|owner| owner.map(|it| it.participant.clone()).unwrap_or_default()).collect()
-        })
+    fn team_of(&self, plan: &Plan, planned: &PlannedTrial) -> &Team {
+        let teams = self.teams.get_or_init(|| {
+            let mut by_name = HashMap::new();
+            let of_owner = |owner: Option<&Listing>| {
+                let name = owner.map(|it| it.participant.clone()).unwrap_or_default();
+                let new = || Arc::new(Team { name: name.clone(), front: Mutex::default() });
+                Arc::clone(by_name.entry(name.clone()).or_insert_with(new))
+            };
+            plan.challenge.iter().flat_map(|it| it.owners_of(&plan.entries)).map(of_owner).collect()
+        });
+        &teams[planned.entry]
+    }
+
+    /// Waits until no other trial of the same team is in line for the engine.
+    pub async fn front_of_team(&self, plan: &Plan, planned: &PlannedTrial) -> MutexGuard<'_, ()> {
+        self.team_of(plan, planned).front.lock().await
     }
 
     /// Notes that a trial starts, unless its round is `closed`.
@@ -86,7 +105,7 @@ impl HostedRun {
         let entry = &plan.entries[planned.entry];
         let trial = RunningTrial {
             name: planned.name.clone(),
-            participant: self.participants(plan)[planned.entry].clone(),
+            participant: self.team_of(plan, planned).name.clone(),
             submission: entry.name.clone(),
             task: plan.tasks[planned.task].name.clone(),
             started_at: Timestamp::now(),
@@ -96,27 +115,18 @@ impl HostedRun {
         self.job.begin(trial, closed)
     }
 
-    /// Tells `rounds` which trials are running, and returns those that have ended since the last call.
-    pub fn catch_up(&self, plan: &Plan, rounds: &mut Rounds) -> Round {
-        let ended;
-        (ended, rounds.running) = self.job.take_ended();
+    /// The trials that this batch is not to try, since the infrastructure has just failed them.
+    pub fn resting(&self, plan: &Plan) -> Vec<Slot> {
         let slot_of = plan.slot_finder();
-        let mut round = Round::default();
-        for trial in ended {
-            let list =
-                if trial.had_nothing_to_regrade { &mut round.unsaved } else { &mut round.tried };
-            list.extend(slot_of(&trial.name));
-        }
-        round
+        self.job.resting().iter().filter_map(|name| slot_of(name)).collect()
     }
 
     /// Orders `trials` so that teams take turns across rounds too: first the team with the fewest trials
     /// running, and of those the one that has waited longest.
     fn take_turns(&self, plan: &Plan, trials: &mut Trials) {
-        let participants = self.participants(plan);
-        let mut turns: HashMap<_, _> = self.job.turns();
+        let mut turns = self.job.turns();
         trials.sort_by_cached_key(|(planned, _)| {
-            let participant = participants[planned.entry].clone();
+            let participant = self.team_of(plan, planned).name.clone();
             let (ahead, last_turn) = turns.entry(participant).or_insert((0, Timestamp::MIN));
             *ahead += 1;
             (*ahead, *last_turn)
@@ -125,16 +135,18 @@ impl HostedRun {
 }
 
 impl Scheduler {
-    /// Starts `trials` until there is something to decide, and returns the trials that have ended by then.
+    /// Starts `trials` until others are due too, or none is left, or the server has news. `rounds` learns of
+    /// each that ends meanwhile. Returns whether any has ended or is still running.
     pub async fn run_until_next_decision(
         self: &Arc<Self>,
         run: &HostedRun,
         mut trials: Trials,
         rounds: &mut Rounds,
-    ) -> Round {
+    ) -> bool {
         let plan = &self.job.plan;
         run.take_turns(plan, &mut trials);
         run.job.begin_round(plan, trials.iter().map(|(planned, _)| planned));
+        let in_round: HashSet<_> = trials.iter().map(|(planned, _)| planned.slot()).collect();
         let runs_until = run.runs_until();
         let closed = CancellationToken::new();
         let (scheduler, is_closed) = (self.clone(), closed.clone());
@@ -148,14 +160,45 @@ impl Scheduler {
             run.batch.replan.cancelled().await;
             tokio::time::sleep_until(runs_until.into()).await;
         };
-        tokio::select! {
-            biased;
-            () = has_nothing_to_start => {}
-            () = run.job.until_an_entry_is_done() => {}
-            () = has_news => {}
-            () = self.connection.options.cancel.cancelled() => {}
+        let is_over = async {
+            tokio::select! {
+                () = has_nothing_to_start => {}
+                () = has_news => {}
+                () = self.connection.options.cancel.cancelled() => {}
+            }
+        };
+        let mut is_over = pin!(is_over);
+        let mut has_progress = false;
+        while !closed.is_cancelled() {
+            tokio::select! {
+                biased;
+                () = &mut is_over => closed.cancel(),
+                () = run.job.until_an_entry_is_done() => {}
+            }
+            has_progress |= self.catch_up(run, rounds).await;
+            if !closed.is_cancelled() && rounds.due(plan).iter().any(|it| !in_round.contains(it)) {
+                closed.cancel();
+                // One more may have started meanwhile.
+                self.catch_up(run, rounds).await;
+            }
         }
-        closed.cancel();
-        run.catch_up(plan, rounds)
+        has_progress
+    }
+
+    /// Tells `rounds` which trials have ended since the last call, and which are running. Returns whether there
+    /// are any of either.
+    pub async fn catch_up(&self, run: &HostedRun, rounds: &mut Rounds) -> bool {
+        let ended;
+        (ended, rounds.running) = run.job.take_ended();
+        let has_any = !ended.is_empty() || !rounds.running.is_empty();
+        let slot_of = self.job.plan.slot_finder();
+        let mut round = Round::default();
+        for trial in ended {
+            let list =
+                if trial.had_nothing_to_regrade { &mut round.unsaved } else { &mut round.tried };
+            list.extend(slot_of(&trial.name));
+        }
+        self.learn(rounds, round).await;
+        has_any
     }
 }

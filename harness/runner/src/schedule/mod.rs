@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use drydock_core::text::{self, count};
 use drydock_core::{
     Contest, JobFolder, JobResults, NetworkPolicy, OrLog, Outcomes, PlannedTrial, TrialRecord,
-    VERSION,
+    VERSION, Validity,
 };
 use drydock_inputs::task::Step;
 use tokio_util::sync::CancellationToken;
@@ -196,37 +196,28 @@ impl Scheduler {
         let options = &self.connection.options;
         let hosted = self.job.hosted.as_ref();
         if let Some(run) = hosted {
-            let Round { tried, unsaved } = run.catch_up(&plan, &mut rounds);
-            rounds.learn(&plan, &path, tried, &unsaved);
+            rounds.tried = run.resting(&plan);
+            self.catch_up(run, &mut rounds).await;
         }
         while !options.cancel.is_cancelled() {
             let trials = rounds.next(&plan, &path)?;
             if trials.is_empty() && rounds.running.is_empty() {
                 break;
             }
-            self.load_entrants(&trials).await?;
+            self.load_entrants(&trials, &rounds.contest).await?;
             announce(trials.len());
-            let Round { tried, unsaved } = match hosted {
-                Some(run) => self.run_until_next_decision(run, trials, &mut rounds).await,
-                None => self.run_all(trials, CancellationToken::new()).await,
+            let has_progress = if let Some(run) = hosted {
+                self.run_until_next_decision(run, trials, &mut rounds).await
+            } else {
+                let round = self.run_all(trials, CancellationToken::new()).await;
+                let has_any = !round.tried.is_empty() || !round.unsaved.is_empty();
+                self.learn(&mut rounds, round).await;
+                has_any
             };
-            if !unsaved.is_empty()
-                && plan.settings.model.is_some()
-                && !options.cancel.is_cancelled()
-            {
-                let trials = count(unsaved.len(), "trial");
-                let summary = format!(
-                    "The saved work of {trials} could not be graded again, so only a new run will do."
-                );
-                if let Err(refusal) = ask_to_rerun(options, summary).await {
-                    self.stop(format!("{refusal:#}"));
-                }
-            }
-            let is_stuck = tried.is_empty() && unsaved.is_empty() && rounds.running.is_empty();
-            rounds.learn(&plan, &path, tried, &unsaved);
-            if hosted.is_some_and(HostedRun::gives_way) && rounds.contest.count_wanted(&plan) > 0 {
+            if hosted.is_some_and(HostedRun::gives_way) {
+                // No report is made of these results, so no trial is read for them.
                 return Ok(JobResults::abridged(plan, &path, rounds.contest));
-            } else if is_stuck || hosted.is_some_and(HostedRun::gives_way) {
+            } else if !has_progress {
                 break;
             }
         }
@@ -236,17 +227,44 @@ impl Scheduler {
         Ok(JobResults::after_batch(plan, &path, rounds.contest, &rounds.tried))
     }
 
+    /// Decides anew after a `round`. If that means paying for trials again, it asks first.
+    async fn learn(&self, rounds: &mut Rounds, Round { tried, unsaved }: Round) {
+        let (plan, options) = (&self.job.plan, &self.connection.options);
+        if !unsaved.is_empty() && plan.settings.model.is_some() && !options.cancel.is_cancelled() {
+            let trials = count(unsaved.len(), "trial");
+            let summary = format!(
+                "The saved work of {trials} could not be graded again, so only a new run will do."
+            );
+            if let Err(refusal) = ask_to_rerun(options, summary).await {
+                self.stop(format!("{refusal:#}"));
+            }
+        }
+        rounds.learn(plan, &self.folder.path, tried, &unsaved);
+    }
+
     async fn load_entrants(
         self: &Arc<Self>,
         trials: &[(PlannedTrial, Option<Allowance>)],
+        contest: &Contest,
     ) -> Result<()> {
         let runs = trials.iter().filter(|(planned, _)| !planned.is_regrade);
         let entries = BTreeSet::from_iter(runs.map(|(planned, _)| planned.entry));
+        // One failure to load condemns only an agent that has never loaded, in this batch or an earlier one.
+        let has_loaded = |entry: usize| {
+            let mut trials = contest.outcomes.of_entry(entry).iter();
+            trials.any(|trial| trial.validity == Validity::Settled && !trial.failed_to_load)
+        };
+        let entries = Vec::from_iter(entries.into_iter().map(|entry| (entry, has_loaded(entry))));
         let scheduler = self.clone();
         blocking(move || {
             let Self { job, folder, .. } = &*scheduler;
             let Work::Challenge(entrants) = &job.work else { return Ok(()) };
-            entries.into_iter().for_each(|entry| entrants.load(&job.plan, entry, &folder.path));
+            for (entry, has_loaded) in entries {
+                entrants.load(&job.plan, entry, &folder.path);
+                if let Some(agent) = entrants.get(entry).filter(|_| has_loaded) {
+                    agent.load_probe.loaded();
+                }
+            }
             Ok(())
         })
         .await

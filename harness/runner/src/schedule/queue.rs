@@ -61,8 +61,11 @@ pub struct Round {
 }
 
 /// What became of one trial.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Turn {
     Taken,
+    /// It had its turn, and the infrastructure failed it.
+    Failed,
     /// The job was stopped, its round was closed, its agent does not load, or its participant could not afford it.
     NotTaken,
     NothingToRegrade,
@@ -95,7 +98,7 @@ impl Scheduler {
             }
             match spawned.join_next().await {
                 None => return round,
-                Some(Ok((slot, Ok(Turn::Taken)))) => round.tried.push(slot),
+                Some(Ok((slot, Ok(Turn::Taken | Turn::Failed)))) => round.tried.push(slot),
                 Some(Ok((slot, Ok(Turn::NothingToRegrade)))) => round.unsaved.push(slot),
                 Some(Ok((_, Ok(Turn::NotTaken)))) => {}
                 Some(Ok((_, Err(error)))) => {
@@ -133,8 +136,10 @@ impl Scheduler {
             OptionFuture::from(self.job.row(planned).slots.as_deref().map(Semaphore::acquire));
         let Some(_slot) = cancel.run_until_cancelled(slot).await else { return Ok(Turn::NotTaken) };
         let queued = tokio::select! {
-            queued = cancel.run_until_cancelled(self.wait_in_queue(planned, closed)) => queued.flatten(),
+            biased;
+            () = cancel.cancelled() => None,
             () = self.abandoned(planned) => None,
+            queued = self.wait_in_queue(planned, closed) => queued,
         };
         let is_due = |queued: &Queued| match queued {
             Queued::Skipped(_) => !cancel.is_cancelled(),
@@ -148,9 +153,8 @@ impl Scheduler {
         let Some(mut running) = run.begin(&self.job.plan, planned, budget.clone(), closed) else {
             return Ok(Turn::NotTaken);
         };
-        let turn = start(budget).await;
-        running.had_nothing_to_regrade = matches!(turn, Ok(Turn::NothingToRegrade));
-        turn
+        running.turn = start(budget).await?;
+        Ok(running.turn)
     }
 
     /// Runs a trial that has left the queue, and stores its result.
@@ -177,6 +181,7 @@ impl Scheduler {
                 record
             }
         };
+        let turn = if record.status == Status::InfraError { Turn::Failed } else { Turn::Taken };
         // A regrade in place that gives no grade must not take the place of the work that was paid for.
         let not_regraded = record.flags.get(&Flag::NotRegraded).filter(|_| planned.is_regrade);
         if not_regraded.is_some() || planned.is_regrade && !record.status.is_settled() {
@@ -189,7 +194,7 @@ impl Scheduler {
                     why.map_or("", |it| it)
                 ));
             }
-            return Ok(if not_regraded.is_some() { Turn::NothingToRegrade } else { Turn::Taken });
+            return Ok(if not_regraded.is_some() { Turn::NothingToRegrade } else { turn });
         }
         self.folder.write_try(&self.job.plan, planned, &record)?;
         self.folder.end_trial(&planned.name)?;
@@ -199,7 +204,7 @@ impl Scheduler {
             None => warn!("ended as {}: {}", record.status, record.reason.as_deref().unwrap_or("")),
         }
         events.send(Event::Finished { record: Box::new(record) });
-        Ok(Turn::Taken)
+        Ok(turn)
     }
 
     /// Waits for a trial's images, and then for its turn unless the round is `closed`. A build goes on
@@ -216,7 +221,12 @@ impl Scheduler {
             return Some(Queued::Skipped(record_without_images(job, planned, error)));
         }
         match TrialImages::of_trial(&self.images, job, planned).await {
-            Ok(images) => closed.run_until_cancelled(self.wait_for_turn(planned, images)).await,
+            // As a closed round's line empties, each trial would otherwise come first, and start containers.
+            Ok(images) => tokio::select! {
+                biased;
+                () = closed.cancelled() => None,
+                queued = self.wait_for_turn(planned, images) => Some(queued),
+            },
             Err(error) => Some(Queued::Skipped(record_without_images(job, planned, &error))),
         }
     }
@@ -235,6 +245,8 @@ impl Scheduler {
                 Err(why) => return Queued::Skipped(record_of_unloadable(job, planned, why)),
             }
         }
+        let front_of_team = job.hosted.as_ref().map(|run| run.front_of_team(&job.plan, planned));
+        let _front_of_team = OptionFuture::from(front_of_team).await;
         let mut trial = Trial::new(job, planned, images, &self.connection);
         let limits = trial.reserved();
         let admission = &self.connection.admission;

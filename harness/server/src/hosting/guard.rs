@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request, State};
+use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::error::Cause;
+use super::error::{Answer, Cause, Refusal};
+use super::limits::Client;
 use super::state::Shared;
 use crate::guard::with_safe_headers;
 
-/// Routes can get the request's [`Client`](super::limits::Client) as an extension.
+/// Routes can get the request's [`Client`] as an extension.
 pub async fn guard(
     State(shared): State<Arc<Shared>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
@@ -20,13 +22,22 @@ pub async fn guard(
 ) -> Response {
     let client = shared.limits.client_of(peer.ip(), request.headers());
     request.extensions_mut().insert(client);
-    let response = match client.map(|address| shared.limits.requests.check(&address)) {
-        Some(Err(refusal)) => refusal.into_response(),
-        _ => next.run(request).await,
+    let response = match admit(&shared, client) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
     };
     if let Some(Cause(cause)) = response.extensions().get() {
         shared.options.events.warn(format!("a request failed: {cause}"));
     }
     shared.counters.count_response(response.status().as_u16());
     with_safe_headers(response)
+}
+
+fn admit(shared: &Shared, client: Client) -> Answer<()> {
+    if shared.limits.is_container(client) {
+        let message = "the server answers no container on its own machine, since agents run in those; \
+                       if this one is a proxy, name it with --proxy";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "container", message));
+    }
+    client.map_or(Ok(()), |address| shared.limits.requests.check(&address))
 }

@@ -14,13 +14,14 @@ use ipnet::IpNet;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
+use super::containers::ContainerNetworks;
 use super::error::{Answer, Refusal};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// A whole university may come from one address.
 const MAX_PER_ADDRESS: usize = 256;
 const MAX_STREAMS_PER_TOKEN: usize = 32;
-const MAX_UPLOADS_PER_TEAM: usize = 8;
+const MAX_WRITES_PER_TEAM: usize = 8;
 /// A team's report is made in memory, from all of its trials.
 const MAX_REPORTS: usize = 2;
 /// Once a limiter knows this many keys, it forgets those that have been quiet.
@@ -32,10 +33,12 @@ pub type Client = Option<IpAddr>;
 
 pub struct Limits {
     proxies: Vec<IpNet>,
+    containers: ContainerNetworks,
     pub connections: Slots<IpAddr>,
     pub streams: Slots<IpAddr>,
     pub streams_of_token: Slots<String>,
-    pub uploads: Slots<String>,
+    /// Uploads and choices that are being received or entered.
+    writes: Slots<String>,
     /// Reports that are being made or sent.
     pub reports: Slots<String>,
     pub report_makers: Arc<Semaphore>,
@@ -52,11 +55,12 @@ impl Limits {
         let connections = MAX_CONNECTIONS.min(files / 5 * 2);
         Self {
             proxies,
+            containers: ContainerNetworks::default(),
             connections: Slots::new(MAX_PER_ADDRESS, connections),
             // Those who only watch must leave room for those who upload.
             streams: Slots::new(MAX_PER_ADDRESS / 4 * 3, connections / 4 * 3),
             streams_of_token: Slots::new(MAX_STREAMS_PER_TOKEN, usize::MAX),
-            uploads: Slots::new(MAX_UPLOADS_PER_TEAM, usize::MAX),
+            writes: Slots::new(MAX_WRITES_PER_TEAM, usize::MAX),
             reports: Slots::new(2, usize::MAX),
             report_makers: Arc::new(Semaphore::new(MAX_REPORTS)),
             requests: Rate::new("requests from this address", 600, Duration::from_millis(10)),
@@ -67,6 +71,17 @@ impl Limits {
             ),
             work_of_team: Rate::new("uploads, choices and reports", 60, Duration::from_secs(5)),
         }
+    }
+
+    /// Lets a team begin an upload or a choice.
+    pub fn admit_write(&self, team: &String) -> Answer<Slot<String>> {
+        let slot = self.writes.take(Some(team.clone()), "uploads at once")?;
+        self.work_of_team.check(team).map(|()| slot)
+    }
+
+    /// Whether `client` is a container on this machine, and so may be an agent.
+    pub fn is_container(&self, client: Client) -> bool {
+        client.is_some_and(|address| self.containers.contain(address))
     }
 
     /// The client of a connection from `peer`.

@@ -4,9 +4,9 @@
 //! | module | its job |
 //! | --- | --- |
 //! | [`api`] | what the API takes and gives |
-//! | `listener`, `guard`, `limits`, `auth` | who gets an answer at all |
+//! | `listener`, `guard`, `limits`, `containers`, `auth` | who gets an answer at all |
 //! | `routes` | the addresses, and what each one answers |
-//! | `state` | what the requests and the two loops below share |
+//! | `state`, `ledger_queue` | what the requests and the two loops below share |
 //! | `scorer` | the loop that runs a batch whenever there is news |
 //! | `boards` | the loop that keeps each phase's leaderboard ready to send |
 //! | `team_status`, `overview`, `metrics` | what a team, the organizer and Prometheus are told |
@@ -15,9 +15,11 @@ pub mod api;
 mod auth;
 mod boards;
 mod cached;
+mod containers;
 mod document;
 mod error;
 mod guard;
+mod ledger_queue;
 mod limits;
 mod listener;
 mod metrics;

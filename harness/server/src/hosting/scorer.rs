@@ -17,8 +17,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// The pause after a batch that could not finish. It doubles each time.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// The longest pause if the batch paid for something in vain, which the next may do again.
-const MAX_COSTLY_PAUSE: Duration = Duration::from_secs(3600);
+/// The longest pause after tasks have failed their check, which is slow and leaves files behind.
+const MAX_PAUSE_AFTER_CHECK: Duration = Duration::from_secs(3600);
 const MAX_WARNINGS: usize = 100;
 
 #[derive(Clone, Default)]
@@ -31,14 +31,14 @@ pub struct Scoring {
     pub scored_news: Option<u64>,
     /// The warnings of the batch before, which the terminal has had already.
     known_warnings: Vec<String>,
-    has_paid_in_vain: bool,
 }
 
 enum BatchEnd {
     Complete,
     /// There was news, or the server is stopping.
     GaveWay,
-    Stalled(String),
+    /// Holds why, and the longest pause before another try.
+    Stalled(String, Duration),
 }
 
 /// Returns once the server is told to stop, and its containers are gone.
@@ -48,7 +48,7 @@ pub async fn run(shared: &Arc<Shared>) {
     while !cancel.is_cancelled() {
         // The last uploads of a phase are entered before the next phase takes its entries from it.
         let now = Timestamp::now();
-        drop(shared.ledger_queue.lock().await);
+        shared.ledger_queue.drain().await;
         let seen = Seen { news: *shared.news.borrow(), files: files_stamp(shared, now) };
         let challenge = shared.challenge();
         let phase = challenge.phases[challenge.phase_at(now)].name.clone();
@@ -70,9 +70,9 @@ pub async fn run(shared: &Arc<Shared>) {
                 pause = FIRST_PAUSE;
                 Duration::MAX
             }
-            BatchEnd::Stalled(problem) => {
-                let is_costly = note_problem(shared, problem);
-                let wait = pause.min(if is_costly { MAX_COSTLY_PAUSE } else { MAX_PAUSE });
+            BatchEnd::Stalled(problem, longest_pause) => {
+                note_problem(shared, problem);
+                let wait = pause.min(longest_pause);
                 pause = 2 * wait;
                 wait
             }
@@ -122,7 +122,6 @@ async fn run_batch(
             scoring.state = ScoringState::Working;
         }
         scoring.known_warnings = std::mem::take(&mut scoring.warnings);
-        scoring.has_paid_in_vain = false;
     });
     let options = RunOptions { events: listener(shared), ..shared.options.clone() };
     let outcome = shared.hosted.run_batch(phase, replan.clone(), options).await;
@@ -131,7 +130,7 @@ async fn run_batch(
     }
     let JobOutcome { results, stop_reason, mut earlier_phases } = match outcome {
         Ok(outcome) => outcome,
-        Err(error) => return BatchEnd::Stalled(describe(shared, &error)),
+        Err(error) => return stalled_by(&error),
     };
     if replan.is_cancelled() && stop_reason.is_none() {
         return BatchEnd::GaveWay;
@@ -140,7 +139,7 @@ async fn run_batch(
     earlier_phases.push(results);
     let written = write_reports(shared, earlier_phases).await;
     let unwritten = written.err().map(|it| format!("the reports cannot be written: {it:#}"));
-    problem.or(unwritten).map_or(BatchEnd::Complete, BatchEnd::Stalled)
+    problem.or(unwritten).map_or(BatchEnd::Complete, |why| BatchEnd::Stalled(why, MAX_PAUSE))
 }
 
 /// Notes what the organizer's page needs of a batch's events, and passes them on.
@@ -158,11 +157,6 @@ fn listener(shared: &Arc<Shared>) -> Events {
             Event::Phase { phase: drydock_core::Phase::Agent, .. } => {
                 scoring.send_modify(|it| (it.state, it.problem) = (ScoringState::Working, None));
             }
-            Event::Finished { record }
-                if !record.status.is_settled() && record.usage.input_tokens > 0 =>
-            {
-                scoring.send_modify(|scoring| scoring.has_paid_in_vain = true);
-            }
             _ => {}
         }
         if !is_repeated {
@@ -171,13 +165,11 @@ fn listener(shared: &Arc<Shared>) -> Events {
     })
 }
 
-fn describe(shared: &Shared, error: &anyhow::Error) -> String {
+fn stalled_by(error: &anyhow::Error) -> BatchEnd {
     if let Some(ChallengeError::UnfairTasks(tasks)) = error.downcast_ref() {
-        // The check would take as long again, and leave as many files.
-        shared.scoring.send_modify(|scoring| scoring.has_paid_in_vain = true);
-        return format!("{error}:\n{}", tasks.join("\n"));
+        return BatchEnd::Stalled(format!("{error}:\n{}", tasks.join("\n")), MAX_PAUSE_AFTER_CHECK);
     }
-    format!("{error:#}")
+    BatchEnd::Stalled(format!("{error:#}"), MAX_PAUSE)
 }
 
 fn why_incomplete(results: &JobResults) -> Option<String> {
@@ -208,11 +200,9 @@ fn note_complete(shared: &Shared, news: u64) {
     });
 }
 
-/// Returns whether the batch paid for something in vain.
-fn note_problem(shared: &Shared, problem: String) -> bool {
+fn note_problem(shared: &Shared, problem: String) {
     let problem = secret::redact(&problem).into_owned();
-    let before = shared.scoring.borrow().clone();
-    if before.problem.as_ref() != Some(&problem) {
+    if shared.scoring.borrow().problem.as_ref() != Some(&problem) {
         shared
             .options
             .events
@@ -221,5 +211,4 @@ fn note_problem(shared: &Shared, problem: String) -> bool {
     shared
         .scoring
         .send_modify(|it| (it.state, it.problem) = (ScoringState::Stalled, Some(problem)));
-    before.has_paid_in_vain
 }

@@ -7,11 +7,12 @@ use drydock_core::{Ledger, Tokens};
 use drydock_runner::inputs::challenge::{Challenge, Teams};
 use drydock_runner::{HostedChallenge, RunOptions};
 use ipnet::IpNet;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 use super::boards::Boards;
 use super::cached::{Cached, stamp};
 use super::error::Answer;
+use super::ledger_queue::LedgerQueue;
 use super::limits::Limits;
 use super::metrics::Counters;
 use super::scorer::Scoring;
@@ -23,8 +24,7 @@ pub struct Shared {
     pub counters: Counters,
     challenge: Cached<Challenge>,
     tokens: Cached<Tokens>,
-    /// Requests write to the ledger one at a time, in the order in which they came.
-    pub ledger_queue: Arc<Mutex<()>>,
+    pub ledger_queue: LedgerQueue,
     /// What there is to show. Status streams wait for it to change.
     pub shown: watch::Sender<Shown>,
     /// How many times something has happened that calls for a batch.
@@ -53,7 +53,7 @@ impl Shared {
             shown: watch::Sender::new(Shown { teams, boards: Arc::default() }),
             limits: Limits::new(proxies),
             counters: Counters::default(),
-            ledger_queue: Arc::default(),
+            ledger_queue: LedgerQueue::start(),
             news: watch::Sender::default(),
             scoring: watch::Sender::default(),
             hosted,
@@ -105,18 +105,12 @@ impl Shared {
         Ok(Teams::new(self.challenge(), Ledger::open(&self.hosted.ledger_folder)?))
     }
 
-    /// Runs `write` on a thread that may block, when its turn comes. Once it has begun, it runs to its
-    /// end even if the client has gone.
+    /// Has `write` run when its turn at the ledger comes.
     pub async fn write_ledger<T: Send + 'static>(
         self: &Arc<Self>,
         write: impl FnOnce(&Self) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
-        let turn = self.ledger_queue.clone().lock_owned().await;
         let shared = self.clone();
-        let in_turn = move || {
-            let _turn = turn;
-            write(&shared)
-        };
-        tokio::task::spawn_blocking(in_turn).await?
+        self.ledger_queue.push(move || write(&shared)).await
     }
 }

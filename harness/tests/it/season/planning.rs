@@ -162,3 +162,18 @@ fn only_what_a_trial_depends_on_has_it_run_again() {
         assert_eq!(plan.exits(0).json()["forecast"]["reruns"], reruns, "{key}");
     }
 }
+
+#[test]
+#[ignore = "needs a container engine"]
+fn one_failure_to_load_does_not_condemn_an_entry_that_has_loaded_before() {
+    let mut cup = Cup::new();
+    // The entry calls the model as it loads, and the second such call fails.
+    cup.model = Model::start(|_, number| if number == 1 { (400, json!({})) } else { said("ok") });
+    let loads = "import urllib.request as it\nit.urlopen(it.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', \
+                 b'{\"model\": \"m\", \"messages\": [{\"role\": \"user\", \"content\": \"x\"}]}', \
+                 {'Authorization': 'Bearer ' + os.environ['OPENAI_API_KEY']}))\n";
+    cup.task("tasks/a", "apple").send("ada", "apple", 0).configure("tasks = ['tasks']", "");
+    cup.write("in/ada/agent.py", cup.project.read("cup/in/ada/agent.py") + loads);
+    cup.batch("").scores(&["ada 1.0"]);
+    cup.configure("tasks = ['tasks']\nattempts = 4", "").batch("-n 1").scores(&["ada 0.75"]);
+}

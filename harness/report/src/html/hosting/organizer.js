@@ -73,7 +73,7 @@ function spendingSection({ spending, teams }, { participant_usd }) {
   const budget = participant_usd == null ? "No team has a budget." : `Each may spend ${show.cost(participant_usd)} in a phase.`;
   return html("div", { class: "pair" },
     section("spending", "Spending", "A job's page has every trial, with its commands and files.", table("spending", ofPhases, spending, "No job has begun.")),
-    section("teams", "Teams", budget, table("teams", ofTeams, [...names], "Give a team its token with `drydock team add`.")));
+    section("teams", "Teams", budget, table("teams", ofTeams, [...names], ["Give a team its token with ", html("code", {}, "drydock team add"), "."])));
 }
 
 function rulingTable(rulings, onLift) {

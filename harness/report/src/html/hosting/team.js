@@ -41,7 +41,7 @@ function uploadSection() {
   const form = html("form", { class: "filters", onsubmit: upload }, file, button);
   const closed = html("p", { class: "card empty hint" }, "No phase takes entries now.");
   const element = section("upload", "Send an entry",
-    "A ZIP or a tarball of your agent, as `drydock agent pack` writes it. One that is refused uses no quota.", form, closed, outcome);
+    ["A ZIP or a tarball of your agent, as ", html("code", {}, "drydock agent pack"), " writes it. One that is refused uses no quota."], form, closed, outcome);
   element.setOpen = (isOpen) => ([form.hidden, closed.hidden] = [!isOpen, isOpen]);
   return element;
 }

@@ -64,19 +64,18 @@ async fn receive(shared: &Arc<Shared>, team: &str, body: Body) -> Answer<(usize,
     let challenge = shared.challenge();
     let limit = challenge.rules.python.max_zip_bytes.max(challenge.rules.program.max_zip_bytes);
     let mut body = LimitedBody::new(body, limit)?;
-    let _slot = shared.limits.uploads.take(Some(team.clone()), "uploads at once")?;
-    shared.limits.work_of_team.check(&team)?;
+    let slot = shared.limits.admit_write(&team)?;
 
     let upload = Upload::begin(&challenge)?;
     let mut file = tokio::fs::File::from_std(upload.file().try_clone()?);
     while let Some(chunk) = body.next_chunk().await? {
         file.write_all(&chunk).await?;
     }
-    let arrived_at = Timestamp::now();
     file.flush().await?;
-    drop(file);
 
+    let arrived_at = Timestamp::now();
     let enter = move |shared: &Shared| {
+        let _slot = slot;
         let Receipt { entry, is_new, teams } =
             upload.enter(shared.challenge(), &shared.hosted.ledger_folder, &team, arrived_at)?;
         if is_new {
@@ -112,10 +111,11 @@ fn own_entry(shared: &Shared, team: &str, id: usize) -> Answer<Json<Entry>> {
     request_body = NewChoice, responses((status = OK, body = Team)),
 )]
 pub async fn choose(AsTeam(team): AsTeam, State(shared): Server, body: Body) -> Answer<Json<Team>> {
+    let slot = shared.limits.admit_write(&team)?;
     let NewChoice { entry } = body::json(body).await?;
     let chosen_at = Timestamp::now();
-    shared.limits.work_of_team.check(&team)?;
     let choose = move |shared: &Shared| {
+        let _slot = slot;
         shared.show_teams(shared.open_teams()?.choose(&team, entry, chosen_at)?);
         Ok(Json(shared.shown().team(&team)))
     };

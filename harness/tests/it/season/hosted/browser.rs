@@ -62,9 +62,11 @@ fn a_season_is_played_in_the_browser_and_through_the_command() {
 
 impl Season {
     fn sign_in(&mut self, token: &str, page: &str) -> &mut Browser {
-        self.browser.value(
-            "fetch('/api/v1/session', { method: 'DELETE' }).then(() => location.assign('/team'))",
-        );
+        self.browser.open(&self.server.url("/")).finds("#scores", "");
+        if self.browser.value("all('.holder').length") == 1 {
+            self.browser.click(".holder button", "Sign out");
+        }
+        self.browser.click("nav a", "Sign in");
         self.browser.enter("#token", token).click("button", "Sign in");
         self.browser.sees("location.pathname", json!(page)).finds(".holder", "Sign out")
     }

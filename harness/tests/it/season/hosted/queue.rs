@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::faults::proxy::{Mode, Proxy};
-use crate::support::containers_of;
+use crate::support::{containers_of, engine};
 
 /// Each model call so far, as the name of the agent that made it.
 fn callers(cup: &Cup) -> Vec<String> {
@@ -24,7 +24,7 @@ fn a_team_that_comes_later_waits_for_no_backlog() {
     wait_until("it is planned while a trial runs", is_planned);
     let overview = server.read("organizer", &organizer);
     assert_eq!(overview["queue"].as_array().unwrap().len(), 7);
-    assert_eq!(overview["running"][0]["submission"], "hog/v1.zip");
+    assert_eq!(overview["running"][0]["participant"], "hog");
 
     cup.answer_stalled_calls();
     assert_eq!(server.settled(&late, &entry["id"]), "scored");
@@ -105,4 +105,46 @@ fn an_entry_is_scored_once_through_an_outage_and_a_kill() {
     // Only the trial that was killed is paid for twice.
     cup.paid_for("cleo apple, cleo apple");
     assert_eq!(cup.entered(), ["ada/v1.zip", "ben/v1.zip", "cleo/v1.zip"]);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn others_uploads_do_not_repeat_a_build_that_fails() {
+    let cup = Cup::with_task(ONE_PHASE, "");
+    let [builder, rival] = ["builder", "rival"].map(|name| cup.add_team(name));
+    let server = cup.serve("");
+    server.complete_board();
+    let dockerfile = format!("FROM drydock-base\nRUN sleep 4; false {}", cup.project.unique());
+    let files = [("agent.toml", &b"command = ['true']"[..]), ("Dockerfile", dockerfile.as_bytes())];
+    server.upload(&builder, zip_of(&files)).is(201);
+    let builds =
+        || cup.project.read("cup/serve.log").matches("building the image of builder").count();
+    wait_until("the build has begun", || builds() == 1);
+    for version in 0..3 {
+        let entry = server.upload(&rival, idle_agent(version)).json();
+        let path = format!("entries/{}", entry["id"]);
+        wait_until("it is planned", || server.read(&path, &rival)["status"] != "queued");
+    }
+    assert_eq!(server.complete_board()[0], "1 builder/v1.zip scored 0.00");
+    assert_eq!(builds(), 1);
+}
+
+#[test]
+#[ignore = "needs a container engine"]
+fn an_agent_with_a_network_gets_no_answer() {
+    let cup = Cup::with_task(&format!("{ONE_PHASE}\nnetwork = 'public'"), "");
+    let ada = cup.add_team("ada");
+    let mut server = cup.serve("--listen 0.0.0.0:0");
+    let port = server.host.split_once(':').unwrap().1.to_owned();
+    let format = "{{(index .IPAM.Config 0).Gateway}}";
+    let bridge = engine(&["network", "inspect", "bridge", "--format", format]);
+    // That address is this machine's own.
+    server.host = format!("{bridge}:{port}");
+    let look =
+        format!("import urllib.request as it; it.urlopen('{}')", server.url("/api/v1/challenge"));
+    let command =
+        format!("python3 -c \"{look}\" 2>&1 | grep -q 'Error 403' && echo apple > answer");
+    cup.project.agent("cup/probe", &format!("await environment.exec({command:?})"));
+    server.upload(&ada, cup.pack("probe")).is(201);
+    assert_eq!(server.complete_board(), ["1 ada/v1.zip scored 1.00"]);
 }

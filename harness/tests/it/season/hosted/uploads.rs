@@ -59,22 +59,22 @@ fn no_url_that_a_team_sends_is_fetched() {
     let (server, ada) = (cup.serve_without_engine(), cup.add_team("ada"));
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/agent.git@{:040}", listener.local_addr().unwrap(), 0);
-    // This is a valid agent, and a batch would also take it for a file that holds a URL.
-    let source = format!("class Agent: ...\n\'\'\'\n[InternetShortcut]\nURL={url}\n\'\'\'\n");
-    let mut header = tar::Header::new_ustar();
-    header.set_size(source.len() as u64);
-    header.set_mode(0o644);
-    let mut both = tar::Builder::new(Vec::new());
-    both.append_data(&mut header, "agent.py", source.as_bytes()).unwrap();
-    for upload in [url.clone().into_bytes(), both.into_inner().unwrap()] {
+    for upload in [url.clone(), format!("[InternetShortcut]\r\nURL={url}\r\n")] {
         assert!(server.upload(&ada, upload).is(422).text().contains("the server fetches none"));
     }
+    let dockerfile = format!("FROM {}/image", listener.local_addr().unwrap());
+    let files = [("agent.toml", &b"command = ['true']"[..]), ("Dockerfile", dockerfile.as_bytes())];
+    assert_refused(server.upload(&ada, zip_of(&files)), 422, "image_not_allowed");
     let requirements = format!("thing @ {url}");
     let files =
         [("agent.py", &b"class Agent: ..."[..]), ("requirements.txt", requirements.as_bytes())];
     assert_refused(server.upload(&ada, zip_of(&files)), 422, "unsafe_requirement");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
+
+    drop(server);
+    cup.configure(ONE_PHASE, "[rules]\nimages = ['*']");
+    cup.drydock("serve cup.toml --listen 0").exits(2).says("list the images");
 }
 
 #[test]
@@ -114,10 +114,10 @@ fn the_deadline_goes_by_an_upload_s_last_byte_and_ends_the_choice() {
         head("POST /api/v1/entries", &ada),
         slow.len()
     ));
-    stream.write_all(&slow[1..]).unwrap();
+    stream.write_all(&slow[..10]).unwrap();
     sleep(Duration::from_millis(100));
     cup.configure("", &phases(&jiff::Timestamp::now().to_string()));
-    stream.write_all(b"?").unwrap();
+    stream.write_all(&slow[10..]).unwrap();
     assert_refused(Answer::read(stream), 409, "late");
     server.upload(&ada, idle_agent(1)).is(200);
     assert_refused(choose("null"), 409, "conflict");
@@ -178,4 +178,18 @@ fn a_stream_resumes_across_a_restart_and_ends_with_its_token() {
     cup.drydock("team revoke cup.toml ada").exits(0);
     server.upload(&cup.add_team("ada"), idle_agent(2)).is(201);
     assert!(resumed.next().is_none() && resumed.0.fill_buf().unwrap().is_empty());
+}
+
+#[test]
+fn each_phase_that_takes_entries_has_its_own() {
+    let rounds = |closes: &str| {
+        format!("[[phases]]\nname = 'one'\ncloses = {closes}\n[[phases]]\nname = 'two'")
+    };
+    let cup = Cup::with_task(ONE_PHASE, &rounds(OPEN));
+    let (server, ada) = (cup.serve_without_engine(), cup.add_team("ada"));
+    assert_eq!(server.upload(&ada, idle_agent(1)).is(201).json()["phase"], "one");
+    cup.configure(ONE_PHASE, &rounds(&jiff::Timestamp::now().to_string()));
+    for status in [201, 200] {
+        assert_eq!(server.upload(&ada, idle_agent(1)).is(status).json()["phase"], "two");
+    }
 }
