@@ -1,3 +1,5 @@
+mod hosted;
+
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

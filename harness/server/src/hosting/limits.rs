@@ -187,6 +187,9 @@ impl<K: Eq + Hash> Drop for Slot<K> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -205,6 +208,18 @@ mod tests {
         assert_eq!(client("::ffff:127.0.0.1", &[b"192.0.2.9, 192.0.2.1"]), some("192.0.2.1"));
         assert_eq!(client("10.1.1.1", &[b"\xff", b"\xff,192.0.2.1, 10.2.2.2"]), some("192.0.2.1"));
         assert_eq!(client("2001:db8::5", &[]), some("2001:db8::"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn nothing_that_a_client_writes_hides_its_address(claim in "[ -~]{0,40}|[0-9.:, ]{0,40}") {
+            let line = format!("{claim}, 192.0.2.1").try_into().unwrap();
+            let headers = HeaderMap::from_iter([("x-forwarded-for".try_into().unwrap(), line)]);
+            let client = Limits::new(Vec::new()).client_of([127, 0, 0, 1].into(), &headers);
+            prop_assert_eq!(client, Some([192, 0, 2, 1].into()));
+        }
     }
 
     #[test]
