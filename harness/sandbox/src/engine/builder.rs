@@ -1,7 +1,7 @@
 //! Images, and the interface of whatever builds them.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 use super::health::HealthCheck;
+use super::layer::Layer;
 
 /// The label of a built image that lists the ids of its parents, of those that the builder held.
 pub(crate) const PARENTS_LABEL: &str = "drydock.parents";
@@ -56,31 +57,6 @@ pub struct Build<'a> {
     pub fresh: bool,
     /// More arguments for the build command.
     pub flags: &'a [String],
-}
-
-/// An image that only adds files and settings to another.
-#[derive(Clone)]
-pub struct Layer {
-    /// The name of that other image.
-    pub parent: String,
-    /// A folder of the build's context that stands for the image's `/`.
-    pub root: PathBuf,
-    /// Variables to set.
-    pub env: BTreeMap<String, String>,
-    /// Labels to set.
-    pub labels: BTreeMap<String, String>,
-    /// The name that the image gets.
-    pub tag: String,
-}
-
-impl Layer {
-    /// A Dockerfile for the same image. Its context is the folder above [`Self::root`].
-    pub fn dockerfile(&self) -> String {
-        let env = self.env.iter().map(|(name, value)| format!("ENV {name}={value:?}\n"));
-        let labels = self.labels.iter().map(|(name, value)| format!("LABEL {name}={value:?}\n"));
-        let root = self.root.file_name().unwrap_or_default().display();
-        format!("FROM {}\n{}COPY {root} /\n", self.parent, String::from_iter(env.chain(labels)))
-    }
 }
 
 /// An image that the engine can run, and the parts of its configuration that commands inherit.

@@ -5,6 +5,7 @@ mod container;
 mod error;
 pub(crate) mod guest;
 mod health;
+mod layer;
 pub(crate) mod owner;
 mod registry;
 pub(crate) mod timeout;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use builder::{Build, Builder, Image, Layer};
+pub use builder::{Build, Builder, Image};
 pub(crate) use builder::{ImageDescription, PARENTS_LABEL};
 pub use container::{
     ComposeProject, Container, ContainerSpec, DEFAULT_STORAGE_MB, ExitCause, MainIs, Shell, Visit,
@@ -24,6 +25,7 @@ use drydock_core::{Events, Placement};
 pub use error::NoEngine;
 use futures_util::future::BoxFuture;
 pub use health::HealthCheck;
+pub use layer::Layer;
 pub use registry::Registry;
 pub use timeout::{configured_timeout, engine_timeout};
 

@@ -1,6 +1,6 @@
 //! Looks images up in registries. A cluster runs an image by its digest there.
 
-use std::io::Write;
+use std::io::Read;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,14 +9,18 @@ use docker_credential::{get_credential, get_podman_credential};
 use drydock_core::{Cause, digest};
 use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::errors::{OciDistributionError as RegistryError, OciErrorCode};
-use oci_client::manifest::ImageIndexEntry;
+use oci_client::manifest::{
+    IMAGE_DOCKER_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE,
+    IMAGE_LAYER_GZIP_MEDIA_TYPE, ImageIndexEntry, OciDescriptor,
+};
 use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
-use serde_json::json;
+use oci_client::{Client, Reference, RegistryOperation};
+use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::builder::{Image, ImageDescription};
 use super::guest::Program;
+use super::layer::Layer;
 use super::timeout::API_TIMEOUT;
 
 const REQUESTS_AT_ONCE: usize = 8;
@@ -102,6 +106,61 @@ impl Registry {
         self.guest.get_or_try_init(find_or_push).await
     }
 
+    /// Makes the image of `layer` here. That needs no builder.
+    pub async fn add_layer(&self, layer: &Layer) -> Result<Image> {
+        let tag = &layer.tag;
+        let (parent, image) = (reference(&layer.parent_id)?, reference(&self.name_of(tag))?);
+        let own = layer.clone();
+        let (files, diff_id) = tokio::task::spawn_blocking(move || {
+            let (files, diff_id) = own.archive()?;
+            anyhow::Ok((gzip(files)?, diff_id))
+        })
+        .await??;
+        let ((source, source_login), (client, login)) =
+            (self.client(&parent).await?, self.client(&image).await?);
+        let pulled = Box::pin(source.pull_manifest_and_config(&parent, &source_login)).await;
+        let (mut manifest, _, file) =
+            pulled.map_err(|error| explain(error, &parent, "looked up"))?;
+
+        let mut file: Value = serde_json::from_str(&file)?;
+        file["config"] = layer.added_to(file["config"].take());
+        file["rootfs"]["diff_ids"].as_array_mut().context("it has no layers")?.push(diff_id.into());
+        // A history must have a step for each layer, or be absent.
+        file.as_object_mut().and_then(|keys| keys.remove("history"));
+        let file = file.to_string().into_bytes();
+        let described = |blob: &[u8], kind: &str| OciDescriptor {
+            digest: format!("sha256:{}", digest::of_bytes(blob)),
+            size: blob.len() as i64,
+            media_type: kind.to_owned(),
+            ..OciDescriptor::default()
+        };
+        let is_docker_s = manifest.config.media_type == IMAGE_DOCKER_CONFIG_MEDIA_TYPE;
+        let kind = if is_docker_s {
+            IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE
+        } else {
+            IMAGE_LAYER_GZIP_MEDIA_TYPE
+        };
+        let top = described(&files, kind);
+        manifest.config = described(&file, &manifest.config.media_type);
+
+        let push = async {
+            client.auth(&image, &login, RegistryOperation::Push).await?;
+            for below in &manifest.layers {
+                if !client.blob_exists(&image, &below.digest).await? {
+                    let mut blob = Vec::new();
+                    source.pull_blob(&parent, below, &mut blob).await?;
+                    client.push_blob(&image, blob, &below.digest).await?;
+                }
+            }
+            client.push_blob(&image, files, &top.digest).await?;
+            client.push_blob(&image, file, &manifest.config.digest).await?;
+            manifest.layers.push(top);
+            client.push_manifest(&image, &manifest.into()).await
+        };
+        Box::pin(push).await.map_err(|error| explain(error, &image, "pushed"))?;
+        self.own(tag).await?.context("the registry does not have the image after the push")
+    }
+
     async fn push_layer(&self, image: &Reference, archive: Vec<u8>) -> Result<()> {
         let layers = [format!("sha256:{}", digest::of_bytes(&archive))];
         let file = json!({
@@ -110,9 +169,7 @@ impl Registry {
             "config": {},
             "rootfs": {"type": "layers", "diff_ids": layers},
         });
-        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        gzip.write_all(&archive)?;
-        let layers = [ImageLayer::oci_v1_gzip(gzip.finish()?, None)];
+        let layers = [ImageLayer::oci_v1_gzip(gzip(&archive[..])?, None)];
         let (client, login) = self.client(image).await?;
         let pushed =
             client.push(image, &layers, Config::oci_v1(file.to_string(), None), &login, None);
@@ -150,6 +207,12 @@ impl Registry {
         };
         tokio::task::spawn_blocking(load).await?
     }
+}
+
+fn gzip(mut archive: impl Read) -> Result<Vec<u8>> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::copy(&mut archive, &mut gzip)?;
+    Ok(gzip.finish()?)
 }
 
 fn reference(name: &str) -> Result<Reference> {

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::Project;
@@ -39,6 +40,11 @@ impl Server {
         Self { host: host.expect("it prints its address").to_owned(), process }
     }
 
+    /// Ends it as `kill -9` does.
+    pub fn kill(mut self) {
+        self.process.kill().unwrap();
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.host)
     }
@@ -67,8 +73,12 @@ impl Server {
 }
 
 impl Drop for Server {
+    /// A server that is asked to stop removes its containers.
     fn drop(&mut self) {
-        drop(self.process.kill().and_then(|()| self.process.wait()));
+        if matches!(self.process.try_wait(), Ok(None)) {
+            _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+        }
+        drop(self.process.wait());
     }
 }
 

@@ -31,9 +31,9 @@ function heldCard({ participant, submission, phase, job, reason, findings, trial
   return html("details", { class: "card screened", open: "" },
     html("summary", {}, html("span", { class: "name" }, submission), html("span", { class: "badge warn" }, phase ? `held in ${phase}` : "held")),
     reason && hint(sentence(reason)),
+    html("div", { class: "filters" }, button("Clear the entry", { verdict: "cleared" }), button("Disqualify it", { verdict: "disqualified" })),
     findings.map((finding) => findingBlock(submission, finding)),
-    Object.entries(trials).map(ofTrial),
-    html("div", { class: "filters" }, button("Clear the entry", { verdict: "cleared" }), button("Disqualify it", { verdict: "disqualified" })));
+    Object.entries(trials).map(ofTrial));
 }
 
 function queueSection({ queue, running }) {

@@ -36,7 +36,7 @@ function rulesSection({ rules, model, trial_usd, participant_usd }) {
     { title: "Archive", value: ([, it]) => it.max_zip_bytes, format: size },
     { title: "Unpacked", value: ([, it]) => it.max_unpacked_bytes, format: size },
     { title: "Files", value: ([, it]) => it.max_files, format: String },
-    { title: "Archives inside", value: ([, it]) => (it.allow_nested_archives ? "allowed" : "not allowed") },
+    { title: "Archives inside", value: ([, it]) => (it.allow_nested_archives ? "allowed" : "not allowed"), class: "minor" },
   ];
   const about = [
     model ? `Agents use the model ${model}.` : "Agents get no model.",
@@ -45,7 +45,7 @@ function rulesSection({ rules, model, trial_usd, participant_usd }) {
     rules.images.length > 0 && `A program may also start from these images: ${rules.images.join(", ")}.`,
     "Deadlines go by the server's clock, when an upload's last byte arrives.",
   ];
-  const kinds = [["Python, with an agent.py or a pyproject.toml", rules.python], ["A program, with an agent.toml", rules.program]];
+  const kinds = [["In Python", rules.python], ["With an agent.toml", rules.program]];
   return section("rules", "Rules", about.filter(Boolean).join(" "), table("rules", columns, kinds));
 }
 
@@ -62,7 +62,7 @@ function liveLeaderboard(board, phases) {
   });
   const drawn = leaderboard.length ? leaderboardSection()
     : section("scores", "Leaderboard", "", html("p", { class: "card empty hint" }, "No entry has been scored yet."));
-  if (!board.complete) drawn.firstChild.append(html("span", { class: "badge busy" }, "scoring"));
+  if (!board.complete && leaderboard.length) drawn.firstChild.append(html("span", { class: "badge busy" }, "scoring"));
   const tab = ({ name }) =>
     html("a", { href: `/?phase=${encodeURIComponent(name)}`, "aria-current": name === board.phase?.name && "page" }, name);
   const opened = phases.filter((phase) => phase.has_opened);

@@ -57,7 +57,7 @@ function entryColumns({ choice }, digits, onChoose) {
     { title: "Sent", value: (it) => utc(it.arrived_at), class: "minor" },
     { title: "Status", value: (it) => it.status, cell: entryStatus, class: "wrap" },
     { title: "Score", value: (it) => it.score, format: (score) => show.score(score, digits), class: "score" },
-    { title: "Rank", value: (it) => it.rank, format: orDash(String) },
+    { title: "Rank", value: (it) => it.rank, format: orDash(String), class: onChoose && "minor" },
     choice && onChoose && { title: "Final", value: (it) => Number(it.id === choice.entry), cell: chooser, class: "actions" },
   ];
 }

@@ -67,10 +67,22 @@ impl Requirements<'_> {
             return self.build(context, &dockerfile, &compiled_tag).await;
         }
 
+        // A drydock in a cluster has no builder. It adds the packages in the registry, and cannot compile them.
+        let has_builder =
+            is_local || images.engine.builder().await.or_log("reaching a builder").is_some();
+        if let Some(image) = plain.filter(|_| !has_builder) {
+            return Ok(AgentImage::Image(image));
+        }
         ensure!(
             !images.offline,
             "the requirements of {label} are not installed yet, and drydock is offline; run once with --build-only while online"
         );
+        if let Some(registry) = images.engine.registry().filter(|_| !has_builder) {
+            return match self.prepare(context, &parent_image, plain_tag.clone()).await? {
+                Ok(layer) => registry.add_layer(&layer).await.map(AgentImage::Image),
+                Err(why) => Ok(AgentImage::Unloadable(why)),
+            };
+        }
         let builder = images.ready_to_build(vec![parent]).await?;
         let layer = match self.prepare(context, &parent_image, unique_tag(&plain_tag)).await? {
             Ok(layer) => layer,
@@ -131,7 +143,7 @@ impl Requirements<'_> {
         let (from, for_target, to) = (unpacked.clone(), target.clone(), root.join(TOKENIZERS));
         blocking(move || submission::fetch_tokenizers(&from, &for_target, &to)).await?;
 
-        let mut parent = parent.to_owned();
+        let (mut parent, mut parent_id) = (parent.to_owned(), parent_image.id.clone());
         let mut env = BTreeMap::new();
         if target != layout.target {
             let image;
@@ -139,12 +151,13 @@ impl Requirements<'_> {
             let path = image.env.get("PATH").context("the base image has no PATH")?;
             env.insert("PATH".to_owned(), format!("{}:{path}", version::PROGRAMS));
             layout = Layout::of(images, &image).await?;
+            parent_id = image.id;
         }
         if root.join(TOKENIZERS).exists() {
             env.insert("TIKTOKEN_CACHE_DIR".to_owned(), format!("/{TOKENIZERS}"));
         }
         let labels = [(PACKAGES_LABEL.to_owned(), layout.packages.display().to_string())].into();
-        let layer = Layer { parent, root: root.clone(), env, labels, tag };
+        let layer = Layer { parent, parent_id, root: root.clone(), env, labels, tag };
         blocking(move || layout.arrange(&unpacked, &root).and_then(|()| set_plain_modes(&root)))
             .await?;
         Ok(Ok(layer))

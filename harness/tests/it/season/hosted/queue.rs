@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::faults::proxy::{Mode, Proxy};
-use crate::support::{containers_of, engine};
+use crate::support::containers_of;
 
 /// Each model call so far, as the name of the agent that made it.
 fn callers(cup: &Cup) -> Vec<String> {
@@ -98,7 +98,7 @@ fn an_entry_is_scored_once_through_an_outage_and_a_kill() {
     let mut waiting = None;
     cup.stall_a_call(|| waiting = submit.env("DRYDOCK_TOKEN", &cleo).spawn().ok());
     let listen = format!("--listen {}", server.host);
-    drop(server);
+    server.kill();
     let server = serve(&cup, &listen);
     Run::finish(waiting.unwrap()).exits(0).says("cleo/v1.zip: scored, score 1.000");
     assert_eq!(server.complete_board().len(), 3);
@@ -135,13 +135,12 @@ fn an_agent_with_a_network_gets_no_answer() {
     let cup = Cup::with_task(&format!("{ONE_PHASE}\nnetwork = 'public'"), "");
     let ada = cup.add_team("ada");
     let mut server = cup.serve("--listen 0.0.0.0:0");
-    let port = server.host.split_once(':').unwrap().1.to_owned();
-    let format = "{{(index .IPAM.Config 0).Gateway}}";
-    let bridge = engine(&["network", "inspect", "bridge", "--format", format]);
-    // That address is this machine's own.
-    server.host = format!("{bridge}:{port}");
-    let look =
-        format!("import urllib.request as it; it.urlopen('{}')", server.url("/api/v1/challenge"));
+    server.host = server.host.replace("0.0.0.0", "127.0.0.1");
+    // The container's gateway is this machine.
+    let gateway =
+        "socket.inet_ntoa(bytes.fromhex(open('/proc/net/route').readlines()[1].split()[2])[::-1])";
+    let url = server.url("/api/v1/challenge").replace("127.0.0.1", "%s");
+    let look = format!("import socket, urllib.request as it; it.urlopen('{url}' % {gateway})");
     let command =
         format!("python3 -c \"{look}\" 2>&1 | grep -q 'Error 403' && echo apple > answer");
     cup.project.agent("cup/probe", &format!("await environment.exec({command:?})"));

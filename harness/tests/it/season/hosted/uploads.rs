@@ -129,7 +129,7 @@ fn a_kill_between_the_file_and_the_ledger_doubles_nothing() {
     let cup = Cup::with_task(ONE_PHASE, "");
     let (server, ada) = (cup.serve_without_engine(), cup.add_team("ada"));
     let first = server.upload(&ada, idle_agent(1)).is(201).json();
-    drop(server);
+    server.kill();
     cup.write("in/ada/v2.zip", idle_agent(2)).write("in/.uploads/half", "PK");
     let mut ledger =
         fs::File::options().append(true).open(cup.path("cup.ledger/ledger.jsonl")).unwrap();
