@@ -35,6 +35,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use drydock_core::Ledger;
 use drydock_runner::inputs::challenge::clear_uploads;
 use drydock_runner::{Destination, Harness, HostedChallenge, RunOptions};
 use ipnet::IpNet;
@@ -78,6 +79,8 @@ impl Host {
             }
             locked => locked.with_context(|| format!("cannot lock {}", lock.path().display()))?,
         }
+        Ledger::open(&hosted.ledger_folder)?.save()?;
+        fs_err::File::open(&hosted.ledger_folder)?.sync_all()?;
         clear_uploads(&challenge)?;
         let listener =
             listener::bind(address).with_context(|| format!("cannot listen on {address}"))?;

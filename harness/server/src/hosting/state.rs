@@ -91,8 +91,7 @@ impl Shared {
     /// Shows `teams` from now on, unless a later ledger is shown already.
     pub fn show_teams(&self, teams: Teams) {
         self.shown.send_if_modified(|shown| {
-            let is_older = teams.ledger.id == shown.teams.ledger.id
-                && teams.ledger.lines.len() < shown.teams.ledger.lines.len();
+            let is_older = teams.ledger.lines.len() < shown.teams.ledger.lines.len();
             if !is_older {
                 shown.teams = Arc::new(teams);
             }
