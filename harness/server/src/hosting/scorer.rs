@@ -78,7 +78,7 @@ pub async fn run(shared: &Arc<Shared>) {
             }
         };
         let next = tokio::time::timeout(wait, seen.until_there_is_news(shared));
-        drop(cancel.run_until_cancelled(next).await);
+        _ = cancel.run_until_cancelled(next).await;
     }
     shared.hosted.until_idle().await;
 }
