@@ -3,16 +3,13 @@
 mod cluster;
 mod faults;
 mod isolation;
+mod manifests;
 mod room;
-
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use self::cluster::{Namespace, kubectl, variable};
-use crate::support::{Flavor, Project, Run, engine, stdout_of, wait_until};
-
-const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+use self::cluster::{Namespace, variable};
+use crate::support::{Flavor, Project, Run};
 
 #[test]
 #[ignore = "needs scripts/cluster [kubernetes]"]
@@ -69,53 +66,4 @@ fn a_registry_with_a_login_takes_docker_s_and_the_node_a_pull_secret() {
     namespace.kubectl(&format!("create secret docker-registry key --docker-server {host} {user}"));
     run("--pull-secret key").exits(0).ends(&["graded finished 1.0"]);
     namespace.wait_until_empty();
-}
-
-#[test]
-#[ignore = "needs scripts/cluster [kubernetes]"]
-fn the_shipped_job_scores_a_challenge_with_no_docker() {
-    let project = Project::new();
-    project.task("t", "").agent("challenge/in/one", "await environment.exec('touch /app/done')");
-    let rules = "name = 'cup'\ntasks = ['../tasks']\nsubmissions = 'in'\nattack = false";
-    project.write("challenge/challenge.toml", rules);
-    // One task's image has never been pushed.
-    let local = format!("{}/only-here", variable("DRYDOCK_REGISTRY"));
-    project.task("u", &format!("[environment]\ndocker_image = '{local}'"));
-    std::fs::remove_dir_all(project.path("tasks/u/environment")).unwrap();
-    engine(&["tag", "drydock-base", &local]);
-    let built = project.drydock("batch challenge/challenge.toml --build-only");
-    engine(&["rmi", &local]);
-    built.exits(0);
-    assert!(!project.path("results").exists());
-
-    let image = format!("{}/drydock:test", variable("DRYDOCK_REGISTRY"));
-    std::fs::create_dir(project.path("program")).unwrap();
-    std::fs::copy(env!("CARGO_BIN_EXE_drydock"), project.path("program/drydock")).unwrap();
-    let recipe = format!("{REPOSITORY}/deploy/kubernetes/Dockerfile");
-    engine(&["build", "-t", &image, "-f", &recipe, project.path("program").to_str().unwrap()]);
-    engine(&["push", &image]);
-    stdout_of(Command::new("chown").args(["-R", "65532"]).arg(project.path("")));
-
-    // Kubernetes changes the modes of a real volume like this when a pod has an `fsGroup`.
-    stdout_of(Command::new("chmod").args(["-R", "g+rws"]).arg(project.path("")));
-
-    let volume = json!({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "work"},
-        "spec": {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": project.path("")}},
-    });
-    // The registry is on the node's loopback.
-    let shipped =
-        std::fs::read_to_string(format!("{REPOSITORY}/deploy/kubernetes/job.yaml")).unwrap();
-    let job = shipped
-        .replace("registry.example/team/drydock:0.1.0", &image)
-        .replace("registry.example/team", &variable("DRYDOCK_REGISTRY"))
-        .replace("restartPolicy: Never", "restartPolicy: Never\n      hostNetwork: true");
-    kubectl("create -f -", &format!("{volume}\n")).unwrap();
-    kubectl("create -f -", &job).unwrap();
-    let status =
-        |field| kubectl(&format!("get job drydock -o jsonpath={{.status.{field}}}"), "").unwrap();
-    wait_until("the job's pod ends", || status("succeeded") == "1" || !status("failed").is_empty());
-    assert_eq!(status("succeeded"), "1", "{:?}", kubectl("logs job/drydock", ""));
-    let report = project.drydock("report results/final --format json");
-    assert_eq!(report.exits(0).json()["leaderboard"][0]["score"], 1.0);
 }
