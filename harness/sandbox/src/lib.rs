@@ -22,7 +22,7 @@ use anyhow::{Context, Result};
 use drydock_core::{DEFAULT_ENGINE, Placement};
 
 pub use self::engine::*;
-pub use self::proxy::{open_proxy, open_watched_proxy};
+pub use self::proxy::{SERVER_PORTS, ServerPorts, open_proxy, open_watched_proxy};
 pub use self::sandbox::*;
 
 /// Every engine: its name for `--env`, its line in `--help`, and how to connect to it.

@@ -1,7 +1,7 @@
 //! The HTTP proxy through which an offline container reaches what its policy allows.
 
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::net::{IpAddr, UdpSocket};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -114,6 +114,32 @@ async fn answer(request: Request<Incoming>, proxy: &Proxy) -> Result<Response> {
     Ok(forward(request, server).await?.map(Either::Left))
 }
 
+/// The ports at which this process serves a challenge. A proxy's connections come from the process itself, so
+/// the server could not tell them from its organizer's.
+pub struct ServerPorts(Mutex<Vec<u16>>);
+
+/// No proxy of this process connects to these.
+pub static SERVER_PORTS: ServerPorts = ServerPorts(Mutex::new(Vec::new()));
+
+impl ServerPorts {
+    /// Keeps containers from `port`, and from this machine's addresses unless the user names one.
+    pub fn add(&self, port: u16) {
+        self.lock().push(port);
+    }
+
+    fn contains(&self, port: u16) -> bool {
+        self.lock().contains(&port)
+    }
+
+    fn has_any(&self) -> bool {
+        !self.lock().is_empty()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<u16>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// Connects from this machine. Only a host that `is_named` by the user or the task may be this
 /// machine itself. The error is what to tell the client.
 pub(crate) async fn connect(
@@ -123,7 +149,8 @@ pub(crate) async fn connect(
 ) -> Result<TcpStream, (StatusCode, String)> {
     let found = timeout(CONNECT_TIMEOUT, lookup_host((host, port))).await;
     let addresses: Vec<_> = found.into_iter().flatten().flatten().collect();
-    if !is_named && addresses.iter().any(|address| is_local(address.ip())) {
+    let is_allowed = is_named && !SERVER_PORTS.contains(port);
+    if !is_allowed && addresses.iter().any(|address| is_local(address.ip())) {
         return Err((StatusCode::FORBIDDEN, format!("{host} is drydock's own machine")));
     }
     match timeout(CONNECT_TIMEOUT, TcpStream::connect(&*addresses)).await {
@@ -180,6 +207,8 @@ pub(crate) fn is_local(address: IpAddr) -> bool {
     const ALIBABA: [u8; 4] = [100, 100, 100, 200];
     const AMAZON: [u16; 2] = [0xfd00, 0xec2];
     match address.to_canonical() {
+        // A challenge's server, or the proxy in front of it, may listen on any address of this machine.
+        own if SERVER_PORTS.has_any() && UdpSocket::bind((own, 0)).is_ok() => true,
         IpAddr::V4(v4) if v4.octets() == ALIBABA => true,
         IpAddr::V6(v6) if v6.segments().starts_with(&AMAZON) => true,
         IpAddr::V4(v4) => v4.is_loopback() || v4.octets()[0] == 0 || v4.is_link_local(),
@@ -248,6 +277,15 @@ mod tests {
             assert_eq!(server, "ping");
             assert_eq!(client, format!("{version} 200 OK\r\n\r\npong"));
         }
+    }
+
+    #[tokio::test]
+    async fn a_challenge_s_server_is_out_of_reach_even_by_name() {
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = server.local_addr().unwrap().port();
+        assert!(connect("127.0.0.1", port, true).await.is_ok());
+        SERVER_PORTS.add(port);
+        assert_eq!(connect("localhost", port, true).await.unwrap_err().0, StatusCode::FORBIDDEN);
     }
 
     #[tokio::test]

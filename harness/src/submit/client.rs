@@ -32,7 +32,7 @@ pub enum Failure {
     Refused(StatusCode, Problem),
     /// It did not answer, or is too busy. It may have said how long to wait.
     Unavailable(String, Option<Duration>),
-    /// What answered is no drydock, or wants another address.
+    /// What answered is no drydock, cannot be trusted, or wants another address.
     Strange(String),
 }
 
@@ -119,6 +119,11 @@ impl Client {
         let server = self.url("");
         let silent = |error: reqwest::Error| {
             let cause = anyhow::Error::new(error).root_cause().to_string();
+            // rustls' error is wrapped in I/O errors that do not give it as their source.
+            if cause.starts_with("invalid peer certificate") {
+                let hint = "for a private CA, set SSL_CERT_FILE";
+                return Failure::Strange(format!("{server} cannot be trusted: {cause}; {hint}"));
+            }
             Failure::Unavailable(format!("{server} does not answer: {cause}"), None)
         };
         let sending = Duration::from_secs(body.len() as u64 / MIN_BYTES_PER_SECOND);

@@ -1,6 +1,6 @@
 //! Agents that are Python projects: `pyproject.toml`, `uv.lock`, a `src` layout, and sdists.
 
-mod index;
+pub mod index;
 mod loading;
 
 use std::process::Command;

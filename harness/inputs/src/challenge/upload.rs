@@ -16,7 +16,7 @@ use super::config::Challenge;
 use super::folder::{UPLOADS, is_agent, is_litter};
 use super::intake::COLLISION;
 use super::teams::{Denial, Teams};
-use crate::submission::{Code, LoadError, Refusal, Submission, git_url_in};
+use crate::submission::{Code, Image, Kind, LoadError, Refusal, Runtime, Submission, git_url_in};
 
 /// What a team may send in 24 hours to a phase that has no quota, so that it cannot fill the disk at once.
 const MAX_DAILY_ENTRIES: usize = 100;
@@ -66,19 +66,23 @@ pub struct Receipt {
 }
 
 /// An archive on its way in. Its file is removed unless it is entered.
-pub struct Upload(NamedTempFile);
+pub struct Upload {
+    file: NamedTempFile,
+    can_build: bool,
+}
 
 impl Upload {
-    /// Makes an empty file. It is in the submissions folder, so that one rename puts it in place.
-    pub fn begin(challenge: &Challenge) -> Result<Self> {
+    /// Makes an empty file. It is in the submissions folder, so that one rename puts it in place. Unless
+    /// the server `can_build` images, an agent that needs one is refused, since its phase could never end.
+    pub fn begin(challenge: &Challenge, can_build: bool) -> Result<Self> {
         let folder = challenge.submissions.join(UPLOADS);
         fs_err::create_dir_all(&folder)?;
-        Ok(Self(NamedTempFile::new_in(folder)?))
+        Ok(Self { file: NamedTempFile::new_in(folder)?, can_build })
     }
 
     /// The file to write the archive to.
     pub fn file(&self) -> &std::fs::File {
-        self.0.as_file()
+        self.file.as_file()
     }
 
     /// Checks the archive against the rules, and enters it as sent by `team` at `arrived_at`. Once this
@@ -91,8 +95,9 @@ impl Upload {
         arrived_at: Timestamp,
     ) -> Result<Receipt, Denial> {
         check_team_name(&challenge, team).map_err(|why| Denial::Conflict(why.to_string()))?;
+        let can_build = self.can_build;
         let (file, ending) = self.with_ending()?;
-        let (hash, bytes) = check(&file, &challenge)?;
+        let (hash, bytes) = check(&file, &challenge, can_build)?;
         let open_phase = challenge.phase_taking_entries(arrived_at);
 
         let teams = Teams::new(challenge, Ledger::open(ledger_folder)?);
@@ -143,27 +148,33 @@ impl Upload {
     fn with_ending(self) -> Result<(TempPath, &'static str)> {
         self.file().sync_all()?;
         let mut head = Vec::new();
-        self.0.reopen()?.take(512).read_to_end(&mut head)?;
+        self.file.reopen()?.take(512).read_to_end(&mut head)?;
         let is_tar = head.get(TAR_MAGIC_AT..).is_some_and(|it| it.starts_with(TAR_MAGIC));
         let ending = match () {
             () if head.starts_with(GZIP_MAGIC) => "tar.gz",
             () if is_tar && !head.starts_with(b"PK\x03\x04") => "tar",
             () => "zip",
         };
-        let named = PathBuf::from(format!("{}.{ending}", self.0.path().display()));
-        self.0.persist(&named)?;
+        let named = PathBuf::from(format!("{}.{ending}", self.file.path().display()));
+        self.file.persist(&named)?;
         Ok((TempPath::try_from_path(named)?, ending))
     }
 }
 
 /// The hash of the code in `file`, if it meets the rules, and the room that it takes packed and unpacked.
-fn check(file: &Path, challenge: &Challenge) -> Result<(String, u64), Denial> {
+fn check(file: &Path, challenge: &Challenge, can_build: bool) -> Result<(String, u64), Denial> {
     // Loading it would fetch from that URL, whatever the file is called.
     if git_url_in(file).is_some() {
         let message = "it holds a git URL, and the server fetches none; send an archive".to_owned();
         return Err(Denial::Rejected(Refusal { code: Code::InvalidZip, message }));
     }
     match Submission::load_handed_in(file, &challenge.rules) {
+        Ok(submission) if !can_build && needs_a_build(&submission) => {
+            Err(Denial::Invalid(format!(
+                "this server builds no images, so an agent can have no Dockerfile, and no Python but 3.{}",
+                Runtime::BASE_PYTHON
+            )))
+        }
         Ok(submission) => {
             let found = [file, submission.root()].into_iter().flat_map(WalkDir::new).flatten();
             let files = found.filter_map(|it| it.metadata().ok()).filter(|it| it.is_file());
@@ -172,6 +183,11 @@ fn check(file: &Path, challenge: &Challenge) -> Result<(String, u64), Denial> {
         Err(LoadError::Refused(refusal)) => Err(Denial::Rejected(refusal)),
         Err(LoadError::Failed(error)) => Err(error.into()),
     }
+}
+
+fn needs_a_build(submission: &Submission) -> bool {
+    matches!(submission.kind, Kind::Program { image: Image::Dockerfile, .. })
+        || submission.runtime.pythons.first().is_some_and(|minor| *minor != Runtime::BASE_PYTHON)
 }
 
 /// The team's next name, such as `ada/v3.zip`, and its path. No other file is ever replaced.

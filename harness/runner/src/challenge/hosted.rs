@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use drydock_core::{JobFolder, Ledger, Plan, WrittenRuling};
+use drydock_core::{JobFolder, Ledger, Plan, WrittenRuling, host};
 use drydock_inputs::challenge::{Challenge, Denial, Teams};
+use drydock_sandbox::SERVER_PORTS;
 use tokio_util::sync::CancellationToken;
 
 use super::{jobs, prepare};
@@ -37,6 +38,17 @@ impl HostedChallenge {
         let challenge = prepare::check_setup(&file, options)?;
         let ledger_folder = Ledger::folder_of(&file, &destination.jobs_dir);
         Ok((Self { harness, file, destination, ledger_folder, jobs: Arc::default() }, challenge))
+    }
+
+    /// Keeps the proxies that serve its containers from reaching the server, which listens at `port`.
+    pub fn keep_agents_from(&self, port: u16) {
+        SERVER_PORTS.add(port);
+    }
+
+    /// Whether this machine could build an image. A pod of a cluster has no engine of its own for that.
+    pub fn can_build(&self) -> bool {
+        self.harness.connections.placement.env.as_deref() != Some("kubernetes")
+            || ["docker", "podman"].into_iter().any(host::has)
     }
 
     /// Runs a batch, up to the phase named `phase`. Only one may run at a time.

@@ -95,7 +95,7 @@ impl Prepared {
         }
         let known_lines = ledger.lines.len();
         let mut intake = Intake::take(&challenge, &mut ledger, jobs_dir, options.offline)?;
-        let is_missing = intake.is_empty() && purpose != Purpose::Host;
+        let is_missing = intake.is_empty() && matches!(purpose, Purpose::Run | Purpose::Preview);
         ensure!(!is_missing, "there is no submission in {}", challenge.submissions.display());
         if ledger.is_writable() {
             for (hash, submission) in intake.fresh.drain() {

@@ -84,6 +84,7 @@ impl Host {
         clear_uploads(&challenge)?;
         let listener =
             listener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        hosted.keep_agents_from(listener.local_addr()?.port());
         let shared = Arc::new(Shared::new(hosted, challenge, proxies, options)?);
         boards::refresh(&shared)?;
         Ok(Self { shared, listener, _lock: lock })

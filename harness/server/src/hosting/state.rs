@@ -20,6 +20,7 @@ use super::scorer::Scoring;
 pub struct Shared {
     pub hosted: HostedChallenge,
     pub options: RunOptions,
+    pub can_build: bool,
     pub limits: Limits,
     pub counters: Counters,
     challenge: Cached<Challenge>,
@@ -56,6 +57,7 @@ impl Shared {
             ledger_queue: LedgerQueue::start(),
             news: watch::Sender::default(),
             scoring: watch::Sender::default(),
+            can_build: hosted.can_build(),
             hosted,
             challenge,
             options,

@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::cluster::{kubectl, variable};
+use crate::python_projects::index::Release;
 use crate::support::{Project, Run, engine, stdout_of, wait_until};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -49,6 +50,11 @@ fn write_job_s_challenge(project: &Project) {
 /// Follows docs/hosting.md. The task is one of the job's, so its image is in the registry.
 fn check_server() {
     let (project, volume) = (Project::new(), Project::new());
+    // The pod's pip takes its packages from the volume.
+    let wheel = Release::wheel("needed", "1", "WORD = 'done'", "");
+    volume.write(&format!("wheels/{}", wheel.file), &wheel.content);
+    let pip = "--from-literal PIP_NO_INDEX=1 --from-literal PIP_FIND_LINKS=/work/wheels";
+    kubectl(&format!("create secret generic drydock-keys {pip}"), "").unwrap();
     apply("serve.yaml", "drydock-server", &volume);
     let rules = "name = 'cup'\ntasks = ['tasks']\nsubmissions = 'submissions'\nattack = false";
     project.task("t", "").write("challenge.toml", rules).write("submissions/.gitkeep", "");
@@ -74,13 +80,17 @@ fn check_server() {
     let body = format!(
         "said = [subprocess.getoutput({connect:?}), (await environment.exec({connect:?})).stdout.strip()]
 assert said == ['ENETUNREACH'] * 2, said
-await environment.exec('touch /app/done')"
+import needed
+await environment.exec('touch /app/' + needed.WORD)"
     );
-    project.agent("agent", &body);
-    let submit = || {
-        let arguments = format!("submit agent --server http://127.0.0.1:{PORT} --wait --json");
-        Run::of(project.command(&arguments).env("DRYDOCK_TOKEN", &token)).exits(0).json()
+    project.agent("agent", &body).write("agent/requirements.txt", "needed");
+    let send = |agent: &str| {
+        let arguments = format!("submit {agent} --server http://127.0.0.1:{PORT} --wait --json");
+        Run::of(project.command(&arguments).env("DRYDOCK_TOKEN", &token))
     };
+    project.entry_with_image("built", "FROM drydock-base", "true");
+    send("entries/built").exits(1).says("this server builds no images");
+    let submit = || send("agent").exits(0).json();
     let entry = submit();
     assert_eq!((&entry["status"], &entry["score"]), (&json!("scored"), &json!(1.0)));
 

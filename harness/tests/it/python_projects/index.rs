@@ -15,8 +15,8 @@ use crate::support::Run;
 pub struct Release {
     pub name: String,
     pub version: &'static str,
-    file: String,
-    content: Vec<u8>,
+    pub file: String,
+    pub content: Vec<u8>,
 }
 
 impl Release {

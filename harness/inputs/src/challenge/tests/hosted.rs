@@ -20,7 +20,7 @@ impl Cup {
     /// Uploads the code that is numbered `version`, this many `minutes` into 29 January 2020.
     fn upload(&self, team: &str, version: u32, minutes: i64) -> Result<Receipt, Denial> {
         let challenge = Arc::new(Challenge::load(&self.path("cup.toml")).unwrap());
-        let upload = Upload::begin(&challenge).unwrap();
+        let upload = Upload::begin(&challenge, true).unwrap();
         let mut zip = zip::ZipWriter::new(upload.file());
         zip.start_file("agent.py", zip::write::SimpleFileOptions::default()).unwrap();
         write!(zip, "{CODE}VERSION = {team:?}, {version}").unwrap();

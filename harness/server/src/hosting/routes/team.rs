@@ -66,7 +66,7 @@ async fn receive(shared: &Arc<Shared>, team: &str, body: Body) -> Answer<(usize,
     let mut body = LimitedBody::new(body, limit)?;
     let slot = shared.limits.admit_write(&team)?;
 
-    let upload = Upload::begin(&challenge)?;
+    let upload = Upload::begin(&challenge, shared.can_build)?;
     let mut file = tokio::fs::File::from_std(upload.file().try_clone()?);
     while let Some(chunk) = body.next_chunk().await? {
         file.write_all(&chunk).await?;
