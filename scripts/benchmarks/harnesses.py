@@ -75,6 +75,18 @@ class Harness:
             raise BenchError(f"{self.label}: exit code {exit_code}; see {output}")
         return seconds, peak_bytes
 
+    def start(self, log: Path, *arguments: str) -> subprocess.Popen[bytes]:
+        """Starts any other command. Its output is piped, and its messages are added to `log`."""
+        with log.open("ab") as messages:
+            return subprocess.Popen(
+                [self.program, *arguments],
+                cwd=self._scratch,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=messages,
+            )
+
     def _time(
         self,
         command: list[str],

@@ -89,7 +89,7 @@ def _real_commands(bench: Bench, browser: Browser, commands: int) -> list[Figure
     earlier = set(bench.scratch.glob(pattern))
     job = bench.drydock.run(write_task(folder), agent=str(folder / "agent"), while_running=watch)
     lines = (job.folder / "trivial__1/commands.jsonl").read_text().splitlines()[1:]
-    delays = [at - _seconds(json.loads(line)["started_at"]) for at, line in zip(seen, lines)]
+    delays = [at - seconds_of(json.loads(line)["started_at"]) for at, line in zip(seen, lines)]
     return [
         Figure("a real command appears", median(delays), "s", f"of {commands}"),
         Figure("  the slowest", max(delays), "s"),
@@ -181,7 +181,7 @@ def _unread(url: str) -> int:
         return int(json.load(answer)["unread"])
 
 
-def _seconds(timestamp: str) -> float:
+def seconds_of(timestamp: str) -> float:
     """Older Pythons cannot read nanoseconds."""
     whole, _, fraction = timestamp.rstrip("Z").partition(".")
     return datetime.fromisoformat(f"{whole}+00:00").timestamp() + float(f"0.{fraction or 0}")
