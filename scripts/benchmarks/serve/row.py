@@ -32,7 +32,7 @@ class Crowd(NamedTuple):
 
 
 FULL_CROWD = Crowd(teams=200, archive_bytes=1 << 20, followers=1000, rush_seconds=10)
-QUICK_CROWD = Crowd(teams=7, archive_bytes=1 << 16, followers=20, rush_seconds=3)
+QUICK_CROWD = Crowd(teams=4, archive_bytes=1 << 16, followers=20, rush_seconds=3)
 # When each wave of uploads begins, as a share of the rush. All but the first meet a kill.
 WAVES = (0.0, 0.3, 0.6)
 # The share of the rush that a wave's slowest upload takes, and in which the last teams begin.
