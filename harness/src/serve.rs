@@ -2,14 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use drydock_core::Ledger;
 use drydock_runner::{Consent, Event, Events, Harness, RunOptions};
 use drydock_server::hosting::{Host, Settings};
 use ipnet::IpNet;
 
-use crate::flags::{DestinationFlags, EngineFlags, listen_address};
+use crate::flags::{DestinationFlags, EngineFlags, JOBS_DIR, listen_address};
 use crate::output::{Exit, print, say, shell_word};
 use crate::progress::{describe_trial, stop_signal};
 
@@ -55,6 +56,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let file = shell_word(&args.challenge);
+    if args.destination.jobs_dir.is_none() && args.destination.job_name.is_none() {
+        ensure_jobs_are_here(&args.challenge)?;
+    }
     let options = RunOptions {
         env_file: args.env_file,
         offline: args.offline,
@@ -86,9 +90,25 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
+/// The jobs folder is by default in the current one. A server that was started in another by mistake would
+/// empty the leaderboard, and pay for every trial again.
+fn ensure_jobs_are_here(challenge: &Path) -> Result<()> {
+    ensure!(!challenge.is_dir(), "{} is a folder; name its challenge.toml", challenge.display());
+    let jobs_dir = Path::new(JOBS_DIR);
+    let ledger = Ledger::read(&Ledger::folder_of(challenge, jobs_dir))?;
+    let Some(last) = ledger.jobs().next_back() else { return Ok(()) };
+    ensure!(
+        ledger.jobs().any(|start| jobs_dir.join(&start.job).exists()),
+        "the challenge's job {} is not in ./{JOBS_DIR}; name the folder that has it with -o, or \
+         score everything afresh under a new --job-name",
+        last.first_job
+    );
+    Ok(())
+}
+
 /// Nobody may be at the server's terminal, so it never asks there.
 fn refuse_consent(demands: &str) -> Result<()> {
-    anyhow::bail!("{demands}; to allow that, start the server with -y")
+    bail!("{demands}; to allow that, start the server with -y")
 }
 
 /// Prints a line for each event that an organizer would look for, from a thread of its own.

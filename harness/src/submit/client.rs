@@ -104,7 +104,7 @@ impl Client {
                 if let Failure::Unavailable(why, _) = failure
                     && !std::mem::replace(&mut has_said, true)
                 {
-                    say(format!("trying again: {why}"));
+                    say(format!("{why}; trying again for {} s", patience.as_secs()));
                 }
             })
             .await
@@ -123,6 +123,11 @@ impl Client {
             if cause.starts_with("invalid peer certificate") {
                 let hint = "for a private CA, set SSL_CERT_FILE";
                 return Failure::Strange(format!("{server} cannot be trusted: {cause}; {hint}"));
+            }
+            if cause.starts_with("received corrupt message") {
+                return Failure::Strange(format!(
+                    "{server} does not speak TLS; on this machine, use http://"
+                ));
             }
             Failure::Unavailable(format!("{server} does not answer: {cause}"), None)
         };

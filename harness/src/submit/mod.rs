@@ -13,13 +13,15 @@ use drydock_report::escape_controls;
 use drydock_runner::inputs::submission::{self, LoadError, Scratch, Submission};
 use drydock_server::hosting::api::{ChallengeInfo, Entry, Problem, Team};
 use reqwest::{Method, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::client::{Client, Failure};
 use crate::agent::{list_left_out, warn};
 use crate::output::{Exit, print, say};
 
 const POLL_PAUSE: Duration = Duration::from_secs(1);
+
+const STALLED: &str = " (the server cannot score just now; it keeps the entry, and tries again)";
 
 pub const EXAMPLES: &str = "Examples:
   export DRYDOCK_TOKEN=...                                     the token that the organizer gave you
@@ -127,8 +129,11 @@ async fn send(args: &Args, client: &Client, archive: Bytes) -> Result<Entry, Fai
 
     let mut said = String::new();
     while args.wait && !entry.is_settled {
-        if said != describe(&entry) {
-            said = describe(&entry);
+        let health = client.get::<Value>("/healthz").await.unwrap_or_default();
+        let note = if health["scoring"] == "stalled" { STALLED } else { "" };
+        let line = describe(&entry) + note;
+        if said != line {
+            said = line;
             say(&said);
         }
         tokio::time::sleep(POLL_PAUSE).await;
@@ -142,7 +147,9 @@ async fn send(args: &Args, client: &Client, archive: Bytes) -> Result<Entry, Fai
 }
 
 fn describe(Entry { submission, status, reason, score, rank, is_settled, .. }: &Entry) -> String {
-    let mut text = format!("{submission}: {}", status.replace('_', " "));
+    let is_scoring = *status == Standing::Incomplete.to_string();
+    let status = if is_scoring { "scoring".to_owned() } else { status.replace('_', " ") };
+    let mut text = format!("{submission}: {status}");
     text.extend(score.map(|score| format!(", score {score:.3}")));
     text.extend(rank.map(|rank| format!(", rank {rank}")));
     if score.is_some() && !is_settled {

@@ -83,6 +83,13 @@ pub enum Standing {
     Rejected,
 }
 
+impl Standing {
+    /// Whether an entry that stands so can go on to a later phase.
+    pub fn can_go_on(self) -> bool {
+        self < Self::Duplicate
+    }
+}
+
 /// Lists each participant's best submission by rank, and then every submission that is not scored.
 /// A job that is not a challenge has no rows.
 pub fn leaderboard(results: &JobResults) -> Vec<Row> {
@@ -292,7 +299,7 @@ impl<'a> Board<'a> {
                 let reason = "a trial has no single reward; choose one with --reward-key";
                 (Standing::Incomplete, Some(reason.to_owned()))
             }
-            _ => (Standing::NotPicked, None),
+            _ => (Standing::NotPicked, self.does_not_load(entry)),
         };
     }
 
@@ -306,11 +313,15 @@ impl<'a> Board<'a> {
         slots.into_iter().filter(holds).map(|slot| self.plan.planned(slot).name).collect()
     }
 
+    fn does_not_load(&self, entry: usize) -> Option<String> {
+        let mut trials = self.contest.outcomes.of_entry(entry).iter().filter(|it| it.is_current());
+        trials.all(|trial| trial.failed_to_load).then(|| "the agent does not load".to_owned())
+    }
+
     /// What there is to say about a ranked submission, such as the rulings on it and its trials.
     fn remark(&self, listing: &Listing, entry: usize) -> Option<String> {
-        let trials = self.contest.outcomes.of_entry(entry);
-        if trials.iter().filter(|trial| trial.is_current()).all(|trial| trial.failed_to_load) {
-            return Some("the agent does not load".to_owned());
+        if let Some(remark) = self.does_not_load(entry) {
+            return Some(remark);
         }
         let mut counts = BTreeMap::new();
         for slot in self.contest.all_slots(self.plan, entry) {

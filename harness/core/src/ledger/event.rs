@@ -122,6 +122,13 @@ pub struct Sent {
     pub bytes: Option<u64>,
 }
 
+impl Sent {
+    /// Whether a server took it in.
+    pub fn is_upload(&self) -> bool {
+        self.bytes.is_some()
+    }
+}
+
 /// A ruling as `challenge.toml` gives it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WrittenRuling {

@@ -128,22 +128,17 @@ pub fn pick(
 }
 
 fn can_go_on(row: &Row) -> bool {
-    preference(row.status).is_some() && row.entry.is_some()
+    row.status.can_go_on() && row.entry.is_some()
 }
 
 /// Which standing makes an entry its participant's best, the lowest first. The rows of one standing are
-/// in order already. An entry with none cannot go on.
-fn preference(standing: Standing) -> Option<u8> {
+/// in order already.
+fn preference(standing: Standing) -> u8 {
     match standing {
-        Standing::Scored => Some(0),
-        Standing::NotPicked => Some(1),
-        Standing::StoppedEarly => Some(2),
-        Standing::OverBudget | Standing::Incomplete => Some(3),
-        Standing::Held => Some(4),
-        Standing::Duplicate
-        | Standing::Late
-        | Standing::OverQuota
-        | Standing::Disqualified
-        | Standing::Rejected => None,
+        Standing::Scored => 0,
+        Standing::NotPicked => 1,
+        Standing::StoppedEarly => 2,
+        Standing::OverBudget | Standing::Incomplete => 3,
+        _ => 4,
     }
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use drydock_core::{
-    Entry, IntakeResult, Ledger, LedgerEvent, OrLog, Sent, VERSION, digest, secret, write_whole,
+    Entry, IntakeResult, Ledger, LedgerEvent, OrLog, Sent, Tokens, VERSION, digest, secret,
+    write_whole,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -66,7 +67,11 @@ impl Intake {
         let now = Timestamp::now();
         let standing = ledger.entries.iter().filter(|entry| entry.withdrawn_in.is_none());
         let known = Vec::from_iter(standing.map(|entry| &*entry.sent.submission));
-        let listed = folder::list(&challenge.submissions, &known, &[&ledger.folder, jobs_dir])?;
+        let mut listed = folder::list(&challenge.submissions, &known, &[&ledger.folder, jobs_dir])?;
+        // A server makes a folder for each team's uploads, which is no entry once they are gone.
+        if Tokens::file_in(&ledger.folder).exists() {
+            listed.found.retain(|it| !it.path.read_dir().is_ok_and(|mut it| it.next().is_none()));
+        }
 
         let cache = fs_err::read(ledger.cache_folder().join(CHECKED_FILE)).unwrap_or_default();
         let cache: HashMap<String, IntakeResult> =

@@ -43,7 +43,8 @@ pub fn place_all(
         {
             let day = TimeZone::UTC.to_datetime(entry.sent.arrived_at).date();
             let used = by_day.entry((place.phase, participant, day)).or_default();
-            if *used < quota.get() {
+            // The server has held an upload against the quota of its day, and a lower one takes none back.
+            if *used < quota.get() || entry.sent.is_upload() {
                 *used += 1;
                 counted.insert((place.phase, participant, hash));
             } else {

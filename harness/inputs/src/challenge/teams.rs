@@ -134,15 +134,21 @@ impl Teams {
     pub fn quota(&self, team: &str, time: Timestamp) -> Option<Quota> {
         let phase = self.challenge.phase_taking_entries(time)?;
         let limit = self.challenge.phases[phase].entries_per_day?.get();
+        let used = limit.min(self.counted_on_day(team, phase, time).len() as u32);
         let midnight = time.to_zoned(TimeZone::UTC).start_of_day().ok()?.timestamp();
-        let resets_at = midnight + SignedDuration::from_hours(24);
+        Some(Quota { limit, used, resets_at: midnight + SignedDuration::from_hours(24) })
+    }
+
+    /// The entries that use a team's quota in `phase` on the day of `time`. Code counts only the first time.
+    pub(super) fn counted_on_day(&self, team: &str, phase: usize, time: Timestamp) -> Vec<usize> {
+        let sent = |entry: &usize| &self.ledger.entries[*entry].sent;
+        let day = |time| TimeZone::UTC.to_datetime(time).date();
         let mut seen = HashSet::new();
-        let admitted = self.entries_of(team).iter().filter(|it| self.places[**it].is_in(phase));
-        let counted = admitted
-            .map(|entry| &self.ledger.entries[*entry].sent)
-            .filter(|sent| sent.hash.as_ref().is_some_and(|hash| seen.insert(hash)));
-        let today = counted.filter(|sent| (midnight..resets_at).contains(&sent.arrived_at));
-        Some(Quota { limit, used: limit.min(today.count() as u32), resets_at })
+        let admitted =
+            self.entries_of(team).iter().copied().filter(|it| self.places[*it].is_in(phase));
+        let firsts =
+            admitted.filter(|it| sent(it).hash.as_ref().is_some_and(|hash| seen.insert(hash)));
+        firsts.filter(|it| day(sent(it).arrived_at) == day(time)).collect()
     }
 
     /// A team's choice at `time`, if a phase has `entry = "chosen"`. One choice serves all such phases.
@@ -157,8 +163,14 @@ impl Teams {
     }
 
     /// Enters that a team has chosen `entry` at `time`, or has taken its choice back. The ledger must be
-    /// [open](Ledger::open).
-    pub fn choose(self, team: &str, entry: Option<usize>, time: Timestamp) -> Result<Self, Denial> {
+    /// [open](Ledger::open). `can_go_on` knows each entry's standing.
+    pub fn choose(
+        self,
+        team: &str,
+        entry: Option<usize>,
+        time: Timestamp,
+        can_go_on: impl FnOnce(usize) -> bool,
+    ) -> Result<Self, Denial> {
         let conflict = |why: &str| Err(Denial::Conflict(why.to_owned()));
         if entry.is_some_and(|entry| !self.entries_of(team).contains(&entry)) {
             return Err(Denial::Missing("entry"));
@@ -171,12 +183,7 @@ impl Teams {
         } else if choice.is_fixed {
             return conflict("the organizer's roster names this team's entry");
         }
-        let counts = |entry: usize| {
-            let known = &self.ledger.entries[entry];
-            let is_whole = known.sent.hash.is_some() && known.withdrawn_in.is_none();
-            is_whole && self.places[entry].exclusion.is_none()
-        };
-        if !entry.is_none_or(counts) {
+        if !entry.is_none_or(can_go_on) {
             return conflict("that entry does not count, so it cannot go on");
         } else if entry == choice.entry {
             return Ok(self.saved()?);

@@ -130,12 +130,7 @@ impl Upload {
         };
         let entry = teams.ledger.entries.len();
         let teams = teams.with(arrived_at, LedgerEvent::Arrived { entry, sent })?;
-        match (&teams.places[entry].exclusion, teams.quota(team, arrived_at)) {
-            (Some(Exclusion::Late(deadline)), _) => return Err(Denial::Late(*deadline)),
-            (Some(_), Some(quota)) => return Err(Denial::OverQuota(quota)),
-            (_, None) => check_room(&teams, team, arrived_at)?,
-            (None, Some(_)) => {}
-        }
+        check_place(&teams, team, entry)?;
 
         // The file comes first. If the server is killed before it has saved the line, the file is entered
         // when the team sends it again, or else by the next batch.
@@ -205,6 +200,22 @@ fn free_name(teams: &Teams, team: &str, file: &Path, ending: &str) -> Result<(St
             return Ok((name, path));
         }
     }
+}
+
+/// Refuses the last `entry` of `teams` if it is late, or more than its team may send.
+fn check_place(teams: &Teams, team: &str, entry: usize) -> Result<(), Denial> {
+    let arrived_at = teams.ledger.entries[entry].sent.arrived_at;
+    if let Some(Exclusion::Late(deadline)) = teams.places[entry].exclusion {
+        return Err(Denial::Late(deadline));
+    }
+    let Some(quota) = teams.quota(team, arrived_at) else {
+        return check_room(teams, team, arrived_at);
+    };
+    let counted = teams.counted_on_day(team, teams.phase_of(entry), arrived_at);
+    if counted.len() > quota.limit as usize && counted.contains(&entry) {
+        return Err(Denial::OverQuota(quota));
+    }
+    Ok(())
 }
 
 fn check_room(teams: &Teams, team: &str, now: Timestamp) -> Result<(), Denial> {

@@ -24,6 +24,9 @@ use crate::challenge::{Allowance, Rounds};
 /// Otherwise a stream of uploads could keep every trial from starting.
 const MIN_RUN: Duration = Duration::from_millis(500);
 const MAX_MIN_RUN: Duration = Duration::from_secs(10);
+/// At a batch's start, a team gets only one place for this long. Otherwise the one whose images were looked
+/// up first would take them all.
+const HEAD_START: Duration = Duration::from_millis(300);
 
 type Trials = Vec<(PlannedTrial, Option<Allowance>)>;
 
@@ -41,6 +44,8 @@ pub struct HostedRun {
     pub batch: HostedBatch,
     pub job: Arc<SharedJob>,
     runs_until: OnceLock<Instant>,
+    /// When its first trial got in line for the engine.
+    first_in_line: OnceLock<Instant>,
     /// The team of each of the plan's entries.
     teams: OnceLock<Vec<Arc<Team>>>,
 }
@@ -49,7 +54,8 @@ struct Team {
     name: String,
     /// Held by the one trial of the team that is in line for the engine. So that line goes round the teams,
     /// and a trial whose image was late is not behind all that another team has queued.
-    front: Mutex<()>,
+    /// It says whether any of the team's trials has been there.
+    front: Mutex<bool>,
 }
 
 impl HostedBatch {
@@ -61,7 +67,8 @@ impl HostedBatch {
     pub fn join(&self, path: &Path) -> HostedRun {
         let job = self.jobs.at(path);
         job.take_ended();
-        HostedRun { batch: self.clone(), job, runs_until: OnceLock::new(), teams: OnceLock::new() }
+        let (runs_until, first_in_line, teams) = Default::default();
+        HostedRun { batch: self.clone(), job, runs_until, first_in_line, teams }
     }
 }
 
@@ -90,8 +97,13 @@ impl HostedRun {
     }
 
     /// Waits until no other trial of the same team is in line for the engine.
-    pub async fn front_of_team(&self, plan: &Plan, planned: &PlannedTrial) -> MutexGuard<'_, ()> {
-        self.team_of(plan, planned).front.lock().await
+    pub async fn front_of_team(&self, plan: &Plan, planned: &PlannedTrial) -> MutexGuard<'_, bool> {
+        let others_are_ready = *self.first_in_line.get_or_init(Instant::now) + HEAD_START;
+        let mut front = self.team_of(plan, planned).front.lock().await;
+        if std::mem::replace(&mut *front, true) {
+            tokio::time::sleep_until(others_are_ready.into()).await;
+        }
+        front
     }
 
     /// Notes that a trial starts, unless its round is `closed`.

@@ -136,7 +136,7 @@ pub struct Entry {
     pub score: Option<f64>,
     /// Its rank.
     pub rank: Option<usize>,
-    /// No trial that is running or waiting can change its status or score.
+    /// No trial that is running or waiting, and no ruling or edit so far, can still change its status or score.
     pub is_settled: bool,
 }
 
@@ -182,7 +182,7 @@ pub struct Budget {
 pub struct Choice {
     /// That phase.
     pub phase: Option<String>,
-    /// The entry's `id`. If it is null, the team's best goes on.
+    /// The entry's `id`. If none is chosen, or that one does not count, it is null and the team's best goes on.
     pub entry: Option<usize>,
     /// When the phase opens.
     pub closes: Option<Timestamp>,

@@ -16,6 +16,7 @@ use super::cached::stamp;
 use super::document::Document;
 use super::error::{Answer, Refusal};
 use super::overview::PhaseOverview;
+use super::scorer::Progress;
 use super::state::Shared;
 use crate::folder::JOB_FILES;
 
@@ -29,8 +30,8 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 pub struct Boards {
     /// One for each phase that has opened.
     pub phases: Vec<Board>,
-    /// All that had happened by this count of [`Shared::news`] is in them, and is scored.
-    scored_news: Option<u64>,
+    /// How much of the news they have.
+    pub progress: Progress,
 }
 
 pub struct Board {
@@ -60,7 +61,7 @@ impl Boards {
         let board = &self.phases[index];
         // A batch goes on to a later phase only once this one is complete.
         let is_over = self.phases.get(index + 1).is_some_and(|next| next.results.is_some());
-        let is_current = is_over || self.scored_news == Some(*shared.news.borrow());
+        let is_current = is_over || self.progress.scored == Some(*shared.news.borrow());
         Ok(board.finished.as_ref().filter(|_| is_current).unwrap_or(&board.unfinished).clone())
     }
 }
@@ -100,7 +101,7 @@ impl Board {
 
 /// Reads the ledger and every phase's job, and shows them from now on.
 pub fn refresh(shared: &Shared) -> Result<()> {
-    let scored_news = shared.scoring.borrow().scored_news;
+    let progress = shared.scoring.borrow().progress;
     let challenge = shared.challenge();
     let teams = Teams::new(challenge.clone(), Ledger::read(&shared.hosted.ledger_folder)?);
     let opened = challenge.phase_at(jiff::Timestamp::now()) + 1;
@@ -114,7 +115,7 @@ pub fn refresh(shared: &Shared) -> Result<()> {
         }
         Board::read(&challenge, index, job)
     });
-    let boards = Arc::new(Boards { phases: phases.collect::<Result<_>>()?, scored_news });
+    let boards = Arc::new(Boards { phases: phases.collect::<Result<_>>()?, progress });
     shared.show_teams(teams);
     shared.shown.send_modify(|shown| shown.boards = boards);
     Ok(())
@@ -150,6 +151,6 @@ fn state_of(shared: &Shared) -> impl PartialEq + use<> {
     let jobs = teams.ledger.jobs().map(|start| files_of(&jobs_dir.join(&start.job)));
     let ledger = stamp([Ledger::file_in(&shared.hosted.ledger_folder)]);
     let phase = shared.challenge().phase_at(jiff::Timestamp::now());
-    let scored_news = shared.scoring.borrow().scored_news;
-    (Vec::from_iter(jobs), ledger, shared.settings_stamp(), phase, scored_news)
+    let progress = shared.scoring.borrow().progress;
+    (Vec::from_iter(jobs), ledger, shared.settings_stamp(), phase, progress)
 }

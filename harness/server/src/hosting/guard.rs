@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::error::{Answer, Cause, Refusal};
 use super::limits::Client;
+use super::routes::page;
 use super::state::Shared;
 use crate::guard::with_safe_headers;
 
@@ -22,10 +23,15 @@ pub async fn guard(
 ) -> Response {
     let client = shared.limits.client_of(peer.ip(), request.headers());
     request.extensions_mut().insert(client);
-    let response = match admit(&shared, client) {
+    let is_navigation = request.headers().get("sec-fetch-dest").is_some_and(|it| it == "document");
+    let mut response = match admit(&shared, client) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };
+    // At an address that is not its own, the page offers to sign in.
+    if is_navigation && response.status() == StatusCode::UNAUTHORIZED {
+        response = (StatusCode::UNAUTHORIZED, page().await).into_response();
+    }
     if let Some(Cause(cause)) = response.extensions().get() {
         shared.options.events.warn(format!("a request failed: {cause}"));
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::api::ScoringState;
 use super::cached::stamp;
-use super::state::Shared;
+use super::state::{News, Shared};
 
 /// How often to look for the organizer's edits, and for a phase that has opened.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,10 +27,18 @@ pub struct Scoring {
     /// Why the last batch could not finish.
     pub problem: Option<String>,
     pub warnings: Vec<String>,
-    /// The count of [`Shared::news`] that the last complete batch began with.
-    pub scored_news: Option<u64>,
+    pub progress: Progress,
     /// The warnings of the batch before, which the terminal has had already.
     known_warnings: Vec<String>,
+}
+
+/// How much of the news the jobs' folders have.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Progress {
+    /// How many of the [`News::changes`] are in their plans.
+    pub planned_changes: u64,
+    /// What the last complete batch began with.
+    pub scored: Option<News>,
 }
 
 enum BatchEnd {
@@ -60,7 +68,7 @@ pub async fn run(shared: &Arc<Shared>) {
             std::future::pending().await
         };
         let end = tokio::select! {
-            end = run_batch(shared, phase, &replan) => end,
+            end = run_batch(shared, phase, seen.news, &replan) => end,
             never = ask_to_replan => never,
         };
         let wait = match end {
@@ -85,7 +93,7 @@ pub async fn run(shared: &Arc<Shared>) {
 
 /// What a batch knew when it began.
 struct Seen {
-    news: u64,
+    news: News,
     files: u64,
 }
 
@@ -96,7 +104,7 @@ impl Seen {
             if tokio::time::timeout(LOOK_INTERVAL, news.changed()).await.is_err()
                 && files_stamp(shared, Timestamp::now()) != self.files
             {
-                shared.tell_scorer();
+                shared.announce_change();
             }
         }
     }
@@ -114,6 +122,7 @@ fn files_stamp(shared: &Shared, now: Timestamp) -> u64 {
 async fn run_batch(
     shared: &Arc<Shared>,
     phase: Option<String>,
+    news: News,
     replan: &CancellationToken,
 ) -> BatchEnd {
     shared.scoring.send_modify(|scoring| {
@@ -123,7 +132,7 @@ async fn run_batch(
         }
         scoring.known_warnings = std::mem::take(&mut scoring.warnings);
     });
-    let options = RunOptions { events: listener(shared), ..shared.options.clone() };
+    let options = RunOptions { events: listener(shared, news), ..shared.options.clone() };
     let outcome = shared.hosted.run_batch(phase, replan.clone(), options).await;
     if shared.options.cancel.is_cancelled() {
         return BatchEnd::GaveWay;
@@ -132,6 +141,7 @@ async fn run_batch(
         Ok(outcome) => outcome,
         Err(error) => return stalled_by(&error),
     };
+    shared.scoring.send_modify(|it| it.progress.planned_changes = news.changes);
     if replan.is_cancelled() && stop_reason.is_none() {
         return BatchEnd::GaveWay;
     }
@@ -143,7 +153,7 @@ async fn run_batch(
 }
 
 /// Notes what the organizer's page needs of a batch's events, and passes them on.
-fn listener(shared: &Arc<Shared>) -> Events {
+fn listener(shared: &Arc<Shared>, news: News) -> Events {
     let (scoring, events) = (shared.scoring.clone(), shared.options.events.clone());
     Events::to(move |event| {
         let mut is_repeated = false;
@@ -154,6 +164,9 @@ fn listener(shared: &Arc<Shared>) -> Events {
                     scoring.warnings.push(message.clone());
                 }
             }),
+            Event::TrialsPlanned { count: Some(_) } => {
+                scoring.send_modify(|it| it.progress.planned_changes = news.changes);
+            }
             Event::Phase { phase: drydock_core::Phase::Agent, .. } => {
                 scoring.send_modify(|it| (it.state, it.problem) = (ScoringState::Working, None));
             }
@@ -192,11 +205,11 @@ async fn write_reports(shared: &Arc<Shared>, phases: Vec<JobResults>) -> Result<
     tokio::task::spawn_blocking(move || phases.iter().try_for_each(write)).await?
 }
 
-fn note_complete(shared: &Shared, news: u64) {
+fn note_complete(shared: &Shared, news: News) {
     shared.scoring.send_modify(|scoring| {
         scoring.state = ScoringState::Idle;
         scoring.problem = None;
-        scoring.scored_news = Some(news);
+        scoring.progress.scored = Some(news);
     });
 }
 

@@ -28,9 +28,16 @@ pub struct Shared {
     pub ledger_queue: LedgerQueue,
     /// What there is to show. Status streams wait for it to change.
     pub shown: watch::Sender<Shown>,
-    /// How many times something has happened that calls for a batch.
-    pub news: watch::Sender<u64>,
+    pub news: watch::Sender<News>,
     pub scoring: watch::Sender<Scoring>,
+}
+
+/// How many times something has happened that calls for a batch.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct News {
+    pub uploads: u64,
+    /// Rulings, edits and deadlines. Unlike an upload, these can change any team's standing.
+    pub changes: u64,
 }
 
 /// The ledger and the leaderboards, as they were last read.
@@ -38,6 +45,8 @@ pub struct Shared {
 pub struct Shown {
     pub teams: Arc<Teams>,
     pub boards: Arc<Boards>,
+    /// How many of the [`News::changes`] there have been. The boards may not have them all yet.
+    pub changes: u64,
 }
 
 impl Shared {
@@ -51,7 +60,7 @@ impl Shared {
         let teams = Arc::new(Teams::new(challenge.last(), Ledger::read(&hosted.ledger_folder)?));
         Ok(Self {
             tokens: Cached::new(Tokens::read(&hosted.ledger_folder)?),
-            shown: watch::Sender::new(Shown { teams, boards: Arc::default() }),
+            shown: watch::Sender::new(Shown { teams, boards: Arc::default(), changes: 0 }),
             limits: Limits::new(proxies),
             counters: Counters::default(),
             ledger_queue: LedgerQueue::start(),
@@ -86,8 +95,13 @@ impl Shared {
         self.tokens.get(stamp([Tokens::file_in(folder)]), || Tokens::read(folder))
     }
 
-    pub fn tell_scorer(&self) {
-        self.news.send_modify(|count| *count += 1);
+    pub fn announce_upload(&self) {
+        self.news.send_modify(|news| news.uploads += 1);
+    }
+
+    pub fn announce_change(&self) {
+        self.shown.send_modify(|shown| shown.changes += 1);
+        self.news.send_modify(|news| news.changes += 1);
     }
 
     /// Shows `teams` from now on, unless a later ledger is shown already.

@@ -11,7 +11,7 @@ const QUEUED: &str = "queued";
 
 impl Shown {
     pub fn team(&self, team: &str) -> Team {
-        let Self { teams, boards } = self;
+        let Self { teams, boards, .. } = self;
         let (challenge, now) = (&teams.challenge, Timestamp::now());
         let quota = teams.quota(team, now).map(|quota| Quota {
             limit: quota.limit,
@@ -24,7 +24,7 @@ impl Shown {
         let used_usd = self.standing(team, current).and_then(|it| it.used_usd).unwrap_or(0.0);
         let choice = teams.choice(team, now).map(|choice| Choice {
             phase: challenge.phases[choice.phase].name.clone(),
-            entry: choice.entry,
+            entry: choice.entry.filter(|entry| self.can_go_on(*entry)),
             closes: challenge.phases[choice.phase].opens,
             can_change: !choice.is_over && !choice.is_fixed,
         });
@@ -56,6 +56,11 @@ impl Shown {
             }
         }
         entries
+    }
+
+    /// Whether a final would take this entry, as far as is known. If not, it takes the team's best.
+    pub fn can_go_on(&self, number: usize) -> bool {
+        self.is_unplanned(number) || self.row_of(number).is_some_and(|row| row.status.can_go_on())
     }
 
     /// Whether an entry is in the ledger, and no batch has planned it yet.
@@ -113,7 +118,7 @@ impl Shown {
             reason: row.and_then(|row| row.reason.clone()),
             score: row.and_then(|row| row.score),
             rank: row.and_then(|row| row.rank),
-            is_settled,
+            is_settled: is_settled && self.boards.progress.planned_changes >= self.changes,
         }
     }
 }

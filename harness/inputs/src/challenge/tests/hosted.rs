@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use drydock_core::{WrittenRuling, WrittenVerdict};
+use drydock_core::{Role, Tokens, WrittenRuling, WrittenVerdict};
 use jiff::SignedDuration;
 
 use super::*;
@@ -71,7 +71,7 @@ fn a_team_s_choice_outlasts_batches_a_new_name_and_the_roster_s() {
     for version in [1, 2] {
         cup.upload("ada", version, 0).unwrap();
     }
-    cup.teams().choose("ADA", Some(1), time(1)).unwrap();
+    cup.teams().choose("ADA", Some(1), time(1), |_| true).unwrap();
     let chosen = |cup: &Cup| {
         cup.intake();
         cup.teams().choice("ada", time(2)).unwrap().entry
@@ -81,13 +81,31 @@ fn a_team_s_choice_outlasts_batches_a_new_name_and_the_roster_s() {
         chosen(cup.write("roster.csv", "participant,aliases,chosen\nLovelace,ada,v1.zip")),
         Some(0)
     );
-    assert!(matches!(cup.teams().choose("ada", None, time(2)), Err(Denial::Conflict(_))));
+    assert!(matches!(cup.teams().choose("ada", None, time(2), |_| true), Err(Denial::Conflict(_))));
     assert_eq!(chosen(cup.write("roster.csv", "participant,aliases\nLovelace,ada")), Some(1));
 
-    let ledger = cup.teams().choose("ada", Some(0), time(3)).unwrap().ledger;
+    let ledger = cup.teams().choose("ada", Some(0), time(3), |_| true).unwrap().ledger;
     let senders = ["Lovelace", "Lovelace"].map(str::to_owned);
     assert_eq!(Vec::from_iter(teams_choices(&ledger, &senders)), [("Lovelace".to_owned(), 0)]);
     assert_eq!(choices(&ledger, true).len(), 1);
+}
+
+#[test]
+fn a_lower_quota_takes_no_upload_back_and_an_emptied_folder_is_no_entry() {
+    let cup = Cup::new(&format!("{PHASE}entries_per_day = 2\n"));
+    Tokens::add(&cup.path("cup.ledger"), "ada", Role::Team).unwrap();
+    assert!(cup.upload("ada", 1, 0).is_ok() && cup.upload("ada", 2, 1).is_ok());
+    cup.configure(&format!("{PHASE}entries_per_day = 1\n"));
+    assert_eq!(cup.list(), ["ada ada/v1.zip contested", "ada ada/v2.zip contested"]);
+    assert!(matches!(cup.upload("ada", 3, 2), Err(Denial::OverQuota(_))));
+
+    for file in ["in/ada/v1.zip", "in/ada/v2.zip"] {
+        fs_err::remove_file(cup.path(file)).unwrap();
+    }
+    assert_eq!(cup.list(), [""; 0]);
+    // Code that has counted before uses no more of the quota.
+    cup.upload("ada", 2, 3).unwrap();
+    assert_eq!(cup.list(), ["ada ada/v3.zip contested"]);
 }
 
 #[test]

@@ -40,6 +40,7 @@ function challengeHeader({ name, phases }) {
     html("nav", { class: "pages top" },
       link("/", "Leaderboard"),
       session ? link(`/${session.role}`, ROLE_LABELS[session.role]) : link("/team", "Sign in"),
+      session?.role === "organizer" && link("/jobs", "Jobs"),
       session && html("span", { class: "hint holder" }, `${session.name} · `, html("button", { class: "link", onclick: signOut }, "Sign out"))),
   ];
 }

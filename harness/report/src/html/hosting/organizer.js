@@ -7,10 +7,10 @@ function overviewTiles({ scoring, problem, warnings, queue, running, held, spend
   const left = sum(queue.map((it) => it.trials_left));
   const hasCost = spending.some((it) => it.spent_usd != null);
   return [
-    problem && html("p", { class: "notice bad", role: "alert" }, `Scoring is stalled. Uploads are kept, and the server tries again by itself.\n${sentence(problem)}`),
+    problem && html("p", { class: "notice bad", role: "alert" }, `Scoring is stalled. Uploads are kept, and the server tries again by itself.\n${problem}`),
     html("section", { class: "tiles" },
       tile("Scoring", sentence(scoring).slice(0, -1), `${show.count(running.length, "trial")} running`),
-      tile("In the queue", queue.length, `${show.count(left, "trial")} left`),
+      tile("In the queue", queue.length, `${show.count(left, "planned trial")} left`),
       tile("Held", held.length, "for your ruling"),
       tile("Spent", hasCost ? show.cost(sum(spending.map((it) => it.spent_usd))) : "–", "on the model, in all phases")),
     warnings.length > 0 && html("details", { class: "card screened warnings" },
@@ -30,7 +30,7 @@ function heldCard({ participant, submission, phase, job, reason, findings, trial
   ];
   return html("details", { class: "card screened", open: "" },
     html("summary", {}, html("span", { class: "name" }, submission), html("span", { class: "badge warn" }, phase ? `held in ${phase}` : "held")),
-    reason && hint(sentence(reason)),
+    reason && !findings.length && hint(sentence(reason)),
     html("div", { class: "filters" }, button("Clear the entry", { verdict: "cleared" }), button("Disqualify it", { verdict: "disqualified" })),
     findings.map((finding) => findingBlock(submission, finding)),
     Object.entries(trials).map(ofTrial));
@@ -39,10 +39,9 @@ function heldCard({ participant, submission, phase, job, reason, findings, trial
 function queueSection({ queue, running }) {
   const byEntry = groupBy(running, (trial) => trial.submission);
   const ofQueue = [
-    { title: "Team", value: (it) => it.participant, class: "who" },
-    { title: "Entry", value: (it) => it.submission, class: "wrap" },
+    { title: "Entry", value: (it) => it.submission, class: "who" },
     { title: "Phase", value: (it) => it.phase, class: "minor" },
-    { title: "Trials left", value: (it) => it.trials_left ?? -1, format: (left) => (left < 0 ? "not planned yet" : left) },
+    { title: "Trials left", value: (it) => it.trials_left ?? -1, format: (left) => (left < 0 ? "not planned" : left) },
     { title: "Running", value: (it) => byEntry.get(it.submission)?.length ?? 0, format: String },
   ];
   const ofRunning = [
@@ -52,7 +51,7 @@ function queueSection({ queue, running }) {
   ];
   return html("div", { class: "pair" },
     section("queue", "Queue", "Teams take turns, however many entries each has.", table("queue", ofQueue, queue, "No entry is waiting.")),
-    section("running", "Running", "A job's page, under Spending, has their commands.", table("running", ofRunning, running, "No trial is running.")));
+    section("running", "Running", "A job's page, under Jobs, has their commands.", table("running", ofRunning, running, "No trial is running.")));
 }
 
 function spendingSection({ spending, teams }, { participant_usd }) {
@@ -134,6 +133,6 @@ function organizerPage() {
     redraw(spending, [organizer.spending, organizer.teams, challenge], () => spendingSection(organizer, challenge));
     redraw(rulings, organizer.rulings, (list) => rulingTable(list, lift));
   };
-  const ruling = section("rulings", "Rulings", "A team sees that you ruled, and never your reason.", form, outcome, rulings);
+  const ruling = section("rulings", "Rulings", "A team sees that you ruled, and never your reason. Of two that disagree, the later counts.", form, outcome, rulings);
   return { parts: [tiles, held, ruling, queue, spending], draw };
 }

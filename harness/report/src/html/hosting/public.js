@@ -16,8 +16,8 @@ const ENTRY_RULES = {
 function phaseCard(phase, place, phases) {
   const quota = phase.entries_per_day;
   const facts = [
-    phase.opens && `Opens ${utc(phase.opens)}.`,
-    phase.closes ? `Closes ${utc(phase.closes)}.` : !phase.entry && "It has no deadline.",
+    phase.opens && `${phase.has_opened ? "Opened" : "Opens"} ${utc(phase.opens)}.`,
+    phase.closes ? `${secondsUntil(phase.closes) < 0 ? "Closed" : "Closes"} ${utc(phase.closes)}.` : !phase.entry && "It has no deadline.",
     ENTRY_RULES[phase.entry],
     quota && `A team may send ${quota} ${quota === 1 ? "entry" : "entries"} a day, from midnight UTC.`,
     `An entry gets ${show.count(phase.attempts, "attempt")} at each task.`,

@@ -106,7 +106,7 @@ fn completed(mut description: OpenApi) -> OpenApi {
     description
 }
 
-async fn page() -> impl IntoResponse {
+pub async fn page() -> impl IntoResponse {
     let page = drydock_report::hosted::page(&uuid::Uuid::new_v4().simple().to_string());
     ([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(page))
 }

@@ -31,7 +31,7 @@ pub async fn rule(_: AsOrganizer, State(shared): Server, body: Body) -> Answer {
     let rule = move |shared: &Shared| {
         let teams = shared.hosted.rule(shared.open_teams()?, written)?;
         let made = teams.ledger.rulings.last().map(Ruling::from);
-        shared.tell_scorer();
+        shared.announce_change();
         shared.show_teams(teams);
         made.ok_or_else(|| Refusal::missing("ruling"))
     };
@@ -50,7 +50,7 @@ pub async fn lift(
     let Path(id) = id?;
     let lift = move |shared: &Shared| {
         let teams = shared.open_teams()?.lift(id)?;
-        shared.tell_scorer();
+        shared.announce_change();
         shared.show_teams(teams);
         Ok(StatusCode::NO_CONTENT)
     };

@@ -79,7 +79,7 @@ async fn receive(shared: &Arc<Shared>, team: &str, body: Body) -> Answer<(usize,
         let Receipt { entry, is_new, teams } =
             upload.enter(shared.challenge(), &shared.hosted.ledger_folder, &team, arrived_at)?;
         if is_new {
-            shared.tell_scorer();
+            shared.announce_upload();
             let name = &teams.ledger.entries[entry].sent.submission;
             shared.options.events.preparing(format!("{name} has arrived"));
         }
@@ -116,7 +116,10 @@ pub async fn choose(AsTeam(team): AsTeam, State(shared): Server, body: Body) -> 
     let chosen_at = Timestamp::now();
     let choose = move |shared: &Shared| {
         let _slot = slot;
-        shared.show_teams(shared.open_teams()?.choose(&team, entry, chosen_at)?);
+        let shown = shared.shown();
+        let is_known = |entry| entry < shown.teams.ledger.entries.len();
+        let can_go_on = |entry| is_known(entry) && shown.can_go_on(entry);
+        shared.show_teams(shared.open_teams()?.choose(&team, entry, chosen_at, can_go_on)?);
         Ok(Json(shared.shown().team(&team)))
     };
     shared.write_ledger(choose).await

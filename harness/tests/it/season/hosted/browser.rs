@@ -132,6 +132,11 @@ impl Season {
         self.browser.write("<b>A slip of the hand</b>").click("button", "Make the ruling");
         self.browser.finds("#rulings td", "<b>A slip of the hand</b>").reads("#held h2", &[]);
         assert!(self.server.complete_board()[2].ends_with("disqualified -"));
+        let forger = &self.teams[2];
+        let id = &self.server.read("team", forger)["entries"][0]["id"];
+        self.server
+            .ask("PUT /api/v1/team/choice", forger, json!({"entry": id}).to_string())
+            .is(409);
         self.browser.click("#rulings td button", "Lift").click("#held button", "Clear the entry");
         self.browser.write("The organizer's own words").click("button", "Make the ruling");
         self.browser

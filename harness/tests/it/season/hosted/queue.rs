@@ -90,6 +90,10 @@ fn an_entry_is_scored_once_through_an_outage_and_a_kill() {
     engine.set(Mode::Open);
     assert_eq!(server.complete_board()[1], "2 ben/v1.zip scored 0.00");
     cup.paid_for("ada apple, ben apple");
+    // No standing is settled until a ruling has had its effect.
+    let ruling = r#"{"participant": "ben", "verdict": "disqualified", "reason": "r"}"#;
+    server.ask("POST /api/v1/rulings", &cup.add_organizer(), ruling).is(201);
+    assert_eq!(server.settled(&ben, &json!(1)), "disqualified");
 
     // `submit --wait` outlasts the server.
     let mut submit = cup

@@ -101,6 +101,7 @@ fn each_caller_gets_its_own_and_nothing_more() {
         assert!(callers[1..].iter().all(|token| !knows(token)));
     }
     a_cookie_serves_only_the_server_s_own_page(&server, &organizer);
+    cup.project.drydock("serve cup/cup.toml --listen 0").exits(2).says("job is not in ./results");
     server.complete_board();
     cup.configure("", &phases(OPEN));
     schemathesis_finds_no_fault(&cup, &server, [&ada, &organizer]);
