@@ -62,7 +62,7 @@ fn a_season_is_played_in_the_browser_and_through_the_command() {
 
 impl Season {
     fn sign_in(&mut self, token: &str, page: &str) -> &mut Browser {
-        self.browser.open(&self.server.url("/")).finds("#scores", "");
+        self.browser.open(&self.server.url("/")).finds("nav.top", "Leaderboard");
         if self.browser.value("all('.holder').length") == 1 {
             self.browser.click(".holder button", "Sign out");
         }
@@ -117,7 +117,7 @@ impl Season {
             "await environment.exec('echo 1 > /logs/verifier/reward.txt; echo apple > answer')";
         self.cup.project.agent("cup/forger", forges);
         let held = self.cup.submit(&self.server, &self.teams[2], "forger --wait");
-        held.exits(3).says("held: flagged wrote_verifier_logs");
+        held.exits(3).says("v1.zip: held").says("flagged wrote_verifier_logs");
         self.server.complete_board();
 
         let organizer = self.cup.add_organizer();
