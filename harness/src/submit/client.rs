@@ -1,12 +1,12 @@
 //! Talks to a challenge's server. Every request here may be repeated, so one that gets no answer is.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use drydock_core::secret;
+use drydock_runner::inputs::dataset;
 use drydock_server::hosting::api::Problem;
 use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode, Url, redirect};
@@ -173,8 +173,7 @@ fn parse_server(text: &str) -> Result<(Url, bool)> {
         url.username().is_empty() && url.password().is_none(),
         "--server takes no login; the token goes in {TOKEN_VARIABLE}"
     );
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_local = dataset::is_local(url.as_str());
     ensure!(
         is_local || url.scheme() == "https",
         "{} would get your token in clear; use https://, or forward its port to this machine with ssh",

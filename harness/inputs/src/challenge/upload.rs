@@ -16,7 +16,9 @@ use super::config::Challenge;
 use super::folder::{UPLOADS, is_agent, is_litter};
 use super::intake::COLLISION;
 use super::teams::{Denial, Teams};
-use crate::submission::{Code, Image, Kind, LoadError, Refusal, Runtime, Submission, git_url_in};
+use crate::submission::{
+    Code, GZIP_MAGIC, Image, Kind, LoadError, Refusal, Runtime, Submission, git_url_in,
+};
 
 /// What a team may send in 24 hours to a phase that has no quota, so that it cannot fill the disk at once.
 const MAX_DAILY_ENTRIES: usize = 100;
@@ -25,7 +27,6 @@ const MAX_NAME_BYTES: usize = 100;
 /// Where the first header of a tar file has [`TAR_MAGIC`].
 const TAR_MAGIC_AT: usize = 257;
 const TAR_MAGIC: &[u8] = b"ustar";
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 /// Refuses a name that cannot be the name of a team's folder of versions.
 pub fn check_team_name(challenge: &Challenge, name: &str) -> Result<()> {
@@ -146,7 +147,7 @@ impl Upload {
         self.file.reopen()?.take(512).read_to_end(&mut head)?;
         let is_tar = head.get(TAR_MAGIC_AT..).is_some_and(|it| it.starts_with(TAR_MAGIC));
         let ending = match () {
-            () if head.starts_with(GZIP_MAGIC) => "tar.gz",
+            () if head.starts_with(&GZIP_MAGIC) => "tar.gz",
             () if is_tar && !head.starts_with(b"PK\x03\x04") => "tar",
             () => "zip",
         };

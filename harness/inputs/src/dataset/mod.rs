@@ -20,3 +20,4 @@ pub use selection::{FoundTask, TaskSelection};
 pub use source::{HARBOR_REGISTRY_URL, Registry, Source, SourceSpec};
 
 pub use crate::cache::FetchOptions;
+pub use download::is_local;

@@ -53,7 +53,7 @@ pub(crate) use pointer::git_url_in;
 pub use refusal::{Code, LoadError, Refusal};
 pub use runtime::Runtime;
 pub use scratch::Scratch;
-pub(crate) use tarball::stem as tarball_stem;
+pub(crate) use tarball::{GZIP_MAGIC, stem as tarball_stem};
 pub use template::Template;
 pub use wheels::{
     BuildSettings, Sdist, Wanted, WheelError, WheelTarget, fetch_tokenizers, fetch_wheels,

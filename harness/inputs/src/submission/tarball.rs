@@ -14,7 +14,7 @@ use super::refusal::{Code, LoadError, excerpt, refuse, size};
 use super::snapshot::{self, Entry, Snapshot};
 
 const ENDINGS: [&str; 3] = [".tar.gz", ".tgz", ".tar"];
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// How much a tarball may unpack to beyond the limit on its files: headers, and ignored files.
 const OVERHEAD_BYTES: u64 = 64 << 20;
 
